@@ -1,0 +1,1 @@
+"""Profile an operating system in QEMU from the host."""

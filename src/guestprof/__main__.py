@@ -1,0 +1,3 @@
+from guestprof.cli.main import main
+
+main()

@@ -1,0 +1,1 @@
+"""Questions about one file: symbols, lines, unwind tables, code bytes."""

@@ -1,0 +1,1 @@
+"""The clock and the engines. Yields raw snapshots, and knows no files."""

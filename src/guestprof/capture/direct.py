@@ -1,0 +1,72 @@
+"""Engine `direct`: read a vCPU's registers out of QEMU's process, holding only its thread."""
+
+from contextlib import ExitStack
+from time import monotonic_ns
+
+from guestprof.capture.engine import Engine
+from guestprof.capture.layout import Layout, find_layouts
+from guestprof.capture.memory import memory_in_process, open_process
+from guestprof.errors import GuestGoneError, UnavailableError
+from guestprof.machine import CpuState, Snapshot
+from guestprof.qemu.process import TracedThread
+
+
+class DirectEngine(Engine):
+    name = "direct"
+    default_rate = 500
+    summary = "it reads QEMU's process, and agreed with the monitor"
+
+    def _open(self, resources: ExitStack) -> None:
+        vm = self.vm
+        if vm.accelerator != "tcg":
+            raise UnavailableError(
+                "With hardware acceleration, the registers are not in QEMU's memory.",
+                "`stop` has no bias there, so nothing needs to change.",
+            )
+        if vm.version < vm.cpu.current_pc_since:
+            raise UnavailableError(
+                "This QEMU does not keep the PC up to date in its memory.",
+                "Use QEMU {}.{} or later.".format(*vm.cpu.current_pc_since),
+            )
+        self._process = open_process(vm)
+        resources.callback(self._process.close)
+        self._threads: dict[int, TracedThread] = {}
+        if self.copier:
+            assert vm.local
+            for thread in dict.fromkeys(vm.threads):
+                self._threads[thread] = TracedThread(vm.local.pid, thread)
+                resources.callback(self._threads[thread].close)
+        self.memory = memory_in_process(vm, self._process)
+        self._layouts = find_layouts(vm, self._process, self.memory)
+
+    def sample(self, time_ns: int) -> list[Snapshot]:
+        snapshots = []
+        for cpu, layout in enumerate(self._layouts):
+            if self.copier:
+                # A halted vCPU is held too. Looking first would count as idle both those that are
+                # and those that become so before the hold.
+                thread = self._threads[self.vm.threads[cpu]]
+                start = monotonic_ns()
+                if not thread.hold():
+                    return []
+                try:
+                    state = self._state(layout)
+                    stack = self.copier.copy(self.memory, state)
+                finally:
+                    thread.release()
+                self.held_ns += monotonic_ns() - start
+            else:
+                state, stack = self._state(layout), None
+            code = self.memory.code_window(state)
+            snapshots.append(Snapshot(time_ns, cpu, state, state.halted, code, stack))
+        return snapshots
+
+    def _state(self, layout: Layout) -> CpuState:
+        values = layout.read(self._process)
+        if values is None:
+            raise GuestGoneError
+        return self.vm.cpu.state_from_process(values)
+
+    def tend(self) -> None:
+        for thread in self._threads.values():
+            thread.tend()

@@ -1,0 +1,45 @@
+"""What the three ways of sampling have in common."""
+
+from abc import ABC, abstractmethod
+from contextlib import ExitStack
+from typing import ClassVar
+
+from guestprof.capture.memory import GuestMemory
+from guestprof.capture.stacks import StackCopier
+from guestprof.machine import Paging, Snapshot
+from guestprof.qemu.vm import Vm
+
+
+class Engine(ABC):
+    """Making one raises UnavailableError if it cannot serve the guest."""
+
+    name: ClassVar[str]
+    default_rate: ClassVar[float]
+    summary: ClassVar[str]
+    memory: GuestMemory
+
+    def __init__(self, vm: Vm, stacks: bool) -> None:
+        self.vm = vm
+        self.copier = StackCopier() if stacks else None
+        # Summed over vCPUs.
+        self.held_ns = 0
+        with ExitStack() as resources:
+            self._open(resources)
+            self._resources = resources.pop_all()
+
+    @abstractmethod
+    def _open(self, resources: ExitStack) -> None: ...
+
+    @abstractmethod
+    def sample(self, time_ns: int) -> list[Snapshot]:
+        """One snapshot for each vCPU that could be read. Empty if the guest turns out paused."""
+
+    def read(self, space: Paging | None, address: int, size: int) -> bytes:
+        """Memory that does not change, such as code, while the guest runs."""
+        return self.memory.read(space, address, size)
+
+    def tend(self) -> None:  # noqa: B027 - most engines have no chores
+        """Called many times a second, whatever the rate."""
+
+    def close(self) -> None:
+        self._resources.close()

@@ -1,0 +1,115 @@
+"""The guest's memory, read without ever touching a device."""
+
+import re
+import time
+from bisect import bisect_right
+from typing import NamedTuple
+
+from guestprof.errors import UnavailableError
+from guestprof.machine import CODE_WINDOW, CpuState, Paging, Read
+from guestprof.qemu.process import ProcessMemory
+from guestprof.qemu.vm import Vm
+
+_RANGE = re.compile(r"^\s+([0-9a-f]+)-([0-9a-f]+) \(prio -?\d+, (?:ram|rom|nv-ram)\)", re.MULTILINE)
+
+# For how long a slow source's code bytes are reused.
+_CODE_LIFE_S = 0.5
+
+
+class Region(NamedTuple):
+    start: int
+    end: int
+    # Added to a physical address to give the address that the source is asked for.
+    shift: int = 0
+
+
+def ram_regions(vm: Vm) -> list[Region]:
+    views = vm.human("info mtree -f").split("FlatView #")
+    view = next((view for view in views if 'AS "memory"' in view), "")
+    regions = [Region(int(start, 16), int(last, 16) + 1) for start, last in _RANGE.findall(view)]
+    for window in vm.cpu.device_windows:
+        below = [Region(start, min(end, window.start)) for start, end, _ in regions]
+        above = [Region(max(start, window.stop), end) for start, end, _ in regions]
+        regions = sorted(region for region in below + above if region.start < region.end)
+    return regions
+
+
+class GuestMemory:
+    """Walks the guest's page tables itself, and reads only what QEMU lists as RAM or ROM."""
+
+    def __init__(self, vm: Vm, regions: list[Region], source: Read, is_slow: bool) -> None:
+        self.regions = regions
+        self.is_slow = is_slow
+        self._translate = vm.cpu.translate
+        self._starts = [region.start for region in regions]
+        self._source = source
+        self._code: dict[tuple[Paging | None, int], bytes] = {}
+        self._code_expiry = 0.0
+
+    def read_physical(self, address: int, size: int) -> bytes:
+        index = bisect_right(self._starts, address) - 1
+        if index < 0:
+            return b""
+        _, end, shift = self.regions[index]
+        if address + size <= end:
+            return self._source(address + shift, size)
+        if address >= end:
+            return b""
+        data = self._source(address + shift, end - address)
+        return data + self.read_physical(end, size - len(data)) if address + len(data) == end else data
+
+    def read(self, space: Paging | None, address: int, size: int) -> bytes:
+        if space is None:
+            return self.read_physical(address, size)
+        data = b""
+        for start, length in self._translate(self.read_physical, space, address, size):
+            piece = self.read_physical(start, length)
+            data += piece
+            if len(piece) < length:
+                break
+        return data
+
+    def code_window(self, state: CpuState) -> bytes:
+        address = (state.pc - state.halted) & -CODE_WINDOW
+        if not self.is_slow:
+            return self.read(state.paging, address, CODE_WINDOW)
+        if (now := time.monotonic()) > self._code_expiry:
+            self._code, self._code_expiry = {}, now + _CODE_LIFE_S
+        key = state.paging, address
+        if key not in self._code:
+            self._code[key] = self.read(*key, CODE_WINDOW)
+        return self._code[key]
+
+
+def open_process(vm: Vm) -> ProcessMemory:
+    if not vm.local or not set(vm.threads) <= {each.id for each in vm.local.process.threads()}:
+        raise UnavailableError(
+            "QEMU's process is not in sight from here.",
+            "Run guestprof on its machine, in its container and as its user.",
+        )
+    return ProcessMemory(vm.local.pid)
+
+
+def memory_in_process(vm: Vm, process: ProcessMemory) -> GuestMemory:
+    regions = []
+    for region in ram_regions(vm):
+        if found := re.search(r" is (0x[0-9a-f]+)", vm.human(f"gpa2hva {region.start:#x}")):
+            regions.append(region._replace(shift=int(found[1], 16) - region.start))
+    if not regions:
+        raise UnavailableError("QEMU does not say where the guest's RAM is.")
+    return GuestMemory(vm, regions, process.read, is_slow=False)
+
+
+def memory_through_stub(vm: Vm) -> GuestMemory:
+    return GuestMemory(vm, ram_regions(vm), vm.stub().read_physical, is_slow=True)
+
+
+def memory_through_monitor(vm: Vm) -> GuestMemory:
+    def read(address: int, size: int) -> bytes:
+        # Whole words cost less to print, and regions begin and end on them.
+        skip = address % 8
+        text = vm.human(f"xp /{(skip + size + 7) // 8}gx {address - skip:#x}")
+        words = re.findall(r" 0x([0-9a-f]{16})", text)
+        return b"".join(bytes.fromhex(word)[::-1] for word in words)[skip : skip + size]
+
+    return GuestMemory(vm, ram_regions(vm), read, is_slow=True)

@@ -1,0 +1,35 @@
+"""Engine `monitor`: ask QMP for the registers. It takes no stacks, since the guest runs on."""
+
+from contextlib import ExitStack
+
+from guestprof.capture.engine import Engine
+from guestprof.capture.memory import memory_in_process, memory_through_monitor, open_process
+from guestprof.errors import UnavailableError
+from guestprof.machine import Snapshot
+from guestprof.qemu.connect import ADD_QMP
+
+
+class MonitorEngine(Engine):
+    name = "monitor"
+    default_rate = 100
+    summary = "it asks the monitor for each PC, and takes no stacks"
+
+    def _open(self, resources: ExitStack) -> None:
+        if not self.vm.qmp:
+            raise UnavailableError(
+                "There is no QMP socket.", f"Start QEMU with `{ADD_QMP}` and give it with --qmp."
+            )
+        self.copier = None
+        try:
+            process = open_process(self.vm)
+            resources.callback(process.close)
+            self.memory = memory_in_process(self.vm, process)
+        except UnavailableError:
+            self.memory = memory_through_monitor(self.vm)
+
+    def sample(self, time_ns: int) -> list[Snapshot]:
+        states = map(self.vm.cpu.state_from_monitor, self.vm.monitor_registers())
+        return [
+            Snapshot(time_ns, cpu, state, True, self.memory.code_window(state), None)
+            for cpu, state in enumerate(states)
+        ]

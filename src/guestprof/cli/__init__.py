@@ -1,0 +1,1 @@
+"""One file per verb. All printing and exit codes are here."""

@@ -1,0 +1,1 @@
+"""A small kernel with a fault worth finding."""

@@ -1,0 +1,49 @@
+"""Where we keep files, and how we write them without losing what was there."""
+
+import os
+import tempfile
+from pathlib import Path
+
+from guestprof.errors import GuestprofError
+
+PRIVATE_PREFIX = "guestprof-"
+
+# A socket's whole path must fit in about 100 bytes.
+_LONGEST_SOCKET_PARENT = 60
+
+
+def cache_directory(name: str) -> Path:
+    """The folder for one kind of cached file. It may not exist yet."""
+    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "guestprof" / name
+
+
+def make_private_directory() -> Path:
+    """A new folder for sockets, closed to other users."""
+    parent = tempfile.gettempdir()
+    # The path goes into QEMU's option syntax and into PATH, where these mean something else.
+    if len(os.fsencode(parent)) > _LONGEST_SOCKET_PARENT or set(parent) & set(',:" \n\\'):
+        parent = "/tmp"
+    return Path(tempfile.mkdtemp(prefix=PRIVATE_PREFIX, dir=parent))
+
+
+def cannot_write(path: Path, error: OSError) -> GuestprofError:
+    return GuestprofError(
+        f"Cannot write {path}: {error.strerror}.", "Mend that, or choose another place with -o."
+    )
+
+
+def replace_file(path: Path, content: bytes) -> None:
+    """Write `path` whole or not at all."""
+    try:
+        if path.exists() and not path.is_file():
+            path.write_bytes(content)  # A device or a pipe must not be renamed over.
+            return
+        target = path.resolve()
+        partial = target.with_name(f".{target.name}.{os.getpid()}.partial")
+        try:
+            partial.write_bytes(content)
+            partial.replace(target)
+        finally:
+            partial.unlink(missing_ok=True)
+    except OSError as error:
+        raise cannot_write(path, error) from error

@@ -1,0 +1,1 @@
+"""Which file is this code, and at which bias."""

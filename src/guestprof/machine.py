@@ -1,0 +1,143 @@
+"""What the stages say to one another before a profile exists.
+
+Registers go by their DWARF numbers. These are tuples because the sampler makes thousands a second.
+"""
+
+from collections.abc import Callable
+from enum import Enum, IntEnum, auto
+from typing import NamedTuple
+
+PAGE = 4096
+
+# Each sample carries the aligned piece of code, of this size, that holds its PC.
+CODE_WINDOW = 256
+
+# (address, size) to bytes. The result is cut short where memory ends.
+Read = Callable[[int, int], bytes]
+
+
+class Privilege(IntEnum):
+    KERNEL = 0
+    USER = 1
+
+
+class Paging(NamedTuple):
+    """An address space. `scheme` means something to the CPU's descriptor alone."""
+
+    scheme: int
+    root: int
+
+
+class CpuState(NamedTuple):
+    pc: int
+    sp: int
+    registers: tuple[int, ...]
+    bits: int
+    privilege: Privilege
+    halted: bool
+    paging: Paging | None
+
+
+StackCopy = tuple[tuple[int, bytes], ...]
+
+
+class Snapshot(NamedTuple):
+    """One vCPU at one moment."""
+
+    time_ns: int
+    cpu: int
+    state: CpuState
+    # False when the PC is only the start of the block that the other registers are somewhere in.
+    exact: bool
+    code: bytes
+    # Pieces of stack, each with its address. None when stacks are not being taken.
+    stack: StackCopy | None
+
+
+class CodeAddress(NamedTuple):
+    """An address in a stack, which owns the subtract-one rule."""
+
+    address: int
+    is_return: bool
+
+    @property
+    def lookup(self) -> int:
+        """An address inside the instruction at work: a return address is already past it."""
+        return self.address - self.is_return
+
+
+class Function(NamedTuple):
+    start: int
+    end: int
+    # False for an assembly label or a split-off part, which may be entered with a frame half made.
+    is_called: bool
+
+
+# A value worked out from one register: add the first offset, then load and add for each further
+# one. (SP, 8) is sp + 8, and (FP, 8, 0) is the word at fp + 8. The register CONSTANT holds zero.
+Expression = tuple[int, ...]
+CONSTANT = -1
+
+
+def plus(value: Expression, offset: int) -> Expression:
+    return (*value[:-1], value[-1] + offset)
+
+
+def word_at(address: Expression, offset: int = 0) -> Expression:
+    return (*plus(address, offset), 0)
+
+
+class Rule(NamedTuple):
+    """How to step from a frame to the one before it."""
+
+    # None at the outermost frame.
+    pc: Expression | None
+    sp: Expression
+    # Registers that differ in the earlier frame, None where the value is lost.
+    saved: tuple[tuple[int, Expression | None], ...] = ()
+    # The earlier frame was interrupted, so its PC is no return address.
+    interrupted: bool = False
+    # The saved word that tells the interrupted code's privilege.
+    status: Expression | None = None
+
+
+OUTERMOST = Rule(None, (CONSTANT, 0))
+
+
+class Flow(Enum):
+    NEXT = auto()
+    CALL = auto()
+    JUMP = auto()
+    BRANCH = auto()
+    RETURN = auto()
+    TRAP_RETURN = auto()
+    USER_RETURN = auto()
+    DEAD_END = auto()
+
+
+class Action(Enum):
+    SET = auto()  # register = base + offset
+    LOAD = auto()  # register = word at base + offset
+    STORE = auto()  # word at base + offset = register
+
+
+class Effect(NamedTuple):
+    """What an instruction does to a followed register or a stack slot. None is an unknown value."""
+
+    action: Action
+    register: int | None
+    base: int | None
+    offset: int = 0
+
+
+class Instruction(NamedTuple):
+    address: int
+    size: int
+    flow: Flow
+    # Of a call, jump or branch. None when it is indirect.
+    target: int | None
+    effects: tuple[Effect, ...]
+
+    @property
+    def end(self) -> int:
+        return self.address + self.size

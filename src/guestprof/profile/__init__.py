@@ -1,0 +1,1 @@
+"""The model of a profile, and the recording file that stores it."""

@@ -1,0 +1,1 @@
+"""Reaching QEMU: its protocols, its process, and launching it."""

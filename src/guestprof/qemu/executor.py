@@ -1,0 +1,37 @@
+"""The guardian's own program. It runs on a bare interpreter and imports nothing of ours."""
+
+import json
+import os
+import shutil
+import signal
+import socket
+import sys
+from contextlib import suppress
+
+# A QEMU that is suspended, or busy with another client, reads our last words only later.
+PATIENCE_S = 24 * 3600
+
+
+def main() -> None:
+    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+        signal.signal(number, signal.SIG_IGN)
+    sys.stdin.buffer.read()
+    orders = json.loads(os.pread(int(sys.argv[1]), 65536, 0).partition(b"\n")[0])
+    for pid in orders.get("terminate", ()):
+        with suppress(OSError):
+            os.kill(pid, signal.SIGTERM)
+            os.kill(pid, signal.SIGCONT)
+    if orders.get("remove"):
+        shutil.rmtree(orders["remove"], ignore_errors=True)
+    if orders.get("send"):
+        with suppress(OSError), socket.socket(fileno=int(sys.argv[2])) as connection:
+            connection.settimeout(PATIENCE_S)
+            connection.sendall(bytes.fromhex(orders["send"]))
+            # QEMU hangs up in turn once it has read everything.
+            connection.shutdown(socket.SHUT_WR)
+            while connection.recv(65536):
+                pass
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,1 @@
+"""Connects the stages into a recording."""

@@ -1,0 +1,1 @@
+"""Names, lines and inlined frames for addresses."""

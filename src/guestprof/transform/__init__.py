@@ -1,0 +1,1 @@
+"""From a profile to the figures and trees that the views show."""

@@ -1,0 +1,1 @@
+"""Registers and memory in; addresses and the reason the walk ended out."""

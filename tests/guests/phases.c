@@ -1,0 +1,145 @@
+/*
+ * A guest that knows the right answer. It cycles through six kinds of work under a deep stack
+ * and times each with its own clock. Its call graph is written out in phases.py.
+ *
+ * The graph is hard on an unwinder on purpose: leaves are shared between depths, so stale return
+ * addresses lie everywhere; some calls are indirect; and one frame has a size known only at run time.
+ */
+#include "platform.h"
+
+enum { PHASES = 6 };
+
+/* Read from the host while the guest runs. */
+volatile struct {
+    uint64_t cycles;
+    uint64_t ticks[PHASES];
+} progress;
+
+static volatile uint64_t sink;
+static volatile uint64_t one = 1;
+
+NOINLINE uint64_t frameless_leaf(uint64_t x) { return x * 2654435761u + 1; }
+
+NOINLINE uint64_t leaf_with_locals(uint64_t x)
+{
+    volatile uint64_t locals[5];
+    locals[1] = x;
+    locals[3] = x >> 3;
+    return locals[1] ^ locals[3];
+}
+
+NOINLINE uint64_t saves_registers(uint64_t x)
+{
+    uint64_t a = frameless_leaf(x), b = leaf_with_locals(a), c = frameless_leaf(b);
+    return a + b + c + x;
+}
+
+static uint64_t (*volatile inner_hook)(uint64_t) = saves_registers;
+
+NOINLINE uint64_t calls_through_pointer(uint64_t x) { return inner_hook(x) + 1; }
+
+static uint64_t (*volatile outer_hook)(uint64_t) = calls_through_pointer;
+
+NOINLINE uint64_t variable_frame(uint64_t x)
+{
+    volatile uint64_t scratch[one + (x & 7)];
+    scratch[0] = x;
+    return saves_registers(scratch[0]) + scratch[0];
+}
+
+NOINLINE void phase_arithmetic(void)
+{
+    uint64_t x = sink;
+    for (uint64_t i = 6000 * one; i; i--)
+        x = x * 6364136223846793005u + (x >> 29);
+    sink = x;
+}
+
+NOINLINE void phase_calls(void)
+{
+    uint64_t x = sink;
+    for (uint64_t i = 45 * one; i; i--)
+        x = variable_frame(outer_hook(saves_registers(frameless_leaf(x))));
+    sink = x;
+}
+
+#define TIMES_4(code) code code code code
+#define TIMES_256(code) TIMES_4(TIMES_4(TIMES_4(TIMES_4(code))))
+
+NOINLINE void phase_straight(void)
+{
+    for (uint64_t i = 12 * one; i; i--) {
+        TIMES_256(sink = sink * 3 + 1;)
+    }
+}
+
+NOINLINE void phase_tlb(void)
+{
+    for (uint64_t i = 2 * one; i; i--) {
+        uint64_t root;
+        __asm__ volatile("mov %%cr3, %0; mov %0, %%cr3" : "=r"(root) : : "memory");
+        sink++;
+    }
+}
+
+NOINLINE void phase_masking(void)
+{
+    for (uint64_t i = 200 * one; i; i--)
+        __asm__ volatile("sti; nop; cli");
+}
+
+NOINLINE void phase_ports(void)
+{
+    for (uint64_t i = 100 * one; i; i--)
+        port_write(0x80, 0);
+}
+
+#define TIMED(index, phase)                   \
+    phase();                                  \
+    now = clock_ticks();                      \
+    progress.ticks[index] += now - before;    \
+    before = now;
+
+NOINLINE void run_cycle(void)
+{
+    uint64_t now, before = clock_ticks();
+    TIMED(0, phase_arithmetic)
+    TIMED(1, phase_calls)
+    TIMED(2, phase_straight)
+    TIMED(3, phase_tlb)
+    TIMED(4, phase_masking)
+    TIMED(5, phase_ports)
+    progress.cycles++;
+}
+
+/* Each level has a frame of another size, and work after its call so that the call stays one. */
+#define LEVEL(name, callee, words)            \
+    NOINLINE void name(void)                  \
+    {                                         \
+        volatile uint64_t locals[words];      \
+        locals[0] = words;                    \
+        callee();                             \
+        sink += locals[0];                    \
+    }
+
+LEVEL(level11, run_cycle, 3)
+LEVEL(level10, level11, 40)
+LEVEL(level9, level10, 1)
+LEVEL(level8, level9, 7)
+LEVEL(level7, level8, 100)
+LEVEL(level6, level7, 2)
+LEVEL(level5, level6, 16)
+LEVEL(level4, level5, 5)
+LEVEL(level3, level4, 300)
+LEVEL(level2, level3, 9)
+LEVEL(level1, level2, 4)
+
+void kernel_main(const char *command_line)
+{
+    (void)command_line;
+    port_write(0x21, 0xff); /* No handlers are set up, so mask both interrupt controllers. */
+    port_write(0xa1, 0xff);
+    console_write("phases: running\n");
+    for (;;)
+        level1();
+}
