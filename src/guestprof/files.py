@@ -1,11 +1,13 @@
 """Where we keep files, and how we write them without losing what was there."""
 
 import os
+import select
 import tempfile
 from pathlib import Path
 
 from guestprof.errors import GuestprofError
 
+DEFAULT_RECORDING = Path("guestprof.data")
 PRIVATE_PREFIX = "guestprof-"
 
 # A socket's whole path must fit in about 100 bytes.
@@ -47,3 +49,13 @@ def replace_file(path: Path, content: bytes) -> None:
             partial.unlink(missing_ok=True)
     except OSError as error:
         raise cannot_write(path, error) from error
+
+
+def write_all(descriptor: int, data: bytes) -> None:
+    """Also to a terminal or pipe that QEMU, which shares it, has made non-blocking."""
+    rest = memoryview(data)
+    while rest:
+        try:
+            rest = rest[os.write(descriptor, rest) :]
+        except BlockingIOError:
+            select.select([], [descriptor], [], 1)

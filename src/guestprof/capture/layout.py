@@ -59,7 +59,11 @@ def find_layouts(vm: Vm, process: ProcessMemory, memory: GuestMemory) -> list[La
 
 
 def _narrow(
-    vm: Vm, index: int, candidates: dict[int, list[set[int]]], fields: Fields, copies: dict[int, bytes]
+    vm: Vm,
+    index: int,
+    candidates: dict[int, list[set[int]]],
+    fields: Fields,
+    copies: dict[int, bytes],
 ) -> Layout:
     runs, expected = vm.cpu.process_runs, vm.cpu.state_from_monitor(fields)
     agreeing = []
@@ -94,7 +98,9 @@ def _matches(run: Run, fields: Fields, data: bytes) -> set[int]:
     return {match.start() for match in found if match.start() % 4 == 0}
 
 
-def _nearest_layout(halted_at: int, runs: tuple[Run, ...], offsets: list[set[int]]) -> Layout | None:
+def _nearest_layout(
+    halted_at: int, runs: tuple[Run, ...], offsets: list[set[int]]
+) -> Layout | None:
     """Each run at its first place after the one before, as later vCPUs may follow in the heap."""
     if not offsets[0]:
         return None

@@ -56,7 +56,9 @@ class GuestMemory:
         if address >= end:
             return b""
         data = self._source(address + shift, end - address)
-        return data + self.read_physical(end, size - len(data)) if address + len(data) == end else data
+        return (
+            data + self.read_physical(end, size - len(data)) if address + len(data) == end else data
+        )
 
     def read(self, space: Paging | None, address: int, size: int) -> bytes:
         if space is None:

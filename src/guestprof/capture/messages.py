@@ -14,7 +14,9 @@ from guestprof.errors import GuestprofError
 from guestprof.machine import Paging, Snapshot
 from guestprof.qemu.vm import Target
 
-Reason = Literal["duration", "command", "marker", "interrupt", "guest exit", "guest paused", "error"]
+Reason = Literal[
+    "duration", "command", "marker", "interrupt", "guest exit", "guest paused", "error"
+]
 
 
 class Attach(NamedTuple):

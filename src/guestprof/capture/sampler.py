@@ -111,7 +111,7 @@ class Sampler:
     def _do_chores(self, now: int) -> None:
         self._next_chores = now + _CHORES_EVERY_NS
         self._engine.tend()
-        self._is_suspended = is_suspended(self._vm.local and self._vm.local.process)
+        self._is_suspended = is_suspended(self._vm.local.process if self._vm.local else None)
         self._review()
         if self._origin is not None and self._duration_ns is not None:
             end = self._origin + self._duration_ns
@@ -231,7 +231,9 @@ def main() -> None:
         try:
             _serve(orders, results)
         except GuestprofError as error:
-            results.send(Ended("guest exit" if isinstance(error, GuestGoneError) else "error", error))
+            results.send(
+                Ended("guest exit" if isinstance(error, GuestGoneError) else "error", error)
+            )
 
 
 if __name__ == "__main__":

@@ -22,11 +22,14 @@ class StopEngine(Engine):
             registers, threads = self._stub.describe()[1], self._stub.threads()
         if missing := set(vm.cpu.stub_registers) - set(registers):
             raise UnavailableError(
-                f"QEMU's stub lacks the registers {', '.join(sorted(missing))}.", "Use a newer QEMU."
+                f"QEMU's stub lacks the registers {', '.join(sorted(missing))}.",
+                "Use a newer QEMU.",
             )
         self._places = {name: registers[name] for name in vm.cpu.stub_registers}
         self._requests = [
-            request for each in threads for request in (f"Hg{each}", "g", f"qThreadExtraInfo,{each}")
+            request
+            for each in threads
+            for request in (f"Hg{each}", "g", f"qThreadExtraInfo,{each}")
         ]
         try:
             process = open_process(vm)
@@ -48,7 +51,14 @@ class StopEngine(Engine):
                     taken.append((cpu, state, code, stack))
         self.held_ns += (monotonic_ns() - start) * len(self.vm.threads)
         return [
-            Snapshot(time_ns, cpu, state, True, memory.code_window(state) if code is None else code, stack)
+            Snapshot(
+                time_ns,
+                cpu,
+                state,
+                True,
+                memory.code_window(state) if code is None else code,
+                stack,
+            )
             for cpu, state, code, stack in taken
         ]
 

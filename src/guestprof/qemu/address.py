@@ -38,7 +38,8 @@ def parse_address(text: str) -> Address:
         return Address(text)
     if not port.isdecimal() or not 0 < int(port) < 65536:
         raise GuestprofError(
-            f"{text} has no valid port.", "Give a socket's path, unix:PATH, HOST:PORT or tcp:HOST:PORT."
+            f"{text} has no valid port.",
+            "Give a socket's path, unix:PATH, HOST:PORT or tcp:HOST:PORT.",
         )
     return tcp_address(host, int(port))
 

@@ -91,7 +91,7 @@ def _was_started(stub: Stub) -> bool:
 
 
 def _vcpus_were_stopped(stub: Stub, before: dict[int, int], owner: RunningQemu | None) -> bool:
-    """Newer QEMUs do not say whether they stopped the guest for us, but doing so wakes its vCPUs."""
+    """Newer QEMUs do not say if they stopped the guest for us, but doing so wakes its vCPUs."""
     after = _context_switches(owner)
     threads = [thread for thread in vcpu_threads(stub.human("info cpus")) if thread in before]
     return not threads or any(before[thread] != after.get(thread) for thread in threads)
@@ -122,10 +122,13 @@ def _connect(
         if owner and (actual := owner.role_of(address)) not in (role, None):
             raise _wrong_socket(address, actual, role)
         if owner and owner.sockets_at(address) > 1:
-            failure = GuestprofError(f"Another client holds the {role} {address}.", _WHEN_BUSY[role])
+            failure = GuestprofError(
+                f"Another client holds the {role} {address}.", _WHEN_BUSY[role]
+            )
         else:
             try:
-                return Link(address, owner and owner.process, RESUME if resume else None), owner
+                process = owner.process if owner else None
+                return Link(address, process, RESUME if resume else None), owner
             except OSError as error:
                 failure = _unreachable(address, role, error)
                 if error.errno not in (errno.ENOENT, errno.ECONNREFUSED):

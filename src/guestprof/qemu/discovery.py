@@ -26,7 +26,9 @@ class RunningQemu:
 
     def role_of(self, address: Address) -> Role | None:
         for role, other in self.arguments.listeners:
-            if other.port == address.port and (other.port or _same_file(other.place, address.place)):
+            if other.port == address.port and (
+                other.port or _same_file(other.place, address.place)
+            ):
                 return role
         return None
 

@@ -20,7 +20,9 @@ class SilenceError(GuestprofError):
 
 
 class Link:
-    def __init__(self, address: Address, process: psutil.Process | None, will: bytes | None) -> None:
+    def __init__(
+        self, address: Address, process: psutil.Process | None, will: bytes | None
+    ) -> None:
         """Connect with `will` already in force, since connecting to a stub pauses the guest."""
         self.address = address
         self._process = process

@@ -122,7 +122,7 @@ class Vm:
         assert self.qmp
         devices = {each["label"]: each["filename"] for each in self.qmp.execute("query-chardev")}
         device = devices.get("gdb")
-        if device is None or PRIVATE_PREFIX in device and device.startswith("disconnected:"):
+        if device is None or (PRIVATE_PREFIX in device and device.startswith("disconnected:")):
             # A stub on a -chardev of the user's naming shows on the command line alone.
             given = self.local.arguments.addresses("gdb stub") if self.local else []
             return given[0] if given else None

@@ -138,7 +138,9 @@ class X86Code(InstructionSet):
         if name == "pushal":
             return sum((self._push(None if n == self.sp else n) for n in range(8)), ())
         if name == "popal":
-            return sum((self._pop(n if n in self.preserved else None) for n in range(7, -1, -1)), ())
+            return sum(
+                (self._pop(n if n in self.preserved else None) for n in range(7, -1, -1)), ()
+            )
         if name == "leave":
             return Effect(Action.SET, self.sp, self.fp), *self._pop(self.fp)
         if name == "cpuid":
@@ -155,7 +157,9 @@ class X86Code(InstructionSet):
         if first in self._any_part:
             return (self._write(name, first, second, end),)
         if slot := self._slot(first):
-            return (Effect(Action.STORE, self._whole.get(second) if name == "mov" else None, *slot),)
+            return (
+                Effect(Action.STORE, self._whole.get(second) if name == "mov" else None, *slot),
+            )
         return ()
 
     def _write(self, name: str, first: str, second: str, end: int) -> Effect:

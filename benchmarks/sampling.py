@@ -1,0 +1,208 @@
+"""Accuracy and cost of each way of sampling, on the guest that times itself.
+
+Sampled and unsampled windows alternate, and each sampled one is compared with its neighbours.
+Run it with `./dev bench sampling` while nothing else runs.
+"""
+
+import argparse
+import random
+import statistics
+import subprocess
+import tempfile
+import time
+from contextlib import closing
+from pathlib import Path
+from typing import NamedTuple
+
+from support.phases import Progress, misplaced_points, phases_kernel, right_share
+from support.qemu import QEMU, Guest
+
+from guestprof.profile.reader import read_recording
+from guestprof.qemu.address import Address
+from guestprof.qemu.vm import Target
+from guestprof.record.recorder import Recorder
+from guestprof.record.settings import ElfFile, Observer, Settings
+
+WINDOW_S = 0.1
+
+
+class Method(NamedTuple):
+    engine: str
+    rate: int
+    stacks: bool
+    unwinding: str = "eh-frame"
+
+
+METHODS = [
+    Method("gdb", 50, True),
+    Method("direct", 1000, True, "frame-pointers"),
+    Method("direct", 1000, True),
+    Method("direct", 1000, False),
+    Method("direct", 10_000, False),
+    Method("stop", 200, True, "frame-pointers"),
+    Method("stop", 200, True),
+    Method("monitor", 200, False),
+]
+
+
+class Ours:
+    """The whole product: sampler, unwinder and file."""
+
+    def __init__(self, guest, kernel, method, folder):
+        self._path = folder / "recording"
+        settings = Settings(
+            files=[ElfFile(kernel)],
+            output=self._path,
+            engine=method.engine,
+            rate=method.rate,
+            stacks=method.stacks,
+        )
+        self._recorder = Recorder(settings, Observer())
+        self._recorder.attach(Target(qmp=Address(str(guest.qmp))))
+        while not self._recorder.attached:
+            self._pump()
+
+    def _pump(self, timeout=0.05):
+        self._recorder.pump(timeout)
+        assert not self._recorder.ended, self._recorder.ended
+
+    def sample_for(self, seconds):
+        """Returns the number of samples. They are all unwound within the window."""
+        before, end = self._recorder.samples, time.monotonic() + seconds
+        self._recorder.run()
+        while (left := end - time.monotonic()) > 0:
+            self._pump(left)
+        self._recorder.run(False)
+        seen = None
+        while seen != (seen := self._recorder.samples):
+            self._pump(0.002)
+        return seen - before
+
+    def profile(self):
+        self._recorder.finish("duration")
+        while not self._recorder.ended:
+            self._recorder.pump()
+        self._recorder.complete()
+        return read_recording(self._path.read_bytes(), "the recording")
+
+    def close(self):
+        self._recorder.close()
+
+
+class Gdb:
+    """One gdb that stays attached, with its symbols loaded: interrupt, `bt`, continue."""
+
+    def __init__(self, guest, kernel, method, _folder):
+        self._rate = method.rate
+        self._process = subprocess.Popen(
+            ["gdb-multiarch", "-q", "-nx", "--interpreter=mi", kernel],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            text=True,
+        )
+        self._ask("-gdb-set mi-async on", "^done")
+        self._ask(f"-target-select remote {guest.gdb}", "^connected")
+        self._ask("-exec-continue", "*running")
+
+    def _ask(self, command, answer):
+        print(command, file=self._process.stdin, flush=True)
+        lines = []
+        while not (line := self._process.stdout.readline()).startswith(answer):
+            assert line and not line.startswith("^error"), line
+            lines.append(line)
+        return "".join(lines)
+
+    def sample_for(self, seconds):
+        count, end = 0, time.monotonic() + seconds
+        while time.monotonic() < end:
+            time.sleep(random.uniform(0.5, 1.5) / self._rate)
+            self._ask("-exec-interrupt", "*stopped")
+            assert "kernel_main" in self._ask("bt", "^done")
+            self._ask("-exec-continue", "*running")
+            count += 1
+        return count
+
+    def profile(self):
+        return None
+
+    def close(self):
+        self._process.kill()
+        self._process.wait(timeout=30)
+
+
+class Result(NamedTuple):
+    kept: float
+    kept_error: float
+    lost_us: float
+    hertz: float
+    samples: int
+    misplaced: float | None
+    right: float | None
+
+
+def measure(method, windows):
+    kernel = phases_kernel(method.unwinding)
+    with Guest("-kernel", kernel, gdb=True) as guest, tempfile.TemporaryDirectory() as folder:
+        progress = Progress(guest, kernel)
+
+        def window(work):
+            start, before = time.monotonic(), progress.read()
+            samples = work(WINDOW_S)
+            change = [now - then for now, then in zip(progress.read(), before, strict=True)]
+            seconds = time.monotonic() - start
+            return change[0] / seconds, seconds, samples, change[1:]
+
+        kind = Gdb if method.engine == "gdb" else Ours
+        with closing(kind(guest, kernel, method, Path(folder))) as sampler:
+            quiet, sampled = [window(time.sleep)], []
+            for _ in range(windows):
+                sampled.append(window(sampler.sample_for))
+                quiet.append(window(time.sleep))
+            profile = sampler.profile()
+    kept = [2 * speed / (quiet[i][0] + quiet[i + 1][0]) for i, (speed, *_) in enumerate(sampled)]
+    seconds, samples = (sum(each[column] for each in sampled) for column in (1, 2))
+    # The truth is how the guest spends its time when nobody samples it.
+    ticks = [sum(column) for column in zip(*(each[3] for each in quiet), strict=True)]
+    mean = sum(each[0] for each in sampled) / windows / statistics.mean(each[0] for each in quiet)
+    return Result(
+        mean,
+        1.96 * statistics.stdev(kept) / windows**0.5,
+        1e6 * (1 - mean) * seconds / samples,
+        profile.recording.achieved_rate if profile else samples / seconds,
+        samples,
+        misplaced_points(profile, ticks) if profile else None,
+        right_share(profile) if profile and method.stacks else None,
+    )
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--windows", type=int, default=150, help="sampled windows for each method")
+    parser.add_argument("--only", nargs="+", help="engines to measure, beside gdb")
+    arguments = parser.parse_args()
+    print(subprocess.check_output([QEMU, "--version"], text=True, timeout=30).partition("\n")[0])
+    print("| Method | Stacks from | Hz | Samples | Misplaced | Right stacks | Speed kept | Lost a sample | Of a gdb `bt` |")
+    print("|---|---|--:|--:|--:|--:|--:|--:|--:|")
+    gdb = None
+    for method in METHODS:
+        if gdb and arguments.only and method.engine not in arguments.only:
+            continue
+        result = measure(method, arguments.windows)
+        gdb = gdb or result
+        is_clear = 1 - result.kept > result.kept_error
+        cells = [
+            f"`{method.engine}`",
+            method.unwinding if method.stacks else "no stacks",
+            f"{result.hertz:,.0f}",
+            f"{result.samples:,}",
+            "" if result.misplaced is None else f"{result.misplaced:.1f}",
+            "" if result.right is None else f"{result.right:.2%}",
+            f"{result.kept:.1%} ± {100 * result.kept_error:.1f}",
+            f"{result.lost_us:,.0f} µs" if is_clear else "within noise",
+            f"1/{gdb.lost_us / result.lost_us:.1f}" if is_clear and result is not gdb else "",
+        ]
+        print(f"| {' | '.join(cells)} |", flush=True)
+
+
+if __name__ == "__main__":
+    main()

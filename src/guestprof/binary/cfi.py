@@ -1,0 +1,123 @@
+"""Finding a function's entry in .eh_frame or .debug_frame.
+
+pyelftools decodes every entry before it answers, which takes many seconds on a large kernel. Here
+only the headers are swept, and an entry is decoded when a sample needs it.
+"""
+
+from bisect import bisect_right
+from contextlib import suppress
+from functools import cached_property
+from typing import NamedTuple
+
+from guestprof.arch.descriptor import InstructionSet, Sections
+from guestprof.binary.cfi_program import Common, rule_after
+from guestprof.binary.cursor import Cursor
+from guestprof.machine import Rule
+
+_SIZE_OF_ENCODING = {2: 2, 3: 4, 4: 8, 10: 2, 11: 4, 12: 8}
+_SIGNED, _RELATIVE_TO_ITSELF = 8, 0x10
+
+
+class _Entry(NamedTuple):
+    start: int
+    end: int
+    common_at: int
+    body_at: int
+    body_end: int
+
+
+class CfiTable:
+    """A damaged entry covers nothing, so that the next source of rules gets its turn."""
+
+    def __init__(self, isa: InstructionSet, name: str, sections: Sections) -> None:
+        self._isa, self._name, self._sections = isa, name, sections
+        self._is_eh = name == ".eh_frame"
+        self._commons: dict[int, Common] = {}
+        self._address, self._data = 0, b""
+
+    def rule_at(self, address: int) -> Rule | None:
+        index = bisect_right(self._entries, address, key=lambda entry: entry.start) - 1
+        if index < 0 or address >= (entry := self._entries[index]).end:
+            return None
+        with suppress(ValueError):
+            common = self._common(entry.common_at)
+            body = Cursor(self._data, entry.body_at, entry.body_end)
+            if common.has_augmentation:
+                body.block()
+            return rule_after(self._isa, common, body, address - entry.start)
+        return None
+
+    @cached_property
+    def _entries(self) -> list[_Entry]:
+        self._address, self._data = self._sections(self._name) or (0, b"")
+        entries, at = [], 0
+        with suppress(ValueError):
+            while at < len(self._data):
+                record, common_at = self._record(at)
+                at = record.end
+                if common_at is not None:
+                    with suppress(ValueError):
+                        entries.append(self._entry(record, common_at))
+        # Discarded functions are all left at zero, where none of them can be trusted.
+        at_zero = sum(entry.start == 0 for entry in entries)
+        return sorted(e for e in entries if e.end > e.start and (e.start or at_zero == 1))
+
+    def _record(self, at: int) -> tuple[Cursor, int | None]:
+        """The record's content, and the place of its common entry unless it is one itself."""
+        cursor = Cursor(self._data, at)
+        length, size = cursor.integer(4), 4
+        if length == 0xFFFF_FFFF:
+            length, size = cursor.integer(8), 4 if self._is_eh else 8
+        cursor = Cursor(self._data, cursor.at, cursor.at + length)
+        if length == 0:
+            return cursor, None
+        pointer = cursor.integer(size)
+        if self._is_eh:
+            return cursor, cursor.at - size - pointer if pointer else None
+        return cursor, None if pointer == (1 << 8 * size) - 1 else pointer
+
+    def _entry(self, record: Cursor, common_at: int) -> _Entry:
+        encoding = self._common(common_at).encoding
+        start = self._pointer(record, encoding)
+        end = start + self._pointer(record, encoding & 15)
+        return _Entry(start, end, common_at, record.at, record.end)
+
+    def _common(self, at: int) -> Common:
+        if at not in self._commons:
+            self._commons[at] = self._read_common(self._record(at)[0])
+        return self._commons[at]
+
+    def _read_common(self, record: Cursor) -> Common:
+        version, augmentation = record.integer(1), record.string()
+        if augmentation and not augmentation.startswith(b"z"):
+            raise ValueError("unknown augmentation")
+        if version >= 4:
+            record.take(2)
+        code_unit, data_unit = record.leb128(), record.leb128(signed=True)
+        return_column = record.integer(1) if version == 1 else record.leb128()
+        extra, encoding = Cursor(record.block() if augmentation else b""), 0
+        for letter in augmentation[1:].decode("latin-1"):
+            if letter == "R":
+                encoding = extra.integer(1)
+            elif letter == "P":
+                self._pointer(extra, extra.integer(1) & 15)
+            elif letter == "L":
+                extra.take(1)
+        program = record.take(record.end - record.at)
+        is_signal = b"S" in augmentation
+        return Common(
+            code_unit, data_unit, return_column, encoding, bool(augmentation), is_signal, program
+        )
+
+    def _pointer(self, cursor: Cursor, encoding: int) -> int:
+        here, form = self._address + cursor.at, encoding & 15
+        if form & 7 == 1:
+            value = cursor.leb128(signed=bool(form & _SIGNED))
+        else:
+            size = _SIZE_OF_ENCODING.get(form, self._isa.word_size)
+            value = cursor.integer(size, signed=bool(form & _SIGNED))
+        if encoding & 0xF0 == _RELATIVE_TO_ITSELF:
+            value += here
+        elif encoding & 0xF0:
+            raise ValueError("unknown pointer encoding")
+        return value % (1 << 8 * self._isa.word_size)

@@ -1,0 +1,85 @@
+"""A file's code symbols, by address."""
+
+from bisect import bisect_right
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+_NO_TYPE, _FUNCTION, _FILE, _INDIRECT_FUNCTION = 0, 2, 4, 10
+_LOCAL = 0
+
+_ENTRY = {
+    32: np.dtype("<u4,<u4,<u4,u1,u1,<u2"),
+    64: np.dtype("<u4,u1,u1,<u2,<u8,<u8"),
+}
+# Where the name, address, size, kind and section are in each.
+_FIELDS = {32: ("f0", "f1", "f2", "f3", "f5"), 64: ("f0", "f4", "f5", "f1", "f3")}
+
+
+class Symbol(NamedTuple):
+    name: str
+    start: int
+    end: int
+    is_function: bool
+    # The source file of a static function, where the table says.
+    file: str | None
+
+
+class SymbolTable:
+    """Read with numpy, since a kernel has some 150,000 symbols."""
+
+    def __init__(self, table: bytes, names: bytes, bits: int, code: dict[int, range]) -> None:
+        """`code` has the addresses of each executable section, by its index."""
+        entries = np.frombuffer(table, _ENTRY[bits], len(table) // _ENTRY[bits].itemsize)
+        name, address, size, info, section = (entries[field] for field in _FIELDS[bits])
+        kind = info & 15
+        self._names = names + b"\0\0"
+        text = np.frombuffer(self._names, np.uint8)
+        name = np.minimum(name, len(names))
+        # `$x` and `.L1` are the assembler's notes to itself.
+        is_note = (text[name] == ord("$")) | (text[name] == ord(".")) & (text[name + 1] == ord("L"))
+        is_code = np.isin(kind, (_NO_TYPE, _FUNCTION, _INDIRECT_FUNCTION))
+        wanted = np.flatnonzero(
+            is_code & np.isin(section, list(code)) & (text[name] != 0) & ~is_note
+        )
+        is_local = info >> 4 == _LOCAL
+        last_file = np.maximum.accumulate(np.where(kind == _FILE, np.arange(len(kind)), 0))
+        file = np.where(is_local, name[last_file], 0)
+        # Of the names for one address, the best comes first: sized, then typed, then global.
+        keys = is_local, kind == _NO_TYPE, size == 0, address
+        order = wanted[np.lexsort([key[wanted] for key in keys])]
+        columns = (column[order].tolist() for column in (address, size, kind, section, name, file))
+        self._starts: list[int] = []
+        self._rows: list[tuple[int, bool, int, int]] = []
+        self._keep_outermost(list(zip(*columns, strict=True)), code)
+
+    def _keep_outermost(self, rows: Sequence[tuple[int, ...]], code: dict[int, range]) -> None:
+        """A label inside a sized symbol names nothing. Any other runs up to the next symbol."""
+        covered_to = 0
+        for start, size, kind, section, name, file in rows:
+            if start < covered_to or start not in code[section]:
+                continue
+            self._starts.append(start)
+            self._rows.append(
+                (start + size if size else code[section].stop, kind != _NO_TYPE, name, file)
+            )
+            covered_to = start + max(size, 1)
+
+    def __len__(self) -> int:
+        return len(self._starts)
+
+    def at(self, address: int) -> Symbol | None:
+        index = bisect_right(self._starts, address) - 1
+        if index < 0:
+            return None
+        end, is_function, name, file = self._rows[index]
+        if address >= end:
+            return None
+        end = min([end, *self._starts[index + 1 : index + 2]])
+        return Symbol(
+            self._name(name), self._starts[index], end, is_function, self._name(file) or None
+        )
+
+    def _name(self, offset: int) -> str:
+        return self._names[offset : self._names.index(0, offset)].decode(errors="replace")

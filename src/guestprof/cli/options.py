@@ -1,0 +1,98 @@
+"""Flags that several verbs share."""
+
+import math
+from collections.abc import Callable
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, TypeVar
+
+import click
+
+from guestprof.errors import GuestprofError
+
+if TYPE_CHECKING:
+    from guestprof.qemu.vm import Target
+
+Verb = TypeVar("Verb", bound=Callable[..., Any])
+
+FILE = click.Path(dir_okay=False, path_type=Path)
+
+# Everything after the first word of a command is that command's own.
+TAKES_COMMAND = {"allow_interspersed_args": False}
+
+
+class Positive(click.FloatRange):
+    def __init__(self, least: float, most: float) -> None:
+        super().__init__(least, most)
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
+        number = super().convert(value, param, ctx)
+        if math.isnan(number):
+            self.fail(f"{value} is not a number.", param, ctx)
+        return number
+
+    def _describe_range(self) -> str:
+        return f"{self.min:g} to {self.max:,.0f}"
+
+
+RATE, SECONDS = Positive(0.01, 100_000), Positive(0.001, 10_000_000)
+
+
+def target_options(verb: Verb) -> Verb:
+    for decorate in (
+        click.argument("command", nargs=-1, type=click.UNPROCESSED, metavar="[-- COMMAND]"),
+        click.option(
+            "--pid",
+            type=click.IntRange(1, 2**31 - 1),
+            metavar="PID",
+            help="A running QEMU; its sockets are read from its command line.",
+        ),
+        click.option("--gdb", metavar="ADDR", help="QEMU's gdb stub, in the same forms."),
+        click.option(
+            "--qmp",
+            metavar="ADDR",
+            help="QEMU's QMP socket: PATH, unix:PATH, HOST:PORT or tcp:HOST:PORT.",
+        ),
+    ):
+        verb = decorate(verb)
+    return verb
+
+
+def target_of(
+    qmp: str | None, gdb: str | None, pid: int | None, command: tuple[str, ...]
+) -> "Target":
+    from guestprof.qemu.address import parse_address
+    from guestprof.qemu.vm import Target
+
+    if command and (qmp or gdb or pid):
+        raise click.UsageError("Give either a command that starts QEMU, or --qmp, --gdb or --pid.")
+    try:
+        return Target(parse_address(qmp) if qmp else None, parse_address(gdb) if gdb else None, pid)
+    except GuestprofError as error:
+        raise click.UsageError(str(error)) from error
+
+
+elf_option = click.option(
+    "-e",
+    "--elf",
+    "elves",
+    multiple=True,
+    metavar="FILE[@BIAS]",
+    help="The guest's ELF file; may be repeated. BIAS is run address minus link address, and is "
+    "normally found. [default: QEMU's -kernel]",
+)
+
+
+def split_bias(text: str) -> tuple[Path, int | None]:
+    path, at, bias = text.rpartition("@")
+    if not at or Path(text).exists():
+        return Path(text), None
+    try:
+        return Path(path), int(bias, 0)
+    except ValueError:
+        if not Path(path).is_file():
+            return Path(text), None
+        raise click.UsageError(f"{bias!r} is not a bias. Write it as in {path}@0x200000.") from None
+
+
+profile_argument = click.argument("source", required=False, metavar="[PROFILE]")
+idle_option = click.option("--idle", is_flag=True, help="Count samples of halted vCPUs too.")

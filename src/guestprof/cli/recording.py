@@ -1,0 +1,107 @@
+"""What the user sees and can do while a recording runs."""
+
+import os
+import signal
+import time
+
+from guestprof.capture.messages import Attached, Tally
+from guestprof.cli import output
+from guestprof.qemu.connect import ADD_QMP
+from guestprof.qemu.discovery import running_qemus
+from guestprof.record.session import Outcome, Session
+from guestprof.record.settings import Observer, Settings
+from guestprof.render.summary import sampling_notes
+from guestprof.render.text import percent
+
+_STATUS_EVERY_S, _LOG_EVERY_S = 0.2, 10.0
+_ENDING_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
+
+
+class _Narrator(Observer):
+    def __init__(self, settings: Settings) -> None:
+        self._settings = settings
+        self._shares_terminal = False
+        self._next_progress = time.monotonic() + (0 if output.is_terminal(2) else _LOG_EVERY_S)
+
+    def attached(self, attached: Attached, on_terminal: bool, ctrl_c_goes_to_guest: bool) -> None:
+        settings = self._settings
+        # A line that redraws itself would wipe out what the guest or the workload prints.
+        self._shares_terminal = on_terminal or bool(settings.while_command and os.isatty(1))
+        for engine, cause, remedy in attached.obstacles:
+            self.note(f"Not using engine {engine}: {cause} {remedy}".strip())
+        self.note(f"Using engine {attached.engine} at {attached.rate:,g} Hz: {attached.summary}.")
+        if settings.start_on:
+            self.note(f"Sampling starts when the console shows {settings.start_on!r}.")
+        if ctrl_c_goes_to_guest:
+            self.note(
+                "Ctrl-C belongs to the guest. To end the recording, quit QEMU (Ctrl-A x) or run "
+                f"`kill {os.getpid()}`."
+            )
+        else:
+            self.note("Ctrl-C ends the recording.")
+
+    def progress(self, samples: int, tally: Tally) -> None:
+        if self._shares_terminal or time.monotonic() < self._next_progress:
+            return
+        limit = f" of {self._settings.duration:g}" if self._settings.duration else ""
+        text = f"Recording: {(tally.sampling_ns + tally.paused_ns) / 1e9:.1f}{limit} s, {samples:,} samples"
+        show, gap = (
+            (output.status, _STATUS_EVERY_S)
+            if output.is_terminal(2)
+            else (output.say, _LOG_EVERY_S)
+        )
+        show(text)
+        self._next_progress = time.monotonic() + gap
+
+    def note(self, text: str) -> None:
+        output.say(text)
+
+
+def run_recording(settings: Settings) -> Outcome:
+    session = Session(settings, _Narrator(settings))
+    # A signal that we were told to ignore, as under nohup, stays ignored.
+    wanted = [
+        n for n in _ENDING_SIGNALS if n != signal.SIGHUP or signal.getsignal(n) != signal.SIG_IGN
+    ]
+    earlier = {number: signal.signal(number, lambda *_: session.interrupt()) for number in wanted}
+    try:
+        outcome = session.run()
+    finally:
+        output.status("")
+        for number, handler in earlier.items():
+            signal.signal(number, handler)
+    _summarise(outcome)
+    return outcome
+
+
+def _summarise(outcome: Outcome) -> None:
+    about = outcome.circumstances
+    output.say(
+        f"Recorded {outcome.samples:,} samples in {about.duration:.1f} s, ended by {about.ended_by}: "
+        f"{about.achieved_rate:,.0f} Hz of {about.rate:,g} Hz; "
+        f"{about.late:,} late, {about.missed:,} missed, {about.failed:,} failed."
+    )
+    if about.held:
+        output.say(
+            f"The guest was held for {1000 * about.held / about.vcpus:,.0f} ms "
+            f"({percent(about.held / about.vcpus, about.duration)}), "
+            f"{1e6 * about.held / outcome.samples:,.0f} µs a sample."
+        )
+    elif about.engine == "monitor":
+        output.say("The guest was never stopped, though it waits for the monitor at times.")
+    else:
+        output.say("The guest was not held for any sample.")
+    for note in sampling_notes(about):
+        output.warn(note, "note")
+
+
+def list_qemus(verb: str) -> None:
+    qemus = list(running_qemus())
+    output.say("Running QEMUs:" if qemus else "No QEMU is running.")
+    for qemu in qemus:
+        arguments = qemu.arguments
+        kernel = f"  # {arguments.kernel.name}" if arguments.kernel else ""
+        if arguments.addresses("QMP socket") or arguments.addresses("gdb stub"):
+            output.say(f"  guestprof {verb} --pid {qemu.pid}{kernel}")
+        else:
+            output.say(f"  Process {qemu.pid} has no socket; start it with `{ADD_QMP}`{kernel}")

@@ -1,0 +1,97 @@
+"""Compiling the demo kernel, once, with whichever compiler this machine has."""
+
+import hashlib
+import importlib.util
+import platform
+import shutil
+import subprocess
+import sys
+import tempfile
+from collections.abc import Sequence
+from pathlib import Path
+
+from guestprof.errors import GuestprofError
+from guestprof.files import cache_directory, replace_file
+
+SOURCE = Path(__file__).with_name("kernel")
+QEMU = "qemu-system-x86_64"
+READY = "demo kernel: running"
+
+_FLAGS = (
+    *("-O2", "-g", "-Wall", "-ffreestanding", "-nostdlib", "-static", "-fno-pic", "-fno-pie"),
+    *("-fno-stack-protector", "-mno-red-zone", "-mgeneral-regs-only", f"-I{SOURCE}"),
+)
+_COMPILE_TIMEOUT_S = 300
+
+
+def find_compiler() -> list[str]:
+    """The command of a C compiler for bare x86-64."""
+    if importlib.util.find_spec("ziglang"):
+        return [sys.executable, "-m", "ziglang", "cc", "-target", "x86_64-freestanding-none"]
+    is_native = sys.platform == "linux" and platform.machine() == "x86_64"
+    for name in ("x86_64-linux-gnu-gcc", "x86_64-elf-gcc", *(["cc"] if is_native else [])):
+        if shutil.which(name):
+            return [name, "-no-pie"]
+    if shutil.which("clang") and shutil.which("ld.lld"):
+        return ["clang", "--target=x86_64-none-elf", "-fuse-ld=lld"]
+    raise GuestprofError(
+        "There is no C compiler for x86-64 here.",
+        "Run `pip install ziglang` in guestprof's environment, or install gcc.",
+    )
+
+
+def compile_kernel(
+    sources: Sequence[Path],
+    output: Path,
+    flags: Sequence[str] = (),
+    script: Path = SOURCE / "link.ld",
+    compiler: Sequence[str] = (),
+) -> None:
+    """`sources` define kernel_main. The code that boots it is added."""
+    inputs = map(str, [SOURCE / "boot.S", *sources])
+    command = [*(compiler or find_compiler()), *_FLAGS, *flags, "-T", str(script), *inputs]
+    result = subprocess.run(
+        [*command, "-o", str(output)],
+        capture_output=True,
+        text=True,
+        errors="replace",
+        timeout=_COMPILE_TIMEOUT_S,
+    )
+    if result.returncode:
+        lines = result.stderr.splitlines() or ["no message"]
+        complaint = next((line for line in lines if "error" in line), lines[0])
+        raise GuestprofError(
+            f"The kernel did not compile: {complaint}",
+            "Run `pip install ziglang` for a compiler that is known to work.",
+        )
+
+
+def demo_kernel() -> Path:
+    digest = hashlib.sha256(repr((find_compiler(), _FLAGS)).encode())
+    for source in sorted(SOURCE.iterdir()):
+        digest.update(source.read_bytes())
+    kernel = cache_directory("demo") / digest.hexdigest()[:16] / "demo-kernel"
+    if not kernel.exists():
+        try:
+            kernel.parent.mkdir(parents=True, exist_ok=True)
+        except OSError as error:
+            raise GuestprofError(
+                f"Cannot make {kernel.parent}: {error.strerror}.",
+                "Set XDG_CACHE_HOME to a folder that you can write to.",
+            ) from error
+        with tempfile.TemporaryDirectory() as folder:
+            compile_kernel(sorted(SOURCE.glob("*.c")), built := Path(folder, "kernel"))
+            replace_file(kernel, built.read_bytes())
+    return kernel
+
+
+def qemu_command(kernel: Path, tree: bool) -> list[str]:
+    if not shutil.which(QEMU):
+        raise GuestprofError(
+            f"{QEMU} is not installed.",
+            "On Debian and Ubuntu it is in the package qemu-system-x86.",
+        )
+    return [
+        *(QEMU, "-kernel", str(kernel), "-append", f"regions={'tree' if tree else 'list'}"),
+        *("-accel", "tcg", "-display", "none", "-serial", "stdio", "-nic", "none", "-no-reboot"),
+    ]

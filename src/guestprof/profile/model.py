@@ -1,0 +1,141 @@
+"""A profile: samples, the stacks that they point to, and the code that those are made of."""
+
+from dataclasses import dataclass, field
+from enum import IntEnum
+from typing import Literal, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+FIRMWARE, USER, UNKNOWN, TRUNCATED = "[firmware]", "[user]", "[unknown]", "[truncated]"
+
+Column = NDArray[np.int64]
+
+
+class Frame(NamedTuple):
+    function: str
+    file: str | None = None
+    line: int = 0
+    # The file that defines the function, which tells static functions of one name apart.
+    home: str | None = None
+
+
+class Mapping(NamedTuple):
+    """A file, as the guest ran it. The bias is run address minus link address."""
+
+    path: str
+    build_id: str | None
+    bias: int
+
+
+class CodeSample(NamedTuple):
+    """Bytes of the guest's, by which a file can be matched later."""
+
+    address: int
+    data: bytes
+
+
+class Location(NamedTuple):
+    address: int
+    is_return: bool
+    # Indexes into the profile's lists.
+    mapping: int | None
+    code: int | None
+    # Innermost first: all but the last were inlined.
+    frames: tuple[Frame, ...]
+
+
+class Ending(IntEnum):
+    WHOLE = 0
+    TRUNCATED = 1
+    # Only the PC was taken.
+    NOT_WALKED = 2
+
+
+class Stack(NamedTuple):
+    # Indexes of locations, innermost first.
+    locations: tuple[int, ...]
+    ending: Ending
+
+
+class Samples(NamedTuple):
+    """Columns of equal length."""
+
+    time_ns: Column
+    cpu: Column
+    # 0 for the kernel, 1 for user mode.
+    privilege: Column
+    idle: Column
+    # The page-table root, or -1 with paging off.
+    space: Column
+    stack: Column
+
+    @classmethod
+    def of(cls, table: Column) -> "Samples":
+        """From an array with one row for each column."""
+        return cls(*table.reshape(len(cls._fields), -1))
+
+
+@dataclass
+class Circumstances:
+    """How a recording was taken. The names are keys of its file and of `report --json`."""
+
+    engine: str = ""
+    rate: float = 0.0
+    stacks: bool = True
+    cpu: str = ""
+    vcpus: int = 0
+    accelerator: str = ""
+    qemu_version: str = ""
+    started: str = ""
+    # Seconds spent sampling, seconds for which the guest was paused by others, and seconds for
+    # which we held a vCPU, summed over vCPUs.
+    duration: float = 0.0
+    paused: float = 0.0
+    held: float = 0.0
+    # Moments at which all vCPUs were sampled, and those that came late or never.
+    ticks: int = 0
+    late: int = 0
+    missed: int = 0
+    # Samples of single vCPUs that could not be taken.
+    failed: int = 0
+    # None if the recorder never finished.
+    ended_by: str | None = None
+    warnings: list[str] = field(default_factory=list)
+
+    @property
+    def achieved_rate(self) -> float:
+        return self.ticks / self.duration if self.duration else 0.0
+
+
+@dataclass
+class Profile:
+    samples: Samples
+    stacks: list[Stack]
+    locations: list[Location]
+    mappings: list[Mapping] = field(default_factory=list)
+    code: list[CodeSample] = field(default_factory=list)
+    recording: Circumstances = field(default_factory=Circumstances)
+    unit: Literal["samples", "nanoseconds"] = "samples"
+
+    @property
+    def total(self) -> int:
+        return len(self.samples.stack)
+
+    @property
+    def idle(self) -> int:
+        return int(np.count_nonzero(self.samples.idle))
+
+    def weights(self, with_idle: bool = False) -> list[int]:
+        """For each stack, how many samples have it."""
+        chosen = self.samples.stack if with_idle else self.samples.stack[self.samples.idle == 0]
+        counts: list[int] = np.bincount(chosen, minlength=len(self.stacks)).tolist()
+        return counts
+
+    def whole_share(self) -> float:
+        """Of the busy samples whose stacks were walked, those that reached their entry point."""
+        by_ending = dict.fromkeys(Ending, 0)
+        for stack, weight in zip(self.stacks, self.weights(), strict=True):
+            by_ending[stack.ending] += weight
+        walked = by_ending[Ending.WHOLE] + by_ending[Ending.TRUNCATED]
+        return by_ending[Ending.WHOLE] / walked if walked else 0.0

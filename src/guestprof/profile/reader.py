@@ -1,0 +1,187 @@
+"""Opening a recording. It is checked here, so that the views can trust it."""
+
+import json
+import zlib
+from dataclasses import fields
+from typing import Any, TypeVar
+
+import numpy as np
+
+from guestprof.errors import GuestprofError
+from guestprof.profile import format
+from guestprof.profile.model import (
+    Circumstances,
+    CodeSample,
+    Column,
+    Ending,
+    Frame,
+    Location,
+    Mapping,
+    Profile,
+    Samples,
+    Stack,
+)
+
+T = TypeVar("T")
+
+_WIDTH = len(Samples._fields)
+
+
+def read_recording(data: bytes, name: str) -> Profile:
+    """All up to the first damage, with a warning among the circumstances if there is any."""
+    if len(data) < len(format.HEADER) or not data.startswith(format.MAGIC):
+        kind = (
+            "empty" if not data else "an ELF file" if data[:4] == b"\x7fELF" else "something else"
+        )
+        raise GuestprofError(
+            f"{name} is not a guestprof recording: it is {kind}.",
+            "Make one with `guestprof record`.",
+        )
+    version = int.from_bytes(data[len(format.MAGIC) : len(format.HEADER)], "little")
+    if version > format.VERSION:
+        raise GuestprofError(
+            f"{name} has format version {version}, and this guestprof reads up to {format.VERSION}.",
+            "Upgrade guestprof.",
+        )
+    loader, is_damaged = _Loader(), False
+    try:
+        for chunk in format.unpack_chunks(data):
+            loader.take(*chunk)
+    except (ValueError, TypeError, LookupError, RecursionError, zlib.error):
+        is_damaged = True
+    profile = loader.profile()
+    if not profile.total:
+        raise GuestprofError(f"{name} is damaged before its first sample.", "Record again.")
+    if is_damaged:
+        warning = f"{name} is cut short or damaged; only the samples before that point were read."
+        profile.recording.warnings.append(warning)
+    elif profile.recording.ended_by is None:
+        warning = f"{name} was never finished, so it may lack its last second."
+        profile.recording.warnings.append(warning)
+    if profile.recording.ended_by is None and not loader.has_names and profile.mappings:
+        profile.recording.warnings[-1] += " Its names have no lines or inlined frames."
+    return profile
+
+
+def _expect(value: Any, kind: type[T]) -> T:
+    if not isinstance(value, kind):
+        raise TypeError(kind)
+    if isinstance(value, str):
+        value.encode()  # JSON can spell half a surrogate pair, which nothing could print.
+    return value
+
+
+def _optional_text(value: Any) -> str | None:
+    return None if value is None else _expect(value, str)
+
+
+def _index(value: Any, table: list[Any]) -> int | None:
+    if value is not None and not 0 <= _expect(value, int) < len(table):
+        raise IndexError(value)
+    return None if value is None else int(value)
+
+
+def _frames(rows: Any) -> tuple[Frame, ...]:
+    if not rows:
+        raise ValueError("a location has no frames")
+    return tuple(
+        Frame(
+            _expect(function, str), _optional_text(file), _expect(line, int), _optional_text(home)
+        )
+        for function, file, line, home in rows
+    )
+
+
+def _circumstances(values: Any) -> Circumstances:
+    """Keys from a later release are passed over."""
+    result = Circumstances()
+    for name in {field.name for field in fields(result)} & set(_expect(values, dict)):
+        default, value = getattr(result, name), values[name]
+        if isinstance(default, float):
+            value = float(value)
+        elif isinstance(default, list):
+            value = [_expect(each, str) for each in value]
+        setattr(
+            result,
+            name,
+            _optional_text(value) if default is None else _expect(value, type(default)),
+        )
+    return result
+
+
+class _Loader:
+    def __init__(self) -> None:
+        self.has_names = False
+        self._circumstances = Circumstances()
+        self._mappings: list[Mapping] = []
+        self._code: list[CodeSample] = []
+        self._locations: list[Location] = []
+        self._nodes: list[tuple[int, int]] = []
+        self._samples: list[Column] = [np.zeros((_WIDTH, 0), np.int64)]
+
+    def take(self, kind: bytes, content: bytes) -> None:
+        """Kinds from a later release are passed over."""
+        if kind == format.INFO:
+            self._circumstances = _circumstances(json.loads(content))
+        elif kind == format.DEFINITIONS:
+            self._define(json.loads(content))
+        elif kind == format.NAMES:
+            self._rename(json.loads(content))
+        elif kind == format.NODES:
+            parents, locations = format.unpack_table(content, 2)
+            numbers = len(self._nodes) + np.arange(len(parents))
+            _require((parents >= -len(Ending)) & (parents < numbers))
+            _require((locations >= 0) & (locations < len(self._locations)))
+            self._nodes += zip(parents.tolist(), locations.tolist(), strict=True)
+        elif kind == format.SAMPLES:
+            table = format.unpack_table(content, _WIDTH)
+            _require((table[-1] >= 0) & (table[-1] < len(self._nodes)))
+            self._samples.append(table)
+
+    def _define(self, new: Any) -> None:
+        for row in new["mappings"]:
+            build_id = _optional_text(row["build_id"])
+            self._mappings.append(
+                Mapping(_expect(row["path"], str), build_id, int(row["bias"], 16))
+            )
+        self._code += (CodeSample(int(at, 16), bytes.fromhex(data)) for at, data in new["code"])
+        for address, is_return, mapping, code, frames in new["locations"]:
+            references = _index(mapping, self._mappings), _index(code, self._code)
+            self._locations.append(
+                Location(int(address, 16), bool(is_return), *references, _frames(frames))
+            )
+
+    def _rename(self, names: Any) -> None:
+        text = names["strings"]
+        for index, rows in names["locations"]:
+            frames = _frames(
+                [(text[name], text[file], line, text[home]) for name, file, line, home in rows]
+            )
+            self._locations[index] = self._locations[index]._replace(frames=frames)
+        self.has_names = True
+
+    def profile(self) -> Profile:
+        table = np.concatenate(self._samples, axis=1)
+        table[0] = np.cumsum(table[0]) * 1000
+        leaves, table[-1] = np.unique(table[-1], return_inverse=True)
+        stacks = [self._stack(node) for node in leaves.tolist()]
+        return Profile(
+            Samples.of(table),
+            stacks,
+            self._locations,
+            self._mappings,
+            self._code,
+            self._circumstances,
+        )
+
+    def _stack(self, node: int) -> Stack:
+        locations = []
+        while node >= 0:
+            node, location = self._nodes[node]
+            locations.append(location)
+        return Stack(tuple(locations), Ending(-1 - node))
+
+
+def _require(conditions: Any) -> None:
+    if not conditions.all():
+        raise IndexError("a reference leads nowhere")

@@ -1,0 +1,132 @@
+"""Appending to a recording as it grows, so that whatever has been flushed always opens."""
+
+import json
+import os
+from collections.abc import Mapping as Table
+from collections.abc import Sequence
+from dataclasses import asdict
+from pathlib import Path
+
+import numpy as np
+
+from guestprof.errors import GuestprofError
+from guestprof.files import cannot_write, write_all
+from guestprof.profile import format
+from guestprof.profile.model import Circumstances, CodeSample, Ending, Frame, Location, Mapping
+
+
+def previous_of(path: Path) -> Path:
+    return path.with_name(path.name + ".old")
+
+
+def check_destination(path: Path) -> None:
+    """Fail before the guest is touched, and never put a recording in the place of something else."""
+    try:
+        if path.is_file() or path.is_dir():
+            with path.open("rb") as file:
+                if not format.MAGIC.startswith(file.read(len(format.MAGIC))):
+                    raise GuestprofError(
+                        f"{path} exists and is not a recording.", "Choose another name with -o."
+                    )
+        elif path.exists():
+            return
+        probe = path.with_name(f".{path.name}.{os.getpid()}.probe")
+        probe.touch()
+        probe.unlink()
+    except OSError as error:
+        raise cannot_write(path, error) from error
+
+
+class RecordingWriter:
+    """The file is made at the first flush that has samples, so a failed start replaces nothing."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.samples = 0
+        self._descriptor: int | None = None
+        self._counts = {"mappings": 0, "code": 0, "locations": 0}
+        self._new: dict[str, list[object]] = {name: [] for name in self._counts}
+        self._nodes: dict[tuple[int, int], int] = {}
+        self._new_nodes: list[tuple[int, int]] = []
+        self._new_samples: list[tuple[int, ...]] = []
+        self._last_time_us = 0
+
+    def _define(self, table: str, row: object) -> int:
+        self._new[table].append(row)
+        self._counts[table] += 1
+        return self._counts[table] - 1
+
+    def add_mapping(self, mapping: Mapping) -> int:
+        return self._define("mappings", {**mapping._asdict(), "bias": hex(mapping.bias)})
+
+    def add_code(self, code: CodeSample) -> int:
+        return self._define("code", [hex(code.address), code.data.hex()])
+
+    def add_location(self, location: Location) -> int:
+        address, is_return, *rest = location
+        return self._define("locations", [hex(address), int(is_return), *rest])
+
+    def add_stack(self, locations: Sequence[int], ending: Ending) -> int:
+        """Stacks share their outer frames, as nodes of one tree with a root for each ending."""
+        nodes, node = self._nodes, -1 - ending
+        for location in reversed(locations):
+            key = node, location
+            node = nodes.get(key, -1)
+            if node < 0:
+                node = nodes[key] = len(nodes)
+                self._new_nodes.append(key)
+        return node
+
+    def add_sample(
+        self, time_ns: int, cpu: int, privilege: int, idle: bool, space: int, stack: int
+    ) -> None:
+        gap = time_ns // 1000 - self._last_time_us
+        self._last_time_us += gap
+        self._new_samples.append((gap, cpu, privilege, idle, space, stack))
+        self.samples += 1
+
+    def flush(self, circumstances: Circumstances) -> None:
+        chunks = []
+        if any(self._new.values()):
+            chunks.append(_json_chunk(format.DEFINITIONS, self._new))
+        for kind, rows in ((format.NODES, self._new_nodes), (format.SAMPLES, self._new_samples)):
+            if rows:
+                chunks.append(format.pack_chunk(kind, format.pack_table(np.array(rows, np.int64))))
+        if self.samples:
+            self._append(b"".join([_json_chunk(format.INFO, asdict(circumstances)), *chunks]))
+            self._new = {name: [] for name in self._counts}
+            self._new_nodes, self._new_samples = [], []
+
+    def rename(self, frames: Table[int, tuple[Frame, ...]]) -> None:
+        """Give locations better names than they were first written with."""
+        strings: dict[str | None, int] = {None: 0}
+
+        def number(text: str | None) -> int:
+            return strings.setdefault(text, len(strings))
+
+        rows = [
+            [location, [[number(f.function), number(f.file), f.line, number(f.home)] for f in each]]
+            for location, each in frames.items()
+        ]
+        if rows:
+            self._append(_json_chunk(format.NAMES, {"strings": list(strings), "locations": rows}))
+
+    def _append(self, data: bytes) -> None:
+        try:
+            if self._descriptor is None:
+                if self.path.is_file() and self.path.stat().st_size:
+                    self.path.replace(previous_of(self.path))
+                self._descriptor = os.open(self.path, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o666)
+                data = format.HEADER + data
+            write_all(self._descriptor, data)
+        except OSError as error:
+            raise cannot_write(self.path, error) from error
+
+    def close(self) -> None:
+        if self._descriptor is not None:
+            os.close(self._descriptor)
+            self._descriptor = None
+
+
+def _json_chunk(kind: bytes, value: object) -> bytes:
+    return format.pack_chunk(kind, json.dumps(value, separators=(",", ":")).encode())

@@ -1,0 +1,78 @@
+"""Stands in for QEMU under its own name, adds our socket, and becomes the real one.
+
+It runs on a bare interpreter and imports nothing of ours.
+Arguments: the private folder, the real program, then QEMU's own.
+"""
+
+import json
+import os
+import signal
+import sys
+from contextlib import suppress
+
+_PR_SET_PTRACER = 0x59616D61
+
+
+def is_only_asking(arguments: list[str]) -> bool:
+    """Wrappers ask QEMU for its version or features before the run that matters."""
+    for before, word in zip(["", *arguments], arguments, strict=False):
+        if before.lstrip("-") in ("append", "name"):
+            continue
+        if word in ("-h", "-help", "--help", "-version", "--version") or "dumpdtb=" in word:
+            return True
+        if word.rpartition(",")[2].rpartition("=")[2] in ("help", "?"):
+            return True
+        if before.lstrip("-") in ("M", "machine") and word.partition(",")[0] == "none":
+            return True
+    return False
+
+
+def claim(folder: str) -> bool:
+    """Only the first QEMU is recorded. A link appears whole, and only once."""
+    try:
+        os.symlink(str(os.getpid()), os.path.join(folder, "pid"))
+    except OSError:
+        return False
+    return True
+
+
+def prepare(folder: str, arguments: list[str]) -> None:
+    with open(os.path.join(folder, "settings")) as file:
+        settings = json.load(file)
+    if sys.platform == "linux":
+        # Under Yama only an ancestor may trace, unless we name another. It lasts through exec.
+        import ctypes
+
+        ctypes.CDLL(None).prctl(
+            _PR_SET_PTRACER, *map(ctypes.c_ulong, (settings["recorder"], 0, 0, 0))
+        )
+    has_console = any(
+        "stdio" in word or word.lstrip("-") in ("nographic", "curses") for word in arguments
+    )
+    if settings["keep_running"] and not (has_console and os.isatty(0)):
+        with suppress(OSError):
+            os.setsid()  # Ctrl-C is for the recording alone.
+    # Unlike -qmp, this leaves QEMU's default monitor where it is, on the console or in the window.
+    arguments += ["-readconfig", os.path.join(folder, "qmp.conf")]
+
+
+def main() -> None:
+    folder, program, *arguments = sys.argv[1:]
+    shims = os.path.join(folder, "bin")
+    search = os.environ.get("PATH", "").split(os.pathsep)
+    os.environ["PATH"] = os.pathsep.join(each for each in search if each != shims)
+    if not is_only_asking(arguments) and claim(folder):
+        prepare(folder, arguments)
+    for number in (
+        signal.SIGPIPE,
+        signal.SIGXFSZ,
+    ):  # Python ignores these, and exec would keep that.
+        signal.signal(number, signal.SIG_DFL)
+    try:
+        os.execv(program, [program, *arguments])
+    except OSError as error:
+        sys.exit(f"Cannot run {program}: {error.strerror}.")
+
+
+if __name__ == "__main__":
+    main()

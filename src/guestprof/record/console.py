@@ -1,0 +1,115 @@
+"""A launched guest's console. Unless we have to watch it or type into it, we stay out of its way."""
+
+import os
+import select
+import subprocess
+import termios
+import threading
+from collections.abc import Callable
+from contextlib import suppress
+
+from guestprof.files import write_all
+
+_LOCAL_MODES = 3
+
+
+class Console:
+    def __init__(
+        self, watch: Callable[[bytes], None] | None, will_type: bool, is_quiet: bool
+    ) -> None:
+        self._watch, self._is_quiet = watch, is_quiet
+        self._modes = termios.tcgetattr(0) if os.isatty(0) else None
+        self._was_blocking = {}
+        for descriptor in (0, 1, 2):
+            with suppress(OSError):
+                self._was_blocking[descriptor] = os.get_blocking(descriptor)
+        # What QEMU gets in place of our own, if anything.
+        self.stdin: int | None = None
+        self.stdout: int | None = None
+        self._output: int | None = None
+        self._input: int | None = None
+        self._wake, self._waker = os.pipe()
+        self._threads: list[threading.Thread] = []
+        if watch or is_quiet:
+            self._output, self.stdout = os.pipe()
+            self._relay(self._output, self._show)
+        if will_type and self._modes and not is_quiet:
+            self._input, self.stdin = os.openpty()
+            termios.tcsetattr(self.stdin, termios.TCSANOW, self._modes)
+        elif will_type or is_quiet:
+            self.stdin, self._input = os.pipe()
+
+    def _relay(self, source: int, deliver: Callable[[bytes], None]) -> None:
+        def run() -> None:
+            with suppress(OSError):
+                while source in select.select([source, self._wake], [], [])[0]:
+                    with suppress(BlockingIOError):
+                        if not (data := os.read(source, 1 << 16)):
+                            return
+                        deliver(data)
+                    if select.select([self._wake], [], [], 0)[0]:
+                        return
+
+        self._threads.append(threading.Thread(target=run, daemon=True))
+        self._threads[-1].start()
+
+    def _show(self, output: bytes) -> None:
+        if self._watch:
+            self._watch(output)
+        if not self._is_quiet:
+            with suppress(OSError):  # The guest must not stall because our reader has left.
+                write_all(1, output)
+
+    def connect_keyboard(self) -> None:
+        """Once QEMU has set up its terminal, give the real one the same modes and pass keys on."""
+        if self.stdin is None or self._is_quiet:
+            return
+        if self._modes:
+            if not _is_raw(self.stdin):
+                return
+            termios.tcsetattr(0, termios.TCSANOW, termios.tcgetattr(self.stdin))
+        self._relay(0, self.type)
+
+    def type(self, keys: bytes) -> None:
+        assert self._input is not None
+        write_all(self._input, keys)
+
+    @property
+    def is_on_terminal(self) -> bool:
+        """Whether QEMU has taken over the terminal."""
+        return self._modes is not None and _is_raw(0)
+
+    @property
+    def ctrl_c_goes_to_guest(self) -> bool:
+        return self.is_on_terminal and not termios.tcgetattr(0)[_LOCAL_MODES] & termios.ISIG
+
+    def close(self, qemu_lives_on: bool) -> None:
+        os.write(self._waker, b"x")
+        for thread in self._threads:
+            thread.join(timeout=2)
+        if qemu_lives_on and self._output is not None:
+            subprocess.Popen(["cat"], stdin=self._output, start_new_session=True)
+        for descriptor in (
+            self.stdin,
+            self.stdout,
+            self._input,
+            self._output,
+            self._wake,
+            self._waker,
+        ):
+            if descriptor is not None:
+                os.close(descriptor)
+        # A QEMU that was killed restores nothing, and any QEMU leaves the terminal non-blocking.
+        with suppress(termios.error):
+            if self._modes and termios.tcgetattr(0) != self._modes:
+                termios.tcsetattr(0, termios.TCSANOW, self._modes)
+        for descriptor, was_blocking in self._was_blocking.items():
+            if not qemu_lives_on or os.isatty(descriptor):
+                os.set_blocking(descriptor, was_blocking)
+
+
+def _is_raw(terminal: int) -> bool:
+    try:
+        return not termios.tcgetattr(terminal)[_LOCAL_MODES] & termios.ICANON
+    except termios.error:
+        return False

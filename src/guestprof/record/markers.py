@@ -1,0 +1,57 @@
+"""Watching a guest's console for the texts that start and stop a recording."""
+
+import re
+from collections.abc import Callable
+
+# Colours, cursor movement and carriage returns are no part of what the user sees as the text.
+_CONTROL = re.compile(rb"\x1b\[[0-?]*[ -/]*[@-~]|\r")
+_UNFINISHED_CONTROL = re.compile(rb"\x1b(?:\[[0-?]{0,32}[ -/]{0,4})?\Z")
+
+
+class Markers:
+    def __init__(
+        self,
+        start: str | None,
+        stop: str | None,
+        typed: str | None,
+        on_start: Callable[[], None],
+        on_stop: Callable[[], None],
+    ) -> None:
+        self._start, self._stop = (text.encode() if text else None for text in (start, stop))
+        self._on_start, self._on_stop = on_start, on_stop
+        line = (typed or "").encode()
+        self._kept = 2 * max(len(line), len(self._start or b""), len(self._stop or b""))
+        # `--send 'run; echo DONE' --stop-on DONE` must not stop at the guest's echo of that line.
+        found = re.finditer(re.escape(self._stop), line) if self._stop else ()
+        self._echoes = [line[: match.end()] for match in found]
+        self._text = self._unfinished = b""
+        self._searched = 0
+        self.has_started = start is None
+        self.has_stopped = False
+
+    def feed(self, output: bytes) -> None:
+        output = self._unfinished + output
+        tail = _UNFINISHED_CONTROL.search(output)
+        cut = tail.start() if tail else len(output)
+        self._text += _CONTROL.sub(b"", output[:cut])
+        self._unfinished = output[cut:]
+        if not self.has_started and self._start and self._start in self._text:
+            self._text = self._text.partition(self._start)[2]
+            self.has_started = True
+            self._on_start()
+        if self.has_started and not self.has_stopped and self._sees_stop():
+            self.has_stopped = True
+            self._on_stop()
+        surplus = max(len(self._text) - self._kept, 0)
+        self._text, self._searched = self._text[surplus:], max(self._searched - surplus, 0)
+
+    def _sees_stop(self) -> bool:
+        while self._stop and (at := self._text.find(self._stop, self._searched)) >= 0:
+            self._searched = at + len(self._stop)
+            # A shell breaks a long line where it echoes it.
+            so_far = self._text[: self._searched].replace(b"\n", b"")
+            echo = next((each for each in self._echoes if so_far.endswith(each)), None)
+            if echo is None:
+                return True
+            self._echoes.remove(echo)
+        return False

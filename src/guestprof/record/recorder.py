@@ -1,0 +1,143 @@
+"""One recording of a guest that is already running."""
+
+import time
+from collections.abc import Sequence
+from datetime import UTC, datetime
+
+from guestprof.arch import cpu_named
+from guestprof.binary.image import Image, is_elf
+from guestprof.capture.messages import Attach, Attached, Batch, Ended, Finish, Reason, Run, Tally
+from guestprof.capture.remote import RemoteSampler
+from guestprof.errors import GuestprofError
+from guestprof.locate.locator import Given, Placement
+from guestprof.profile.model import Circumstances
+from guestprof.profile.writer import RecordingWriter, check_destination
+from guestprof.qemu.vm import Target
+from guestprof.record.collector import Collector
+from guestprof.record.settings import Observer, Settings
+
+_FLUSH_EVERY_S = 0.5
+# The sampler gives up on a silent QEMU well before this.
+_FINISH_TIMEOUT_S = 45.0
+
+
+class Recorder:
+    """Call `attach`, then `pump` until `ended`, then `let_go` and `complete`.
+
+    `run` and `finish` may be called from any thread, once `attach` has been.
+    """
+
+    def __init__(self, settings: Settings, observer: Observer) -> None:
+        self._settings, self._observer = settings, observer
+        check_destination(settings.output)
+        self._files = [Given(Image(path), bias) for path, bias in settings.files]
+        self._writer = RecordingWriter(settings.output)
+        self._sampler = RemoteSampler()
+        self._collector: Collector | None = None
+        self._next_flush = 0.0
+        self._finish_by = float("inf")
+        self._guest_is_paused = False
+        self.circumstances = Circumstances()
+        self.attached: Attached | None = None
+        self.ended: Ended | None = None
+
+    @property
+    def samples(self) -> int:
+        return self._writer.samples
+
+    def attach(self, target: Target) -> None:
+        wanted = self._settings
+        self._sampler.order(
+            Attach(target, wanted.engine, wanted.rate, wanted.stacks, wanted.duration)
+        )
+
+    def run(self, sampling: bool = True) -> None:
+        self._sampler.order(Run(sampling))
+
+    def finish(self, reason: Reason) -> None:
+        self._finish_by = min(self._finish_by, time.monotonic() + _FINISH_TIMEOUT_S)
+        self._sampler.order(Finish(reason))
+
+    def pump(self, timeout: float = 0.05) -> None:
+        """Deal with the sampler's next message."""
+        message = self._sampler.receive(timeout)
+        if isinstance(message, Attached):
+            self._prepare(message)
+        elif isinstance(message, Batch):
+            self._take(message)
+        elif isinstance(message, Ended):
+            self.ended = message
+        elif time.monotonic() > self._finish_by:
+            self.ended = Ended("error", GuestprofError("QEMU has stopped answering."))
+
+    def _prepare(self, attached: Attached) -> None:
+        self.attached = attached
+        cpu = cpu_named(attached.cpu)
+        if not self._files and attached.kernel and is_elf(attached.kernel):
+            try:
+                self._files = [Given(Image(attached.kernel))]
+            except GuestprofError as error:
+                self.circumstances.warnings.append(str(error))
+                self._observer.note(str(error))
+        for image, _ in self._files:
+            if image.machine not in cpu.elf_machines:
+                raise GuestprofError(
+                    f"{image.path} is for {image.machine.removeprefix('EM_')}, and the guest is {cpu.name}.",
+                    "Give the file that this guest was built from.",
+                )
+        self._collector = Collector(cpu, self._files, self._sampler, self._writer, self._placed)
+        about = self.circumstances
+        about.engine, about.rate, about.stacks = attached.engine, attached.rate, attached.stacks
+        about.cpu, about.vcpus, about.accelerator = cpu.name, attached.vcpus, attached.accelerator
+        about.qemu_version = attached.qemu_version
+        about.started = datetime.now(UTC).isoformat(timespec="seconds")
+
+    def _placed(self, placement: Placement) -> None:
+        name, bias = placement.image.path.name, placement.bias
+        if placement.page is not None:
+            self._observer.note(f"Found a page of {name} at {placement.page:#x} (bias {bias:#x}).")
+        else:
+            self._observer.note(
+                f"Found {name} " + (f"at bias {bias:#x}." if bias else "at its link address.")
+            )
+
+    def _take(self, batch: Batch) -> None:
+        assert self._collector
+        self._collector.add(batch.snapshots)
+        self._count(batch.tally)
+        if batch.guest_is_paused != self._guest_is_paused:
+            self._guest_is_paused = batch.guest_is_paused
+            self._observer.note(
+                "The guest is paused, and is left so. Sampling goes on when it is resumed."
+                if batch.guest_is_paused
+                else "The guest is running."
+            )
+        self._observer.progress(self.samples, batch.tally)
+        if self.samples and time.monotonic() >= self._next_flush:
+            self._next_flush = time.monotonic() + _FLUSH_EVERY_S
+            self._writer.flush(self.circumstances)
+
+    def _count(self, tally: Tally) -> None:
+        about = self.circumstances
+        about.ticks, about.late, about.missed = tally.ticks, tally.late, tally.missed
+        about.failed = tally.failed
+        about.duration, about.paused = tally.sampling_ns / 1e9, tally.paused_ns / 1e9
+        about.held = tally.held_ns / 1e9
+
+    def let_go(self) -> None:
+        self._sampler.close()
+
+    def complete(self, warnings: Sequence[str] = ()) -> None:
+        """Write the last samples, the full names, and how it ended."""
+        if self._collector and self.ended and self.samples:
+            self._writer.flush(self.circumstances)
+            self._collector.add_lines()
+            self.circumstances.warnings += [*self._collector.warnings(), *warnings]
+            self.circumstances.ended_by = self.ended.reason
+            self._writer.flush(self.circumstances)
+
+    def close(self) -> None:
+        self.let_go()
+        self._writer.close()
+        for image, _ in self._files:
+            image.close()

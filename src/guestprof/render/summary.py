@@ -1,0 +1,52 @@
+"""What a reader must know about a profile before trusting it."""
+
+from guestprof.profile.model import Circumstances, Profile
+from guestprof.render.text import percent
+
+# Below these, it is not worth a reader's attention.
+_NOTABLE_LOSS = 0.05
+_FEW_WHOLE = 0.9
+
+
+def headline(profile: Profile, with_idle: bool) -> str:
+    about = profile.recording
+    parts = [
+        f"{profile.total:,} samples in {about.duration:.1f} s",
+        f"{about.vcpus} vCPU{'s' * (about.vcpus != 1)}",
+        f"engine {about.engine} at {about.achieved_rate:,.0f} Hz",
+    ]
+    if profile.idle:
+        parts.append(
+            f"{percent(profile.idle, profile.total)} idle" + ("" if with_idle else " (left out)")
+        )
+    if not about.stacks:
+        parts.append("no stacks")
+    elif whole := profile.whole_share():
+        parts.append(f"{percent(whole, 1)} whole stacks")
+    return ", ".join(parts)
+
+
+def sampling_notes(about: Circumstances) -> list[str]:
+    found = []
+    if about.accelerator == "tcg" and about.engine != "direct":
+        found.append(
+            f"Under TCG, engine {about.engine} is biased: it finds a vCPU where it next needs "
+            "QEMU's lock, so device access and interrupt entry look hotter than they are. "
+            "Engine direct is not."
+        )
+    if about.late + about.missed > _NOTABLE_LOSS * (about.ticks + about.missed):
+        found.append(
+            f"The sampler fell behind ({about.late:,} late, {about.missed:,} missed), which favours "
+            "moments when the host had time. Lower --rate, or leave the host a free core."
+        )
+    return found
+
+
+def notes(profile: Profile) -> list[str]:
+    found = sampling_notes(profile.recording)
+    if profile.mappings and 0 < profile.whole_share() < _FEW_WHOLE:
+        found.append(
+            "Many stacks are [truncated], so the totals of outer functions are too low. "
+            "Build with -g or -fno-omit-frame-pointer, and give every file with --elf."
+        )
+    return found

@@ -1,0 +1,52 @@
+"""The frames at an address of a file."""
+
+from guestprof.binary.image import Image
+from guestprof.binary.lines import LineTable, SourceLine
+from guestprof.binary.symbols import Symbol
+from guestprof.profile.model import UNKNOWN, Frame
+from guestprof.symbolize.demangle import demangle, is_mangled
+
+
+def symbol_frames(symbol: Symbol | None) -> tuple[Frame, ...]:
+    """From the symbol table alone, which is quick enough to do while sampling."""
+    return (Frame(demangle(symbol.name), home=symbol.file) if symbol else Frame(UNKNOWN),)
+
+
+class Namer:
+    def __init__(self, image: Image) -> None:
+        self._image = image
+        self._lines = LineTable(image)
+        self._homes: dict[int, str | None] = {}
+
+    def frames(self, address: int) -> tuple[Frame, ...]:
+        """Innermost first, for a link address."""
+        symbol = self._image.symbols.at(address)
+        lines = self._lines.at(address)
+        if not lines or not self._is_credible(lines[-1], symbol):
+            return symbol_frames(symbol)
+        *inlined, outer = lines
+        name, home = outer.function, outer.file
+        if symbol:
+            home = self._home(symbol) or home
+            # DWARF leaves the namespace off a static C++ function, and may span several labels.
+            if is_mangled(symbol.name) or not symbol.is_function or not name:
+                name = symbol.name
+        return (
+            *(
+                Frame(demangle(f or UNKNOWN), file or None, line, file or None)
+                for f, file, line in inlined
+            ),
+            Frame(demangle(name or UNKNOWN), outer.file or None, outer.line, home or None),
+        )
+
+    def _is_credible(self, outer: SourceLine, symbol: Symbol | None) -> bool:
+        """A linker leaves the DWARF of discarded functions at zero, on top of any real code there."""
+        if self._image.code[0].start or symbol is None:
+            return True
+        return outer.function in symbol.name
+
+    def _home(self, symbol: Symbol) -> str | None:
+        if symbol.start not in self._homes:
+            first = self._lines.at(symbol.start)
+            self._homes[symbol.start] = first[-1].file if first else None
+        return self._homes[symbol.start]

@@ -1,0 +1,207 @@
+"""Rules for code that has no unwind table, read from its instructions.
+
+This is the frame-pointer unwinder. It follows a frame record only where the code has really made
+one, so prologues, epilogues and frameless leaves keep their callers. Elsewhere it follows sp.
+"""
+
+from collections import deque
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from guestprof.arch.descriptor import InstructionSet
+from guestprof.machine import (
+    CONSTANT,
+    OUTERMOST,
+    Action,
+    CodeAddress,
+    Expression,
+    Flow,
+    Function,
+    Instruction,
+    Rule,
+    plus,
+    word_at,
+)
+from guestprof.unwind.code import Code
+from guestprof.unwind.values import Values
+
+LARGEST_FUNCTION = 1 << 16
+_LONGEST_WAY_OUT = 3000
+_READ_AHEAD = 1024
+_EXITS = (Flow.RETURN, Flow.TRAP_RETURN, Flow.USER_RETURN)
+
+
+class _Survey(NamedTuple):
+    """A function, followed from its first instruction."""
+
+    # Before the instruction at each address. Instructions that change nothing share one object.
+    values: dict[int, Values]
+    # During each call, by its return address.
+    at_return: dict[int, Values]
+    can_return: bool
+
+
+class Analyst:
+    def __init__(self, isa: InstructionSet, code: Code) -> None:
+        self._isa, self._code = isa, code
+        self._surveys: dict[Function, _Survey] = {}
+
+    def rules(self, at: CodeAddress, function: Function | None) -> list[Rule]:
+        """What may hold there, the most trusted first."""
+        onward = self.way_out(at, function)
+        if function is None:
+            return [onward or self._isa.frame_record_rule]
+        survey = self._survey(function)
+        values = (survey.at_return if at.is_return else survey.values).get(at.address)
+        if values and values.is_constant(self._isa.sp):
+            return [OUTERMOST]  # The stack starts here.
+        behind = self._way_in(values) if values else None
+        found = [behind, onward] if function.is_called else [onward, behind]
+        if behind and not survey.can_return:
+            found += self._as_trap_handler(behind)
+        rules = list(dict.fromkeys(filter(None, found))) or [self._isa.frame_record_rule]
+        is_bare = values and (
+            values.is_constant(self._isa.fp) or not values.registers.get(self._isa.sp)
+        )
+        if not survey.can_return and is_bare and not function.is_called and not onward:
+            rules.append(
+                OUTERMOST
+            )  # Assembly that is only ever jumped to, such as a thread's start.
+        return rules
+
+    def _as_trap_handler(self, rule: Rule) -> Iterator[Rule]:
+        """A stub that switches stacks has no way out that we can follow, but a trap frame above."""
+        isa = self._isa
+        for offset in isa.trap_frame_offsets:
+            values = Values()
+            values.registers[isa.sp] = plus(rule.sp, offset - isa.entry_rule.sp[1])
+            if trap := values.express_rule(isa, isa.trap_rule):
+                yield trap._replace(saved=rule.saved)
+
+    def _way_in(self, values: Values) -> Rule | None:
+        """Undo what the function has done so far."""
+        isa = self._isa
+        fp, sp = values.offset_from(isa.sp, isa.fp), values.offset_from(isa.sp, isa.sp)
+        # A frame record stays true through alloca and realignment, so it is preferred.
+        if fp is not None and (isa.fp, 0) in values.slots.values():
+            first_sp: Expression = (isa.fp, -fp)
+        elif sp is not None:
+            first_sp = (isa.sp, -sp)
+        else:
+            return None
+        first = Values()
+        first.registers[isa.sp] = first_sp
+        for register in isa.preserved:
+            if values.of(register) != (register, 0):
+                slots = (at for at, held in values.slots.items() if held == (register, 0))
+                slot = next((at for at in slots if at[:-1] == (isa.sp,)), None)
+                first.registers[register] = slot and word_at(first_sp, slot[1])
+        return first.express_rule(isa, isa.entry_rule)
+
+    def _survey(self, function: Function) -> _Survey:
+        if function not in self._surveys:
+            self._surveys[function] = self._follow(function)
+        return self._surveys[function]
+
+    def _follow(self, function: Function) -> _Survey:
+        start, end = function.start, min(function.end, function.start + LARGEST_FUNCTION)
+        body = self._code.read(start, end - start)
+        known: dict[int, Values] = {}
+        at_return: dict[int, Values] = {}
+        can_return = False
+        # Code after a call may belong to another path, if the call never returns. So it waits.
+        paths, after_calls = [(start, Values())], deque[tuple[int, Values]]()
+        at_indirect_jump: list[Values] = []
+        has_swept = False
+        while paths or after_calls:
+            address, values = paths.pop() if paths else after_calls.popleft()
+            for each in self._isa.decode(body[address - start :], address):
+                if each.address in known:
+                    break
+                known[each.address] = values
+                if each.flow is Flow.CALL:
+                    at_return[each.end] = values
+                    after_calls.append((each.end, values))
+                    break
+                if each.flow in (Flow.JUMP, Flow.BRANCH):
+                    if each.target is None:
+                        at_indirect_jump.append(values)
+                    if each.target is not None and start <= each.target < end:
+                        paths.append((each.target, values))
+                    else:
+                        can_return = True
+                if each.flow not in (Flow.NEXT, Flow.BRANCH):
+                    can_return |= each.flow is Flow.RETURN
+                    break
+                if each.effects:
+                    values = values.copy()
+                    values.apply(each.effects)
+            if at_indirect_jump and not (paths or after_calls or has_swept):
+                # The cases of a switch are reached only through its table.
+                values = min(
+                    at_indirect_jump, key=lambda each: each.of(self._isa.sp) or (CONSTANT,)
+                )
+                paths = [(at, values) for at in reversed(self._gaps(body, start, known))]
+                has_swept = True
+        return _Survey(known, at_return, can_return)
+
+    def _gaps(self, body: bytes, start: int, known: dict[int, Values]) -> list[int]:
+        """Where each stretch of code that no path has reached begins."""
+        gaps, is_open = [], True
+        for each in self._isa.decode(body, start):
+            if not is_open and each.address not in known:
+                gaps.append(each.address)
+            is_open = each.flow in (Flow.NEXT, Flow.BRANCH, Flow.CALL)
+        return gaps
+
+    def way_out(self, start: CodeAddress, function: Function | None) -> Rule | None:
+        """Run on to a return, by the path with the fewest calls."""
+        if start.is_return and not self._may_fall_through(start.address, function):
+            return None
+        isa = self._isa
+        paths, seen = deque([(start.address, Values())]), set[int]()
+        while paths and len(seen) < _LONGEST_WAY_OUT:
+            at, values = paths.popleft()
+            for each in self._straight_on(at):
+                if each.address in seen:
+                    break
+                seen.add(each.address)
+                if each.flow in _EXITS:
+                    if rule := self._exit_rule(each.flow, values):
+                        return rule
+                elif each.flow is Flow.CALL:
+                    if self._may_fall_through(each.end, function):
+                        paths.append((each.end, values))
+                elif each.flow is Flow.NEXT:
+                    if any(e.action is Action.LOAD and e.register == isa.sp for e in each.effects):
+                        break  # What follows is another stack's business.
+                    values.apply(each.effects)
+                    if self._may_fall_through(each.end, function):
+                        continue
+                elif each.target is not None and self._code.is_code(each.target):
+                    paths.appendleft((each.target, values.copy()))
+                if each.flow is not Flow.BRANCH:
+                    break
+        return None
+
+    def _may_fall_through(self, address: int, function: Function | None) -> bool:
+        """Assembly may run on into the next label. Compiled code only seems to."""
+        if function is None or function.start <= address < function.end:
+            return True
+        before, after = self._code.function_at(address - 1), self._code.function_at(address)
+        return before == after or not any(each and each.is_called for each in (before, after))
+
+    def _exit_rule(self, flow: Flow, values: Values) -> Rule | None:
+        isa = self._isa
+        if flow is Flow.USER_RETURN:
+            return OUTERMOST
+        return values.express_rule(isa, isa.entry_rule if flow is Flow.RETURN else isa.trap_rule)
+
+    def _straight_on(self, address: int) -> Iterator[Instruction]:
+        while self._code.is_code(address):
+            start = address
+            for each in self._isa.decode(self._code.read(start, _READ_AHEAD), start):
+                yield each
+                address = each.end
+            if address == start:
+                return

@@ -1,0 +1,93 @@
+"""Whether a return address fits: a call must precede it, and that call must lead to the frame."""
+
+from enum import IntEnum
+from typing import NamedTuple
+
+from guestprof.arch.descriptor import InstructionSet
+from guestprof.machine import Flow, Function
+from guestprof.unwind.analysis import LARGEST_FUNCTION
+from guestprof.unwind.code import Code
+
+_MOST_TAIL_CALLS = 48
+
+
+class Fit(IntEnum):
+    """How well a step between two frames is vouched for."""
+
+    NONE = 0
+    # An indirect call or jump, which could lead anywhere.
+    POSSIBLE = 1
+    TRAP = 2
+    DIRECT = 3
+
+
+class _Exits(NamedTuple):
+    """Where a function can go without a call."""
+
+    targets: frozenset[int]
+    anywhere: bool
+
+
+class CallChecker:
+    def __init__(self, isa: InstructionSet, code: Code) -> None:
+        self._isa, self._code = isa, code
+        self._exits: dict[Function, _Exits] = {}
+
+    def fit(self, return_address: int, callee: Function | None) -> Fit:
+        """`callee` is None for code without symbols."""
+        if not self._code.is_code(return_address - 1):
+            return Fit.NONE
+        size = self._isa.longest_call
+        # The call may be the first thing on a page that has no page before it.
+        starts = return_address - size, (return_address - 1) & -size
+        before = self._code.read(starts[0], size) or self._code.read(
+            starts[1], return_address - starts[1]
+        )
+        targets = self._isa.calls_ending_at(before, return_address)
+        for target in targets:
+            if target is not None and self._code.is_code(target):
+                return self._leads(target, callee)
+        # A direct call into code that we have not seen yet can only lead to more of the same.
+        return Fit.POSSIBLE if None in targets or (targets and callee is None) else Fit.NONE
+
+    def _leads(self, target: int, callee: Function | None) -> Fit:
+        fit, reached, waiting = Fit.NONE, set[Function](), [target]
+        while waiting and len(reached) < _MOST_TAIL_CALLS:
+            function = self._code.function_at(waiting.pop(0))
+            if function is None:
+                fit = Fit.POSSIBLE
+            elif function == callee:
+                return Fit.DIRECT
+            elif function not in reached:
+                reached.add(function)
+                exits = self._exits_of(function)
+                waiting += exits.targets
+                fit = Fit.POSSIBLE if exits.anywhere else fit
+        return fit
+
+    def _exits_of(self, function: Function) -> _Exits:
+        if function not in self._exits:
+            self._exits[function] = self._sweep(function)
+        return self._exits[function]
+
+    def _sweep(self, function: Function) -> _Exits:
+        start, end, _ = function
+        targets, anywhere, last = set(), False, None
+        for last in self._isa.decode(
+            self._code.read(start, min(end - start, LARGEST_FUNCTION)), start
+        ):
+            if last.flow is Flow.CALL:
+                # A call to its own middle is a retpoline, which returns to wherever it likes.
+                anywhere |= last.target is not None and start < last.target < end
+            elif last.flow in (Flow.JUMP, Flow.BRANCH):
+                if last.target is None:
+                    anywhere = True
+                elif not start <= last.target < end:
+                    targets.add(last.target)
+        if last is None or last.end < end:
+            anywhere = True  # Not all of it could be decoded.
+        elif last.flow in (Flow.NEXT, Flow.BRANCH) or (
+            last.flow is Flow.CALL and not function.is_called
+        ):
+            targets.add(end)
+        return _Exits(frozenset(targets), anywhere)

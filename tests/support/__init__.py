@@ -1,0 +1,1 @@
+"""Guests and helpers that the tests and the benchmarks share."""

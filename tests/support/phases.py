@@ -1,0 +1,63 @@
+"""The right answers for guests/phases.c."""
+
+import struct
+from collections import Counter
+
+from support.guests import UNWIND_FLAGS, address_of, build, physical_stacks
+
+PHASES = [f"phase_{name}" for name in ("arithmetic", "calls", "straight", "tlb", "masking", "ports")]
+
+_CHAIN = ["_start", "kernel_main", *(f"level{n}" for n in range(1, 12)), "run_cycle"]
+_CALLS = {
+    **{caller: [callee] for caller, callee in zip(_CHAIN, _CHAIN[1:], strict=False)},
+    "run_cycle": PHASES,
+    "phase_calls": ["frameless_leaf", "saves_registers", "calls_through_pointer", "variable_frame"],
+    "calls_through_pointer": ["saves_registers"],
+    "variable_frame": ["saves_registers"],
+    "saves_registers": ["frameless_leaf", "leaf_with_locals"],
+}
+
+
+def _paths(path):
+    yield path
+    for callee in _CALLS.get(path[-1], ()):
+        yield from _paths((*path, callee))
+
+
+POSSIBLE_STACKS = frozenset(_paths(("_start",)))
+
+
+def phases_kernel(unwinding="eh-frame", compiler=()):
+    return build("phases.c", flags=UNWIND_FLAGS[unwinding], compiler=compiler)
+
+
+def right_share(profile):
+    """Of all busy samples, those whose stack is whole and is a path of the call graph."""
+    stacks = physical_stacks(profile)
+    right = sum(n for (path, is_whole), n in stacks.items() if is_whole and path in POSSIBLE_STACKS)
+    return right / stacks.total()
+
+
+def misplaced_points(profile, ticks):
+    """Half the summed difference between sampled and true shares. Only leaves are consulted."""
+    sampled = Counter()
+    for (path, _), count in physical_stacks(profile).items():
+        is_callee = path[-1] in {name for path in POSSIBLE_STACKS for name in path[len(_CHAIN) + 1 :]}
+        sampled["phase_calls" if is_callee else path[-1]] += count
+    true = dict(zip(PHASES, ticks, strict=True))
+    gaps = (sampled[name] / sampled.total() - true.get(name, 0) / sum(ticks) for name in {*sampled, *true})
+    return 50 * sum(map(abs, gaps))
+
+
+class Progress:
+    """The guest's own counters, read from QEMU's process so as not to disturb it."""
+
+    def __init__(self, guest, kernel):
+        answer = guest.monitor.human(f"gpa2hva {address_of(kernel, 'progress'):#x}")
+        self._address, self._pid = int(answer.split()[-1], 16), guest.pid
+
+    def read(self):
+        """Cycles done, then the clock ticks spent in each phase."""
+        with open(f"/proc/{self._pid}/mem", "rb", buffering=0) as memory:
+            memory.seek(self._address)
+            return struct.unpack("<7Q", memory.read(56))

@@ -1,0 +1,93 @@
+"""A QEMU that a test starts and ends, with a QMP client that owes nothing to the product."""
+
+import json
+import shutil
+import socket
+import subprocess
+import tempfile
+import time
+from pathlib import Path
+
+QEMU = "qemu-system-x86_64"
+HEADLESS = ("-nic", "none", "-display", "none")
+
+
+def wait_until(condition, what, timeout=60):
+    deadline = time.monotonic() + timeout
+    while not (result := condition()):
+        assert time.monotonic() < deadline, f"timed out waiting for {what}"
+        time.sleep(0.01)
+    return result
+
+
+class Monitor:
+    def __init__(self, path):
+        self._socket = socket.socket(socket.AF_UNIX)
+        self._socket.settimeout(30)
+        wait_until(lambda: self._socket.connect_ex(str(path)) == 0, "QMP")
+        self._file = self._socket.makefile("rw")
+        self._file.readline()
+        self.execute("qmp_capabilities")
+
+    def execute(self, command, **arguments):
+        self._file.write(json.dumps({"execute": command, "arguments": arguments}) + "\n")
+        self._file.flush()
+        while "event" in (reply := json.loads(self._file.readline())):
+            pass
+        return reply["return"]
+
+    def human(self, line):
+        return self.execute("human-monitor-command", **{"command-line": line})
+
+    def close(self):
+        self._file.close()
+        self._socket.close()
+
+
+class Guest:
+    """`qmp` and `gdb` are sockets for the product. `monitor` is the test's own."""
+
+    def __init__(self, *arguments, ready="running", qmp=True, gdb=False):
+        self.folder = Path(tempfile.mkdtemp(prefix="guest-"))
+        self.qmp, self.gdb = self.folder / "qmp", self.folder / "gdb"
+        self._console = self.folder / "console"
+        self._console.touch()
+        self.monitor = None
+        # Relative paths, which the product has to resolve from QEMU's folder.
+        sockets = [("-qmp", "qmp")] * qmp + [("-gdb", "gdb")] * gdb + [("-qmp", "control")]
+        command = [QEMU, *HEADLESS, "-serial", "file:console", *map(str, arguments)]
+        for flag, name in sockets:
+            command += [flag, f"unix:{name},server=on,wait=off"]
+        self.process = subprocess.Popen(command, cwd=self.folder, stdin=subprocess.DEVNULL)
+        self.pid = self.process.pid
+        try:
+            self.monitor = Monitor(self.folder / "control")
+            if ready:
+                self.wait_for(ready)
+        except BaseException:
+            self.close()
+            raise
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        self.close()
+
+    @property
+    def console(self):
+        return self._console.read_text(errors="replace")
+
+    def wait_for(self, text):
+        wait_until(lambda: text in self.console, f"{text!r} on the console", timeout=180)
+
+    @property
+    def status(self):
+        return self.monitor.execute("query-status")["status"]
+
+    def close(self):
+        self.process.kill()
+        self.process.wait(timeout=30)
+        if self.monitor:
+            self.monitor.close()
+        shutil.rmtree(self.folder)
