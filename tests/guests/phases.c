@@ -7,13 +7,22 @@
  */
 #include "platform.h"
 
-enum { PHASES = 6 };
+enum { ARITHMETIC, CALLS, STRAIGHT, TLB, MASKING, PORTS, BETWEEN_CYCLES, PHASES };
 
 /* Read from the host while the guest runs. */
 volatile struct {
     uint64_t cycles;
     uint64_t ticks[PHASES];
 } progress;
+
+/* Ends one phase and begins the next, so that every tick is counted to some phase. */
+INLINE void begin(int phase)
+{
+    static uint64_t before;
+    uint64_t now = clock_ticks();
+    progress.ticks[(phase + PHASES - 1) % PHASES] += now - before;
+    before = now;
+}
 
 static volatile uint64_t sink;
 static volatile uint64_t one = 1;
@@ -49,6 +58,7 @@ NOINLINE uint64_t variable_frame(uint64_t x)
 
 NOINLINE void phase_arithmetic(void)
 {
+    begin(ARITHMETIC);
     uint64_t x = sink;
     for (uint64_t i = 6000 * one; i; i--)
         x = x * 6364136223846793005u + (x >> 29);
@@ -57,6 +67,7 @@ NOINLINE void phase_arithmetic(void)
 
 NOINLINE void phase_calls(void)
 {
+    begin(CALLS);
     uint64_t x = sink;
     for (uint64_t i = 45 * one; i; i--)
         x = variable_frame(outer_hook(saves_registers(frameless_leaf(x))));
@@ -68,6 +79,7 @@ NOINLINE void phase_calls(void)
 
 NOINLINE void phase_straight(void)
 {
+    begin(STRAIGHT);
     for (uint64_t i = 12 * one; i; i--) {
         TIMES_256(sink = sink * 3 + 1;)
     }
@@ -75,6 +87,7 @@ NOINLINE void phase_straight(void)
 
 NOINLINE void phase_tlb(void)
 {
+    begin(TLB);
     for (uint64_t i = 2 * one; i; i--) {
         uint64_t root;
         __asm__ volatile("mov %%cr3, %0; mov %0, %%cr3" : "=r"(root) : : "memory");
@@ -84,31 +97,27 @@ NOINLINE void phase_tlb(void)
 
 NOINLINE void phase_masking(void)
 {
+    begin(MASKING);
     for (uint64_t i = 200 * one; i; i--)
         __asm__ volatile("sti; nop; cli");
 }
 
 NOINLINE void phase_ports(void)
 {
+    begin(PORTS);
     for (uint64_t i = 100 * one; i; i--)
         port_write(0x80, 0);
 }
 
-#define TIMED(index, phase)                   \
-    phase();                                  \
-    now = clock_ticks();                      \
-    progress.ticks[index] += now - before;    \
-    before = now;
-
 NOINLINE void run_cycle(void)
 {
-    uint64_t now, before = clock_ticks();
-    TIMED(0, phase_arithmetic)
-    TIMED(1, phase_calls)
-    TIMED(2, phase_straight)
-    TIMED(3, phase_tlb)
-    TIMED(4, phase_masking)
-    TIMED(5, phase_ports)
+    phase_arithmetic();
+    phase_calls();
+    phase_straight();
+    phase_tlb();
+    phase_masking();
+    phase_ports();
+    begin(BETWEEN_CYCLES);
     progress.cycles++;
 }
 

@@ -2,6 +2,7 @@
 
 import atexit
 import shutil
+import subprocess
 import tempfile
 from collections import Counter
 from functools import cache
@@ -36,13 +37,18 @@ def _folder():
 
 @cache
 def build(*sources, flags=(), script=None, compiler=()):
-    """With zig unless told otherwise, which would strip the symbols along with -g0."""
     output = Path(tempfile.mkdtemp(dir=_folder())) / Path(sources[0]).stem
     options = {"script": SOURCES / script} if script else {}
-    if "-g0" in flags and not compiler:
-        flags = (*(flag for flag in flags if flag != "-g0"), "-Wl,--strip-debug")
-    compile_kernel([SOURCES / name for name in sources], output, flags, compiler=compiler, **options)
+    kept = [flag for flag in flags if flag != "-g0"]  # zig would strip the symbols too.
+    compile_kernel([SOURCES / name for name in sources], output, kept, compiler=compiler, **options)
+    if "-g0" in flags:
+        binutil("objcopy", "--strip-debug", output)
     return output
+
+
+def binutil(name, *arguments, text=None):
+    command = [f"x86_64-linux-gnu-{name}", *map(str, arguments)]
+    return subprocess.check_output(command, input=text, text=True, timeout=120)
 
 
 def address_of(kernel, name):

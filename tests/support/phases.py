@@ -38,14 +38,19 @@ def right_share(profile):
     return right / stacks.total()
 
 
+_PHASE_OF = {
+    **{path[-1]: path[len(_CHAIN)] for path in POSSIBLE_STACKS if len(path) > len(_CHAIN)},
+    **dict.fromkeys(_CHAIN, "between cycles"),
+}
+
+
 def misplaced_points(profile, ticks):
     """Half the summed difference between sampled and true shares. Only leaves are consulted."""
     sampled = Counter()
     for (path, _), count in physical_stacks(profile).items():
-        is_callee = path[-1] in {name for path in POSSIBLE_STACKS for name in path[len(_CHAIN) + 1 :]}
-        sampled["phase_calls" if is_callee else path[-1]] += count
-    true = dict(zip(PHASES, ticks, strict=True))
-    gaps = (sampled[name] / sampled.total() - true.get(name, 0) / sum(ticks) for name in {*sampled, *true})
+        sampled[_PHASE_OF.get(path[-1])] += count
+    true = Counter(dict(zip([*PHASES, "between cycles"], ticks, strict=True)))
+    gaps = (sampled[name] / sampled.total() - true[name] / true.total() for name in sampled | true)
     return 50 * sum(map(abs, gaps))
 
 
@@ -60,4 +65,4 @@ class Progress:
         """Cycles done, then the clock ticks spent in each phase."""
         with open(f"/proc/{self._pid}/mem", "rb", buffering=0) as memory:
             memory.seek(self._address)
-            return struct.unpack("<7Q", memory.read(56))
+            return struct.unpack("<8Q", memory.read(64))

@@ -46,8 +46,8 @@ class SymbolTable:
         is_local = info >> 4 == _LOCAL
         last_file = np.maximum.accumulate(np.where(kind == _FILE, np.arange(len(kind)), 0))
         file = np.where(is_local, name[last_file], 0)
-        # Of the names for one address, the best comes first: sized, then typed, then global.
-        keys = is_local, kind == _NO_TYPE, size == 0, address
+        # Of the names for one address, the best comes first: sized, typed, smallest, global.
+        keys = is_local, size, kind == _NO_TYPE, size == 0, address
         order = wanted[np.lexsort([key[wanted] for key in keys])]
         columns = (column[order].tolist() for column in (address, size, kind, section, name, file))
         self._starts: list[int] = []

@@ -46,6 +46,7 @@ class DirectEngine(Engine):
                 # A halted vCPU is held too. Looking first would count as idle both those that are
                 # and those that become so before the hold.
                 thread = self._threads[self.vm.threads[cpu]]
+                self.copier.look_ahead(self.memory, self._state(layout))
                 start = monotonic_ns()
                 if not thread.hold():
                     return []

@@ -16,6 +16,10 @@ _RANGE = re.compile(r"^\s+([0-9a-f]+)-([0-9a-f]+) \(prio -?\d+, (?:ram|rom|nv-ra
 _CODE_LIFE_S = 0.5
 
 
+# (address, size) pairs.
+Places = list[tuple[int, int]]
+
+
 class Region(NamedTuple):
     start: int
     end: int
@@ -38,38 +42,46 @@ class GuestMemory:
     """Walks the guest's page tables itself, and reads only what QEMU lists as RAM or ROM."""
 
     def __init__(self, vm: Vm, regions: list[Region], source: Read, is_slow: bool) -> None:
-        self.regions = regions
+        self.regions = regions or [Region(0, 0)]
         self.is_slow = is_slow
         self._translate = vm.cpu.translate
-        self._starts = [region.start for region in regions]
-        self._source = source
+        self._starts = [region.start for region in self.regions]
+        self.source = source
         self._code: dict[tuple[Paging | None, int], bytes] = {}
         self._code_expiry = 0.0
 
     def read_physical(self, address: int, size: int) -> bytes:
-        index = bisect_right(self._starts, address) - 1
-        if index < 0:
-            return b""
-        _, end, shift = self.regions[index]
-        if address + size <= end:
-            return self._source(address + shift, size)
-        if address >= end:
-            return b""
-        data = self._source(address + shift, end - address)
-        return (
-            data + self.read_physical(end, size - len(data)) if address + len(data) == end else data
-        )
+        """For a range within one page, which therefore lies in one region."""
+        start, end, shift = self.regions[bisect_right(self._starts, address) - 1]
+        return self.source(address + shift, size) if start <= address <= end - size else b""
+
+    def locate(self, space: Paging | None, address: int, size: int) -> Places:
+        """Where `source` has a range, up to its first byte that is not mapped to RAM."""
+        places: Places = []
+        pieces = self._translate(self.read_physical, space, address, size) if space else [(address, size)]
+        for at, left in pieces:
+            while left:
+                start, end, shift = self.regions[bisect_right(self._starts, at) - 1]
+                if not start <= at < end:
+                    return places
+                length = min(left, end - at)
+                places.append((at + shift, length))
+                at, left = at + length, left - length
+        return places
+
+    def fetch(self, places: Places, skip: int = 0) -> bytes:
+        """`skip` is less than a page."""
+        data = b""
+        for address, size in places:
+            piece = self.source(address + skip, size - skip) if size > skip else b""
+            data += piece
+            if len(piece) < size - skip:
+                break
+            skip = max(skip - size, 0)
+        return data
 
     def read(self, space: Paging | None, address: int, size: int) -> bytes:
-        if space is None:
-            return self.read_physical(address, size)
-        data = b""
-        for start, length in self._translate(self.read_physical, space, address, size):
-            piece = self.read_physical(start, length)
-            data += piece
-            if len(piece) < length:
-                break
-        return data
+        return self.fetch(self.locate(space, address, size))
 
     def code_window(self, state: CpuState) -> bytes:
         address = (state.pc - state.halted) & -CODE_WINDOW

@@ -11,7 +11,7 @@ from typing import Any, Literal, NamedTuple
 
 from guestprof.capture.choose import Obstacle
 from guestprof.errors import GuestprofError
-from guestprof.machine import Paging, Snapshot
+from guestprof.machine import CpuState, Paging, Privilege, Snapshot
 from guestprof.qemu.vm import Target
 
 Reason = Literal[
@@ -80,10 +80,24 @@ class Tally:
     held_ns: int = 0
 
 
+def flatten(snapshot: Snapshot) -> tuple[Any, ...]:
+    """Plain tuples pickle many times faster than named ones, and the sampler must not stall."""
+    time_ns, cpu, (pc, sp, registers, bits, privilege, halted, space), *rest = snapshot
+    return time_ns, cpu, pc, sp, registers, bits, int(privilege), halted, space and (*space,), rest
+
+
 class Batch(NamedTuple):
-    snapshots: list[Snapshot]
+    flattened: list[tuple[Any, ...]]
     tally: Tally
     guest_is_paused: bool
+
+    def snapshots(self) -> list[Snapshot]:
+        result = []
+        for time_ns, cpu, pc, sp, registers, bits, privilege, halted, space, rest in self.flattened:
+            paging = Paging(*space) if space else None
+            state = CpuState(pc, sp, registers, bits, Privilege(privilege), halted, paging)
+            result.append(Snapshot(time_ns, cpu, state, *rest))
+        return result
 
 
 class Ended(NamedTuple):

@@ -4,7 +4,6 @@ It has one thread and does nothing slow, so nothing can come between a hold and 
 in a session of its own, out of reach of Ctrl-C and Ctrl-Z, and lets go when the recorder goes.
 """
 
-import ctypes
 import gc
 import select
 import signal
@@ -28,9 +27,10 @@ from guestprof.capture.messages import (
     ReadMemory,
     Run,
     Tally,
+    flatten,
 )
+from guestprof.capture.scheduling import be_prompt
 from guestprof.errors import GuestGoneError, GuestprofError
-from guestprof.machine import Snapshot
 from guestprof.qemu.link import Link, is_suspended
 from guestprof.qemu.vm import Vm
 
@@ -38,7 +38,6 @@ _CHORES_EVERY_NS = 25_000_000
 _BATCH_BYTES = 128 * 1024
 # If the recorder falls this far behind, further samples count as failed.
 _LARGEST_BACKLOG = 256 << 20
-_PR_SET_TIMERSLACK = 29
 
 
 class Sampler:
@@ -50,7 +49,7 @@ class Sampler:
         self._clock = Clock(rate)
         self._duration_ns = None if duration is None else int(duration * 1e9)
         self._tally = Tally()
-        self._batch: list[Snapshot] = []
+        self._batch: list[tuple[object, ...]] = []
         self._batch_bytes = 0
         self._origin: int | None = None
         self._is_wanted = self._is_sampling = self._is_paused = self._is_suspended = False
@@ -102,7 +101,7 @@ class Sampler:
                 return
         self._tally.ticks += bool(snapshots)
         self._tally.failed += max(vcpus - len(snapshots), 0)
-        self._batch += snapshots
+        self._batch += map(flatten, snapshots)
         for snapshot in snapshots:
             self._batch_bytes += 512 + sum(len(data) for _, data in snapshot.stack or ())
         if self._batch_bytes > _BATCH_BYTES:
@@ -224,9 +223,7 @@ def main() -> None:
     orders, results = (Channel(socket.socket(fileno=int(number))) for number in sys.argv[1:3])
     # A collection could fall inside a hold, and the loop makes no cycles.
     gc.disable()
-    if sys.platform == "linux":
-        # By default a sleep may last 50 µs longer, and so end together with one of the guest's.
-        ctypes.CDLL(None).prctl(_PR_SET_TIMERSLACK, *map(ctypes.c_ulong, (1, 0, 0, 0)))
+    be_prompt()
     with suppress(EOFError):
         try:
             _serve(orders, results)

@@ -4,8 +4,10 @@ The unwinder runs later and cannot ask for more. So it sends back what it lacked
 bring that along.
 """
 
-from guestprof.capture.memory import GuestMemory
-from guestprof.machine import PAGE, CpuState, StackCopy
+from bisect import bisect_left, bisect_right, insort
+
+from guestprof.capture.memory import GuestMemory, Places
+from guestprof.machine import PAGE, CpuState, Paging, StackCopy
 
 FIRST_DEPTH = 16 * 1024
 GREATEST_DEPTH = 256 * 1024
@@ -20,6 +22,7 @@ class StackCopier:
     def __init__(self) -> None:
         self._depth = FIRST_DEPTH
         self._links: list[int] = []
+        self._expected: tuple[Paging | None, int | None, Places] = None, None, []
 
     def deepen(self, depth: int) -> None:
         self._depth = min(max(self._depth, depth), GREATEST_DEPTH)
@@ -27,24 +30,37 @@ class StackCopier:
     def add_link(self, address: int) -> None:
         """The word at `address` points into another stack, as at the top of an interrupt stack."""
         if address not in self._links:
-            self._links = [*self._links[-_MOST_LINKS:], address]
+            if len(self._links) == _MOST_LINKS:
+                self._links.clear()  # Those that matter will be asked for again.
+            insort(self._links, address)
+
+    def look_ahead(self, memory: GuestMemory, state: CpuState) -> None:
+        """Walk the page tables just before a hold, for the stack that it is likely to find."""
+        page = (state.sp - _BELOW_SP) & -PAGE
+        self._expected = state.paging, page, memory.locate(state.paging, page, self._depth)
 
     def copy(self, memory: GuestMemory, state: CpuState) -> StackCopy:
-        pieces = [self._copy_from(memory, state, state.sp)]
+        pieces = [self._copy_from(memory, state.paging, state.sp)]
+        word = state.bits // 8
         for start, data in pieces:
-            end = start + len(data) - state.bits // 8
-            for link in self._links:
-                if start <= link <= end and len(pieces) < _MOST_STACKS:
-                    at = link - start
-                    sp = int.from_bytes(data[at : at + state.bits // 8], "little")
-                    if not any(0 <= sp - other < len(held) for other, held in pieces):
-                        pieces.append(self._copy_from(memory, state, sp))
+            last = start + len(data) - word
+            links = self._links[bisect_left(self._links, start) : bisect_right(self._links, last)]
+            if not links and len(data) < self._depth - PAGE:
+                # The stack ends at a guard page. Until we know better, its top word may be a link.
+                top = int.from_bytes(data[-word:], "little")
+                links = [last] if top > PAGE and top.bit_length() == start.bit_length() else []
+            for link in links:
+                sp = int.from_bytes(data[link - start : link - start + word], "little")
+                is_copied = any(0 <= sp - other < len(held) for other, held in pieces)
+                if not is_copied and len(pieces) < _MOST_STACKS:
+                    pieces.append(self._copy_from(memory, state.paging, sp))
         return tuple(pieces)
 
-    def _copy_from(self, memory: GuestMemory, state: CpuState, sp: int) -> tuple[int, bytes]:
-        start = max(sp - _BELOW_SP, 0)
-        data = memory.read(state.paging, start, self._depth)
-        if not data and start < sp & -PAGE:  # The page below is a guard page.
-            start = sp & -PAGE
-            data = memory.read(state.paging, start, self._depth)
-        return start, data
+    def _copy_from(self, memory: GuestMemory, space: Paging | None, sp: int) -> tuple[int, bytes]:
+        start = sp - _BELOW_SP
+        expected_space, page, places = self._expected
+        if start & -PAGE != page or space != expected_space:
+            places = memory.locate(space, start & -PAGE, self._depth)
+        if places:
+            return start, memory.fetch(places, start % PAGE)
+        return sp & -PAGE, memory.read(space, sp & -PAGE, self._depth)  # A guard page lies below.

@@ -83,7 +83,7 @@ def _summarise(outcome: Outcome) -> None:
     )
     if about.held:
         output.say(
-            f"The guest was held for {1000 * about.held / about.vcpus:,.0f} ms "
+            f"The guest was held for at most {1000 * about.held / about.vcpus:,.0f} ms "
             f"({percent(about.held / about.vcpus, about.duration)}), "
             f"{1e6 * about.held / outcome.samples:,.0f} µs a sample."
         )

@@ -1,7 +1,8 @@
-"""Comparing the guest's code with a file's. Kernels patch and relocate theirs, so all is by vote."""
+"""Comparing the guest's code with a file's, allowing for kernels that patch and relocate it."""
 
-from collections import Counter
+from collections.abc import Iterator
 from enum import Enum, auto
+from itertools import chain
 
 import numpy as np
 
@@ -46,18 +47,20 @@ def likeness(image: Image, link_address: int, live: bytes) -> float:
     return equal / compared if compared else 0.0
 
 
-def candidate_biases(image: Image, address: int, live: bytes) -> list[int]:
-    """Biases at which the file has code like `live`, the likest first."""
-    votes = Counter[int]()
+def candidate_biases(image: Image, address: int, live: bytes) -> Iterator[int]:
+    """Biases at which the file has code like `live`. Each further one may cost a search."""
+    tried = set()
+    for bias in chain([0], _biases_of_pieces(image, address, live)):
+        if bias not in tried and likeness(image, address - bias, live) >= ALIKE:
+            yield bias
+        tried.add(bias)
+
+
+def _biases_of_pieces(image: Image, address: int, live: bytes) -> Iterator[int]:
     offsets = [at for at in range(0, len(live) - _PIECE + 1, _PIECE) if _is_telling(live, at)]
     for at in offsets[:: len(offsets) // _MOST_PIECES + 1]:
         for start, data in image.code:
-            hits = _find_all(data, live[at : at + _PIECE])
-            votes.update(address + at - start - hit for hit in hits)
-    biases = [0, *(bias for bias, _ in votes.most_common(_MOST_HITS) if bias)]
-    scored = [(agreement(image, address - bias, live), bias) for bias in biases]
-    alike = [(-equal, bias) for (equal, total), bias in scored if equal and equal >= ALIKE * total]
-    return [bias for _, bias in sorted(alike, key=lambda each: each[0])]
+            yield from (address + at - start - hit for hit in _find_all(data, live[at : at + _PIECE]))
 
 
 def _is_telling(live: bytes, at: int) -> bool:

@@ -103,7 +103,7 @@ class Recorder:
 
     def _take(self, batch: Batch) -> None:
         assert self._collector
-        self._collector.add(batch.snapshots)
+        self._collector.add(batch.snapshots())
         self._count(batch.tally)
         if batch.guest_is_paused != self._guest_is_paused:
             self._guest_is_paused = batch.guest_is_paused

@@ -27,6 +27,7 @@ from guestprof.unwind.values import Values
 
 LARGEST_FUNCTION = 1 << 16
 _LONGEST_WAY_OUT = 3000
+_RETPOLINE_TRAP = 16
 _READ_AHEAD = 1024
 _EXITS = (Flow.RETURN, Flow.TRAP_RETURN, Flow.USER_RETURN)
 
@@ -39,6 +40,12 @@ class _Survey(NamedTuple):
     # During each call, by its return address.
     at_return: dict[int, Values]
     can_return: bool
+
+
+def retpoline_target(call: Instruction, function: Function) -> int | None:
+    """A call over the next few bytes is a retpoline, which returns to wherever it likes."""
+    target = call.target or 0
+    return target if call.end < target < min(call.end + _RETPOLINE_TRAP, function.end) else None
 
 
 class Analyst:
@@ -122,6 +129,8 @@ class Analyst:
                 if each.flow is Flow.CALL:
                     at_return[each.end] = values
                     after_calls.append((each.end, values))
+                    if inside := retpoline_target(each, function):
+                        paths.append((inside, values.after(each.effects)))
                     break
                 if each.flow in (Flow.JUMP, Flow.BRANCH):
                     if each.target is None:
@@ -133,9 +142,7 @@ class Analyst:
                 if each.flow not in (Flow.NEXT, Flow.BRANCH):
                     can_return |= each.flow is Flow.RETURN
                     break
-                if each.effects:
-                    values = values.copy()
-                    values.apply(each.effects)
+                values = values.after(each.effects)
             if at_indirect_jump and not (paths or after_calls or has_swept):
                 # The cases of a switch are reached only through its table.
                 values = min(
@@ -167,19 +174,21 @@ class Analyst:
                     break
                 seen.add(each.address)
                 if each.flow in _EXITS:
-                    if rule := self._exit_rule(each.flow, values):
+                    if rule := self._exit_rule(each, values):
                         return rule
                 elif each.flow is Flow.CALL:
-                    if self._may_fall_through(each.end, function):
+                    if function and (inside := retpoline_target(each, function)):
+                        paths.appendleft((inside, values.after(each.effects)))
+                    elif self._may_fall_through(each.end, function):
                         paths.append((each.end, values))
                 elif each.flow is Flow.NEXT:
                     if any(e.action is Action.LOAD and e.register == isa.sp for e in each.effects):
                         break  # What follows is another stack's business.
-                    values.apply(each.effects)
+                    values = values.after(each.effects)
                     if self._may_fall_through(each.end, function):
                         continue
                 elif each.target is not None and self._code.is_code(each.target):
-                    paths.appendleft((each.target, values.copy()))
+                    paths.appendleft((each.target, values))
                 if each.flow is not Flow.BRANCH:
                     break
         return None
@@ -191,11 +200,15 @@ class Analyst:
         before, after = self._code.function_at(address - 1), self._code.function_at(address)
         return before == after or not any(each and each.is_called for each in (before, after))
 
-    def _exit_rule(self, flow: Flow, values: Values) -> Rule | None:
+    def _exit_rule(self, last: Instruction, values: Values) -> Rule | None:
         isa = self._isa
-        if flow is Flow.USER_RETURN:
+        if last.flow is Flow.USER_RETURN:
             return OUTERMOST
-        return values.express_rule(isa, isa.entry_rule if flow is Flow.RETURN else isa.trap_rule)
+        if last.flow is Flow.TRAP_RETURN:
+            return values.express_rule(isa, isa.trap_rule)
+        # A return to an address that was just stored is a tail call, and the frame is the one above.
+        rule = values.express_rule(isa, isa.entry_rule)
+        return rule or values.after(last.effects).express_rule(isa, isa.entry_rule)
 
     def _straight_on(self, address: int) -> Iterator[Instruction]:
         while self._code.is_code(address):

@@ -1,14 +1,16 @@
 """Whether a return address fits: a call must precede it, and that call must lead to the frame."""
 
+from collections import deque
 from enum import IntEnum
 from typing import NamedTuple
 
 from guestprof.arch.descriptor import InstructionSet
 from guestprof.machine import Flow, Function
-from guestprof.unwind.analysis import LARGEST_FUNCTION
+from guestprof.unwind.analysis import LARGEST_FUNCTION, retpoline_target
 from guestprof.unwind.code import Code
 
-_MOST_TAIL_CALLS = 48
+# A system call dispatcher may jump to any of hundreds of functions.
+_MOST_TAIL_CALLS = 2000
 
 
 class Fit(IntEnum):
@@ -24,7 +26,7 @@ class Fit(IntEnum):
 class _Exits(NamedTuple):
     """Where a function can go without a call."""
 
-    targets: frozenset[int]
+    functions: frozenset[Function | None]
     anywhere: bool
 
 
@@ -51,17 +53,20 @@ class CallChecker:
         return Fit.POSSIBLE if None in targets or (targets and callee is None) else Fit.NONE
 
     def _leads(self, target: int, callee: Function | None) -> Fit:
-        fit, reached, waiting = Fit.NONE, set[Function](), [target]
+        """Breadth first through tail calls, from what the call reaches to `callee`."""
+        fit, reached, waiting = Fit.NONE, set[Function](), deque([self._code.function_at(target)])
+        if callee and waiting[0] == callee:
+            return Fit.DIRECT
         while waiting and len(reached) < _MOST_TAIL_CALLS:
-            function = self._code.function_at(waiting.pop(0))
+            function = waiting.popleft()
             if function is None:
                 fit = Fit.POSSIBLE
-            elif function == callee:
-                return Fit.DIRECT
             elif function not in reached:
                 reached.add(function)
                 exits = self._exits_of(function)
-                waiting += exits.targets
+                if callee and callee in exits.functions:
+                    return Fit.DIRECT
+                waiting += exits.functions
                 fit = Fit.POSSIBLE if exits.anywhere else fit
         return fit
 
@@ -77,8 +82,7 @@ class CallChecker:
             self._code.read(start, min(end - start, LARGEST_FUNCTION)), start
         ):
             if last.flow is Flow.CALL:
-                # A call to its own middle is a retpoline, which returns to wherever it likes.
-                anywhere |= last.target is not None and start < last.target < end
+                anywhere |= retpoline_target(last, function) is not None
             elif last.flow in (Flow.JUMP, Flow.BRANCH):
                 if last.target is None:
                     anywhere = True
@@ -90,4 +94,4 @@ class CallChecker:
             last.flow is Flow.CALL and not function.is_called
         ):
             targets.add(end)
-        return _Exits(frozenset(targets), anywhere)
+        return _Exits(frozenset(map(self._code.function_at, targets)), anywhere)

@@ -111,7 +111,16 @@ class Unwinder:
         for one, other in span.clues:
             if stack.evaluate(one, registers) != stack.evaluate(other, registers):
                 return -1, not span.is_fleeting
+        if span.is_fleeting and self._has_returned_here(span, registers, stack):
+            return 0, False
         return len(span.clues), not span.is_fleeting
+
+    def _has_returned_here(self, span: Span, registers: Registers, stack: Stack) -> bool:
+        """A callee that has returned leaves below sp just what this function's return would."""
+        before = registers | {self._isa.sp: (registers[self._isa.sp] or 0) - span.sp_shift}
+        site = self._site(CodeAddress(span.address, False))
+        popped = stack.evaluate(site.rules[0].pc, before) if site.rules[0].pc else None
+        return popped is not None and self._code.function_at(popped - 1) == site.function
 
     def _walk_from(self, site: _Site, registers: Registers, stack: Stack, is_sure: bool) -> Walk:
         """`is_sure` says that the registers belong to `site`, and are not one guess of several."""
@@ -207,6 +216,8 @@ class Unwinder:
         if site is None:
             function = self._code.function_at(at.lookup)
             rule = self._code.table_rule(self._isa, at.lookup)
+            if rule and rule.pc is None and self._returns_to_a_caller(at, function):
+                rule = None  # Older ORC tables also say "outermost" where they mean "not known".
             if rule is None:
                 site = _Site(at, function, self._analyst.rules(at, function), [])
             else:
@@ -218,6 +229,10 @@ class Unwinder:
             self._sites[at] = site
         return site
 
+    def _returns_to_a_caller(self, at: CodeAddress, function: Function | None) -> bool:
+        onward = self._analyst.way_out(at, function)
+        return onward is not None and onward.pc is not None and not onward.interrupted
+
     def _is_handler(self, function: Function) -> bool:
         if function not in self._handlers:
             body = self._code.read(
@@ -227,9 +242,9 @@ class Unwinder:
         return self._handlers[function]
 
 
-def _merit(walk: Walk) -> tuple[bool, bool, Fit]:
+def _merit(walk: Walk) -> tuple[bool, bool, bool, Fit]:
     """A null where a guess looks for the first return address proves nothing."""
-    return bool(walk.callers) or walk.is_declared, walk.is_whole, walk.first_fit
+    return bool(walk.callers) or walk.is_declared, walk.is_whole, walk.is_declared, walk.first_fit
 
 
 def _agreed(walks: list[Walk]) -> Walk:

@@ -1,7 +1,6 @@
 """Following registers and stack slots through instructions, in terms of where they began."""
 
-from collections.abc import Iterable
-from typing import Self
+from collections.abc import Sequence
 
 from guestprof.arch.descriptor import InstructionSet
 from guestprof.machine import CONSTANT, Action, Effect, Expression, Rule, plus, word_at
@@ -14,9 +13,12 @@ class Values:
         self.registers: dict[int, Expression | None] = {}
         self.slots: dict[Expression, Expression | None] = {}
 
-    def copy(self) -> Self:
-        other = type(self)()
+    def after(self, effects: Sequence[Effect]) -> "Values":
+        if not effects:
+            return self
+        other = Values()
         other.registers, other.slots = dict(self.registers), dict(self.slots)
+        other._apply(effects)
         return other
 
     def of(self, register: int | None) -> Expression | None:
@@ -30,7 +32,7 @@ class Values:
     def is_constant(self, register: int) -> bool:
         return self.offset_from(CONSTANT, register) is not None
 
-    def apply(self, effects: Iterable[Effect]) -> None:
+    def _apply(self, effects: Sequence[Effect]) -> None:
         for action, register, base, offset in effects:
             start = self.of(base)
             place = start and plus(start, offset)

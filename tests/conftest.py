@@ -1,0 +1,67 @@
+import os
+import subprocess
+import tempfile
+from contextlib import suppress
+from pathlib import Path
+
+import psutil
+import pytest
+from hypothesis import settings
+from support.product import GUESTPROF
+from support.qemu import wait_until
+
+# Fixed now, so that what outlives a test, such as a built guest, is not put in that test's folder.
+tempfile.gettempdir()
+
+settings.register_profile("seeded", derandomize=True, database=None, deadline=None)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session")
+def cache_home(tmp_path_factory):
+    return tmp_path_factory.mktemp("cache")
+
+
+def _started_by_test(mark):
+    """Every process of a test inherits its TMPDIR, whatever becomes of its parent."""
+    found = []
+    for process in psutil.process_iter():
+        with suppress(psutil.Error):
+            if process.pid != os.getpid() and process.environ().get("TMPDIR") == mark:
+                found.append(process)
+    return found
+
+
+@pytest.fixture(autouse=True)
+def private_place(tmp_path, cache_home, monkeypatch):
+    """Each test has its own folder, and must leave no process and no temporary file behind."""
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("XDG_CACHE_HOME", str(cache_home))
+    with tempfile.TemporaryDirectory(prefix="t", dir="/tmp") as folder:
+        monkeypatch.setenv("TMPDIR", folder)
+        yield Path(folder)
+        try:
+            wait_until(lambda: not _started_by_test(folder), "the test's processes to end", 15)
+            assert not list(Path(folder).glob("guestprof-*"))
+        finally:
+            for process in _started_by_test(folder):
+                with suppress(psutil.Error):
+                    process.kill()
+
+
+@pytest.fixture
+def start():
+    """Starts guestprof in the background, with its messages in the file `log`."""
+    started = []
+
+    def start(*arguments, **options):
+        with open("log", "w") as log:
+            command = [*GUESTPROF, *map(str, arguments)]
+            options = {"stdin": subprocess.DEVNULL, "stdout": log, "stderr": log, **options}
+            started.append(subprocess.Popen(command, start_new_session=True, **options))
+        return started[-1]
+
+    yield start
+    for process in started:
+        process.kill()
+        process.wait(timeout=30)

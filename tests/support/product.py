@@ -1,0 +1,62 @@
+"""Running guestprof as a user does."""
+
+import json
+import subprocess
+import sys
+from collections import Counter
+from pathlib import Path
+
+from guestprof.profile.reader import read_recording
+from support.guests import UNWIND_FLAGS, build
+from support.qemu import HEADLESS, QEMU, Guest
+
+GUESTPROF = (sys.executable, "-m", "guestprof")
+ENGINES = ("direct", "stop", "monitor")
+
+
+def run(*arguments, status=0, timeout=120, **options):
+    options.setdefault("stdin", None if "input" in options else subprocess.DEVNULL)
+    options.setdefault("text", True)
+    command = [*GUESTPROF, *map(str, arguments)]
+    result = subprocess.run(command, capture_output=True, timeout=timeout, **options)
+    assert result.returncode == status, result.stderr
+    assert "Traceback" not in str(result.stderr), result.stderr
+    return result
+
+
+def fails(*arguments, status=1, **options):
+    """The error, which is at most two lines: a cause and a remedy."""
+    message = run(*arguments, status=status, **options).stderr.partition("error: ")[2]
+    assert 1 <= len(message.splitlines()) <= 2, message
+    return message
+
+
+def recording(path="guestprof.data"):
+    return read_recording(Path(path).read_bytes(), str(path))
+
+
+def report(*arguments):
+    return json.loads(run("report", "--json", *arguments).stdout)
+
+
+def own_shares(*arguments):
+    own = Counter({row["name"]: row["self"] for row in report(*arguments)["functions"]})
+    return Counter({name: count / own.total() for name, count in own.items() if count})
+
+
+def cases_kernel(unwinding="eh-frame", *flags, compiler=()):
+    flags = (*UNWIND_FLAGS[unwinding], *flags)
+    return build("cases.c", "twin.c", "stubs.S", flags=flags, compiler=compiler)
+
+
+def cases_guest(case, *arguments, kernel=None, **options):
+    return Guest("-kernel", kernel or cases_kernel(), "-append", case, *arguments, **options)
+
+
+def qemu_command(case, *arguments):
+    return [QEMU, *HEADLESS, "-kernel", str(cases_kernel()), "-append", case, *arguments]
+
+
+def record(guest, *arguments, seconds=0.6):
+    """What the user was told. The recording is guestprof.data."""
+    return run("record", "--qmp", guest.qmp, "-d", seconds, *arguments).stderr

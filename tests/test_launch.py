@@ -1,0 +1,195 @@
+"""Starting QEMU for the user: wrappers, markers, and the console on a real terminal."""
+
+import os
+import re
+import shlex
+import shutil
+import subprocess
+import uuid
+from pathlib import Path
+
+import psutil
+import pytest
+from support.product import GUESTPROF, cases_kernel, fails, own_shares, qemu_command, recording, run
+from support.qemu import QEMU, wait_until
+
+MARKERS = ("--start-on", "prompt>", "--send", "work until finished", "--stop-on", "finished")
+
+
+def script(*lines):
+    Path("run.sh").write_text("\n".join(["#!/bin/sh", *lines, ""]))
+    Path("run.sh").chmod(0o755)
+    return "./run.sh"
+
+
+def test_the_kernel_flag_is_the_default_file_and_qemu_ends_with_us():
+    told = run("record", "-d", 1, "--", *qemu_command("last-call", "-pidfile", "pid")).stderr
+    assert own_shares()["never_returns"] > 0.3
+    assert told.endswith("Next: guestprof report\n") and "signal" not in told
+    assert not Path("pid").exists()
+
+
+@pytest.mark.parametrize("kind", ["script", "make", "background", "daemonize"])
+def test_a_wrapper_that_calls_qemu_by_name(kind):
+    Path("build").mkdir()
+    shutil.copy(cases_kernel(), "build/my kernel")
+    qemu = f"{QEMU} -nic none -display none -kernel 'my kernel' -append last-call"
+    Path("Makefile").write_text(f"run:\n\t{QEMU} --version\n\tcd build && {qemu}\n")
+    command = {
+        "script": lambda: [script(f"{QEMU} -accel help", "cd build", qemu, "touch ../cleaned")],
+        "make": lambda: ["make", "run"],
+        "background": lambda: [script("cd build", f"{qemu} &")],
+        "daemonize": lambda: [script("cd build", f"{qemu} -daemonize")],
+    }[kind]()
+    assert "Using engine direct" in run("record", "-d", 1, "--", *command).stderr
+    assert own_shares()["never_returns"] > 0.3
+    assert Path("cleaned").exists() == (kind == "script")
+
+
+def test_a_wrapper_that_calls_qemu_by_its_path():
+    qemu = shlex.join([shutil.which(QEMU), *qemu_command("last-call")[1:]])
+    assert "by its path" in fails("record", "--", script(qemu))
+    run("record", "-d", 0.3, "--", script(f"{qemu} -qmp unix:own,server=on,wait=off"))
+    assert own_shares()["never_returns"] > 0.9
+
+
+def test_commands_that_give_no_guest():
+    assert "no program" in fails("record", "--", "no-such-program")
+    assert "status 7 without starting QEMU" in fails("record", "--", script("exit 7"))
+    for mistake in (["-no-such-flag"], ["-nic", "none", "-display", "none", "-kernel", "missing"]):
+        assert "status 1 before QEMU could be sampled" in fails("record", "--", QEMU, *mistake)
+    assert not Path("guestprof.data").exists()
+
+
+@pytest.mark.parametrize("engine", ["direct", "stop"])
+def test_the_guests_exit_ends_the_recording(engine):
+    command = qemu_command("exit", "-device", "isa-debug-exit,iobase=0xf4")
+    run("record", "--engine", engine, "--", *command)
+    assert recording().recording.ended_by == "guest exit"
+    assert "_start;kernel_main;commanded_work;spin " in run("export").stdout
+
+
+def test_keep_running_leaves_a_guest_that_can_be_recorded_again(start, private_place):
+    command = qemu_command("shell", "-serial", "stdio", "-pidfile", "pid")
+    recorder = start("record", "--keep-running", "--start-on", "prompt>", "-d", 0.3, "--", *command)
+    assert recorder.wait(timeout=60) == 0
+    qemu = psutil.Process(int(Path("pid").read_text()))
+    try:
+        assert f"--pid {qemu.pid}" in Path("log").read_text()
+        run("record", "--pid", qemu.pid, "-d", 0.3)
+        assert "shell" in run("export").stdout
+        (folder,) = private_place.glob("guestprof-*")
+        assert folder.stat().st_mode & 0o077 == 0
+    finally:
+        qemu.kill()
+
+
+def test_markers_bracket_the_work_that_is_typed():
+    shown = run("record", *MARKERS, "--", *qemu_command("shell", "-serial", "stdio")).stdout
+    assert "prompt> work until finished\nfinished\n" in shown
+    assert recording().recording.ended_by == "marker"
+    assert own_shares()["spin"] > 0.7 and "[firmware]" not in own_shares("--idle")
+
+
+def test_a_marker_that_never_comes_is_reported():
+    command = qemu_command("exit", "-device", "isa-debug-exit,iobase=0xf4", "-serial", "stdio")
+    assert "never showed 'login:'" in fails("record", "--start-on", "login:", "--", *command)
+    assert "never showed 'DONE'" in run("record", "--stop-on", "DONE", "--", *command).stderr
+
+
+def test_a_marker_needs_a_console_to_watch():
+    assert "-serial stdio" in fails("record", "--start-on", "prompt>", "--", *qemu_command("shell"), timeout=30)
+
+
+class Terminal:
+    """A shell in tmux."""
+
+    def __init__(self):
+        self._server = ["tmux", "-f", "/dev/null", "-L", uuid.uuid4().hex[:8]]
+        self._tmux("new-session", "-d", "-x", "200", "-y", "100", "PS1='$ ' exec bash --norc")
+
+    def _tmux(self, *arguments):
+        return subprocess.check_output([*self._server, *arguments], text=True, timeout=30)
+
+    def keys(self, *keys):
+        self._tmux("send-keys", *keys)
+
+    def enter(self, line):
+        self._tmux("send-keys", "-l", line)
+        self.keys("Enter")
+
+    def record(self, *arguments):
+        """Runs it between two looks at the terminal's state."""
+        state = "(stty -g; grep flags /proc/self/fdinfo/0)"
+        command = shlex.join([*GUESTPROF, "record", *map(str, arguments)])
+        script("trap : INT", f"{state} >before", command, "status=$?", f"{state} >after", 'echo "status $status"')
+        self.enter("./run.sh")
+
+    def wait_for(self, pattern):
+        return wait_until(lambda: re.search(pattern, self._tmux("capture-pane", "-pJ")), pattern)
+
+    def assert_ends_well(self):
+        assert self.wait_for(r"status (\d+)")[1] == "0"
+        assert Path("after").read_text() == Path("before").read_text()
+        assert recording().total
+
+    def close(self):
+        self._tmux("kill-server")
+
+
+@pytest.fixture
+def terminal():
+    terminal = Terminal()
+    yield terminal
+    terminal.close()
+
+
+def nographic():
+    return [QEMU, "-nic", "none", "-nographic", "-kernel", cases_kernel(), "-append", "shell"]
+
+
+@pytest.mark.parametrize("watching", [(), ("--start-on", "prompt>"), ("--start-on", "prompt>", "--send", "hi")])
+def test_nographic_keys_work_as_without_us(watching, terminal):
+    terminal.record(*watching, "--", *nographic())
+    terminal.wait_for("Ctrl-C belongs to the guest.*Ctrl-A x")
+    terminal.wait_for("finished" if "--send" in watching else "prompt>")
+    terminal.keys("typed")
+    terminal.wait_for("typed")
+    terminal.keys("C-c")
+    terminal.wait_for("the guest got ctrl-c")
+    terminal.keys("C-a", "c")
+    terminal.wait_for(r"\(qemu\)")
+    terminal.enter("info status")
+    terminal.wait_for("VM status: running")
+    terminal.keys("C-a", "x")
+    terminal.assert_ends_well()
+
+
+def test_the_kill_command_that_we_suggest_ends_the_recording(terminal):
+    terminal.record("--", *nographic())
+    pid = int(terminal.wait_for(r"`kill (\d+)`")[1])
+    terminal.wait_for("prompt>")
+    os.kill(pid, 15)
+    terminal.assert_ends_well()
+
+
+@pytest.mark.parametrize("console", ["stdio", "null"])
+def test_ctrl_c_ends_the_recording_where_it_would_end_qemu(console, terminal):
+    terminal.record("--", *qemu_command("shell", "-serial", console))
+    terminal.wait_for("Ctrl-C ends the recording")
+    terminal.wait_for("Found cases")
+    if console == "null":
+        terminal.wait_for(r"Recording: [\d.]+ s, [\d,]+ samples")
+    terminal.keys("C-c")
+    terminal.assert_ends_well()
+    assert recording().recording.ended_by == "interrupt"
+
+
+def test_keep_running_leaves_the_console_with_the_guest(terminal):
+    terminal.record("--keep-running", "-d", 0.5, "--", *nographic())
+    terminal.wait_for("until QEMU exits")
+    assert recording().recording.ended_by == "duration"
+    terminal.keys("C-c")
+    terminal.wait_for("the guest got ctrl-c")
+    terminal.keys("C-a", "x")
+    terminal.assert_ends_well()
