@@ -177,11 +177,14 @@ def measure(method, windows):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--windows", type=int, default=150, help="sampled windows for each method")
+    parser.add_argument("--windows", type=int, default=300, help="sampled windows for each method")
     parser.add_argument("--only", nargs="+", help="engines to measure, beside gdb")
     arguments = parser.parse_args()
     print(subprocess.check_output([QEMU, "--version"], text=True, timeout=30).partition("\n")[0])
-    print("| Method | Stacks from | Hz | Samples | Misplaced | Right stacks | Speed kept | Lost a sample | Of a gdb `bt` |")
+    print(
+        "| Method | Stacks from | Hz | Samples | Misplaced | Right stacks "
+        "| Speed kept | Lost a sample | Of a gdb `bt` |"
+    )
     print("|---|---|--:|--:|--:|--:|--:|--:|--:|")
     gdb = None
     for method in METHODS:

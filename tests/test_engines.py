@@ -12,10 +12,25 @@ import numpy as np
 import pytest
 from support.guests import physical_stacks
 from support.phases import POSSIBLE_STACKS, phases_kernel
-from support.product import ENGINES, cases_guest, cases_kernel, fails, own_shares, record, recording, report, run
+from support.product import (
+    ENGINES,
+    cases_guest,
+    cases_kernel,
+    fails,
+    own_shares,
+    record,
+    recording,
+    report,
+    run,
+)
 from support.qemu import Guest, Monitor, wait_until
 
-from guestprof.capture.memory import memory_in_process, memory_through_monitor, memory_through_stub, open_process
+from guestprof.capture.memory import (
+    memory_in_process,
+    memory_through_monitor,
+    memory_through_stub,
+    open_process,
+)
 from guestprof.qemu.address import Address
 from guestprof.qemu.process import TracedThread
 from guestprof.qemu.vm import Target, Vm
@@ -106,7 +121,9 @@ def test_direct_is_not_trusted_when_it_disagrees_with_the_monitor(monkeypatch):
     from guestprof.capture.choose import choose_engine
 
     honest = Vm.monitor_registers
-    monkeypatch.setattr(Vm, "monitor_registers", lambda vm: [{**each, "CPL": 3} for each in honest(vm)])
+    monkeypatch.setattr(
+        Vm, "monitor_registers", lambda vm: [{**each, "CPL": 3} for each in honest(vm)]
+    )
     with cases_guest("last-call") as guest, Vm(Target(Address(str(guest.qmp)))) as vm:
         engine, obstacles = choose_engine(vm, "auto", stacks=True)
         engine.close()
@@ -130,13 +147,23 @@ def test_a_distant_monitor_gives_names():
 
 def test_the_three_sources_of_memory_agree_and_none_reads_a_device():
     trace = Path("trace").absolute()
-    with cases_guest("stack-device", "-D", trace) as guest, Vm(Target(Address(str(guest.qmp)))) as vm:
+    with (
+        cases_guest("stack-device", "-D", trace) as guest,
+        Vm(Target(Address(str(guest.qmp)))) as vm,
+    ):
         guest.monitor.human("trace-event memory_region_ops_read on")
         space = vm.cpu.state_from_monitor(vm.monitor_registers()[0]).paging
         with closing(open_process(vm)) as process:
-            sources = memory_in_process(vm, process), memory_through_stub(vm), memory_through_monitor(vm)
+            sources = (
+                memory_in_process(vm, process),
+                memory_through_stub(vm),
+                memory_through_monitor(vm),
+            )
             for memory in sources:
-                assert memory.read(space, 0x100003, 5000) == cases_kernel().read_bytes()[0x1003:][:5000]
+                assert (
+                    memory.read(space, 0x100003, 5000)
+                    == cases_kernel().read_bytes()[0x1003:][:5000]
+                )
                 assert len(memory.read(space, 0x9FFF0, 64)) == 16
                 assert memory.read(space, 0xFED000F0, 8) == memory.read(space, 1 << 40, 8) == b""
         assert "memory_region_ops_read" not in trace.read_text()
@@ -183,13 +210,18 @@ def test_a_reboot_is_recorded_through_and_an_exit_saves_the_samples(engine, star
         assert recorder.wait(timeout=30) == 0
     profile = recording()
     assert profile.recording.ended_by == "guest exit"
-    leaves = [profile.locations[profile.stacks[each].locations[0]].frames[0].function for each in profile.samples.stack]
+    leaves = [
+        profile.locations[profile.stacks[each].locations[0]].frames[0].function
+        for each in profile.samples.stack
+    ]
     assert leaves[0] == leaves[-1] == "never_returns" and "[firmware]" in leaves
 
 
 def test_while_records_for_as_long_as_the_command_runs():
     with cases_guest("last-call") as guest:
-        assert run("record", "--qmp", guest.qmp, "--while", "sleep 1; echo slept").stdout == "slept\n"
+        assert (
+            run("record", "--qmp", guest.qmp, "--while", "sleep 1; echo slept").stdout == "slept\n"
+        )
         about = recording().recording
         assert about.ended_by == "command" and about.duration > 0.9
         assert "status 3" in fails("record", "--qmp", guest.qmp, "--while", "sleep 0.3; exit 3")
@@ -216,7 +248,9 @@ def test_the_recording_before_is_kept_and_a_failed_one_replaces_nothing():
 def test_wrong_sockets_are_named_and_the_guest_runs_on():
     Path("plain").touch()
     human = Path("human").absolute()
-    with cases_guest("last-call", "-monitor", f"unix:{human},server=on,wait=off", gdb=True) as guest:
+    with cases_guest(
+        "last-call", "-monitor", f"unix:{human},server=on,wait=off", gdb=True
+    ) as guest:
         for flag, address, cause in [
             ("--qmp", guest.gdb, "Give it with --gdb"),
             ("--gdb", guest.qmp, "Give it with --qmp"),
@@ -229,7 +263,9 @@ def test_wrong_sockets_are_named_and_the_guest_runs_on():
             assert guest.status == "running"
 
 
-@pytest.mark.parametrize(("flag", "cause"), [("--qmp", "gdb stub, not"), ("--gdb", "not a gdb stub")])
+@pytest.mark.parametrize(
+    ("flag", "cause"), [("--qmp", "gdb stub, not"), ("--gdb", "not a gdb stub")]
+)
 def test_a_wrong_socket_far_away_is_told_by_what_it_says(flag, cause):
     with cases_guest("last-call", gdb=True) as guest:
         with relayed(guest.gdb if flag == "--qmp" else guest.qmp) as address:
@@ -254,7 +290,9 @@ def test_a_stub_in_use_is_left_to_its_debugger():
         assert "debugger" in fails("record", "--qmp", guest.qmp, "--engine", "stop", timeout=20)
         debugger.close()
         record(guest, "--engine", "stop", seconds=0.2)
-        (stub,) = (each for each in guest.monitor.execute("query-chardev") if each["label"] == "gdb")
+        (stub,) = (
+            each for each in guest.monitor.execute("query-chardev") if each["label"] == "gdb"
+        )
         assert "unix:gdb" in stub["filename"] and guest.status == "running"
 
 
@@ -266,7 +304,9 @@ def test_pid_errors_and_the_list_of_qemus():
                 listing = run("record", status=2).stderr
         finally:
             bare.send_signal(signal.SIGKILL)
-    assert f"guestprof record --pid {guest.pid}" in listing and f"{bare.pid} has no socket" in listing
+    assert (
+        f"guestprof record --pid {guest.pid}" in listing and f"{bare.pid} has no socket" in listing
+    )
     assert "no process" in fails("record", "--pid", bare.pid)
 
 
@@ -277,5 +317,8 @@ def test_doctor_says_what_works_and_what_does_not():
         assert all(f"Engine {engine} works" in told for engine in ENGINES)
         assert "bias 0x2000200000" in told and "would use engine direct" in told
         assert "monitor cannot be used" in run("doctor", "--gdb", guest.gdb).stdout
-        assert "does not match" in run("doctor", "--pid", guest.pid, "-e", phases_kernel(), status=1).stdout
+        assert (
+            "does not match"
+            in run("doctor", "--pid", guest.pid, "-e", phases_kernel(), status=1).stdout
+        )
         assert guest.status == "running"

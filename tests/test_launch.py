@@ -98,7 +98,9 @@ def test_a_marker_that_never_comes_is_reported():
 
 
 def test_a_marker_needs_a_console_to_watch():
-    assert "-serial stdio" in fails("record", "--start-on", "prompt>", "--", *qemu_command("shell"), timeout=30)
+    assert "-serial stdio" in fails(
+        "record", "--start-on", "prompt>", "--", *qemu_command("shell"), timeout=30
+    )
 
 
 class Terminal:
@@ -122,7 +124,14 @@ class Terminal:
         """Runs it between two looks at the terminal's state."""
         state = "(stty -g; grep flags /proc/self/fdinfo/0)"
         command = shlex.join([*GUESTPROF, "record", *map(str, arguments)])
-        script("trap : INT", f"{state} >before", command, "status=$?", f"{state} >after", 'echo "status $status"')
+        script(
+            "trap : INT",
+            f"{state} >before",
+            command,
+            "status=$?",
+            f"{state} >after",
+            'echo "status $status"',
+        )
         self.enter("./run.sh")
 
     def wait_for(self, pattern):
@@ -148,7 +157,9 @@ def nographic():
     return [QEMU, "-nic", "none", "-nographic", "-kernel", cases_kernel(), "-append", "shell"]
 
 
-@pytest.mark.parametrize("watching", [(), ("--start-on", "prompt>"), ("--start-on", "prompt>", "--send", "hi")])
+@pytest.mark.parametrize(
+    "watching", [(), ("--start-on", "prompt>"), ("--start-on", "prompt>", "--send", "hi")]
+)
 def test_nographic_keys_work_as_without_us(watching, terminal):
     terminal.record(*watching, "--", *nographic())
     terminal.wait_for("Ctrl-C belongs to the guest.*Ctrl-A x")

@@ -47,14 +47,18 @@ def test_a_page_that_is_mapped_twice_is_named_at_both_addresses():
     with cases_guest("trampoline") as guest:
         record(guest)
     profile = recording()
-    pages = {each.address >> 12 for each in profile.locations if each.frames[-1].function == "trampoline_page"}
+    pages = {
+        each.address >> 12
+        for each in profile.locations
+        if each.frames[-1].function == "trampoline_page"
+    }
     assert pages == {0x3FFFFFF, address_of(cases_kernel(), "trampoline_page") >> 12}
     assert own_shares()["trampoline_page"] > 0.95
     assert profile.whole_share() > 0.99
 
 
 @pytest.mark.parametrize("link", [BUILD_ID, NO_BUILD_ID])
-@pytest.mark.parametrize("edit", ["-DGROWN", "-O1"])
+@pytest.mark.parametrize("edit", ["-DGROWN", "-Os"])
 def test_a_stale_file_gives_a_warning_and_no_wrong_names(edit, link):
     with cases_guest("twins", kernel=cases_kernel("eh-frame", link, edit)) as guest:
         assert "warning" not in record(guest)
@@ -92,16 +96,23 @@ def test_twins_are_two_rows_and_inlined_code_is_its_own():
     with cases_guest("twins") as guest:
         record(guest)
     shares = own_shares()
-    assert min(shares[name] for name in ("twin (cases.c)", "twin (twin.c)", "inlined_from_header")) > 0.1
+    assert (
+        min(shares[name] for name in ("twin (cases.c)", "twin (twin.c)", "inlined_from_header"))
+        > 0.1
+    )
     assert "kernel_main;both_twins;inlined_from_header " in run("export").stdout
     files = {row["name"]: row["file"] for row in report()["functions"]}
     assert Path(files["inlined_from_header"]) == SOURCES / "twin.h"
 
 
 def test_twins_are_two_rows_with_symbols_alone():
-    with cases_guest("twins", kernel=cases_kernel("frame-pointers")) as guest:
-        record(guest)
-    assert {"twin (cases.c)", "twin (twin.c)"} <= set(own_shares())
+    binutil("objcopy", "--strip-debug", "--keep-file-symbols", cases_kernel(), "with-files")
+    binutil("objcopy", "--strip-debug", cases_kernel(), "without")
+    with cases_guest("twins") as guest:
+        record(guest, "-e", "with-files")
+        assert {"twin (cases.c)", "twin (twin.c)"} <= set(own_shares())
+        record(guest, "-e", "without")
+        assert {"twin (#1)", "twin (#2)"} <= set(own_shares())
 
 
 @pytest.mark.parametrize("engine", ENGINES)
@@ -140,14 +151,17 @@ def assert_agrees_with_addr2line(path, functions):
     answer = binutil("addr2line", "-afie", path, text="\n".join(map(hex, addresses)))
     for address, block in zip(addresses, ("\n" + answer).split("\n0x")[1:], strict=True):
         lines = block.splitlines()[1:]
-        theirs = [(name, Path(place.split()[0]).name) for name, place in zip(lines[::2], lines[1::2], strict=True)]
+        theirs = [
+            (name, Path(place.split()[0]).name)
+            for name, place in zip(lines[::2], lines[1::2], strict=True)
+        ]
         ours = [(f.function, f"{Path(f.file).name}:{f.line or '?'}") for f in namer.frames(address)]
         assert ours == theirs, hex(address)
 
 
 _PROGRAM = """
 static inline int square(volatile int *x) { return *x * *x; }
-int first(volatile int *x) { return square(x) + 1; }
+int first(volatile int *x) { *x = 9; return square(x) + 1; }
 __attribute__((section("LATER"))) int second(volatile int *x) { return square(x) + 2; }
 """
 
@@ -157,7 +171,10 @@ __attribute__((section("LATER"))) int second(volatile int *x) { return square(x)
     [
         ["-Wl,-Ttext=0"],
         ["-Wl,-Ttext=0xffffffff80100000"],
-        ["-Wl,-Ttext=0x100000,--section-start=LATER=0xffffffff80200000", "-fno-asynchronous-unwind-tables"],
+        [
+            "-Wl,-Ttext=0x100000,--section-start=LATER=0xffffffff80200000",
+            "-fno-asynchronous-unwind-tables",
+        ],
     ],
     ids=["at-zero", "higher-half", "low-and-high"],
 )
@@ -168,7 +185,9 @@ def test_lines_are_right_wherever_the_code_is_linked(layout):
 @pytest.mark.parametrize("flag", ["-gdwarf-2", "-gdwarf-3", "-gdwarf-4", "-gdwarf-5", "-gz=zlib"])
 def test_lines_agree_with_addr2line(flag):
     kernel = cases_kernel("eh-frame", flag, compiler=GCC)
-    assert_agrees_with_addr2line(kernel, ["both_twins", "shell", "recurse", "call_other_twin"])
+    assert_agrees_with_addr2line(
+        kernel, ["both_twins", "shell", "recurse", "call_other_twin", "label_without_size"]
+    )
 
 
 def test_a_rebuilt_file_or_a_damaged_cache_gives_no_old_lines(cache_home):
@@ -202,7 +221,10 @@ def test_a_recording_keeps_its_names_when_the_file_is_gone():
         ("_RNvCs1234_7mycrate3foo.llvm.123", "mycrate::foo"),
         ("_ZN12_GLOBAL__N_113single_threadE", "(anonymous namespace)::single_thread"),
         ("_ZN6Kernel6Region4findEm.cold", "Kernel::Region::find(unsigned long)"),
-        ("_ZN4core3ptr23drop_in_place$LT$u8$GT$17h0123456789abcdefE", "core::ptr::drop_in_place<u8>"),
+        (
+            "_ZN4core3ptr23drop_in_place$LT$u8$GT$17h0123456789abcdefE",
+            "core::ptr::drop_in_place<u8>",
+        ),
         ("_ZN29_$LT$a..B$u20$as$u20$c..D$GT$1f17h0123456789abcdefE.llvm.9", "<a::B as c::D>::f"),
         ("copy_page.constprop.0.isra.0", "copy_page"),
         ("f", "f"),

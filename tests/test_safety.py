@@ -24,7 +24,9 @@ def assert_makes_progress(guest):
 
 
 def wait_for_samples():
-    wait_until(lambda: Path("guestprof.data").exists() and Path("guestprof.data").stat().st_size, "samples")
+    wait_until(
+        lambda: Path("guestprof.data").exists() and Path("guestprof.data").stat().st_size, "samples"
+    )
 
 
 def sampler_of(recorder):
@@ -103,7 +105,9 @@ def test_killing_the_recorder_ends_the_qemu_that_it_started(start):
     wait_for_samples()
     qemu = psutil.Process(int(Path("pid").read_text()))
     recorder.kill()
-    wait_until(lambda: not qemu.is_running() or qemu.status() == psutil.STATUS_ZOMBIE, "QEMU to end")
+    wait_until(
+        lambda: not qemu.is_running() or qemu.status() == psutil.STATUS_ZOMBIE, "QEMU to end"
+    )
 
 
 @pytest.mark.parametrize("engine", ["direct", "stop"])
@@ -147,7 +151,9 @@ def test_a_paused_guest_is_left_paused_and_we_say_so(socket, engine, how):
         if how == "stop":
             guest.monitor.execute("stop")
         before = guest.monitor.human("info registers")
-        message = fails("record", f"--{socket}", getattr(guest, socket), "--engine", engine, "-d", 0.2)
+        message = fails(
+            "record", f"--{socket}", getattr(guest, socket), "--engine", engine, "-d", 0.2
+        )
         assert "left paused" in message
         assert guest.status != "running" and guest.monitor.human("info registers") == before
 
@@ -192,4 +198,6 @@ def test_our_stub_is_taken_away_afterwards():
         before = guest.monitor.execute("query-chardev")
         record(guest, "--engine", "stop", seconds=0.2)
         labels = [each["label"] for each in guest.monitor.execute("query-chardev")]
-    assert [label for label in labels if not label.startswith("#")] == [each["label"] for each in before]
+    assert [label for label in labels if not label.startswith("#")] == [
+        each["label"] for each in before
+    ]

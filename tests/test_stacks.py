@@ -26,7 +26,9 @@ def stacks_of(case, *arguments, kernel=None, seconds=0.6):
 
 @pytest.mark.parametrize("compiler", [(), GCC], ids=["clang", "gcc"])
 @pytest.mark.parametrize("unwinding", UNWIND_FLAGS)
-@pytest.mark.parametrize(("engine", "rate", "least"), [("direct", 2000, 0.99), ("stop", 500, 0.995)])
+@pytest.mark.parametrize(
+    ("engine", "rate", "least"), [("direct", 2000, 0.99), ("stop", 500, 0.995)]
+)
 def test_stacks_are_exactly_right(engine, rate, least, unwinding, compiler):
     with Guest("-kernel", phases_kernel(unwinding, compiler)) as guest:
         record(guest, "--engine", engine, "-r", rate, seconds=1)
@@ -45,7 +47,9 @@ def test_stacks_are_exactly_right(engine, rate, least, unwinding, compiler):
 )
 def test_each_build_has_only_the_tables_that_it_is_meant_to(unwinding, tables, compiler):
     image = Image(phases_kernel(unwinding, compiler))
-    sizes = {name: len((image.section(name) or (0, b""))[1]) for name in (".eh_frame", ".debug_frame")}
+    sizes = {
+        name: len((image.section(name) or (0, b""))[1]) for name in (".eh_frame", ".debug_frame")
+    }
     assert [name for name, size in sizes.items() if size > 100] == tables
 
 
@@ -71,18 +75,24 @@ def test_direct_puts_time_where_the_guest_spent_it():
     ],
 )
 def test_a_stack_goes_on_through_an_interrupt(case, handler, unwinding, engine):
-    stacks = stacks_of(case, "--engine", engine, "-r", 1000, kernel=cases_kernel(unwinding), seconds=1)
+    stacks = stacks_of(
+        case, "--engine", engine, "-r", 1000, kernel=cases_kernel(unwinding), seconds=1
+    )
     inside = Counter({key: n for key, n in stacks.items() if key[0][-1] == handler[-1]})
     beneath = [(*MAIN, "interrupted"), (*MAIN, "interrupted", "interrupted_leaf")]
     assert inside.total() >= 10
     assert {path for path, is_whole in inside if is_whole} <= {path + handler for path in beneath}
     # The way to a second stack has to be learned from the first samples.
-    assert share(inside, *(path + handler for path in beneath)) >= (0.6 if case == "own-stack" else 0.98)
+    assert share(inside, *(path + handler for path in beneath)) >= (
+        0.6 if case == "own-stack" else 0.98
+    )
 
 
 def test_a_gap_that_cannot_be_crossed_is_marked():
     stacks = stacks_of("switching-stub", "-r", 1000)
-    assert {key for key in stacks if "spin" in key[0]} == {(("switching_stub", "serve_timer", "spin"), False)}
+    assert {key for key in stacks if "spin" in key[0]} == {
+        (("switching_stub", "serve_timer", "spin"), False)
+    }
     assert "[truncated];switching_stub;serve_timer;spin " in run("export").stdout
 
 
@@ -118,5 +128,7 @@ def test_a_broken_chain_is_truncated_and_no_device_is_read(case, engine):
         assert "hpet" not in trace.read_text()
         guest.monitor.human("xp /1wx 0xfed000f0")
         assert "hpet" in trace.read_text(), "the trace would not have shown a read"
-    expected = ("spin_on_stack",) if case == "stack-device" else ("spin_with_frame", "spin_with_bad_frame")
+    expected = (
+        ("spin_on_stack",) if case == "stack-device" else ("spin_with_frame", "spin_with_bad_frame")
+    )
     assert share(physical_stacks(recording()), expected, whole=False) == 1

@@ -86,7 +86,9 @@ def _fetch(suite, work):
     for name in ("lists/partial", "cache/archives/partial", "result/root/bin"):
         (work / name).mkdir(parents=True)
     keys = "/usr/share/keyrings/debian-archive-keyring.gpg"
-    (work / "sources.list").write_text(f"deb [arch=amd64 signed-by={keys}] {_mirror()} {suite} main\n")
+    (work / "sources.list").write_text(
+        f"deb [arch=amd64 signed-by={keys}] {_mirror()} {suite} main\n"
+    )
     (work / "status").touch()
     settings = {
         "Dir::Etc::sourcelist": work / "sources.list",
@@ -110,7 +112,9 @@ def _fetch(suite, work):
     ):
         _output("apt-get", "-qq", *options, "download", package, cwd=work)
         (archive,) = work.glob("*.deb")
-        unpack = 'dpkg-deb --fsys-tarfile "$1" 2>/dev/null | tar xO --occurrence --wildcards "$2" > "$3"'
+        unpack = (
+            'dpkg-deb --fsys-tarfile "$1" 2>/dev/null | tar xO --occurrence --wildcards "$2" > "$3"'
+        )
         _output("sh", "-c", unpack, "sh", archive, member, work / "result" / name)
         archive.unlink()
     (work / "result/root/bin/busybox").chmod(0o755)

@@ -1,15 +1,18 @@
 """The right answers for guests/phases.c."""
 
+import itertools
 import struct
 from collections import Counter
 
 from support.guests import UNWIND_FLAGS, address_of, build, physical_stacks
 
-PHASES = [f"phase_{name}" for name in ("arithmetic", "calls", "straight", "tlb", "masking", "ports")]
+PHASES = [
+    f"phase_{name}" for name in ("arithmetic", "calls", "straight", "tlb", "masking", "ports")
+]
 
 _CHAIN = ["_start", "kernel_main", *(f"level{n}" for n in range(1, 12)), "run_cycle"]
 _CALLS = {
-    **{caller: [callee] for caller, callee in zip(_CHAIN, _CHAIN[1:], strict=False)},
+    **{caller: [callee] for caller, callee in itertools.pairwise(_CHAIN)},
     "run_cycle": PHASES,
     "phase_calls": ["frameless_leaf", "saves_registers", "calls_through_pointer", "variable_frame"],
     "calls_through_pointer": ["saves_registers"],

@@ -2,6 +2,7 @@
 
 from bisect import bisect_right
 from collections.abc import Sequence
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -80,6 +81,17 @@ class SymbolTable:
         return Symbol(
             self._name(name), self._starts[index], end, is_function, self._name(file) or None
         )
+
+    def namesakes(self, symbol: Symbol) -> list[int]:
+        """The starts of all symbols that have its name."""
+        return self._starts_by_name[symbol.name]
+
+    @cached_property
+    def _starts_by_name(self) -> dict[str, list[int]]:
+        found: dict[str, list[int]] = {}
+        for start, (_, _, name, _) in zip(self._starts, self._rows, strict=True):
+            found.setdefault(self._name(name), []).append(start)
+        return found
 
     def _name(self, offset: int) -> str:
         return self._names[offset : self._names.index(0, offset)].decode(errors="replace")

@@ -58,7 +58,11 @@ class GuestMemory:
     def locate(self, space: Paging | None, address: int, size: int) -> Places:
         """Where `source` has a range, up to its first byte that is not mapped to RAM."""
         places: Places = []
-        pieces = self._translate(self.read_physical, space, address, size) if space else [(address, size)]
+        pieces = (
+            self._translate(self.read_physical, space, address, size)
+            if space
+            else [(address, size)]
+        )
         for at, left in pieces:
             while left:
                 start, end, shift = self.regions[bisect_right(self._starts, at) - 1]

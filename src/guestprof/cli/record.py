@@ -83,7 +83,7 @@ def record(
         )
     if not command and (start_on or stop_on or keep_running):
         raise click.UsageError(
-            "--start-on, --stop-on, --send and --keep-running need a command after `--` that starts QEMU."
+            "--start-on, --stop-on, --send and --keep-running need a command after `--`."
         )
     if str(destination) == "-":
         raise click.UsageError("A recording has to go to a file: standard output is the guest's.")

@@ -44,7 +44,8 @@ class _Narrator(Observer):
         if self._shares_terminal or time.monotonic() < self._next_progress:
             return
         limit = f" of {self._settings.duration:g}" if self._settings.duration else ""
-        text = f"Recording: {(tally.sampling_ns + tally.paused_ns) / 1e9:.1f}{limit} s, {samples:,} samples"
+        seconds = (tally.sampling_ns + tally.paused_ns) / 1e9
+        text = f"Recording: {seconds:.1f}{limit} s, {samples:,} samples"
         show, gap = (
             (output.status, _STATUS_EVERY_S)
             if output.is_terminal(2)
@@ -77,7 +78,8 @@ def run_recording(settings: Settings) -> Outcome:
 def _summarise(outcome: Outcome) -> None:
     about = outcome.circumstances
     output.say(
-        f"Recorded {outcome.samples:,} samples in {about.duration:.1f} s, ended by {about.ended_by}: "
+        f"Recorded {outcome.samples:,} samples in {about.duration:.1f} s, "
+        f"ended by {about.ended_by}: "
         f"{about.achieved_rate:,.0f} Hz of {about.rate:,g} Hz; "
         f"{about.late:,} late, {about.missed:,} missed, {about.failed:,} failed."
     )

@@ -1,4 +1,4 @@
-"""The guest's code as the unwinder asks about it: live bytes, with the files' symbols and tables."""
+"""The guest's code as the unwinder sees it: live bytes, with the files' symbols and tables."""
 
 import time
 from collections.abc import Callable, Sequence

@@ -190,7 +190,7 @@ class Locator:
                 )
             elif saw_unknown_code:
                 found.append(
-                    f"{image.path.name} does not match the code that was sampled, which is shown as "
-                    f"[unknown]. {rebuild}"
+                    f"{image.path.name} does not match the code that was sampled, which is shown "
+                    f"as [unknown]. {rebuild}"
                 )
         return found

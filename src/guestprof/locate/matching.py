@@ -60,7 +60,9 @@ def _biases_of_pieces(image: Image, address: int, live: bytes) -> Iterator[int]:
     offsets = [at for at in range(0, len(live) - _PIECE + 1, _PIECE) if _is_telling(live, at)]
     for at in offsets[:: len(offsets) // _MOST_PIECES + 1]:
         for start, data in image.code:
-            yield from (address + at - start - hit for hit in _find_all(data, live[at : at + _PIECE]))
+            yield from (
+                address + at - start - hit for hit in _find_all(data, live[at : at + _PIECE])
+            )
 
 
 def _is_telling(live: bytes, at: int) -> bool:

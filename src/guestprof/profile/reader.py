@@ -40,7 +40,7 @@ def read_recording(data: bytes, name: str) -> Profile:
     version = int.from_bytes(data[len(format.MAGIC) : len(format.HEADER)], "little")
     if version > format.VERSION:
         raise GuestprofError(
-            f"{name} has format version {version}, and this guestprof reads up to {format.VERSION}.",
+            f"{name} has format version {version}, and this release reads up to {format.VERSION}.",
             "Upgrade guestprof.",
         )
     loader, is_damaged = _Loader(), False

@@ -20,7 +20,7 @@ def previous_of(path: Path) -> Path:
 
 
 def check_destination(path: Path) -> None:
-    """Fail before the guest is touched, and never put a recording in the place of something else."""
+    """Fail before the guest is touched, and never replace anything but a recording."""
     try:
         if path.is_file() or path.is_dir():
             with path.open("rb") as file:

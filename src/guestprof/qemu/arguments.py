@@ -26,6 +26,12 @@ def is_qemu(program: str) -> bool:
     return name.startswith("qemu-system-") or name in ("qemu-kvm", "kvm")
 
 
+def may_write_to_stdout(argv: Sequence[str]) -> bool:
+    """Whether anything of the guest's could appear on QEMU's standard output."""
+    signs = ("stdio", "-nographic", "/dev/", "/proc/", "-semihosting", "-readconfig")
+    return any(sign in word for word in argv[1:] for sign in signs)
+
+
 @dataclass
 class QemuArguments:
     listeners: list[tuple[Role, Address]] = field(default_factory=list)

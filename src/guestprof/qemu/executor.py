@@ -6,10 +6,21 @@ import shutil
 import signal
 import socket
 import sys
+import time
 from contextlib import suppress
 
 # A QEMU that is suspended, or busy with another client, reads our last words only later.
 PATIENCE_S = 24 * 3600
+
+
+def is_alive(pid: int) -> bool:
+    with suppress(OSError), open(f"/proc/{pid}/stat") as status:
+        return status.read().rpartition(")")[2].split()[0] != "Z"
+    try:
+        os.kill(pid, 0)
+    except OSError:
+        return False
+    return True
 
 
 def main() -> None:
@@ -21,6 +32,8 @@ def main() -> None:
         with suppress(OSError):
             os.kill(pid, signal.SIGTERM)
             os.kill(pid, signal.SIGCONT)
+    while orders.get("outlive") and is_alive(orders["outlive"]):
+        time.sleep(1)
     if orders.get("remove"):
         shutil.rmtree(orders["remove"], ignore_errors=True)
     if orders.get("send"):

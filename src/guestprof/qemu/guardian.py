@@ -22,8 +22,19 @@ def bare_python() -> list[str]:
     return [os.path.realpath(sys.executable), "-I", "-S"]
 
 
-def will(send: bytes = b"", terminate: Sequence[int] = (), remove: Path | None = None) -> bytes:
-    orders = {"send": send.hex(), "terminate": list(terminate), "remove": remove and str(remove)}
+def will(
+    send: bytes = b"",
+    terminate: Sequence[int] = (),
+    outlive: int | None = None,
+    remove: Path | None = None,
+) -> bytes:
+    """`remove` waits for the end of the process `outlive`."""
+    orders = {
+        "outlive": outlive,
+        "send": send.hex(),
+        "terminate": list(terminate),
+        "remove": remove and str(remove),
+    }
     return json.dumps(orders).encode() + b"\n"
 
 

@@ -114,7 +114,9 @@ class Launch:
         )
 
     def _update_will(self, pids: list[int]) -> None:
-        if not self._keep_running:
+        if self._keep_running:
+            self._guardian.arm(will(outlive=pids[0] if pids else None, remove=self._folder))
+        else:
             self._guardian.arm(will(terminate=pids, remove=self._folder))
 
     def wait_for_qemu(self, is_cancelled: Callable[[], bool]) -> Target | None:
@@ -179,8 +181,7 @@ class Launch:
             time.sleep(0.05)
 
     def leave_running(self) -> None:
-        """The socket stays, for the next recording."""
-        self._guardian.disarm()
+        """The socket stays for the next recording, and the guardian removes it when QEMU ends."""
         self._guardian.close()
 
     def end(self) -> None:

@@ -78,7 +78,7 @@ class Link:
         raise GuestGoneError
 
     def close(self) -> None:
-        """QEMU drops unread input from a client that has gone, so wait until it hangs up in turn."""
+        """QEMU drops unread input from a client that has gone, so wait until it hangs up too."""
         if not self.guardian.is_armed:
             with suppress(OSError, GuestGoneError):
                 self._socket.shutdown(socket.SHUT_WR)

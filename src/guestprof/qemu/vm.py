@@ -18,6 +18,8 @@ from guestprof.qemu.link import Link
 from guestprof.qemu.qmp import Qmp
 from guestprof.qemu.stub import Stub
 
+_OUR_STUB = re.compile(rf"/{PRIVATE_PREFIX}\w+/gdb,")
+
 
 class Target(NamedTuple):
     """How to reach a QEMU that is already running."""
@@ -122,7 +124,10 @@ class Vm:
         assert self.qmp
         devices = {each["label"]: each["filename"] for each in self.qmp.execute("query-chardev")}
         device = devices.get("gdb")
-        if device is None or (PRIVATE_PREFIX in device and device.startswith("disconnected:")):
+        if device and device.startswith("disconnected:") and _OUR_STUB.search(device):
+            self.human("gdbserver none")  # A killed recorder left it, and it bars a new one.
+            return None
+        if device is None:
             # A stub on a -chardev of the user's naming shows on the command line alone.
             given = self.local.arguments.addresses("gdb stub") if self.local else []
             return given[0] if given else None

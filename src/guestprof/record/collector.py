@@ -114,7 +114,9 @@ class Collector:
             if walk.refused is None or not self._code.look_again(isa, walk.refused):
                 break
         if walk.lacked is not None:
-            if link := stack.link_to(walk.lacked, walk.last_sp):
+            stack.log = {}
+            self._unwinders[isa].walk(snapshot.state, snapshot.exact, stack)
+            if link := stack.link_to(walk.lacked):
                 self._guest.order(FollowLink(link))
             if depth := stack.depth_to(walk.lacked):
                 self._guest.order(Deepen(2 * depth))
@@ -128,7 +130,9 @@ class Collector:
         # Code of no file is told apart by its bytes, since many programs may share an address.
         key = (at, placement, None) if placement else (at, label, code)
         if key not in self._locations:
-            frames = symbol_frames(found.symbol) if found else (Frame(label),)
+            frames = (
+                symbol_frames(found.placement.image, found.symbol) if found else (Frame(label),)
+            )
             mapping = self._mapping(placement) if placement else None
             self._locations[key] = self._writer.add_location(Location(*at, mapping, code, frames))
         return self._locations[key]

@@ -1,4 +1,4 @@
-"""A launched guest's console. Unless we have to watch it or type into it, we stay out of its way."""
+"""A launched guest's console. Unless we have to watch it or type into it, we leave it alone."""
 
 import os
 import select

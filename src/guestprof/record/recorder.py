@@ -82,7 +82,8 @@ class Recorder:
         for image, _ in self._files:
             if image.machine not in cpu.elf_machines:
                 raise GuestprofError(
-                    f"{image.path} is for {image.machine.removeprefix('EM_')}, and the guest is {cpu.name}.",
+                    f"{image.path} is for {image.machine.removeprefix('EM_')}, "
+                    f"and the guest is {cpu.name}.",
                     "Give the file that this guest was built from.",
                 )
         self._collector = Collector(cpu, self._files, self._sampler, self._writer, self._placed)

@@ -10,11 +10,14 @@ import psutil
 from guestprof.capture.messages import Ended
 from guestprof.errors import GuestprofError
 from guestprof.profile.model import Circumstances
+from guestprof.qemu.arguments import is_qemu, may_write_to_stdout
 from guestprof.qemu.launch import Launch, end_processes, family_of
 from guestprof.record.console import Console
 from guestprof.record.markers import Markers
 from guestprof.record.recorder import Recorder
 from guestprof.record.settings import Observer, Settings
+
+_CONSOLE_ADVICE = "It has to be on QEMU's standard output, as with -nographic or -serial stdio."
 
 
 class Outcome(NamedTuple):
@@ -63,6 +66,8 @@ class Session:
         settings, target = self._settings, self._settings.target
         if settings.command:
             watch = self._markers.feed if settings.start_on or settings.stop_on else None
+            if watch and is_qemu(settings.command[0]) and not may_write_to_stdout(settings.command):
+                raise GuestprofError("This QEMU command has no console to watch.", _CONSOLE_ADVICE)
             console = self._console = Console(watch, settings.send is not None, settings.is_quiet)
             cleanup.callback(
                 lambda: console.close(bool(self._launch and self._launch.is_running()))
@@ -171,11 +176,11 @@ class Session:
         found = []
         if self._settings.stop_on and not self._markers.has_stopped:
             found.append(
-                f"The console never showed {self._settings.stop_on!r}, so the work may be unfinished."
+                f"The console never showed {self._settings.stop_on!r}, so work may be missing."
             )
         if ended.reason == "guest paused":
             found.append(
-                "Someone else paused the guest, which ended the recording. With --qmp it would wait."
+                "Someone else paused the guest, which ended the recording. With --qmp it waits."
             )
         return found
 
@@ -193,7 +198,7 @@ class Session:
         if not self._markers.has_started:
             return GuestprofError(
                 f"The console never showed {self._settings.start_on!r}, {nothing}",
-                "It has to be on QEMU's standard output, as with -nographic or -serial stdio.",
+                _CONSOLE_ADVICE,
             )
         if ended.reason == "guest paused" or recorder.circumstances.paused:
             return GuestprofError(

@@ -50,7 +50,8 @@ def flame_svg(root: CallNode, title: str, subtitle: str, notes: Sequence[str] = 
         f'<text id="search" class="button" x="{right}" y="26" tabindex="0">Search (/)</text>',
         f'<text id="matched" class="aside" x="{right}" y="46"></text>',
         f'<text id="details" class="aside" x="{_MARGIN}" y="{bottom + 20}"></text>',
-        f'<g id="frames" data-left="{_MARGIN}" data-width="{_GRAPH_WIDTH}" data-character="{_CHARACTER}">',
+        f'<g id="frames" data-left="{_MARGIN}" data-width="{_GRAPH_WIDTH}" '
+        f'data-character="{_CHARACTER}">',
         *(_frame(box, root.total, bottom) for box in boxes),
         "</g>",
         f"<script><![CDATA[\n{script}]]></script>",
@@ -78,8 +79,10 @@ def _frame(box: _Box, whole: int, bottom: int) -> str:
     count = f"{box.weight:,} sample{'s' * (box.weight != 1)}"
     return (
         f'<g data-name="{escape(name)}" data-depth="{box.depth}" data-start="{box.start}" '
-        f'data-weight="{box.weight}"><title>{escape(name)} ({count}, {percent(box.weight, whole)})</title>'
-        f'<rect x="{x:.2f}" y="{y}" width="{width:.2f}" height="{_ROW - 1}" rx="2" fill="{_colour(box)}"/>'
+        f'data-weight="{box.weight}">'
+        f"<title>{escape(name)} ({count}, {percent(box.weight, whole)})</title>"
+        f'<rect x="{x:.2f}" y="{y}" width="{width:.2f}" height="{_ROW - 1}" rx="2" '
+        f'fill="{_colour(box)}"/>'
         f'<text x="{x + 4:.2f}" y="{y + 13}">{escape(_fit(name, width))}</text></g>'
     )
 

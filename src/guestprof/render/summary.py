@@ -36,8 +36,8 @@ def sampling_notes(about: Circumstances) -> list[str]:
         )
     if about.late + about.missed > _NOTABLE_LOSS * (about.ticks + about.missed):
         found.append(
-            f"The sampler fell behind ({about.late:,} late, {about.missed:,} missed), which favours "
-            "moments when the host had time. Lower --rate, or leave the host a free core."
+            f"The sampler fell behind ({about.late:,} late, {about.missed:,} missed), which "
+            "favours moments when the host had time. Lower --rate, or leave the host a free core."
         )
     return found
 

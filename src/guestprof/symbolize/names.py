@@ -1,5 +1,6 @@
 """The frames at an address of a file."""
 
+from guestprof.binary.bare_lines import BareLines
 from guestprof.binary.image import Image
 from guestprof.binary.lines import LineTable, SourceLine
 from guestprof.binary.symbols import Symbol
@@ -7,15 +8,25 @@ from guestprof.profile.model import UNKNOWN, Frame
 from guestprof.symbolize.demangle import demangle, is_mangled
 
 
-def symbol_frames(symbol: Symbol | None) -> tuple[Frame, ...]:
+def symbol_frames(image: Image, symbol: Symbol | None) -> tuple[Frame, ...]:
     """From the symbol table alone, which is quick enough to do while sampling."""
-    return (Frame(demangle(symbol.name), home=symbol.file) if symbol else Frame(UNKNOWN),)
+    if symbol is None:
+        return (Frame(UNKNOWN),)
+    name = demangle(symbol.name)
+    if (
+        not symbol.file
+        and not image.has_lines
+        and len(twins := image.symbols.namesakes(symbol)) > 1
+    ):
+        name += f" (#{twins.index(symbol.start) + 1})"  # There is no file to tell them apart by.
+    return (Frame(name, home=symbol.file),)
 
 
 class Namer:
     def __init__(self, image: Image) -> None:
         self._image = image
         self._lines = LineTable(image)
+        self._bare_lines = BareLines(image)
         self._homes: dict[int, str | None] = {}
 
     def frames(self, address: int) -> tuple[Frame, ...]:
@@ -23,7 +34,9 @@ class Namer:
         symbol = self._image.symbols.at(address)
         lines = self._lines.at(address)
         if not lines or not self._is_credible(lines[-1], symbol):
-            return symbol_frames(symbol)
+            (frame,) = symbol_frames(self._image, symbol)
+            file, line = self._bare_lines.at(address) or (None, 0)
+            return (frame._replace(file=file, line=line, home=file or frame.home),)
         *inlined, outer = lines
         name, home = outer.function, outer.file
         if symbol:
@@ -40,7 +53,7 @@ class Namer:
         )
 
     def _is_credible(self, outer: SourceLine, symbol: Symbol | None) -> bool:
-        """A linker leaves the DWARF of discarded functions at zero, on top of any real code there."""
+        """A linker leaves the DWARF of discarded functions at zero, on top of any real code."""
         if self._image.code[0].start or symbol is None:
             return True
         return outer.function in symbol.name

@@ -206,7 +206,7 @@ class Analyst:
             return OUTERMOST
         if last.flow is Flow.TRAP_RETURN:
             return values.express_rule(isa, isa.trap_rule)
-        # A return to an address that was just stored is a tail call, and the frame is the one above.
+        # A return to an address that was just stored is a tail call, with the real one above it.
         rule = values.express_rule(isa, isa.entry_rule)
         return rule or values.after(last.effects).express_rule(isa, isa.entry_rule)
 

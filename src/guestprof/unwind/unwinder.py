@@ -9,7 +9,7 @@ from itertools import groupby
 from typing import NamedTuple
 
 from guestprof.arch.descriptor import InstructionSet
-from guestprof.machine import CodeAddress, CpuState, Function, Privilege, Rule
+from guestprof.machine import OUTERMOST, CodeAddress, CpuState, Function, Privilege, Rule
 from guestprof.unwind.analysis import LARGEST_FUNCTION, Analyst
 from guestprof.unwind.block import Span, spans_of_block
 from guestprof.unwind.calls import CallChecker, Fit
@@ -27,11 +27,10 @@ class Walk(NamedTuple):
     # Whether the end is one that a table or the code declares, and not just a null.
     is_declared: bool = False
     first_fit: Fit = Fit.NONE
-    # Of a walk that stopped short: the return address that it refused, the address that it could
-    # not read, and the stack pointer of its last frame.
+    # Of a walk that stopped short: the return address that it refused, or the address that it could
+    # not read.
     refused: int | None = None
     lacked: int | None = None
-    last_sp: int = 0
 
 
 @dataclass
@@ -200,16 +199,19 @@ class Unwinder:
         if rule.pc is None or self._code.is_entry_point(site.at.lookup):
             return Walk(callers, True, True, fit)
         pc = stack.evaluate(rule.pc, registers)
+        if pc and callers and not rule.interrupted and self._is_start_up_code(pc):
+            # Start-up code may push its own return address and jump.
+            return Walk([*callers, CodeAddress(pc, True)], True, True, fit)
         if site.function and not rule.interrupted:
             # A new thread's stack is seeded with a null, or with the function to run at its end.
             planted = pc and self._code.function_at(pc)
-            is_seed = pc == 0 or bool(planted and planted.start == pc)
+            is_seed = site.function.is_called and (pc == 0 or bool(planted and planted.start == pc))
             rules = site.rules + (site.fallback or [])
             if any(each.pc is None for each in rules) or (
                 is_seed and not self._is_handler(site.function)
             ):
                 return Walk(callers, True, False, fit)
-        return Walk(callers, False, False, fit, pc, lacked, registers[self._isa.sp] or 0)
+        return Walk(callers, False, False, fit, pc, lacked)
 
     def _site(self, at: CodeAddress) -> _Site:
         site = self._sites.get(at)
@@ -228,6 +230,12 @@ class Unwinder:
                     site.rules += [trap] if trap and trap.interrupted else []
             self._sites[at] = site
         return site
+
+    def _is_start_up_code(self, address: int) -> bool:
+        at = CodeAddress(address, True)
+        return self._code.table_rule(self._isa, at.lookup) == OUTERMOST and self._site(
+            at
+        ).rules == [OUTERMOST]
 
     def _returns_to_a_caller(self, at: CodeAddress, function: Function | None) -> bool:
         onward = self._analyst.way_out(at, function)

@@ -1,0 +1,72 @@
+"""Lines that symbolic leaves out: those of assembly labels, and of code at address zero."""
+
+from bisect import bisect_right
+from collections.abc import Iterator
+from contextlib import suppress
+from functools import cached_property
+from posixpath import join
+from typing import Any
+
+from elftools.elf.elffile import ELFFile
+
+from guestprof.binary.image import Image
+
+_ASSEMBLY = 0x8001
+# pyelftools reads every debug section whole, which is too slow beyond this.
+_LARGEST_FILE = 64 << 20
+
+# Start, end, file, line.
+_Row = tuple[int, int, str, int]
+
+
+class BareLines:
+    def __init__(self, image: Image) -> None:
+        self._image = image
+
+    def at(self, address: int) -> tuple[str, int] | None:
+        index = bisect_right(self._rows, address, key=lambda row: row[0]) - 1
+        return self._rows[index][2:] if index >= 0 and address < self._rows[index][1] else None
+
+    @cached_property
+    def _rows(self) -> list[_Row]:
+        image, sequences = self._image, list[list[_Row]]()
+        if image.has_lines and image.size <= _LARGEST_FILE and not image.was_overwritten():
+            with suppress(
+                Exception
+            ):  # It has no one error for damaged DWARF, and lines are optional.
+                dwarf = ELFFile(image.file).get_dwarf_info(relocate_dwarf_sections=False)
+                for unit in dwarf.iter_CUs():
+                    if self._is_wanted(unit.get_top_DIE().attributes):
+                        sequences += _sequences(dwarf.line_program_for_CU(unit), unit)
+        # Discarded functions are all left at zero, where none of them can be trusted.
+        is_zero_real = sum(rows[0][0] == 0 for rows in sequences) == 1
+        return sorted(row for rows in sequences if rows[0][0] or is_zero_real for row in rows)
+
+    def _is_wanted(self, attributes: Any) -> bool:
+        language, low = (attributes.get(name) for name in ("DW_AT_language", "DW_AT_low_pc"))
+        is_at_zero = self._image.code[0].start == 0 and low is not None and low.value == 0
+        return is_at_zero or (language is not None and language.value == _ASSEMBLY)
+
+
+def _sequences(program: Any, unit: Any) -> Iterator[list[_Row]]:
+    rows: list[_Row] = []
+    last = None
+    for state in filter(None, (entry.state for entry in program.get_entries())):
+        if last and state.address > last.address:
+            rows.append(
+                (last.address, state.address, _path(program.header, unit, last.file), last.line)
+            )
+        last = None if state.end_sequence else state
+        if state.end_sequence and rows:
+            yield rows
+            rows = []
+
+
+def _path(header: Any, unit: Any, number: int) -> str:
+    """Before DWARF 5, files and folders count from one."""
+    first = int(header.version < 5)
+    entry = header.file_entry[number - first]
+    folder = header.include_directory[entry.dir_index - first] if entry.dir_index >= first else b""
+    base = unit.get_top_DIE().attributes.get("DW_AT_comp_dir")
+    path: bytes = join(base.value if base else b"", folder, entry.name)
+    return path.decode(errors="replace")

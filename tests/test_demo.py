@@ -1,0 +1,27 @@
+from pathlib import Path
+
+import pytest
+from support.guests import GCC
+from support.product import own_shares, record, recording, run
+from support.qemu import Guest
+
+from guestprof.demo.build import SOURCE, compile_kernel
+
+
+def test_the_demo_finds_the_linear_search_and_the_tree_mends_it():
+    table = run("demo", "-d", 1).stdout.splitlines()
+    assert "find_region_linear" in table[3]
+    assert 'data-name="find_region_linear"' in Path("guestprof.svg").read_text()
+    assert recording().whole_share() > 0.99
+    run("demo", "--tree", "-d", 1)
+    shares = own_shares()
+    assert "find_region_linear" not in shares and 0 < shares["find_region_tree"] < 0.3
+
+
+@pytest.mark.parametrize("compiler", [(), GCC], ids=["zig", "gcc"])
+def test_the_kernel_compiles_without_warnings_and_boots(compiler):
+    kernel = Path("kernel").absolute()
+    compile_kernel(sorted(SOURCE.glob("*.c")), kernel, ["-Wextra", "-Werror"], compiler=compiler)
+    with Guest("-kernel", kernel) as guest:
+        record(guest)
+    assert own_shares().most_common(1)[0][0] == "find_region_linear"

@@ -1,0 +1,216 @@
+"""Parts that can be checked without a guest."""
+
+import itertools
+import random
+import re
+import struct
+from collections import Counter
+from pathlib import Path
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from support.guests import GCC, binutil
+from support.product import cases_kernel
+
+from guestprof.arch import cpu_named
+from guestprof.binary.cfi import CfiTable
+from guestprof.binary.image import Image
+from guestprof.capture.clock import Clock
+from guestprof.errors import GuestprofError
+from guestprof.locate.code import GuestCode
+from guestprof.locate.locator import Given
+from guestprof.machine import CpuState, Paging, Privilege
+from guestprof.qemu.address import Address, parse_address
+from guestprof.qemu.arguments import read_arguments
+from guestprof.record.markers import Markers
+from guestprof.unwind.stack import Stack
+from guestprof.unwind.unwinder import DEEPEST, Unwinder
+
+X86 = cpu_named("x86_64")
+ISA = X86.instruction_set(64)
+
+
+def test_the_clock_keeps_its_rate_and_visits_every_phase_of_its_own_period():
+    clock, phases = Clock(100, random.Random(1)), Counter()
+    clock.restart(0)
+    for _ in range(20_000):
+        phases[clock.due // 1_000_000 % 10] += 1
+        clock.tick(clock.due + 300_000)
+    assert clock.due == pytest.approx(200e9, rel=0.01)
+    assert (
+        all(count == pytest.approx(2000, rel=0.1) for count in phases.values())
+        and len(phases) == 10
+    )
+    assert clock.late == clock.missed == 0
+
+
+def test_the_clock_counts_a_stall_and_does_not_make_up_for_it():
+    clock = Clock(1000, random.Random(1))
+    now = clock.due + 50_500_000
+    clock.tick(now)
+    assert (clock.late, clock.missed) == (1, 50) and clock.due >= now + 500_000
+
+
+@pytest.mark.parametrize(
+    ("text", "address"),
+    [
+        ("qmp.sock", Address("qmp.sock")),
+        ("unix:/a/b,server=on", Address("/a/b")),
+        ("/a:1", Address("/a:1")),
+        ("box:4444", Address("box", 4444)),
+        ("tcp::1234", Address("localhost", 1234)),
+        (":1234", Address("localhost", 1234)),
+        ("tcp:[::1]:5,server=on", Address("::1", 5)),
+    ],
+)
+def test_addresses(text, address):
+    assert parse_address(text) == address
+
+
+def test_sockets_are_read_from_a_command_line():
+    line = (
+        "qemu -s --qmp unix:a,,b,server,nowait -qmp tcp:127.0.0.1:9 -kernel out/k "
+        "-chardev socket,id=m,path=/m,server=on -mon m,mode=control -monitor unix:h,server=on"
+    )
+    found = read_arguments(line.split(), Path("/vm"))
+    assert found.kernel == Path("/vm/out/k")
+    assert found.listeners == [
+        ("gdb stub", Address("localhost", 1234)),
+        ("QMP socket", Address("/vm/a,b")),
+        ("QMP socket", Address("/m")),
+        ("human monitor", Address("/vm/h")),
+    ]
+
+
+@given(st.lists(st.integers(0, 90), max_size=30))
+def test_markers_are_seen_however_the_console_is_cut_up(cuts):
+    before = b"DONE early\r\n\x1b[1;32mlog\x1b[0min: run; ec\r\nho DONE\r\nworking\r\nDON"
+    events = []
+    markers = Markers(
+        "login:",
+        "DONE",
+        "run; echo DONE",
+        lambda: events.append("start"),
+        lambda: events.append("stop"),
+    )
+    edges = [0, *sorted(cuts), len(before)]
+    for start, end in itertools.pairwise(edges):
+        markers.feed(before[start:end])
+    assert events == ["start"]
+    markers.feed(b"E\r\nDONE")
+    assert events == ["start", "stop"]
+
+
+@pytest.mark.parametrize(
+    ("levels", "code", "shifts"),
+    [
+        (2, "<I", (22, 12)),
+        (3, "<Q", (30, 21, 12)),
+        (4, "<Q", (39, 30, 21, 12)),
+        (5, "<Q", (48, 39, 30, 21, 12)),
+    ],
+)
+def test_each_kind_of_page_table(levels, code, shifts):
+    memory, size, address = bytearray(0x8000), struct.calcsize(code), 0x8123_4000
+    for level, shift in enumerate(shifts):
+        slot = 0x1000 * level + (address >> shift) % (4096 // size) * size
+        struct.pack_into(code, memory, slot, 0x1000 * (level + 1) | 1)
+    struct.pack_into(f"<3{code[1]}", memory, slot, 0x70001, 0x71001, 0x90001)
+
+    def translate(at, length):
+        return X86.translate(
+            lambda start, count: memory[start : start + count], Paging(levels, 0), at, length
+        )
+
+    assert translate(address + 8, 0x5000) == [(0x70008, 0x1FF8), (0x90000, 0x1000)]
+    assert translate(address - 1, 8) == translate(address | 1 << 60, 8) == []
+
+
+@given(st.integers(0, 2**32), st.sampled_from([2, 3, 4, 5]), st.integers(0, 2**33))
+def test_random_page_tables_never_give_more_than_was_asked(seed, levels, address):
+    pieces = X86.translate(
+        lambda _, size: random.Random(seed).randbytes(size), Paging(levels, 0), address, 20_000
+    )
+    assert sum(size for _, size in pieces) <= 20_000 and all(size > 0 for _, size in pieces)
+
+
+@pytest.mark.parametrize("compiler", [(), GCC], ids=["clang", "gcc"])
+@pytest.mark.parametrize("unwinding", ["eh-frame", "debug-frame"])
+def test_frame_addresses_agree_with_readelf(unwinding, compiler):
+    kernel = cases_kernel(unwinding, compiler=compiler)
+    image, listing = Image(kernel), binutil("readelf", "--debug-dump=frames-interp", kernel)
+    rows = re.findall(r"^([0-9a-f]{16}) (rsp|rbp)\+(\d+) .* c-8 *$", listing, re.M)
+    rows = [(int(at, 16), base, int(offset)) for at, base, offset in rows if int(at, 16)]
+    assert len(rows) > 20
+    for address, base, offset in rows:
+        register, rule = {"rsp": 7, "rbp": 6}[base], image.rule_at(ISA, address)
+        assert (rule.sp, rule.pc) == ((register, offset), (register, offset - 8, 0))
+
+
+def damaged(data, seed):
+    generator, data = random.Random(seed), bytearray(data)
+    for _ in range(generator.randint(1, 20)):
+        data[generator.randrange(len(data))] = generator.randrange(256)
+    return bytes(data)
+
+
+def test_damaged_unwind_tables_give_a_rule_or_none():
+    image = Image(cases_kernel())
+    address, data = image.section(".eh_frame")
+    outcomes = Counter()
+    for seed in range(200):
+        table = CfiTable(ISA, ".eh_frame", {".eh_frame": (address, damaged(data, seed))}.get)
+        outcomes.update(table.rule_at(at) is None for at in range(0x100000, 0x101000, 37))
+    assert outcomes[True] and outcomes[False]
+
+
+def test_a_damaged_elf_file_opens_or_gives_our_error():
+    data, outcomes = cases_kernel("nothing").read_bytes(), Counter()
+    for seed in range(150):
+        Path("file").write_bytes(
+            data[:16] + damaged(data[16:64], seed) + data[64:]
+            if seed % 3 == 0
+            else data[:-2500] + damaged(data[-2500:], seed)
+        )
+        try:
+            image = Image(Path("file"))
+            image.symbols.at(0x100100), image.rule_at(ISA, 0x100100)
+            image.close()
+            outcomes["opened"] += 1
+        except GuestprofError:
+            outcomes["refused"] += 1
+    assert outcomes["opened"] and outcomes["refused"]
+
+
+@pytest.mark.parametrize("unwinding", ["eh-frame", "frame-pointers"])
+def test_random_registers_and_stacks_never_crash_a_walk(unwinding):
+    image, generator = Image(cases_kernel(unwinding)), random.Random(unwinding)
+    unwinder = Unwinder(ISA, GuestCode([Given(image, 0)], lambda *_: b"", print))
+    text, base = image.code[0], 0x7000
+
+    def word():
+        return generator.choice(
+            [
+                0,
+                generator.randrange(text.start, text.end),
+                base + 8 * generator.randrange(64),
+                generator.getrandbits(64),
+            ]
+        )
+
+    for _ in range(1000):
+        registers = (*(word() for _ in range(7)), base + 128, *(word() for _ in range(8)))
+        state = CpuState(
+            generator.randrange(text.start, text.end),
+            registers[7],
+            registers,
+            64,
+            Privilege.KERNEL,
+            False,
+            None,
+        )
+        stack = Stack(((base, struct.pack("<64Q", *(word() for _ in range(64)))),), 8)
+        walk = unwinder.walk(state, generator.random() < 0.5, stack)
+        assert len(walk.callers) <= DEEPEST
+        assert all(text.start <= each.lookup < text.end for each in walk.callers)
