@@ -39,6 +39,7 @@ METHODS = [
     Method("direct", 1000, True),
     Method("direct", 1000, False),
     Method("direct", 10_000, False),
+    Method("direct", 15_000, False),
     Method("stop", 200, True, "frame-pointers"),
     Method("stop", 200, True),
     Method("monitor", 200, False),

@@ -12,6 +12,8 @@ class Clock:
 
     # A hiccup shorter than this is made up for. Making up for a long one would bunch samples.
     _CATCH_UP_NS = 2_000_000
+    # No host wakes a sleeper more promptly than this every time.
+    _ON_TIME_NS = 500_000
 
     def __init__(self, rate: float, generator: random.Random | None = None) -> None:
         self._period = 1e9 / rate
@@ -28,7 +30,7 @@ class Clock:
     def tick(self, now: int) -> None:
         """A sample is being taken now. Set the next deadline."""
         delay = now - self.due
-        if delay > self._period:
+        if delay > max(self._period, self._ON_TIME_NS):
             self.late += 1
             if delay > self._CATCH_UP_NS:
                 self.missed += int(delay / self._period)

@@ -6,14 +6,15 @@ from bisect import bisect_right
 from typing import NamedTuple
 
 from guestprof.errors import UnavailableError
-from guestprof.machine import CODE_WINDOW, CpuState, Paging, Read
+from guestprof.machine import CODE_WINDOW, PAGE, CpuState, Paging, Read
 from guestprof.qemu.process import ProcessMemory
 from guestprof.qemu.vm import Vm
 
 _RANGE = re.compile(r"^\s+([0-9a-f]+)-([0-9a-f]+) \(prio -?\d+, (?:ram|rom|nv-ram)\)", re.MULTILINE)
 
-# For how long a slow source's code bytes are reused.
-_CODE_LIFE_S = 0.5
+# For how long code is reused: too short for a program to end and another to take its place, or,
+# from a slow source, long enough to save most reads.
+_CODE_LIFE_S, _SLOW_CODE_LIFE_S = 0.003, 0.5
 
 
 # (address, size) pairs.
@@ -48,6 +49,7 @@ class GuestMemory:
         self._starts = [region.start for region in self.regions]
         self.source = source
         self._code: dict[tuple[Paging | None, int], bytes] = {}
+        self._code_pages: dict[tuple[Paging | None, int], Places] = {}
         self._code_expiry = 0.0
 
     def read_physical(self, address: int, size: int) -> bytes:
@@ -89,13 +91,20 @@ class GuestMemory:
 
     def code_window(self, state: CpuState) -> bytes:
         address = (state.pc - state.halted) & -CODE_WINDOW
-        if not self.is_slow:
-            return self.read(state.paging, address, CODE_WINDOW)
         if (now := time.monotonic()) > self._code_expiry:
-            self._code, self._code_expiry = {}, now + _CODE_LIFE_S
+            self._code.clear()
+            self._code_pages.clear()
+            self._code_expiry = now + (_SLOW_CODE_LIFE_S if self.is_slow else _CODE_LIFE_S)
         key = state.paging, address
         if key not in self._code:
-            self._code[key] = self.read(*key, CODE_WINDOW)
+            page = state.paging, address & -PAGE
+            if page not in self._code_pages:
+                self._code_pages[page] = self.locate(*page, PAGE)
+            places = self._code_pages[page]
+            is_there = places and address % PAGE + CODE_WINDOW <= places[0][1]
+            self._code[key] = (
+                self.source(places[0][0] + address % PAGE, CODE_WINDOW) if is_there else b""
+            )
         return self._code[key]
 
 

@@ -35,7 +35,8 @@ from guestprof.qemu.link import Link, is_suspended
 from guestprof.qemu.vm import Vm
 
 _CHORES_EVERY_NS = 25_000_000
-_BATCH_BYTES = 128 * 1024
+# Small batches keep the recorder's turns short, when it shares a core with us.
+_BATCH_BYTES, _SNAPSHOT_BYTES = 128 * 1024, 2048
 # If the recorder falls this far behind, further samples count as failed.
 _LARGEST_BACKLOG = 256 << 20
 
@@ -103,7 +104,9 @@ class Sampler:
         self._tally.failed += max(vcpus - len(snapshots), 0)
         self._batch += map(flatten, snapshots)
         for snapshot in snapshots:
-            self._batch_bytes += 512 + sum(len(data) for _, data in snapshot.stack or ())
+            self._batch_bytes += _SNAPSHOT_BYTES
+            for _, data in snapshot.stack or ():
+                self._batch_bytes += len(data)
         if self._batch_bytes > _BATCH_BYTES:
             self._flush()
 
