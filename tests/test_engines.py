@@ -25,6 +25,8 @@ from support.product import (
 )
 from support.qemu import Guest, Monitor, wait_until
 
+from guestprof.arch.x86.cpu import X86
+from guestprof.capture.choose import choose_engine
 from guestprof.capture.memory import (
     memory_in_process,
     memory_through_monitor,
@@ -118,12 +120,8 @@ def test_auto_falls_back_to_stop_when_tracing_is_refused():
 
 
 def test_direct_is_not_trusted_when_it_disagrees_with_the_monitor(monkeypatch):
-    from guestprof.capture.choose import choose_engine
-
-    honest = Vm.monitor_registers
-    monkeypatch.setattr(
-        Vm, "monitor_registers", lambda vm: [{**each, "CPL": 3} for each in honest(vm)]
-    )
+    honest = X86.monitor_fields
+    monkeypatch.setattr(X86, "monitor_fields", lambda *text: {**honest(*text), "CPL": 3})
     with cases_guest("last-call") as guest, Vm(Target(Address(str(guest.qmp)))) as vm:
         engine, obstacles = choose_engine(vm, "auto", stacks=True)
         engine.close()
@@ -152,7 +150,7 @@ def test_the_three_sources_of_memory_agree_and_none_reads_a_device():
         Vm(Target(Address(str(guest.qmp)))) as vm,
     ):
         guest.monitor.human("trace-event memory_region_ops_read on")
-        space = vm.cpu.state_from_monitor(vm.monitor_registers()[0]).paging
+        space = vm.observe()[0][1].paging
         with closing(open_process(vm)) as process:
             sources = (
                 memory_in_process(vm, process),

@@ -36,6 +36,8 @@ class CpuState(NamedTuple):
     privilege: Privilege
     halted: bool
     paging: Paging | None
+    # Which of the CPU's instruction sets of that width, such as Thumb.
+    variant: int = 0
 
 
 StackCopy = tuple[tuple[int, bytes], ...]

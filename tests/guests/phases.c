@@ -5,7 +5,7 @@
  * The graph is hard on an unwinder on purpose: leaves are shared between depths, so stale return
  * addresses lie everywhere; some calls are indirect; and one frame has a size known only at run time.
  */
-#include "platform.h"
+#include "machine.h"
 
 enum { ARITHMETIC, CALLS, STRAIGHT, TLB, MASKING, PORTS, BETWEEN_CYCLES, PHASES };
 
@@ -89,8 +89,7 @@ NOINLINE void phase_tlb(void)
 {
     begin(TLB);
     for (uint64_t i = 2 * one; i; i--) {
-        uint64_t root;
-        __asm__ volatile("mov %%cr3, %0; mov %0, %%cr3" : "=r"(root) : : "memory");
+        flush_tlb();
         sink++;
     }
 }
@@ -99,14 +98,14 @@ NOINLINE void phase_masking(void)
 {
     begin(MASKING);
     for (uint64_t i = 200 * one; i; i--)
-        __asm__ volatile("sti; nop; cli");
+        unmask_and_mask();
 }
 
 NOINLINE void phase_ports(void)
 {
     begin(PORTS);
     for (uint64_t i = 100 * one; i; i--)
-        port_write(0x80, 0);
+        touch_device();
 }
 
 NOINLINE void run_cycle(void)
@@ -146,8 +145,7 @@ LEVEL(level1, level2, 4)
 void kernel_main(const char *command_line)
 {
     (void)command_line;
-    port_write(0x21, 0xff); /* No handlers are set up, so mask both interrupt controllers. */
-    port_write(0xa1, 0xff);
+    silence_interrupts();
     console_write("phases: running\n");
     for (;;)
         level1();

@@ -29,7 +29,7 @@ GCC = ("x86_64-linux-gnu-gcc", "-no-pie", "-fcf-protection=none")
 
 
 @cache
-def _folder():
+def build_folder():
     folder = Path(tempfile.mkdtemp(prefix="guests-"))
     atexit.register(shutil.rmtree, folder)
     return folder
@@ -37,7 +37,7 @@ def _folder():
 
 @cache
 def build(*sources, flags=(), script=None, compiler=()):
-    output = Path(tempfile.mkdtemp(dir=_folder())) / Path(sources[0]).stem
+    output = Path(tempfile.mkdtemp(dir=build_folder())) / Path(sources[0]).stem
     options = {"script": SOURCES / script} if script else {}
     kept = [flag for flag in flags if flag != "-g0"]  # zig would strip the symbols too.
     compile_kernel([SOURCES / name for name in sources], output, kept, compiler=compiler, **options)

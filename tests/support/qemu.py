@@ -47,7 +47,7 @@ class Monitor:
 class Guest:
     """`qmp` and `gdb` are sockets for the product. `monitor` is the test's own."""
 
-    def __init__(self, *arguments, ready="running", qmp=True, gdb=False):
+    def __init__(self, *arguments, ready="running", qmp=True, gdb=False, program=QEMU):
         self.folder = Path(tempfile.mkdtemp(prefix="guest-"))
         self.qmp, self.gdb = self.folder / "qmp", self.folder / "gdb"
         self._console = self.folder / "console"
@@ -55,7 +55,7 @@ class Guest:
         self.monitor = None
         # Relative paths, which the product has to resolve from QEMU's folder.
         sockets = [("-qmp", "qmp")] * qmp + [("-gdb", "gdb")] * gdb + [("-qmp", "control")]
-        command = [QEMU, *HEADLESS, "-serial", "file:console", *map(str, arguments)]
+        command = [program, *HEADLESS, "-serial", "file:console", *map(str, arguments)]
         for flag, name in sockets:
             command += [flag, f"unix:{name},server=on,wait=off"]
         self.process = subprocess.Popen(command, cwd=self.folder, stdin=subprocess.DEVNULL)

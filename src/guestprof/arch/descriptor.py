@@ -1,10 +1,10 @@
 """What a port to a CPU must provide."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from typing import NamedTuple, Protocol
 
-from guestprof.machine import CpuState, Instruction, Paging, Privilege, Read, Rule
+from guestprof.machine import CpuState, Effect, Instruction, Paging, Privilege, Read, Rule
 
 Fields = Mapping[str, int]
 
@@ -22,6 +22,12 @@ class InstructionSet(ABC):
     word_size: int
     sp: int
     fp: int
+    # Where a call leaves its return address, if not on the stack.
+    link: int | None = None
+    # What has become of the registers that are followed, once a call has returned.
+    after_call: tuple[Effect, ...] = ()
+    # Whether unwind tables can be trusted in prologues and epilogues.
+    has_exact_tables = True
     # Registers, besides sp, that a call preserves and that are followed from frame to frame.
     preserved: tuple[int, ...]
     # Those of them that a frame's address is ever worked out from.
@@ -52,6 +58,16 @@ class InstructionSet(ABC):
     def interrupted_privilege(self, status: int) -> Privilege | None:
         """What a trap frame's status word says, or None if it is no such word."""
 
+    def unsigned(self, address: int) -> Iterator[int]:
+        """What a saved return address may stand for, the likeliest first."""
+        yield address
+
+    def exception_frame(
+        self, saved: int, sp: int, read_word: Callable[[int], int | None]
+    ) -> Rule | None:
+        """If a return address is the CPU's mark for a frame of its own at `sp`, the step through."""
+        return None
+
     def own_tables(self, sections: Sections) -> list[UnwindTable]:
         """Unwind tables in formats that only this CPU has. They come before DWARF's."""
         return []
@@ -62,7 +78,7 @@ class Run(NamedTuple):
 
     # A `struct` format, with one code for each field and `x` for padding.
     layout: tuple[str, ...]
-    # The monitor's name for each field, None where it prints none.
+    # Each field's name in the monitor or else the stub, None where that shows something else.
     names: tuple[str | None, ...]
 
 
@@ -72,6 +88,7 @@ class Cpu(ABC):
     name: str
     stub_architecture: str
     elf_machines: tuple[str, ...]
+    has_variants = False
     # Physical ranges that start out as RAM and may become a device's.
     device_windows: tuple[range, ...] = ()
     # The first QEMU that stores the PC before every block, which `direct` relies on.
@@ -79,13 +96,21 @@ class Cpu(ABC):
     # In the order in which they lie in the structure.
     process_runs: tuple[Run, ...]
     stub_registers: tuple[str, ...]
+    optional_stub_registers: tuple[str, ...] = ()
+    # Another QEMU's name for a register, and ours.
+    stub_aliases: tuple[tuple[str, str], ...] = ()
 
-    @abstractmethod
-    def monitor_fields(self, text: str) -> Fields:
-        """One vCPU's part of `info registers`, by name."""
+    @property
+    def program(self) -> str:
+        return f"qemu-system-{self.name}"
 
-    @abstractmethod
-    def state_from_monitor(self, fields: Fields) -> CpuState: ...
+    def variant_with(self, registers: Collection[str]) -> "Cpu":
+        """With `has_variants`, the descriptor for a CPU whose stub has these registers."""
+        return self
+
+    def derive_fields(self, registers: Fields) -> Fields:
+        """Add those that QEMU's structure holds in another form than the stub shows."""
+        return registers
 
     @abstractmethod
     def state_from_stub(self, registers: Fields, halted: bool) -> CpuState: ...
@@ -100,10 +125,25 @@ class Cpu(ABC):
     ) -> list[tuple[int, int]]:
         """The (physical address, size) pieces of a range, up to its first unmapped byte."""
 
-    @abstractmethod
     def could_be_firmware(self, state: CpuState) -> bool:
         """Whether the CPU is in a mode that firmware runs in and that kernels soon leave."""
+        return state.paging is None
+
+    def uses_every_run(self, state: CpuState) -> bool:
+        """A run that is still all zeros cannot be found. Say whether it is time to look again."""
+        return True
 
     @abstractmethod
-    def instruction_set(self, bits: int) -> InstructionSet | None:
+    def instruction_set(self, bits: int, variant: int = 0) -> InstructionSet | None:
         """None for a mode whose stacks are not walked."""
+
+
+class MonitoredCpu(Cpu):
+    """One whose whole state the monitor shows. For any other, the stub is needed."""
+
+    @abstractmethod
+    def monitor_fields(self, text: str) -> Fields:
+        """One vCPU's part of `info registers`, by name."""
+
+    @abstractmethod
+    def state_from_monitor(self, fields: Fields) -> CpuState: ...

@@ -4,7 +4,7 @@ import struct
 from collections.abc import Callable
 from typing import NamedTuple
 
-from guestprof.machine import PAGE, Read
+from guestprof.machine import Read
 
 
 class Radix(NamedTuple):
@@ -13,8 +13,20 @@ class Radix(NamedTuple):
     # (shift, number of entries) for each level, from the root down.
     levels: tuple[tuple[int, int], ...]
     entry_size: int
-    # (entry, shift) to (address, whether it is a page and not a table), or None if not present.
-    decode: Callable[[int, int], tuple[int, bool] | None]
+    # (entry, shift, virtual address) to (physical address, whether that is a page and not a
+    # table), or None if not present.
+    decode: Callable[[int, int, int], tuple[int, bool] | None]
+
+
+def levels_of_512(count: int) -> tuple[tuple[int, int], ...]:
+    return tuple((12 + 9 * level, 512) for level in reversed(range(count)))
+
+
+def is_canonical(radix: Radix, address: int, word_bits: int) -> bool:
+    """Whether the bits above those that the tables use are all copies of the highest of them."""
+    shift, entries = radix.levels[0]
+    sign = shift + entries.bit_length() - 2
+    return address >> sign in (0, (1 << word_bits - sign) - 1)
 
 
 def translate(
@@ -47,7 +59,7 @@ def _walk(
     levels, entry_size, decode = radix
     for shift, entries in levels[:-1]:
         raw = read(table + (address >> shift) % entries * entry_size, entry_size)
-        found = decode(int.from_bytes(raw, "little"), shift)
+        found = decode(int.from_bytes(raw, "little"), shift, address)
         if found is None:
             return [], 0
         table, is_page = found
@@ -58,4 +70,5 @@ def _walk(
     count = min(entries - index, ((end - 1) >> shift) - (address >> shift) + 1)
     raw = read(table + index * entry_size, count * entry_size)
     last = struct.unpack_from(f"<{len(raw) // entry_size}{'Q' if entry_size == 8 else 'I'}", raw)
-    return [found[0] if (found := decode(entry, shift)) else None for entry in last], PAGE
+    pages = (decode(entry, shift, address + (n << shift)) for n, entry in enumerate(last))
+    return [page[0] if page else None for page in pages], 1 << shift

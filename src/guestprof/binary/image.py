@@ -118,8 +118,10 @@ class Image:
         spans = {i: range(s["sh_addr"], s["sh_addr"] + s["sh_size"]) for i, s in executable.items()}
         table = self._sections.get(".symtab") or self._sections.get(".dynsym")
         if table is not None and table["sh_link"] < len(sections):
+            # On Arm, the low bit of a function's address only says that it is Thumb code.
+            thumb_bit = int(self.machine == "EM_ARM")
             self.symbols = SymbolTable(
-                table.data(), sections[table["sh_link"]].data(), self.bits, spans
+                table.data(), sections[table["sh_link"]].data(), self.bits, spans, thumb_bit
             )
         if table is None or not getattr(self, "symbols", None):
             raise GuestprofError(

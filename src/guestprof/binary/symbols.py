@@ -30,11 +30,14 @@ class Symbol(NamedTuple):
 class SymbolTable:
     """Read with numpy, since a kernel has some 150,000 symbols."""
 
-    def __init__(self, table: bytes, names: bytes, bits: int, code: dict[int, range]) -> None:
+    def __init__(
+        self, table: bytes, names: bytes, bits: int, code: dict[int, range], address_mask: int = 0
+    ) -> None:
         """`code` has the addresses of each executable section, by its index."""
         entries = np.frombuffer(table, _ENTRY[bits], len(table) // _ENTRY[bits].itemsize)
         name, address, size, info, section = (entries[field] for field in _FIELDS[bits])
         kind = info & 15
+        address = address - (address & address_mask) * (kind == _FUNCTION)
         self._names = names + b"\0\0"
         text = np.frombuffer(self._names, np.uint8)
         name = np.minimum(name, len(names))

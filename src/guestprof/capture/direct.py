@@ -4,7 +4,7 @@ from contextlib import ExitStack
 from time import monotonic_ns
 
 from guestprof.capture.engine import Engine
-from guestprof.capture.layout import Layout, find_layouts
+from guestprof.capture.layout import Layout, LayoutFinder
 from guestprof.capture.memory import memory_in_process, open_process
 from guestprof.errors import GuestGoneError, UnavailableError
 from guestprof.machine import CpuState, Snapshot
@@ -37,7 +37,14 @@ class DirectEngine(Engine):
                 self._threads[thread] = TracedThread(vm.local.pid, thread)
                 resources.callback(self._threads[thread].close)
         self.memory = memory_in_process(vm, self._process)
-        self._layouts = find_layouts(vm, self._process, self.memory)
+        self._finder = LayoutFinder(vm, self._process, self.memory)
+        self._find_layouts()
+
+    def _find_layouts(self) -> None:
+        try:
+            self._layouts = self._finder.find()
+        finally:
+            self.vm.release_stub()
 
     def sample(self, time_ns: int) -> list[Snapshot]:
         snapshots = []
@@ -58,12 +65,16 @@ class DirectEngine(Engine):
                 self.held_ns += monotonic_ns() - start
             else:
                 state, stack = self._state(layout), None
+            if layout.missing and self.vm.cpu.uses_every_run(state):
+                # The guest has turned paging on since we looked, so its tables can now be found.
+                self._find_layouts()
+                return []
             code = self.memory.code_window(state)
             snapshots.append(Snapshot(time_ns, cpu, state, state.halted, code, stack))
         return snapshots
 
     def _state(self, layout: Layout) -> CpuState:
-        values = layout.read(self._process)
+        values = layout.read(self._process.read)
         if values is None:
             raise GuestGoneError
         return self.vm.cpu.state_from_process(values)

@@ -14,6 +14,7 @@ from typing import NamedTuple
 from guestprof.arch.descriptor import Fields, Run
 from guestprof.capture.memory import GuestMemory
 from guestprof.errors import UnavailableError
+from guestprof.machine import CpuState, Read
 from guestprof.qemu.process import ProcessMemory
 from guestprof.qemu.vm import Vm
 
@@ -31,59 +32,76 @@ class Layout(NamedTuple):
     halted_at: int
     registers_at: int
     registers: struct.Struct
+    # Zeros, in place of the last runs while they are all zeros and so cannot be found.
+    missing: tuple[int, ...]
 
-    def read(self, process: ProcessMemory) -> tuple[int, ...] | None:
-        halted = process.read(self.halted_at, 1)
-        data = process.read(self.registers_at, self.registers.size)
+    def read(self, read: Read) -> tuple[int, ...] | None:
+        halted, data = read(self.halted_at, 1), read(self.registers_at, self.registers.size)
         if not halted or len(data) < self.registers.size:
             return None
-        return (halted[0], *self.registers.unpack(data))
+        return (halted[0], *self.registers.unpack(data), *self.missing)
 
 
-def find_layouts(vm: Vm, process: ProcessMemory, memory: GuestMemory) -> list[Layout]:
-    """One for each vCPU, which has agreed with the monitor at each of several stops."""
-    flags = _halted_flags(vm, process, memory)
-    # For each vCPU and each place that its halted flag may have, where each run may lie after it.
-    candidates: list[dict[int, list[set[int]]]] = [{at: [] for at in places} for places in flags]
-    layouts: list[Layout] = []
-    for _ in range(CHECKS):
-        with vm.held():
-            observed = vm.monitor_registers()
-            copies = [{at: process.read(at, _HALTED_TO_END) for at in each} for each in candidates]
-        layouts = [
-            _narrow(vm, index, *each)
-            for index, each in enumerate(zip(candidates, observed, copies, strict=True))
-        ]
-        time.sleep(0.001)
-    return layouts
+class LayoutFinder:
+    """All vCPUs have one layout, so each observation of any of them narrows it."""
 
+    def __init__(self, vm: Vm, process: ProcessMemory, memory: GuestMemory) -> None:
+        self._vm, self._process = vm, process
+        self._flags = _halted_flags(vm, process, memory)
+        # For each run, its possible distances from the flag. None until it has had a value.
+        self._offsets: list[set[int] | None] = [None for _ in vm.cpu.process_runs]
 
-def _narrow(
-    vm: Vm,
-    index: int,
-    candidates: dict[int, list[set[int]]],
-    fields: Fields,
-    copies: dict[int, bytes],
-) -> Layout:
-    runs, expected = vm.cpu.process_runs, vm.cpu.state_from_monitor(fields)
-    agreeing = []
-    for at, earlier in list(candidates.items()):
-        offsets = [_matches(run, fields, copies[at]) for run in runs]
-        if earlier:
-            offsets = [now & before for now, before in zip(offsets, earlier, strict=True)]
-        candidates[at] = offsets
-        layout = _nearest_layout(at, runs, offsets)
-        if layout:
-            values = layout.registers.unpack_from(copies[at], layout.registers_at - at)
-            if vm.cpu.state_from_process((copies[at][0], *values)) == expected:
-                agreeing.append(layout)
-                continue
-        del candidates[at]
-    if not agreeing:
-        raise UnavailableError(
-            f"Nothing in QEMU's memory agrees with the monitor about vCPU {index}.", _CANNOT_FIND
+    def find(self, checks: int = CHECKS) -> list[Layout]:
+        """One for each vCPU, which has agreed with QEMU's own report at each of several stops."""
+        for _ in range(checks):
+            with self._vm.held():
+                observed = self._vm.observe()
+                copies = [
+                    {at: self._process.read(at, _HALTED_TO_END) for at in places}
+                    for places in self._flags
+                ]
+            for index, (fields, _) in enumerate(observed):
+                self._narrow(index, fields, copies[index])
+            layouts = [
+                self._checked(index, state, copies[index])
+                for index, (_, state) in enumerate(observed)
+            ]
+            time.sleep(0.001)
+        return layouts
+
+    def _narrow(self, index: int, fields: Fields, copies: dict[int, bytes]) -> None:
+        runs = self._vm.cpu.process_runs
+        matches = {at: [_matches(run, fields, data) for run in runs] for at, data in copies.items()}
+        fitting = [at for at, found in matches.items() if all(found)]
+        if not fitting:
+            raise _disagreement(index)
+        # A stale copy of the flag's surroundings is further from the registers than the real one.
+        flag = min(fitting, key=lambda at: min(matches[at][0]))
+        self._flags[index] = [flag]
+        for number, (run, found) in enumerate(zip(runs, matches[flag], strict=True)):
+            earlier = self._offsets[number]
+            if earlier is not None or any(
+                fields.get(name or "", 0) & 0xFFFF_FFFF for name in run.names
+            ):
+                self._offsets[number] = found if earlier is None else found & earlier
+
+    def _checked(self, index: int, expected: CpuState, copies: dict[int, bytes]) -> Layout:
+        (flag,) = self._flags[index]
+        layout = _nearest_layout(flag, self._vm.cpu.process_runs, self._offsets)
+        values = (
+            layout.read(lambda at, size: copies[flag][at - flag : at - flag + size])
+            if layout
+            else None
         )
-    return min(agreeing, key=lambda layout: layout.registers_at - layout.halted_at)
+        if not layout or not values or self._vm.cpu.state_from_process(values) != expected:
+            raise _disagreement(index)
+        return layout
+
+
+def _disagreement(index: int) -> UnavailableError:
+    return UnavailableError(
+        f"Nothing in QEMU's memory agrees with the monitor about vCPU {index}.", _CANNOT_FIND
+    )
 
 
 def _matches(run: Run, fields: Fields, data: bytes) -> set[int]:
@@ -99,20 +117,23 @@ def _matches(run: Run, fields: Fields, data: bytes) -> set[int]:
 
 
 def _nearest_layout(
-    halted_at: int, runs: tuple[Run, ...], offsets: list[set[int]]
+    halted_at: int, runs: tuple[Run, ...], offsets: list[set[int] | None]
 ) -> Layout | None:
     """Each run at its first place after the one before, as later vCPUs may follow in the heap."""
     if not offsets[0]:
         return None
     first = position = min(offsets[0])
-    codes = "<"
+    codes, missing = "<", 0
     for run, places in zip(runs, offsets, strict=True):
+        if places is None or missing:
+            missing += len(run.names)
+            continue
         place = min((place for place in places if place >= position), default=None)
         if place is None:
             return None
         codes += f"{place - position}x{''.join(run.layout)}"
         position = first + struct.calcsize(codes)
-    return Layout(halted_at, halted_at + first, struct.Struct(codes))
+    return Layout(halted_at, halted_at + first, struct.Struct(codes), (0,) * missing)
 
 
 def _halted_flags(vm: Vm, process: ProcessMemory, memory: GuestMemory) -> list[list[int]]:

@@ -10,7 +10,9 @@ from guestprof.machine import CODE_WINDOW, PAGE, CpuState, Paging, Read
 from guestprof.qemu.process import ProcessMemory
 from guestprof.qemu.vm import Vm
 
-_RANGE = re.compile(r"^\s+([0-9a-f]+)-([0-9a-f]+) \(prio -?\d+, (?:ram|rom|nv-ram)\)", re.MULTILINE)
+_RANGE = re.compile(
+    r"^\s+([0-9a-f]+)-([0-9a-f]+) \(prio -?\d+, (ram|rom|nv-ram|romd)\)", re.MULTILINE
+)
 
 # For how long code is reused: too short for a program to end and another to take its place, or,
 # from a slow source, long enough to save most reads.
@@ -28,10 +30,15 @@ class Region(NamedTuple):
     shift: int = 0
 
 
-def ram_regions(vm: Vm) -> list[Region]:
+def ram_regions(vm: Vm, with_flash: bool = False) -> list[Region]:
+    """Flash can turn into a device at any time, so it is safe only in QEMU's own memory."""
     views = vm.human("info mtree -f").split("FlatView #")
     view = next((view for view in views if 'AS "memory"' in view), "")
-    regions = [Region(int(start, 16), int(last, 16) + 1) for start, last in _RANGE.findall(view)]
+    regions = [
+        Region(int(start, 16), int(last, 16) + 1)
+        for start, last, kind in _RANGE.findall(view)
+        if with_flash or kind != "romd"
+    ]
     for window in vm.cpu.device_windows:
         below = [Region(start, min(end, window.start)) for start, end, _ in regions]
         above = [Region(max(start, window.stop), end) for start, end, _ in regions]
@@ -119,7 +126,7 @@ def open_process(vm: Vm) -> ProcessMemory:
 
 def memory_in_process(vm: Vm, process: ProcessMemory) -> GuestMemory:
     regions = []
-    for region in ram_regions(vm):
+    for region in ram_regions(vm, with_flash=True):
         if found := re.search(r" is (0x[0-9a-f]+)", vm.human(f"gpa2hva {region.start:#x}")):
             regions.append(region._replace(shift=int(found[1], 16) - region.start))
     if not regions:

@@ -82,8 +82,9 @@ class Tally:
 
 def flatten(snapshot: Snapshot) -> tuple[Any, ...]:
     """Plain tuples pickle many times faster than named ones, and the sampler must not stall."""
-    time_ns, cpu, (pc, sp, registers, bits, privilege, halted, space), *rest = snapshot
-    return time_ns, cpu, pc, sp, registers, bits, int(privilege), halted, space and (*space,), rest
+    time_ns, cpu, (pc, sp, registers, bits, privilege, halted, space, variant), *rest = snapshot
+    state = pc, sp, registers, bits, int(privilege), halted, space and (*space,), variant
+    return time_ns, cpu, state, rest
 
 
 class Batch(NamedTuple):
@@ -93,9 +94,10 @@ class Batch(NamedTuple):
 
     def snapshots(self) -> list[Snapshot]:
         result = []
-        for time_ns, cpu, pc, sp, registers, bits, privilege, halted, space, rest in self.flattened:
+        for time_ns, cpu, flat, rest in self.flattened:
+            pc, sp, registers, bits, privilege, halted, space, variant = flat
             paging = Paging(*space) if space else None
-            state = CpuState(pc, sp, registers, bits, Privilege(privilege), halted, paging)
+            state = CpuState(pc, sp, registers, bits, Privilege(privilege), halted, paging, variant)
             result.append(Snapshot(time_ns, cpu, state, *rest))
         return result
 

@@ -2,6 +2,7 @@
 
 from contextlib import ExitStack
 
+from guestprof.arch.descriptor import MonitoredCpu
 from guestprof.capture.engine import Engine
 from guestprof.capture.memory import memory_in_process, memory_through_monitor, open_process
 from guestprof.errors import UnavailableError
@@ -15,6 +16,8 @@ class MonitorEngine(Engine):
     summary = "it asks the monitor for each PC, and takes no stacks"
 
     def _open(self, resources: ExitStack) -> None:
+        if not isinstance(self.vm.cpu, MonitoredCpu):
+            raise UnavailableError("For this CPU, the monitor does not show which vCPUs are idle.")
         if not self.vm.qmp:
             raise UnavailableError(
                 "There is no QMP socket.", f"Start QEMU with `{ADD_QMP}` and give it with --qmp."
@@ -28,8 +31,7 @@ class MonitorEngine(Engine):
             self.memory = memory_through_monitor(self.vm)
 
     def sample(self, time_ns: int) -> list[Snapshot]:
-        states = map(self.vm.cpu.state_from_monitor, self.vm.monitor_registers())
         return [
             Snapshot(time_ns, cpu, state, True, self.memory.code_window(state), None)
-            for cpu, state in enumerate(states)
+            for cpu, (_, state) in enumerate(self.vm.observe())
         ]

@@ -3,19 +3,22 @@
 import re
 import shutil
 from contextlib import AbstractContextManager, suppress
+from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple, Self
 
 from guestprof.arch import cpu_named
-from guestprof.arch.descriptor import Fields
+from guestprof.arch.descriptor import Fields, MonitoredCpu
 from guestprof.errors import GuestprofError, UnavailableError
 from guestprof.files import PRIVATE_PREFIX, make_private_directory
+from guestprof.machine import CpuState
 from guestprof.qemu.address import Address
 from guestprof.qemu.arguments import device_listener
 from guestprof.qemu.connect import ADD_QMP, open_qmp, open_stub, vcpu_threads
 from guestprof.qemu.discovery import RunningQemu, qemu_with_pid
 from guestprof.qemu.link import Link
 from guestprof.qemu.qmp import Qmp
+from guestprof.qemu.registers import StubRegisters
 from guestprof.qemu.stub import Stub
 
 _OUR_STUB = re.compile(rf"/{PRIVATE_PREFIX}\w+/gdb,")
@@ -57,6 +60,8 @@ class Vm:
                 self.cpu = cpu_named(self.qmp.execute("query-target")["arch"])
             else:
                 self.cpu = cpu_named(self.stub().describe()[0])
+            if self.cpu.has_variants:
+                self.cpu = self.cpu.variant_with(self.stub().describe()[1])
             self.threads = vcpu_threads(self.human("info cpus"))
             version = re.match(r"(\d+)\.(\d+)\.(\d+)", self.human("info version"))
             self.version = tuple(map(int, version.groups())) if version else (0, 0, 0)
@@ -81,11 +86,25 @@ class Vm:
         return (self.qmp or self.stub()).human(command)
 
     def held(self) -> AbstractContextManager[object]:
-        return (self.qmp or self.stub()).held()
+        if self.qmp and isinstance(self.cpu, MonitoredCpu):
+            return self.qmp.held()
+        return self.stub().held()
 
-    def monitor_registers(self) -> list[Fields]:
-        parts = re.split(r"^CPU#\d+", self.human("info registers -a"), flags=re.MULTILINE)[1:]
-        return [self.cpu.monitor_fields(part) for part in parts]
+    def observe(self) -> list[tuple[Fields, CpuState]]:
+        """Each vCPU's registers as QEMU reports them, and what they come to."""
+        cpu = self.cpu
+        if isinstance(cpu, MonitoredCpu):
+            parts = re.split(r"^CPU#\d+", self.human("info registers -a"), flags=re.MULTILINE)[1:]
+            return [(each, cpu.state_from_monitor(each)) for each in map(cpu.monitor_fields, parts)]
+        with self.stub().held(self.stub_registers.requests) as replies:
+            observed = self.stub_registers.read(replies)
+        if None in observed:
+            raise GuestprofError("QEMU's stub would not show a vCPU's registers.")
+        return list(filter(None, observed))
+
+    @cached_property
+    def stub_registers(self) -> StubRegisters:
+        return StubRegisters(self.stub(), self.cpu)
 
     def links(self) -> list[Link]:
         """When one of these has something to read, call `drain`."""
@@ -157,11 +176,17 @@ class Vm:
         finally:
             shutil.rmtree(directory, ignore_errors=True)
 
-    def close(self) -> None:
-        if self._stub:
+    def release_stub(self) -> None:
+        """Leave it free for the user's debugger, unless it is our only way to QEMU."""
+        if self.qmp and self._stub:
             self._stub.link.close()
-        if self.qmp:
-            if self._started_stub:
-                with suppress(GuestprofError):
-                    self.qmp.human("gdbserver none")
-            self.qmp.link.close()
+            self._stub = None
+        if self.qmp and self._started_stub:
+            self._started_stub = False
+            with suppress(GuestprofError):
+                self.qmp.human("gdbserver none")
+
+    def close(self) -> None:
+        self.release_stub()
+        for link in self.links():
+            link.close()

@@ -85,7 +85,7 @@ class Collector:
         label = "" if found else self._label(state)
         self._saw_unknown_code |= label == UNKNOWN
         locations = [self._location(at, found, label, snapshot.code)]
-        isa = self._cpu.instruction_set(state.bits)
+        isa = self._cpu.instruction_set(state.bits, state.variant)
         if snapshot.stack is None or isa is None or label in (USER, FIRMWARE):
             return locations, Ending.NOT_WALKED
         walk = self._walk(isa, snapshot, Stack(snapshot.stack, isa.word_size))

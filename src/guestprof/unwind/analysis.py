@@ -127,8 +127,8 @@ class Analyst:
                     break
                 known[each.address] = values
                 if each.flow is Flow.CALL:
-                    at_return[each.end] = values
-                    after_calls.append((each.end, values))
+                    at_return[each.end] = values.after(self._isa.after_call)
+                    after_calls.append((each.end, at_return[each.end]))
                     if inside := retpoline_target(each, function):
                         paths.append((inside, values.after(each.effects)))
                     break
@@ -166,7 +166,8 @@ class Analyst:
         if start.is_return and not self._may_fall_through(start.address, function):
             return None
         isa = self._isa
-        paths, seen = deque([(start.address, Values())]), set[int]()
+        first = Values().after(isa.after_call if start.is_return else ())
+        paths, seen = deque([(start.address, first)]), set[int]()
         while paths and len(seen) < _LONGEST_WAY_OUT:
             at, values = paths.popleft()
             for each in self._straight_on(at):
@@ -180,7 +181,7 @@ class Analyst:
                     if function and (inside := retpoline_target(each, function)):
                         paths.appendleft((inside, values.after(each.effects)))
                     elif self._may_fall_through(each.end, function):
-                        paths.append((each.end, values))
+                        paths.append((each.end, values.after(isa.after_call)))
                 elif each.flow is Flow.NEXT:
                     if any(e.action is Action.LOAD and e.register == isa.sp for e in each.effects):
                         break  # What follows is another stack's business.
@@ -206,6 +207,8 @@ class Analyst:
             return OUTERMOST
         if last.flow is Flow.TRAP_RETURN:
             return values.express_rule(isa, isa.trap_rule)
+        if isa.link is not None:
+            return values.after(last.effects).express_rule(isa, isa.entry_rule)
         # A return to an address that was just stored is a tail call, with the real one above it.
         rule = values.express_rule(isa, isa.entry_rule)
         return rule or values.after(last.effects).express_rule(isa, isa.entry_rule)

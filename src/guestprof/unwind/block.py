@@ -31,6 +31,8 @@ class Span(NamedTuple):
     clues: tuple[Clue, ...]
     # After a return has popped, and before it stores the PC: an instruction or two of the host's.
     is_fleeting: bool = False
+    # The return address has been taken back off the stack.
+    is_leaving: bool = False
 
 
 class _Clues:
@@ -78,11 +80,19 @@ def spans_of_block(isa: InstructionSet, code: Code, start: int) -> list[Span]:
         for effect in each.effects:
             clues.apply(effect)
         if each.flow in (Flow.CALL, Flow.RETURN):
-            if shift := _sp_shift(isa, each):
-                pushed = [((isa.sp, 0, 0), (CONSTANT, each.end))] if each.flow is Flow.CALL else []
-                spans.append(Span(each.address, shift, (*clues.known, *pushed), not pushed))
+            shift = _sp_shift(isa, each)
+            if each.flow is Flow.CALL and isa.entry_rule.pc:
+                called = isa.entry_rule.pc, (CONSTANT, each.end)
+                spans.append(Span(each.address, shift, (*clues.known, called)))
+            elif shift:
+                spans.append(Span(each.address, shift, tuple(clues.known), True, True))
         elif _moves_frame(isa, each):
-            spans.append(Span(each.end, 0, tuple(clues.known)))
+            reloads = any(
+                e.action is Action.LOAD and e.register == isa.link is not None for e in each.effects
+            )
+            spans.append(
+                Span(each.end, 0, tuple(clues.known), False, reloads or spans[-1].is_leaving)
+            )
         elif each.effects:
             # A clue is of use only if it holds all through its span.
             lasting = tuple(clue for clue in spans[-1].clues if clue in clues.known)
@@ -94,7 +104,8 @@ def spans_of_block(isa: InstructionSet, code: Code, start: int) -> list[Span]:
 
 def _moves_frame(isa: InstructionSet, instruction: Instruction) -> bool:
     return any(
-        effect.action is not Action.STORE and effect.register in (isa.sp, isa.fp)
+        (effect.action is not Action.STORE and effect.register in (isa.sp, isa.fp))
+        or (isa.link is not None and effect.register == isa.link)
         for effect in instruction.effects
     )
 

@@ -35,6 +35,9 @@ class Stack:
                 return None
         return value & self._mask
 
+    def word(self, address: int) -> int | None:
+        return self.evaluate((CONSTANT, address, 0), {})
+
     def depth_to(self, address: int) -> int | None:
         """How long a piece would have had to be, if the address lies a little past its end."""
         beyond = ((address - start, len(data)) for start, _, data in self._pieces)

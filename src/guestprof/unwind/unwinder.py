@@ -42,7 +42,8 @@ class _Site:
     rules: list[Rule]
     # Rules from the instructions, kept back for when a table turns out wrong.
     fallback: list[Rule] | None
-    fits: dict[int, Fit] = field(default_factory=dict)
+    # By saved return address: how it fits, and the address without any signature.
+    fits: dict[int, tuple[Fit, int]] = field(default_factory=dict)
 
 
 class _Step(NamedTuple):
@@ -110,7 +111,7 @@ class Unwinder:
         for one, other in span.clues:
             if stack.evaluate(one, registers) != stack.evaluate(other, registers):
                 return -1, not span.is_fleeting
-        if span.is_fleeting and self._has_returned_here(span, registers, stack):
+        if span.is_leaving and self._has_returned_here(span, registers, stack):
             return 0, False
         return len(span.clues), not span.is_fleeting
 
@@ -119,7 +120,9 @@ class Unwinder:
         before = registers | {self._isa.sp: (registers[self._isa.sp] or 0) - span.sp_shift}
         site = self._site(CodeAddress(span.address, False))
         popped = stack.evaluate(site.rules[0].pc, before) if site.rules[0].pc else None
-        return popped is not None and self._code.function_at(popped - 1) == site.function
+        return (
+            popped is not None and self._code.function_at(self._plain(popped) - 1) == site.function
+        )
 
     def _walk_from(self, site: _Site, registers: Registers, stack: Stack, is_sure: bool) -> Walk:
         """`is_sure` says that the registers belong to `site`, and are not one guess of several."""
@@ -136,14 +139,16 @@ class Unwinder:
             first_fit = first_fit or fit
             if from_user:
                 return Walk(callers, True, True, first_fit)
-            if sp in seen and not rule.interrupted:
+            if (pc, sp) in seen:
                 break
-            seen.add(sp)
+            seen.add((pc, sp))
             earlier = registers
             registers = {n: earlier.get(n) for n in self._isa.frame_bases}
             for register, value in rule.saved:
                 registers[register] = stack.evaluate(value, earlier) if value else None
             registers[sp_register] = sp
+            if self._isa.link is not None and not rule.interrupted:
+                registers[self._isa.link] = None
             callers.append(CodeAddress(pc, not rule.interrupted))
             site, is_sure = self._site(callers[-1]), True
         return Walk(callers, False, first_fit=first_fit)
@@ -161,16 +166,25 @@ class Unwinder:
             if rule.interrupted:
                 step = self._through_trap(rule, pc, sp, registers, stack)
             else:
-                if (fit := site.fits.get(pc)) is None:
-                    fit = self._calls.fit(pc, site.function)
-                    if fit:
-                        site.fits[pc] = fit
-                step = _Step(fit, rule, pc, sp)
+                fit, plain = site.fits.get(pc) or self._fit(site, pc)
+                step = _Step(fit, rule, plain, sp)
+                if not fit and (trap := self._isa.exception_frame(pc, sp, stack.word)):
+                    trap = trap._replace(saved=rule.saved + trap.saved)
+                    step = self._best_step(site, [trap], registers, stack) or step
             if step.fit is Fit.DIRECT:
                 return step
             if step.fit > (best.fit if best else Fit.NONE):
                 best = step
         return best
+
+    def _fit(self, site: _Site, saved: int) -> tuple[Fit, int]:
+        pc = self._plain(saved)
+        if fit := self._calls.fit(pc, site.function):
+            site.fits[saved] = fit, pc
+        return fit, pc
+
+    def _plain(self, saved: int) -> int:
+        return next((pc for pc in self._isa.unsigned(saved) if self._code.is_code(pc - 1)), 0)
 
     def _through_trap(
         self, rule: Rule, pc: int, sp: int, registers: Registers, stack: Stack
@@ -224,6 +238,10 @@ class Unwinder:
                 site = _Site(at, function, self._analyst.rules(at, function), [])
             else:
                 site = _Site(at, function, [rule], None)
+                if rule.pc and function and not (at.is_return or self._isa.has_exact_tables):
+                    read = self._analyst.rules(at, function)
+                    if read[0].pc and read[0] != self._isa.frame_record_rule:
+                        site.rules.insert(0, read[0])
                 if rule.pc and not rule.interrupted and function and self._is_handler(function):
                     # Compilers describe an interrupt handler's frame as if it had been called.
                     trap = self._analyst.way_out(at, function)

@@ -60,6 +60,8 @@ class Values:
         pc, sp, status = map(self.express, (rule.pc, rule.sp, rule.status))
         if pc is None or sp is None or (rule.status and status is None):
             return None
+        if status and len(status) == 2 and status[0] != CONSTANT:
+            status = None  # The handler never saves it, so it cannot be read from here.
         after = {n: (n, 0) for n in isa.frame_bases} | dict(rule.saved)
         saved = ((n, self.express(value)) for n, value in after.items())
         changed = tuple((n, value) for n, value in saved if value != (n, 0))

@@ -1,10 +1,10 @@
-"""The registers and page tables of qemu-system-x86_64."""
+"""The registers and page tables of qemu-system-x86_64 and qemu-system-i386."""
 
 import re
 from operator import itemgetter
 
 from guestprof.arch import paging
-from guestprof.arch.descriptor import Cpu, Fields, InstructionSet, Run
+from guestprof.arch.descriptor import Fields, InstructionSet, MonitoredCpu, Run
 from guestprof.arch.paging import Radix
 from guestprof.machine import CpuState, Paging, Privilege, Read
 
@@ -23,7 +23,7 @@ _FRAME_64 = 0x000F_FFFF_FFFF_F000
 _PRESENT, _LARGE = 1, 0x80
 
 
-def _decode_entry(entry: int, shift: int) -> tuple[int, bool] | None:
+def _decode_entry(entry: int, shift: int, _address: int) -> tuple[int, bool] | None:
     if not entry & _PRESENT:
         return None
     if entry & _LARGE and 12 < shift <= 30:
@@ -31,16 +31,12 @@ def _decode_entry(entry: int, shift: int) -> tuple[int, bool] | None:
     return entry & _FRAME_64, shift == 12
 
 
-def _long_levels(count: int) -> tuple[tuple[int, int], ...]:
-    return tuple((12 + 9 * level, 512) for level in reversed(range(count)))
-
-
 # By the number of levels, which serves as `Paging.scheme`.
 _RADIX = {
     2: Radix(((22, 1024), (12, 1024)), 4, _decode_entry),
     3: Radix(((30, 4), (21, 512), (12, 512)), 8, _decode_entry),
-    4: Radix(_long_levels(4), 8, _decode_entry),
-    5: Radix(_long_levels(5), 8, _decode_entry),
+    4: Radix(paging.levels_of_512(4), 8, _decode_entry),
+    5: Radix(paging.levels_of_512(5), 8, _decode_entry),
 }
 
 
@@ -69,32 +65,34 @@ def _state(
     return CpuState(pc, registers[4], registers, bits, privilege, halted, space)
 
 
-_SEGMENT = ("I", "4x", "Q", "I", "4x")
 _ASSIGNMENT = re.compile(r"\b([A-Z][A-Z0-9]+) ?= ?([0-9a-f]+)\b")
 _SEGMENT_LINE = re.compile(r"^([ECS]S) =\w+ (\w+) (\w+) (\w+)", re.MULTILINE)
 
 
-class X86(Cpu):
-    name = "x86_64"
-    stub_architecture = "i386:x86-64"
-    # Multiboot loaders want a 32-bit file, so many 64-bit kernels are copied into one.
-    elf_machines = ("EM_X86_64", "EM_386")
+class X86(MonitoredCpu):
     device_windows = (range(0xA0000, 0xC0000),)
     current_pc_since = (7, 2)
-    process_runs = (
-        Run(("Q",) * 16, tuple(f"R{name}" for name in _GENERAL)),
-        Run(("Q",), ("RIP",)),
-        # hflags, hflags2, then the first three segment caches.
-        Run(
-            ("I", "4x", *_SEGMENT * 3),
-            (None, *(s + part for s in ("ES", "CS", "SS") for part in ("", ".base", ".limit"))),
-        ),
-        Run(("Q", "8x", "Q", "Q", "Q"), ("CR0", "CR2", "CR3", "CR4")),
-    )
-    stub_registers = (
-        *(f"r{name.lower()}" for name in _GENERAL),
-        *("rip", "eflags", "cs", "cr0", "cr3", "cr4", "efer"),
-    )
+
+    def __init__(self, bits: int) -> None:
+        """`bits` is the binary's width. The 64-bit one also runs 32-bit guests."""
+        wide = bits == 64
+        self.name, self.stub_architecture = ("x86_64", "i386:x86-64") if wide else ("i386", "i386")
+        # Multiboot loaders want a 32-bit file, so many 64-bit kernels are copied into one.
+        self.elf_machines = ("EM_X86_64", "EM_386") if wide else ("EM_386",)
+        general, word = _GENERAL[: 16 if wide else 8], "Q" if wide else "I"
+        segment = ("I", "4x", "Q", "I", "4x") if wide else ("I", "I", "I", "4x")
+        parts = (s + part for s in ("ES", "CS", "SS") for part in ("", ".base", ".limit"))
+        self.process_runs = (
+            Run((word,) * len(general), tuple(f"R{name}" for name in general)),
+            Run((word,), ("RIP",)),
+            # hflags, hflags2, then the first three segment caches.
+            Run(("I", "4x", *segment * 3), (None, *parts)),
+            Run((word, f"{bits // 8}x", word, word, word), ("CR0", "CR2", "CR3", "CR4")),
+        )
+        self.stub_registers = (
+            *(("r" if wide else "e") + name.lower() for name in (*general, "IP")),
+            *("eflags", "cs", "cr0", "cr3", "cr4", "efer"),
+        )
 
     def monitor_fields(self, text: str) -> Fields:
         fields = {name: int(value, 16) for name, value in _ASSIGNMENT.findall(text)}
@@ -132,33 +130,26 @@ class X86(Cpu):
         return _state(tuple(general), ip, cs << 4, bits, level, halted, space)
 
     def state_from_process(self, values: tuple[int, ...]) -> CpuState:
-        hflags = values[18]
+        ip, hflags, _, _, _, _, cs_base, _, _, _, _, cr0, _, cr3, cr4 = values[-15:]
         return _state(
-            values[1:17],
-            values[17],
-            values[23],
+            values[1:-15],
+            ip,
+            cs_base,
             64 if hflags & _HFLAGS_CS64 else 32 if hflags & _HFLAGS_CS32 else 16,
             hflags & 3,
             values[0] != 0,
-            _paging(values[28], values[30], values[31], hflags & _HFLAGS_LONG_MODE),
+            _paging(cr0, cr3, cr4, hflags & _HFLAGS_LONG_MODE),
         )
 
     def translate(
         self, read_physical: Read, space: Paging, address: int, size: int
     ) -> list[tuple[int, int]]:
-        scheme, root = space
-        if scheme >= 4:
-            sign = 11 + 9 * scheme
-            if address >> sign not in (0, (1 << 64 - sign) - 1):
-                return []
-        elif address >> 32:
+        radix = _RADIX[space.scheme]
+        if not paging.is_canonical(radix, address, 64 if space.scheme >= 4 else 32):
             return []
-        return paging.translate(_RADIX[scheme], read_physical, root, address, size)
+        return paging.translate(radix, read_physical, space.root, address, size)
 
-    def could_be_firmware(self, state: CpuState) -> bool:
-        return state.paging is None
-
-    def instruction_set(self, bits: int) -> InstructionSet | None:
+    def instruction_set(self, bits: int, variant: int = 0) -> InstructionSet | None:
         # Imported late: the sampler has no use for a disassembler.
         from guestprof.arch.x86.code import code_of_width
 

@@ -1,0 +1,1 @@
+"""32-bit Arm: the A profile and Cortex-M."""

@@ -1,0 +1,42 @@
+"""What CPUs that call through a link register have in common."""
+
+from collections.abc import Iterable
+
+from guestprof.arch.descriptor import InstructionSet
+from guestprof.machine import Action, Effect, Rule
+
+# Stand-ins for the system registers that a return from a trap takes its PC and privilege from.
+TRAP_PC, TRAP_STATUS = 100, 101
+
+
+def lose(register: int | None) -> tuple[Effect, ...]:
+    return () if register is None else (Effect(Action.SET, register, None),)
+
+
+def signed(value: int, bits: int) -> int:
+    return (value & (1 << bits) - 1) - ((value >> bits - 1 & 1) << bits)
+
+
+class LinkingCode(InstructionSet):
+    link: int
+    trap_frame_offsets = ()
+    # Unless asked for asynchronous tables, compilers describe only the body of a function.
+    has_exact_tables = False
+
+    def __init__(self, saved_by_callee: Iterable[int], register_count: int = 32) -> None:
+        self.preserved = (self.link, *saved_by_callee)
+        self.frame_bases = (self.fp, self.link)
+        self.entry_rule = Rule((self.link, 0), (self.sp, 0))
+        self.trap_rule = Rule((TRAP_PC, 0), (self.sp, 0), (), True, (TRAP_STATUS, 0))
+        kept = {self.sp, *self.preserved} - {self.link}
+        self.after_call = tuple(
+            Effect(Action.SET, n, None) for n in range(register_count) if n not in kept
+        )
+
+    def access(
+        self, is_load: bool, register: int | None, base: int, offset: int
+    ) -> tuple[Effect, ...]:
+        """A load or store of a whole register. Only the frame's slots are followed."""
+        if base not in (self.sp, self.fp):
+            return lose(register) if is_load else ()
+        return (Effect(Action.LOAD if is_load else Action.STORE, register, base, offset),)

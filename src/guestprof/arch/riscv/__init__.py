@@ -1,0 +1,1 @@
+"""RISC-V, in 32 and 64 bits."""

@@ -1,0 +1,80 @@
+"""The registers and page tables of qemu-system-riscv64 and qemu-system-riscv32."""
+
+from guestprof.arch import paging
+from guestprof.arch.descriptor import Cpu, Fields, InstructionSet, Run
+from guestprof.arch.paging import Radix
+from guestprof.arch.riscv.code import RiscvCode
+from guestprof.machine import CpuState, Paging, Privilege, Read
+
+_GENERAL = (
+    *("zero", "ra", "sp", "gp", "tp", "t0", "t1", "t2", "fp", "s1"),
+    *(f"a{n}" for n in range(8)),
+    *(f"s{n}" for n in range(2, 12)),
+    *(f"t{n}" for n in range(3, 7)),
+)
+# As they lie in QEMU's structure. The rest are there to make the first recognisable.
+_TRAP_REGISTERS = ("satp", "stval", "medeleg", "stvec", "sepc", "scause", "mtvec", "mepc")
+_USER, _MACHINE = 0, 3
+
+
+def _decode_entry(entry: int, shift: int, _address: int) -> tuple[int, bool] | None:
+    is_page = bool(entry & 0b1110)
+    if not entry & 1 or (shift == 12 and not is_page):
+        return None
+    return (entry >> 10 & (1 << 44) - 1) << 12, is_page
+
+
+# By the mode in satp, which serves as `Paging.scheme`: Sv32, then Sv39, Sv48 and Sv57.
+_RADIX = {
+    1: Radix(((22, 1024), (12, 1024)), 4, _decode_entry),
+    **{mode: Radix(paging.levels_of_512(mode - 5), 8, _decode_entry) for mode in (8, 9, 10)},
+}
+
+
+class Riscv(Cpu):
+    elf_machines = ("EM_RISCV",)
+    # Before this, a direct jump from block to block did not store the PC.
+    current_pc_since = (10, 0)
+    stub_registers = (*_GENERAL, "pc", "priv")
+    optional_stub_registers = (*_TRAP_REGISTERS, "mhartid", "mstatus")
+
+    def __init__(self, bits: int) -> None:
+        self.name, self.stub_architecture = f"riscv{bits}", f"riscv:rv{bits}"
+        self._bits, self._code = bits, RiscvCode(bits)
+        word = "Q" if bits == 64 else "I"
+        self.process_runs = (
+            Run((word,) * 32, _GENERAL),
+            Run((word,), ("pc",)),
+            Run((word,), ("priv",)),
+            Run((word,) * len(_TRAP_REGISTERS), _TRAP_REGISTERS),
+        )
+
+    def _state(
+        self, general: tuple[int, ...], pc: int, level: int, satp: int, halted: bool
+    ) -> CpuState:
+        mode, frame = (
+            (satp >> 60, satp % (1 << 44)) if self._bits == 64 else (satp >> 31, satp % (1 << 22))
+        )
+        space = Paging(mode, frame << 12) if mode in _RADIX and level != _MACHINE else None
+        privilege = Privilege.USER if level == _USER else Privilege.KERNEL
+        return CpuState(pc, general[2], general, self._bits, privilege, halted, space)
+
+    def state_from_stub(self, registers: Fields, halted: bool) -> CpuState:
+        general = tuple(registers[name] for name in _GENERAL)
+        return self._state(
+            general, registers["pc"], registers["priv"] & 3, registers.get("satp", 0), halted
+        )
+
+    def state_from_process(self, values: tuple[int, ...]) -> CpuState:
+        return self._state(values[1:33], values[33], values[34], values[35], values[0] != 0)
+
+    def translate(
+        self, read_physical: Read, space: Paging, address: int, size: int
+    ) -> list[tuple[int, int]]:
+        radix = _RADIX[space.scheme]
+        if not paging.is_canonical(radix, address, self._bits):
+            return []
+        return paging.translate(radix, read_physical, space.root, address, size)
+
+    def instruction_set(self, bits: int, variant: int = 0) -> InstructionSet | None:
+        return self._code

@@ -1,0 +1,71 @@
+"""One suite for every CPU besides x86-64, in real QEMU."""
+
+import pytest
+from support.guests import physical_stacks
+from support.phases import Progress, misplaced_points, right_share
+from support.ports import CPUS, PORTS, port_guest, port_kernel
+from support.product import record, recording, report, run
+from support.qemu import HEADLESS
+
+
+def direct_serves(name, guest):
+    major = guest.monitor.execute("query-version")["qemu"]["major"]
+    return not name.startswith("riscv") or major >= 10
+
+
+@pytest.mark.parametrize("unwinding", ["frame-pointers", "eh-frame", "debug-frame"])
+@pytest.mark.parametrize("name", CPUS)
+def test_stacks_are_exactly_right(name, unwinding):
+    with port_guest(name, port_kernel(name, unwinding=unwinding)) as guest:
+        for engine in ["direct"] * direct_serves(name, guest) + ["stop"]:
+            record(
+                guest, "--engine", engine, "-r", 2000 if engine == "direct" else 500, seconds=0.7
+            )
+            assert right_share(recording()) >= 0.99, engine
+
+
+@pytest.mark.parametrize("name", sorted(set(PORTS) - set(CPUS)))
+def test_each_kind_of_page_table_and_signed_return_addresses(name):
+    with port_guest(name, port_kernel(name)) as guest:
+        record(guest, "-r", 1000, seconds=0.5)
+    assert right_share(recording()) >= 0.99
+
+
+@pytest.mark.parametrize("name", CPUS)
+def test_auto_uses_direct_only_where_it_is_right(name):
+    kernel = port_kernel(name)
+    with port_guest(name, kernel) as guest:
+        if not direct_serves(name, guest):
+            told = record(guest, seconds=0.1)
+            assert "does not keep the PC up to date" in told and "Using engine stop" in told
+            return
+        progress = Progress(guest, kernel)
+        before = progress.read()
+        assert "Using engine direct" in record(guest, "-r", 3000, seconds=4)
+        ticks = [now - then for now, then in zip(progress.read(), before, strict=True)][1:]
+    assert misplaced_points(recording(), ticks) <= 3
+
+
+@pytest.mark.parametrize("name", [name for name in CPUS if name != "cortex-m"])
+def test_a_launched_guest_is_followed_from_reset_into_paging_with_its_idle_vcpu(name):
+    port = PORTS[name]
+    command = [f"qemu-system-{port.qemu}", *HEADLESS, *port.machine, "-smp", 2]
+    run("record", "-d", 1.2, "--", *command, "-kernel", port_kernel(name))
+    profile = recording()
+    assert 0.45 < report()["idle"] / profile.total < 0.6
+    cycles = {
+        key: n for key, n in physical_stacks(profile).items() if key[0][-1].startswith("phase_")
+    }
+    assert (
+        sum(n for (_, is_whole), n in cycles.items() if is_whole) >= 0.98 * sum(cycles.values()) > 0
+    )
+
+
+@pytest.mark.parametrize("unwinding", ["frame-pointers", "eh-frame"])
+@pytest.mark.parametrize("name", ["i386", "aarch64", "cortex-m", "riscv64-flat", "riscv32-flat"])
+def test_a_trap_stub_without_tables_leads_back_to_a_leaf_and_its_caller(name, unwinding):
+    with port_guest(name, port_kernel(name, "traps.c", unwinding)) as guest:
+        record(guest, seconds=0.4)
+    stub = () if name == "cortex-m" else ("trap_stub",)
+    path = ("_start", "kernel_main", "trapping_leaf", *stub, "serve_trap", "spin")
+    assert {key for key in physical_stacks(recording()) if key[0][-1] == "spin"} == {(path, True)}
