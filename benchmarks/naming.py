@@ -5,7 +5,6 @@ Run it with `./dev bench naming` while nothing else runs.
 
 import argparse
 import os
-import signal
 import statistics
 import subprocess
 import tempfile
@@ -15,30 +14,31 @@ from pathlib import Path
 from support.guests import binutil
 from support.linux import READY, debian_kernel
 from support.product import GUESTPROF, recording
-from support.qemu import Guest
+from support.qemu import Guest, wait_until
 
 
-def run_measuring_memory(*command, **options):
-    """The peak resident size in MB."""
-    process = subprocess.Popen(
-        command,
-        stdin=subprocess.DEVNULL,
-        stdout=subprocess.DEVNULL,
-        stderr=subprocess.DEVNULL,
-        **options,
-    )
+def start(folder, *arguments):
+    quiet = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.DEVNULL)
+    environment = {**os.environ, "XDG_CACHE_HOME": str(folder)}
+    return subprocess.Popen([*GUESTPROF, *arguments], cwd=folder, env=environment, **quiet)
+
+
+def peak_megabytes(process):
     _, status, usage = os.wait4(process.pid, 0)
-    assert status == 0, command
+    assert status == 0, process.args
     return usage.ru_maxrss / 1024
 
 
 def ours(guest, vmlinux, folder, seconds):
-    """The workload marks its end, and suspends QEMU so that both tools have the host."""
-    options = {"cwd": folder, "env": {**os.environ, "XDG_CACHE_HOME": str(folder)}}
-    workload = f"sleep {seconds}; touch ended; kill -STOP {guest.pid}"
-    record = ("record", "--qmp", guest.qmp, "-e", vmlinux, "--while", workload)
-    peak = max(run_measuring_memory(*GUESTPROF, *each, **options) for each in (record, ["report"]))
-    return time.time() - (folder / "ended").stat().st_mtime, peak
+    """Seconds before sampling, seconds from its end to the table, and peak memory."""
+    began, ended = folder / "began", folder / "ended"
+    ended.unlink(missing_ok=True)
+    workload, launched = f"touch began; sleep {seconds}; touch ended", time.time()
+    recorder = start(folder, "record", "--qmp", guest.qmp, "-e", vmlinux, "--while", workload)
+    wait_until(ended.exists, "the end of sampling", timeout=seconds + 120)
+    guest.monitor.execute("stop")  # So that both tools have the host to themselves.
+    peak = max(peak_megabytes(recorder), peak_megabytes(start(folder, "report")))
+    return began.stat().st_mtime - launched, time.time() - ended.stat().st_mtime, peak
 
 
 def addr2line(vmlinux, profile):
@@ -46,9 +46,9 @@ def addr2line(vmlinux, profile):
     addresses = {
         each.address - each.is_return - profile.mappings[each.mapping].bias for each in named
     }
-    start = time.monotonic()
+    before = time.monotonic()
     binutil("addr2line", "-fi", "-e", vmlinux, text="\n".join(map(hex, addresses)))
-    return time.monotonic() - start, len(addresses)
+    return time.monotonic() - before, len(addresses)
 
 
 def main():
@@ -61,20 +61,24 @@ def main():
         for _ in range(arguments.rounds):
             with tempfile.TemporaryDirectory() as name:
                 for results in rows.values():
-                    seconds, peak = ours(guest, linux.vmlinux, Path(name), arguments.seconds)
+                    before, seconds, peak = ours(
+                        guest, linux.vmlinux, Path(name), arguments.seconds
+                    )
                     theirs, addresses = addr2line(
                         linux.vmlinux, recording(Path(name, "guestprof.data"))
                     )
-                    results.append((addresses, seconds, theirs, seconds / theirs, peak))
-                    guest.process.send_signal(signal.SIGCONT)
-    print("| Cache | Addresses | To the table | `addr2line -fi` | Ratio | Peak memory |")
-    print("|---|--:|--:|--:|--:|--:|")
+                    results.append((addresses, before, seconds, theirs, seconds / theirs, peak))
+                    guest.monitor.execute("cont")
+    print("| Cache | Addresses | Start-up | To the table | `addr2line -fi` | Ratio | Peak memory |")
+    print("|---|--:|--:|--:|--:|--:|--:|")
     for cache, results in rows.items():
-        addresses, seconds, theirs, ratio, _ = map(statistics.median, zip(*results, strict=True))
+        addresses, before, seconds, theirs, ratio, _ = map(
+            statistics.median, zip(*results, strict=True)
+        )
         peak = max(each[-1] for each in results)
         print(
-            f"| {cache} | {addresses:,.0f} | {seconds:.1f} s "
-            f"| {theirs:.1f} s | {ratio:.2f} | {peak:,.0f} MB |"
+            f"| {cache} | {addresses:,.0f} | {before:.1f} s | {seconds:.2f} s "
+            f"| {theirs:.2f} s | {ratio:.2f} | {peak:,.0f} MB |"
         )
 
 

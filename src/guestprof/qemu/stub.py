@@ -24,14 +24,15 @@ def packet(request: str) -> bytes:
     return b"$%s#%02x" % (body, sum(body) & 255)
 
 
-# An open reply would swallow Ctrl-C, so an acknowledgement goes first.
-_INTERRUPT = b"+\x03"
+# An open reply would swallow Ctrl-C, so it has to be acknowledged first. With none open, the
+# acknowledgement would itself stop the guest, and newer QEMUs would not say so.
+_ACKNOWLEDGE, _INTERRUPT = b"+", b"\x03"
 _CONTINUE = packet("c")
 # The mode outlives the connection, and would mislead the user's next gdb.
 _PHYSICAL_ON, _PHYSICAL_OFF = "Qqemu.PhyMemMode:1", "Qqemu.PhyMemMode:0"
 
 # Leaves the guest running whether it finds it stopped or not.
-RESUME = will(send=_INTERRUPT + packet(_PHYSICAL_OFF) + _CONTINUE)
+RESUME = will(send=_ACKNOWLEDGE + _INTERRUPT + packet(_PHYSICAL_OFF) + _CONTINUE)
 _STAY_PAUSED = will(send=packet(_PHYSICAL_OFF))
 
 
@@ -50,6 +51,8 @@ class Stub:
         self._buffer = received
         self._is_held = True
         self._must_resume = True
+        # Our last packet was `c`, and QEMU has sent nothing since.
+        self._runs_by_our_word = False
         # Someone else's doing, as opposed to a hold of ours.
         self.is_paused = False
         # Whether QEMU has said that the guest stopped, since we last let it go.
@@ -80,8 +83,11 @@ class Stub:
         self.link.guardian.arm(_STAY_PAUSED if self.is_paused else RESUME)
         # The first request also tells us whether we stopped the guest: if so, a stop reply
         # comes ahead of its answer.
-        replies = self.ask("qC", *requests, prefix=_INTERRUPT)[1:]
-        self._must_resume = self.saw_stop
+        was_running = self._runs_by_our_word
+        replies = self.ask("qC", *requests, prefix=_ACKNOWLEDGE * (not was_running) + _INTERRUPT)[
+            1:
+        ]
+        self._must_resume = was_running or self.saw_stop
         self.link.guardian.arm(RESUME if self._must_resume else _STAY_PAUSED)
         try:
             yield replies
@@ -96,6 +102,7 @@ class Stub:
         if self._must_resume:
             self.link.send(_CONTINUE)
         self.is_paused = not self._must_resume
+        self._runs_by_our_word = self._must_resume
         self._is_held = self.saw_stop = False
         self.link.guardian.disarm()
 
@@ -105,6 +112,7 @@ class Stub:
         while self._take_reply() is not None:
             pass
         self.is_paused |= self.saw_stop
+        self._runs_by_our_word &= not self.saw_stop
         self.saw_stop = False
 
     def ask(self, *requests: str, prefix: bytes = b"") -> list[bytes]:
