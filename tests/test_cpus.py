@@ -69,3 +69,23 @@ def test_a_trap_stub_without_tables_leads_back_to_a_leaf_and_its_caller(name, un
     stub = () if name == "cortex-m" else ("trap_stub",)
     path = ("_start", "kernel_main", "trapping_leaf", *stub, "serve_trap", "spin")
     assert {key for key in physical_stacks(recording()) if key[0][-1] == "spin"} == {(path, True)}
+
+
+@pytest.mark.parametrize("engine", ["auto", "stop"])
+@pytest.mark.parametrize("name", ["aarch64-flat", "arm-flat", "riscv64-flat", "riscv32-flat"])
+def test_user_mode_is_told_from_the_kernel_mode_that_the_recording_began_in(name, engine):
+    port = PORTS[name]
+    command = [f"qemu-system-{port.qemu}", *HEADLESS, *port.machine]
+    run(
+        "record",
+        "--engine",
+        engine,
+        "-d",
+        0.6,
+        "--",
+        *command,
+        "-kernel",
+        port_kernel(name, "user.c"),
+    )
+    samples = recording().samples
+    assert samples.privilege[-10:].all()

@@ -36,7 +36,7 @@ class CpuState(NamedTuple):
     privilege: Privilege
     halted: bool
     paging: Paging | None
-    # Which of the CPU's instruction sets of that width, such as Thumb.
+    # More of the mode, such as Thumb, for the CPU's descriptor alone.
     variant: int = 0
 
 

@@ -65,8 +65,8 @@ class DirectEngine(Engine):
                 self.held_ns += monotonic_ns() - start
             else:
                 state, stack = self._state(layout), None
-            if layout.missing and self.vm.cpu.uses_every_run(state):
-                # The guest has turned paging on since we looked, so its tables can now be found.
+            if layout.missing and (not layout.registers.size or self.vm.cpu.uses_every_run(state)):
+                # The guest has started, or turned paging on, so there is more to be found.
                 self._find_layouts()
                 return []
             code = self.memory.code_window(state)

@@ -87,6 +87,9 @@ class LayoutFinder:
 
     def _checked(self, index: int, expected: CpuState, copies: dict[int, bytes]) -> Layout:
         (flag,) = self._flags[index]
+        if self._offsets[0] is None:  # A CPU at reset may have nothing but zeros to go by.
+            count = sum(len(run.names) for run in self._vm.cpu.process_runs)
+            return Layout(flag, flag, struct.Struct(""), (0,) * count)
         layout = _nearest_layout(flag, self._vm.cpu.process_runs, self._offsets)
         values = (
             layout.read(lambda at, size: copies[flag][at - flag : at - flag + size])

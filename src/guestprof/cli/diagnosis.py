@@ -42,12 +42,14 @@ class Diagnosis:
         self._say(
             "ok", f"Host: {platform.system()} on {platform.machine()}, {psutil.cpu_count()} cores."
         )
-        for cpu in CPUS:
-            name = f"qemu-system-{cpu.name}"
-            if version := _version_of(name):
+        versions = {name: _version_of(name) for name in dict.fromkeys(cpu.program for cpu in CPUS)}
+        for name, version in versions.items():
+            if version:
                 self._say("ok", f"{name}: {version}.")
-            else:
-                self._say("fail" if needs_qemu else "note", f"{name} is not on PATH. Install QEMU.")
+        if not any(versions.values()):
+            self._say(
+                "fail" if needs_qemu else "note", "No qemu-system-* is on PATH. Install QEMU."
+            )
         if obstacle := tracing_obstacle():
             self._say("note", obstacle)
         else:

@@ -42,7 +42,14 @@ _start:
         isb
 #endif
         mov sp, x3
-        mov x29, 0
+#if USER
+        msr sp_el0, x3
+        msr spsr_el1, xzr
+        adr x0, 2f
+        msr elr_el1, x0
+        eret
+#endif
+2:      mov x29, 0
         bl kernel_main
         .ltorg
 

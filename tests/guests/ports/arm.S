@@ -45,6 +45,10 @@ _start:
         isb
         add sp, sp, 0x80000000
 #endif
+#if USER
+        cps 0x10
+        ldr sp, =stack_top
+#endif
         bl kernel_main
         .size _start, . - _start
         .ltorg

@@ -62,7 +62,7 @@ _start:
 #endif
         la t0, trap_stub
         csrw mtvec, t0
-        li t0, 1 << 11 | 1 << 13
+        li t0, (1 - USER) << 11 | 1 << 13
         csrw mstatus, t0
         la t0, 4f
         csrw mepc, t0

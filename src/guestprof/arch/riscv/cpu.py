@@ -14,6 +14,7 @@ _GENERAL = (
 )
 # As they lie in QEMU's structure. The rest are there to make the first recognisable.
 _TRAP_REGISTERS = ("satp", "stval", "medeleg", "stvec", "sepc", "scause", "mtvec", "mepc")
+_PRIVILEGE = ("priv", "menvcfg", "mhartid", "mstatus")
 _USER, _MACHINE = 0, 3
 
 
@@ -36,7 +37,7 @@ class Riscv(Cpu):
     # Before this, a direct jump from block to block did not store the PC.
     current_pc_since = (10, 0)
     stub_registers = (*_GENERAL, "pc", "priv")
-    optional_stub_registers = (*_TRAP_REGISTERS, "mhartid", "mstatus")
+    optional_stub_registers = (*_TRAP_REGISTERS, *_PRIVILEGE[1:])
 
     def __init__(self, bits: int) -> None:
         self.name, self.stub_architecture = f"riscv{bits}", f"riscv:rv{bits}"
@@ -45,7 +46,11 @@ class Riscv(Cpu):
         self.process_runs = (
             Run((word,) * 32, _GENERAL),
             Run((word,), ("pc",)),
-            Run((word,), ("priv",)),
+            # A privilege level looks like many other small numbers, but for what lies after it.
+            Run(
+                (word, "Q", "32x" if bits == 64 else "24x", word, f"{8 - bits // 8}x", "Q"),
+                _PRIVILEGE,
+            ),
             Run((word,) * len(_TRAP_REGISTERS), _TRAP_REGISTERS),
         )
 
@@ -57,7 +62,7 @@ class Riscv(Cpu):
         )
         space = Paging(mode, frame << 12) if mode in _RADIX and level != _MACHINE else None
         privilege = Privilege.USER if level == _USER else Privilege.KERNEL
-        return CpuState(pc, general[2], general, self._bits, privilege, halted, space)
+        return CpuState(pc, general[2], general, self._bits, privilege, halted, space, level)
 
     def state_from_stub(self, registers: Fields, halted: bool) -> CpuState:
         general = tuple(registers[name] for name in _GENERAL)
@@ -66,7 +71,14 @@ class Riscv(Cpu):
         )
 
     def state_from_process(self, values: tuple[int, ...]) -> CpuState:
-        return self._state(values[1:33], values[33], values[34], values[35], values[0] != 0)
+        return self._state(values[1:33], values[33], values[34], values[38], values[0] != 0)
+
+    def derive_fields(self, registers: Fields) -> Fields:
+        # The top bit only sums up others, and is not stored.
+        return {**registers, "mstatus": registers.get("mstatus", 0) & 0x7FFF_FFFF}
+
+    def uses_every_run(self, state: CpuState) -> bool:
+        return state.variant != _MACHINE
 
     def translate(
         self, read_physical: Read, space: Paging, address: int, size: int
