@@ -143,7 +143,12 @@ class Result(NamedTuple):
 
 def measure(method, windows):
     kernel = phases_kernel(method.unwinding)
-    with Guest("-kernel", kernel, gdb=True) as guest, tempfile.TemporaryDirectory() as folder:
+    with Guest("-kernel", kernel, gdb=True) as guest:
+        return measure_guest(guest, kernel, method, windows)
+
+
+def measure_guest(guest, kernel, method, windows):
+    with tempfile.TemporaryDirectory() as folder:
         progress = Progress(guest, kernel)
 
         def window(work):

@@ -1,11 +1,16 @@
 """One suite for every CPU besides x86-64, in real QEMU."""
 
+import numpy as np
 import pytest
 from support.guests import physical_stacks
 from support.phases import Progress, misplaced_points, right_share
 from support.ports import CPUS, PORTS, port_guest, port_kernel
 from support.product import record, recording, report, run
 from support.qemu import HEADLESS
+
+from guestprof.profile.artefacts import piles_on_trap_entries
+from guestprof.profile.model import Circumstances, Ending, Frame, Location, Profile, Samples, Stack
+from guestprof.render.summary import notes
 
 
 def direct_serves(name, guest):
@@ -89,3 +94,28 @@ def test_user_mode_is_told_from_the_kernel_mode_that_the_recording_began_in(name
     )
     samples = recording().samples
     assert samples.privilege[-10:].all()
+
+
+@pytest.mark.parametrize(("engine", "piles"), [("stop", {"trap_stub": 6}), ("direct", {})])
+def test_samples_that_stop_piles_on_a_trap_entry_are_marked(engine, piles):
+    places = [
+        (0x10, False, "trap_stub"),
+        (0x18, False, "trap_stub"),
+        (0x40, False, "leaf"),
+        (0x88, True, "main"),
+    ]
+    locations = [Location(at, is_return, 0, None, (Frame(name),)) for at, is_return, name in places]
+    # At the entry, with and without what it interrupted; further in; at a called function.
+    stacks = [
+        Stack((0,), Ending.TRUNCATED),
+        *(Stack(each, Ending.WHOLE) for each in [(0, 2, 3), (1, 2, 3), (2, 3)]),
+    ]
+    table = np.zeros((len(Samples._fields), 100), np.int64)
+    table[-1] = np.repeat(range(4), [2, 4, 14, 80])
+    profile = Profile(
+        Samples.of(table), stacks, locations, recording=Circumstances(engine, accelerator="tcg")
+    )
+    assert piles_on_trap_entries(profile) == piles
+    assert any(
+        "6 samples (6.0%) are at the start of trap_stub" in note for note in notes(profile)
+    ) == bool(piles)

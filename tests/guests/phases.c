@@ -147,6 +147,6 @@ void kernel_main(const char *command_line)
     (void)command_line;
     silence_interrupts();
     console_write("phases: running\n");
-    for (;;)
+    while (one) /* A function that cannot return may throw its return address away. */
         level1();
 }

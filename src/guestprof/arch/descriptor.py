@@ -65,7 +65,7 @@ class InstructionSet(ABC):
     def exception_frame(
         self, saved: int, sp: int, read_word: Callable[[int], int | None]
     ) -> Rule | None:
-        """If a return address is the CPU's mark for a frame of its own at `sp`, the step through."""
+        """If a return address is the CPU's mark for its own frame at `sp`, the step through."""
         return None
 
     def own_tables(self, sections: Sections) -> list[UnwindTable]:

@@ -1,5 +1,6 @@
 """What a reader must know about a profile before trusting it."""
 
+from guestprof.profile.artefacts import piles_on_trap_entries
 from guestprof.profile.model import Circumstances, Profile
 from guestprof.render.text import percent
 
@@ -44,6 +45,11 @@ def sampling_notes(about: Circumstances) -> list[str]:
 
 def notes(profile: Profile) -> list[str]:
     found = sampling_notes(profile.recording)
+    for name, count in piles_on_trap_entries(profile).most_common(3):
+        found.append(
+            f"{count:,} samples ({percent(count, profile.total - profile.idle)}) are at the start "
+            f"of {name}, which looks like a trap entry. They are probably an artefact of stopping."
+        )
     if profile.mappings and 0 < profile.whole_share() < _FEW_WHOLE:
         found.append(
             "Many stacks are [truncated], so the totals of outer functions are too low. "

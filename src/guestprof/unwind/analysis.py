@@ -40,6 +40,7 @@ class _Survey(NamedTuple):
     # During each call, by its return address.
     at_return: dict[int, Values]
     can_return: bool
+    ends_trap: bool
 
 
 def retpoline_target(call: Instruction, function: Function) -> int | None:
@@ -70,7 +71,7 @@ class Analyst:
         is_bare = values and (
             values.is_constant(self._isa.fp) or not values.registers.get(self._isa.sp)
         )
-        if not survey.can_return and is_bare and not function.is_called and not onward:
+        if is_bare and not (survey.can_return or survey.ends_trap or function.is_called or onward):
             rules.append(
                 OUTERMOST
             )  # Assembly that is only ever jumped to, such as a thread's start.
@@ -115,7 +116,7 @@ class Analyst:
         body = self._code.read(start, end - start)
         known: dict[int, Values] = {}
         at_return: dict[int, Values] = {}
-        can_return = False
+        can_return = ends_trap = False
         # Code after a call may belong to another path, if the call never returns. So it waits.
         paths, after_calls = [(start, Values())], deque[tuple[int, Values]]()
         at_indirect_jump: list[Values] = []
@@ -141,6 +142,7 @@ class Analyst:
                         can_return = True
                 if each.flow not in (Flow.NEXT, Flow.BRANCH):
                     can_return |= each.flow is Flow.RETURN
+                    ends_trap |= each.flow is Flow.TRAP_RETURN
                     break
                 values = values.after(each.effects)
             if at_indirect_jump and not (paths or after_calls or has_swept):
@@ -150,7 +152,7 @@ class Analyst:
                 )
                 paths = [(at, values) for at in reversed(self._gaps(body, start, known))]
                 has_swept = True
-        return _Survey(known, at_return, can_return)
+        return _Survey(known, at_return, can_return, ends_trap)
 
     def _gaps(self, body: bytes, start: int, known: dict[int, Values]) -> list[int]:
         """Where each stretch of code that no path has reached begins."""

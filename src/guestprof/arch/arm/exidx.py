@@ -42,7 +42,7 @@ class ExidxTable:
             raise struct.error
         (word,) = struct.unpack_from("<I", data, at)
         if word >> 24 == 0x80:
-            return word.to_bytes(4, "big")[1:]
+            return data[at : at + 3][::-1]
         # The count of further words follows the model's number, or else a personality routine.
         at, skip = (at, 1) if word & _COMPACT else (at + 4, 0)
         count = struct.unpack_from("<I", data, at)[0].to_bytes(4, "big")[skip]
