@@ -58,19 +58,23 @@ class _Narrator(Observer):
         output.say(text)
 
 
-def run_recording(settings: Settings) -> Outcome:
-    session = Session(settings, _Narrator(settings))
+def run_session(session: Session) -> Outcome:
+    """A signal ends it early, and keeps what there is."""
     # A signal that we were told to ignore, as under nohup, stays ignored.
     wanted = [
         n for n in _ENDING_SIGNALS if n != signal.SIGHUP or signal.getsignal(n) != signal.SIG_IGN
     ]
     earlier = {number: signal.signal(number, lambda *_: session.interrupt()) for number in wanted}
     try:
-        outcome = session.run()
+        return session.run()
     finally:
         output.status("")
         for number, handler in earlier.items():
             signal.signal(number, handler)
+
+
+def run_recording(settings: Settings) -> Outcome:
+    outcome = run_session(Session(settings, _Narrator(settings)))
     _summarise(outcome)
     return outcome
 

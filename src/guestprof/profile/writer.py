@@ -40,6 +40,9 @@ def check_destination(path: Path) -> None:
 class RecordingWriter:
     """The file is made at the first flush that has samples, so a failed start replaces nothing."""
 
+    # If not, a location may be added any number of times, and is never renamed.
+    keeps_addresses = True
+
     def __init__(self, path: Path) -> None:
         self.path = path
         self.samples = 0

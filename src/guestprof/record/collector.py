@@ -27,6 +27,7 @@ from guestprof.unwind.unwinder import Unwinder, Walk
 _CODE_KEPT_PER_FILE = 8
 _CODE_KEPT_OTHERWISE = 4096
 _MOST_RETRIES = 8
+_MOST_REMEMBERED = 1 << 16
 
 
 class Guest(Protocol):
@@ -59,6 +60,8 @@ class Collector:
         self._saw_unknown_code = False
 
     def add(self, snapshots: Sequence[Snapshot]) -> None:
+        if len(self._locations) > _MOST_REMEMBERED and not self._writer.keeps_addresses:
+            self._locations, self._callers = {}, {}  # Under ASLR, new addresses never stop coming.
         for snapshot in snapshots:
             if snapshot.state.privilege is Privilege.KERNEL and snapshot.state.paging:
                 self._recent_spaces[snapshot.cpu] = snapshot.state.paging

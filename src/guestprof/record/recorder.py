@@ -29,10 +29,11 @@ class Recorder:
 
     def __init__(self, settings: Settings, observer: Observer) -> None:
         self._settings, self._observer = settings, observer
-        check_destination(settings.output)
+        if settings.writer is None:
+            check_destination(settings.output)
         self._files = [Given(Image(path), bias) for path, bias in settings.files]
-        self._writer = RecordingWriter(settings.output)
-        self._sampler = RemoteSampler()
+        self._writer = settings.writer or RecordingWriter(settings.output)
+        self._sampler = settings.source or RemoteSampler()
         self._collector: Collector | None = None
         self._next_flush = 0.0
         self._finish_by = float("inf")
@@ -117,6 +118,7 @@ class Recorder:
         if self.samples and time.monotonic() >= self._next_flush:
             self._next_flush = time.monotonic() + _FLUSH_EVERY_S
             self._writer.flush(self.circumstances)
+            self._observer.doubts(self._collector.warnings())
 
     def _count(self, tally: Tally) -> None:
         about = self.circumstances
@@ -132,7 +134,8 @@ class Recorder:
         """Write the last samples, the full names, and how it ended."""
         if self._collector and self.ended and self.samples:
             self._writer.flush(self.circumstances)
-            self._collector.add_lines()
+            if self._writer.keeps_addresses:
+                self._collector.add_lines()
             self.circumstances.warnings += [*self._collector.warnings(), *warnings]
             self.circumstances.ended_by = self.ended.reason
             self._writer.flush(self.circumstances)

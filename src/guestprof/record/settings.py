@@ -3,16 +3,30 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
-from guestprof.capture.messages import Attached, Tally
+from guestprof.capture.messages import Attached, Batch, Ended, Tally
 from guestprof.files import DEFAULT_RECORDING
+from guestprof.machine import Paging
+from guestprof.profile.writer import RecordingWriter
 from guestprof.qemu.vm import Target
 
 
 class ElfFile(NamedTuple):
     path: Path
     bias: int | None = None
+
+
+class SampleSource(Protocol):
+    """What a recorder asks of its sampler."""
+
+    def order(self, message: object) -> None: ...
+
+    def receive(self, timeout: float) -> Attached | Batch | Ended | None: ...
+
+    def read(self, space: Paging | None, address: int, size: int) -> bytes: ...
+
+    def close(self) -> None: ...
 
 
 @dataclass(frozen=True)
@@ -34,6 +48,9 @@ class Settings:
     keep_running: bool = False
     # Keep the launched guest's console off our own input and output.
     is_quiet: bool = False
+    # In place of the sampler process, and of the file `output`.
+    source: SampleSource | None = None
+    writer: RecordingWriter | None = None
 
 
 class Observer:
@@ -44,6 +61,9 @@ class Observer:
 
     def progress(self, samples: int, tally: Tally) -> None:
         """Called many times a second."""
+
+    def doubts(self, warnings: Sequence[str]) -> None:
+        """The warnings that the recording would get if it ended now."""
 
     def note(self, text: str) -> None:
         """Something that the user should know at once."""
