@@ -1,17 +1,15 @@
 """Starting QEMU for the user: wrappers, markers, and the console on a real terminal."""
 
 import os
-import re
 import shlex
 import shutil
-import subprocess
-import uuid
 from pathlib import Path
 
 import psutil
 import pytest
 from support.product import GUESTPROF, cases_kernel, fails, own_shares, qemu_command, recording, run
-from support.qemu import QEMU, wait_until
+from support.qemu import QEMU
+from support.terminal import Tmux
 
 MARKERS = ("--start-on", "prompt>", "--send", "work until finished", "--stop-on", "finished")
 
@@ -103,23 +101,7 @@ def test_a_marker_needs_a_console_to_watch():
     )
 
 
-class Terminal:
-    """A shell in tmux."""
-
-    def __init__(self):
-        self._server = ["tmux", "-f", "/dev/null", "-L", uuid.uuid4().hex[:8]]
-        self._tmux("new-session", "-d", "-x", "200", "-y", "100", "PS1='$ ' exec bash --norc")
-
-    def _tmux(self, *arguments):
-        return subprocess.check_output([*self._server, *arguments], text=True, timeout=30)
-
-    def keys(self, *keys):
-        self._tmux("send-keys", *keys)
-
-    def enter(self, line):
-        self._tmux("send-keys", "-l", line)
-        self.keys("Enter")
-
+class Terminal(Tmux):
     def record(self, *arguments):
         """Runs it between two looks at the terminal's state."""
         state = "(stty -g; grep flags /proc/self/fdinfo/0)"
@@ -134,16 +116,10 @@ class Terminal:
         )
         self.enter("./run.sh")
 
-    def wait_for(self, pattern):
-        return wait_until(lambda: re.search(pattern, self._tmux("capture-pane", "-pJ")), pattern)
-
     def assert_ends_well(self):
         assert self.wait_for(r"status (\d+)")[1] == "0"
         assert Path("after").read_text() == Path("before").read_text()
         assert recording().total
-
-    def close(self):
-        self._tmux("kill-server")
 
 
 @pytest.fixture
