@@ -1,0 +1,95 @@
+import click
+
+from guestprof.cli import options, output
+
+# A QEMU that has only just been started is still in its firmware.
+_AFTER_LAUNCH_S = 3.0
+
+
+@click.command(context_settings=options.TAKES_COMMAND)
+@options.target_options
+@options.elf_option
+@click.option("--json", "as_json", is_flag=True, help="Print JSON in place of text.")
+@click.option(
+    "--repeat",
+    type=click.IntRange(1, 1000),
+    default=1,
+    metavar="N",
+    help="Take N dumps, and say which frames never moved.",
+)
+@click.option(
+    "--interval",
+    type=options.SECONDS,
+    default=0.2,
+    metavar="S",
+    help="The mean gap between dumps. [default: 0.2]",
+)
+@click.option(
+    "--after",
+    type=options.Positive(0, 10_000_000),
+    metavar="S",
+    help="Wait S seconds first, or until the guest panics or shuts down. "
+    f"[default: {_AFTER_LAUNCH_S:g} for a COMMAND without --start-on, else 0]",
+)
+@click.option("--start-on", metavar="TEXT", help="Wait until the guest's console shows TEXT.")
+def dump(
+    qmp: str | None,
+    gdb: str | None,
+    pid: int | None,
+    command: tuple[str, ...],
+    elves: tuple[str, ...],
+    as_json: bool,
+    repeat: int,
+    interval: float,
+    after: float | None,
+    start_on: str | None,
+) -> None:
+    """Show every vCPU's stack now, for a guest that hangs, spins or has panicked.
+
+    The guest is left running or stopped, as it was found.
+
+    \b
+    guestprof dump --qmp /tmp/qmp.sock -e kernel.elf
+    guestprof dump --pid 4321 --repeat 10
+    guestprof dump --start-on PANIC -e kernel.elf -- make run
+    """
+    from guestprof.cli.recording import list_qemus, run_session
+    from guestprof.profile.unsaved import UnsavedRecording
+    from guestprof.record.dumper import Dumper
+    from guestprof.record.session import Session
+    from guestprof.record.settings import ElfFile, Observer, Settings
+    from guestprof.render.dump_json import dump_json
+    from guestprof.render.dump_text import dump_text
+    from guestprof.transform.motion import dump_of
+
+    class Notes(Observer):
+        def note(self, text: str) -> None:
+            output.say(text)
+
+    target = options.target_of(qmp, gdb, pid, command)
+    if start_on is not None and not (start_on and command):
+        raise click.UsageError("--start-on needs some text, and a command after `--`.")
+    if not (command or any(target)):
+        list_qemus("dump")
+        raise click.UsageError("Say which guest: --qmp, --gdb, --pid, or a command after `--`.")
+    if after is None:
+        after = _AFTER_LAUNCH_S if command and not start_on else 0
+    dumper, recording = Dumper(repeat, interval, after), UnsavedRecording()
+    settings = Settings(
+        target=target,
+        command=command,
+        files=[ElfFile(*options.split_bias(text)) for text in elves],
+        start_on=start_on,
+        is_quiet=True,
+        source=dumper,
+        writer=recording,
+    )
+    outcome = run_session(Session(settings, Notes()))
+    warnings = outcome.circumstances.warnings
+    for warning in warnings:
+        output.warn(warning)
+    if dumper.moments:
+        stacks = dump_of(recording.profile(), dumper.moments)
+        output.result(dump_json(stacks, warnings) + "\n" if as_json else dump_text(stacks))
+    if outcome.failure:
+        raise outcome.failure
