@@ -1,0 +1,62 @@
+import click
+
+from guestprof.cli import options, output
+
+
+@click.command()
+@click.option("--path", required=True, metavar="ADDR", help="QEMU's QMP socket.")
+@click.option(
+    "--duration",
+    type=options.SECONDS,
+    default=5,
+    metavar="S",
+    help="Sample for S seconds. [default: 5]",
+)
+@click.option(
+    "--frequency",
+    "interval",
+    type=options.Positive(0.00001, 100),
+    default=0.05,
+    metavar="S",
+    help="The seconds between samples, not a rate. [default: 0.05]",
+)
+@click.option("--filename", metavar="FILE", help="The guest's ELF file. [default: QEMU's -kernel]")
+def qprofiler(path: str, duration: float, interval: float, filename: str | None) -> None:
+    """Count samples by source line, with qprofiler's flags and rows.
+
+    \b
+    guestprof qprofiler --path=./qmp-sock --duration=10 --frequency=0.05 --filename=kernel.elf
+    """
+    from guestprof.cli.recording import run_recording
+    from guestprof.profile.unsaved import UnsavedRecording
+    from guestprof.record.settings import ElfFile, Settings
+    from guestprof.render.qprofiler import qprofiler_rows
+    from guestprof.render.text import percent
+    from guestprof.transform.hot_lines import hottest_lines
+
+    if not path:
+        raise click.UsageError("--path needs QEMU's QMP socket.")
+    if interval >= duration:
+        raise click.UsageError(
+            f"--frequency is the seconds between samples, so it has to be below --duration. "
+            f"For {interval:g} Hz, give --frequency={1 / interval:g}."
+        )
+    recording = UnsavedRecording()
+    settings = Settings(
+        target=options.target_of(path, None, None, ()),
+        files=[ElfFile(*options.split_bias(filename))] if filename else [],
+        rate=1 / interval,
+        stacks=False,
+        duration=duration,
+        writer=recording,
+    )
+    outcome = run_recording(settings)
+    profile = recording.profile()
+    for warning in outcome.circumstances.warnings:
+        output.warn(warning)
+    if profile.idle:
+        share = percent(profile.idle, profile.total)
+        output.warn(f"{share} of the samples are of halted vCPUs, and are in the rows.", "note")
+    output.result(qprofiler_rows(hottest_lines(profile, with_idle=True)))
+    if outcome.failure:
+        raise outcome.failure
