@@ -1,0 +1,106 @@
+import click
+
+from guestprof.cli import options, output
+
+_ON_SCREEN_S, _IN_LOG_S = 1.0, 10.0
+
+
+@click.command(context_settings=options.TAKES_COMMAND)
+@options.target_options
+@options.elf_option
+@click.option(
+    "-r",
+    "--rate",
+    type=options.RATE,
+    metavar="HZ",
+    help="Samples a second for each vCPU. [default: 500 for direct, else 100]",
+)
+@click.option("-d", "--duration", type=options.SECONDS, metavar="S", help="Stop after S seconds.")
+@click.option(
+    "--engine",
+    type=click.Choice(["auto", "direct", "stop", "monitor"]),
+    default="auto",
+    help="How to sample. `guestprof doctor` tells which work. [default: auto]",
+)
+@click.option("--no-stacks", is_flag=True, help="Take PCs alone, without pausing where possible.")
+@click.option(
+    "--interval",
+    type=options.Positive(0.1, 86_400),
+    metavar="S",
+    help=f"Seconds between tables. [default: {_ON_SCREEN_S:g} on a terminal, else {_IN_LOG_S:g}]",
+)
+@click.option(
+    "-n",
+    "--limit",
+    type=click.IntRange(0),
+    metavar="N",
+    help="Show N functions; 0 is all. [default: what fits on a terminal, else 20]",
+)
+@click.option("--sort", type=click.Choice(["self", "total"]), default="self", show_default=True)
+def top(
+    qmp: str | None,
+    gdb: str | None,
+    pid: int | None,
+    command: tuple[str, ...],
+    elves: tuple[str, ...],
+    rate: float | None,
+    duration: float | None,
+    engine: str,
+    no_stacks: bool,
+    interval: float | None,
+    limit: int | None,
+    sort: str,
+) -> None:
+    """Watch the hottest functions, and what each vCPU is doing.
+
+    Keys: s sorts, p pauses the table, r resets it, a shows all since the reset, and q quits. The
+    console of a guest that COMMAND starts is not shown.
+
+    \b
+    guestprof top --qmp /tmp/qmp.sock -e kernel.elf
+    guestprof top -- qemu-system-x86_64 -kernel my-kernel
+    """
+    from guestprof.cli.recording import list_qemus, run_session
+    from guestprof.cli.screen import Screen
+    from guestprof.cli.watching import LiveTable, Tables
+    from guestprof.profile.live import LiveCounts
+    from guestprof.record.session import Session
+    from guestprof.record.settings import ElfFile, Settings
+    from guestprof.render.summary import sampling_notes
+
+    target = options.target_of(qmp, gdb, pid, command)
+    if not (command or any(target)):
+        list_qemus("top")
+        raise click.UsageError("Say which guest: --qmp, --gdb, --pid, or a command after `--`.")
+    counts = LiveCounts()
+    settings = Settings(
+        target=target,
+        command=command,
+        files=[ElfFile(*options.split_bias(text)) for text in elves],
+        engine=engine,
+        rate=rate,
+        stacks=not no_stacks,
+        duration=duration,
+        is_quiet=True,
+        writer=counts,
+    )
+    tables: Tables
+    if output.is_terminal(1):
+        with Screen() as screen:
+            tables = LiveTable(screen, counts, interval or _ON_SCREEN_S, sort, limit)
+            session = Session(settings, tables)
+            tables.quit = session.interrupt
+            outcome = run_session(session)
+    else:
+        tables = Tables(counts, interval or _IN_LOG_S, sort, limit)
+        outcome = run_session(Session(settings, tables))
+    tables.print_table()
+    about = outcome.circumstances
+    for warning in about.warnings:
+        output.warn(warning)
+    for note in sampling_notes(about):
+        output.warn(note, "note")
+    if about.ended_by == "guest exit":
+        output.say("The guest has ended.")
+    if outcome.failure:
+        raise outcome.failure
