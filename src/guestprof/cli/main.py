@@ -8,17 +8,20 @@ import click
 from guestprof.cli import output
 from guestprof.cli.demo import demo
 from guestprof.cli.doctor import doctor
+from guestprof.cli.dump import dump
 from guestprof.cli.export import export
 from guestprof.cli.flame import flame
+from guestprof.cli.qprofiler import qprofiler
 from guestprof.cli.record import record
 from guestprof.cli.report import report
+from guestprof.cli.top import top
 from guestprof.errors import GuestprofError
 
 _INTERRUPTED = 130
 
 
 @click.group(
-    commands=[demo, record, report, flame, export, doctor],
+    commands=[demo, record, top, dump, report, flame, export, doctor, qprofiler],
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
 @click.version_option(package_name="guestprof", message="guestprof %(version)s")
