@@ -85,8 +85,7 @@ def test_the_table_and_its_keys(terminal):
         terminal.wait_for(r"\A.*samples.*\n(.*\n){3}q quit.*\n\Z")
         terminal.resize(80, 24)
         terminal.wait_for("never_returns")
-        terminal.keys("Up", "x")
-        terminal.keys("q")
+        terminal.keys("Up", "F3", "x", "q")  # The first two end in A and R, which are keys of ours.
         terminal.assert_ends_with(0)
         assert "never_returns" in terminal.text and guest.status == "running"
     assert not Path("guestprof.data").exists()

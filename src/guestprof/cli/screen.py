@@ -1,6 +1,7 @@
 """Taking over the terminal, and giving it back as it was."""
 
 import os
+import re
 import select
 import signal
 import termios
@@ -13,7 +14,8 @@ from guestprof.files import write_all
 
 # The second screen, with no cursor and no wrapping of lines.
 _ENTER, _LEAVE = b"\x1b[?1049h\x1b[?25l\x1b[?7l", b"\x1b[?7h\x1b[?25h\x1b[?1049l"
-_LOCAL_MODES, _SPECIAL_KEYS = 3, 6
+_LOCAL_MODES, _CONTROL_KEYS = 3, 6
+_SPECIAL_KEY = re.compile(rb"\x1b[\[O][0-?]*[@-~]")
 _MOST_HELD_BACK = 16 * 1024
 
 
@@ -74,7 +76,7 @@ class Screen:
             if self._modes:
                 modes = termios.tcgetattr(0)
                 modes[_LOCAL_MODES] &= ~(termios.ICANON | termios.ECHO)
-                keys = modes[_SPECIAL_KEYS]
+                keys = modes[_CONTROL_KEYS]
                 keys[termios.VMIN], keys[termios.VTIME] = 1, 0
                 # Ctrl-\ would end us with the terminal as it is now.
                 keys[termios.VQUIT] = os.fpathconf(0, "PC_VDISABLE")
@@ -106,7 +108,7 @@ class Screen:
         """Those pressed since the last call. Arrows and the like are left out."""
         with suppress(OSError):
             if self._modes and select.select([0], [], [], 0)[0]:
-                return os.read(0, 1024).partition(b"\x1b")[0].decode(errors="replace")
+                return _SPECIAL_KEY.sub(b"", os.read(0, 1024)).decode(errors="replace")
         return ""
 
     def draw(self, lines: Sequence[str]) -> None:
