@@ -7,10 +7,11 @@ import signal
 import subprocess
 import time
 import tracemalloc
+from contextlib import closing
 from pathlib import Path
 
 import pytest
-from support.product import GUESTPROF, cases_guest, cases_kernel, fails, run
+from support.product import GUESTPROF, cases_guest, cases_kernel, fails, qemu_command, run
 from support.qemu import QEMU, wait_until
 from support.terminal import Tmux
 
@@ -136,6 +137,13 @@ def test_ctrl_z_and_sigterm_give_the_terminal_back(terminal):
         os.kill(int(Path("pid").read_text()), signal.SIGTERM)
         terminal.wait_for("status 0")
         assert terminal.is_as_usual and guest.status == "running"
+
+
+def test_closing_the_terminal_ends_it_and_its_qemu():
+    with closing(Terminal(80, 24)) as terminal:
+        terminal.top("--", *qemu_command("last-call", "-pidfile", "pid"))
+        terminal.wait_for("never_returns")
+    wait_until(lambda: not Path("pid").exists(), "QEMU to end")
 
 
 def test_an_error_reaches_the_terminal(terminal):
