@@ -9,6 +9,7 @@ from pathlib import Path
 import psutil
 import pytest
 from support.guests import SOURCES, UNWIND_FLAGS, build
+from support.ports import CPUS, PORTS, port_guest, port_kernel
 from support.product import GUESTPROF, cases_guest, cases_kernel, fails, run
 from support.qemu import HEADLESS, QEMU, Guest, wait_until
 
@@ -178,6 +179,22 @@ def test_no_signal_leaves_the_guest_paused(way):
             finally:
                 dumping.kill()
         wait_until(lambda: guest.status == "running", "the guest to run", timeout=10)
+
+
+@pytest.mark.parametrize("name", CPUS)
+def test_every_cpu_running_and_paused(name):
+    with port_guest(name, port_kernel(name)) as guest:
+        for state in ("running", "paused"):
+            shown = dump("--qmp", guest.qmp, "--repeat", 3, "--interval", 0.02)
+            assert shown["state"] == guest.status == state
+            assert path_of(shown["vcpus"][0])[:2] == MAIN
+            guest.monitor.execute("stop")
+
+
+def test_a_launched_guest_whose_registers_come_through_the_stub_runs_on():
+    command = "qemu-system-aarch64", *HEADLESS, *PORTS["aarch64"].machine
+    shown = dump("--after", 0.3, "--repeat", 3, "--", *command, "-kernel", port_kernel("aarch64"))
+    assert shown["state"] == "running" and shown["vcpus"][0]["registers_changed"]
 
 
 def stack_of(text, ending=Ending.WHOLE):

@@ -25,13 +25,13 @@ class Still(NamedTuple):
 
 
 class StillCamera:
-    """Unlike an engine, it traces nothing and starts no stub, so either socket is enough."""
+    """Unlike an engine, it traces nothing, and either socket is enough."""
 
     def __init__(self, vm: Vm) -> None:
         self._vm = vm
         self.copier = StackCopier()
         for state in self._states():
-            vm.cpu.instruction_set(state.bits)  # The first call is too slow to fall in a hold.
+            vm.cpu.instruction_set(state.bits, state.variant)  # Too slow for a hold, at first.
         self._process: ProcessMemory | None = None
         with suppress(UnavailableError):
             self._process = open_process(vm)
@@ -53,12 +53,12 @@ class StillCamera:
                 return Still(run_state or self._run_state_from_stub(), snapshots)
 
     def _states(self) -> list[CpuState]:
-        return list(map(self._vm.cpu.state_from_monitor, self._vm.monitor_registers()))
+        return [state for _, state in self._vm.observe()]
 
     def _snapshot(self, memory: GuestMemory, time_ns: int, cpu: int, state: CpuState) -> Snapshot:
         stack = self.copier.copy(memory, state)
         # After a switch of stacks, the way back may be in a register and in no word of the stack.
-        isa = self._vm.cpu.instruction_set(state.bits)
+        isa = self._vm.cpu.instruction_set(state.bits, state.variant)
         for base in (state.registers[number] for number in isa.frame_bases) if isa else ():
             if base >= PAGE and not any(0 <= base - start < len(data) for start, data in stack):
                 stack += self.copier.copy(memory, state._replace(sp=base))
