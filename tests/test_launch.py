@@ -4,14 +4,19 @@ import os
 import re
 import shlex
 import shutil
+import signal
 import subprocess
+import time
 import uuid
+from contextlib import closing
 from pathlib import Path
 
 import psutil
 import pytest
 from support.product import GUESTPROF, cases_kernel, fails, own_shares, qemu_command, recording, run
-from support.qemu import QEMU, wait_until
+from support.qemu import QEMU, Monitor, wait_until
+
+from guestprof.demo.build import compile_kernel
 
 MARKERS = ("--start-on", "prompt>", "--send", "work until finished", "--stop-on", "finished")
 
@@ -20,6 +25,22 @@ def script(*lines):
     Path("run.sh").write_text("\n".join(["#!/bin/sh", *lines, ""]))
     Path("run.sh").chmod(0o755)
     return "./run.sh"
+
+
+def brief_kernel():
+    Path("brief.c").write_text("""
+        #include "platform.h"
+        __attribute__((noinline)) void brief_work(void) {
+            for (volatile int i = 0; i < 20000000; i++) {}
+        }
+        void kernel_main(const char *line) {
+            console_write("begun\\n");
+            brief_work();
+            port_write(0xf4, 0);
+        }
+    """)
+    compile_kernel([Path("brief.c").absolute()], Path("brief").absolute(), [])
+    return "brief"
 
 
 def test_the_kernel_flag_is_the_default_file_and_qemu_ends_with_us():
@@ -67,6 +88,52 @@ def test_the_guests_exit_ends_the_recording(engine):
     run("record", "--engine", engine, "--", *command)
     assert recording().recording.ended_by == "guest exit"
     assert "_start;kernel_main;commanded_work;spin " in run("export").stdout
+
+
+def test_a_launched_guest_is_recorded_from_its_first_instruction():
+    # This guest is gone in less time than any sampler needs to get ready.
+    command = qemu_command("brief", "-device", "isa-debug-exit,iobase=0xf4", "-serial", "stdio")
+    command[command.index("-kernel") + 1] = brief_kernel()
+    run("record", "-r", 2000, "--", *command)
+    assert own_shares()["[firmware]"] and own_shares()["brief_work"]
+    run("record", "-r", 2000, "--start-on", "begun", "--", *command)
+    assert own_shares()["brief_work"] and "[firmware]" not in own_shares()
+
+
+def test_a_launched_guest_that_the_user_paused_is_left_paused():
+    assert "left paused" in fails("record", "-d", 0.2, "--", *qemu_command("shell", "-S"))
+
+
+def own_monitor():
+    return ("-qmp", "unix:own,server=on,wait=off")
+
+
+@pytest.mark.parametrize("moment", ["build", "claim", "socket"])
+@pytest.mark.parametrize("number", [signal.SIGKILL, signal.SIGTERM])
+def test_keep_running_never_leaves_the_guest_waiting(moment, number, start, private_place):
+    if moment == "build" and number == signal.SIGTERM:
+        moment = "claim"  # A build is ended, so there would be no guest.
+    qemu = shlex.join(qemu_command("shell", *own_monitor(), "-pidfile", "pid"))
+    wrapper = script("touch building", "while [ ! -e built ]; do sleep 0.02; done", qemu)
+    recorder = start("record", "--keep-running", "--", wrapper)
+    wait_until(Path("building").exists, "the build")
+    if moment != "build":
+        Path("built").touch()
+        name = "pid" if moment == "claim" else "qmp"
+        wait_until(lambda: name in os.listdir(next(private_place.glob("guestprof-*"))), name)
+        time.sleep(0.01)
+    recorder.send_signal(number)
+    recorder.wait(timeout=60)
+    Path("built").touch()
+    with closing(Monitor("own")) as monitor:
+        wait_until(lambda: monitor.execute("query-status")["running"], "the guest to run")
+    os.kill(int(Path("pid").read_text()), signal.SIGKILL)
+
+
+def test_a_daemon_is_ended_even_if_no_engine_could_attach():
+    command = qemu_command("shell", "-daemonize", "-pidfile", "pid", "-gdb", "null")
+    assert "Engine stop cannot" in fails("record", "--engine", "stop", "--", *command)
+    assert not Path("pid").exists()
 
 
 def test_keep_running_leaves_a_guest_that_can_be_recorded_again(start, private_place):

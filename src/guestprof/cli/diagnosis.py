@@ -82,6 +82,7 @@ class Diagnosis:
             launch = Launch(command, False, console.stdin, console.stdout)
             try:
                 if target := launch.wait_for_qemu(lambda: False):
+                    launch.start_guest(lambda: False)
                     self.check_target(target, files)
             finally:
                 launch.end()

@@ -23,6 +23,31 @@ def is_alive(pid: int) -> bool:
     return True
 
 
+def say_last_words(connection: socket.socket, words: bytes) -> None:
+    connection.settimeout(PATIENCE_S)
+    connection.sendall(words)
+    # QEMU hangs up in turn once it has read everything.
+    connection.shutdown(socket.SHUT_WR)
+    while connection.recv(65536):
+        pass
+
+
+def open_gate(folder: str) -> None:
+    """Start a guest that waits for a sampler, and see that no later one is made to wait."""
+    claim = os.path.join(folder, "pid")
+    with suppress(FileExistsError):
+        os.symlink("nobody", claim)
+        return
+    may_yet_listen = True
+    while may_yet_listen:
+        may_yet_listen = is_alive(int(os.readlink(claim)))
+        with socket.socket(socket.AF_UNIX) as gate:
+            if gate.connect_ex(os.path.join(folder, "gate")) == 0:
+                say_last_words(gate, b'{"execute": "qmp_capabilities"}{"execute": "cont"}\n')
+                return
+        time.sleep(0.02)
+
+
 def main() -> None:
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         signal.signal(number, signal.SIG_IGN)
@@ -32,18 +57,16 @@ def main() -> None:
         with suppress(OSError):
             os.kill(pid, signal.SIGTERM)
             os.kill(pid, signal.SIGCONT)
+    if orders.get("open_gate"):
+        with suppress(OSError):
+            open_gate(orders["open_gate"])
     while orders.get("outlive") and is_alive(orders["outlive"]):
         time.sleep(1)
     if orders.get("remove"):
         shutil.rmtree(orders["remove"], ignore_errors=True)
     if orders.get("send"):
         with suppress(OSError), socket.socket(fileno=int(sys.argv[2])) as connection:
-            connection.settimeout(PATIENCE_S)
-            connection.sendall(bytes.fromhex(orders["send"]))
-            # QEMU hangs up in turn once it has read everything.
-            connection.shutdown(socket.SHUT_WR)
-            while connection.recv(65536):
-                pass
+            say_last_words(connection, bytes.fromhex(orders["send"]))
 
 
 if __name__ == "__main__":

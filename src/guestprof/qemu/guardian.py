@@ -27,9 +27,11 @@ def will(
     terminate: Sequence[int] = (),
     outlive: int | None = None,
     remove: Path | None = None,
+    open_gate: Path | None = None,
 ) -> bytes:
-    """`remove` waits for the end of the process `outlive`."""
+    """`remove` waits for the end of the process `outlive`. `open_gate` is a launch's folder."""
     orders = {
+        "open_gate": open_gate and str(open_gate),
         "outlive": outlive,
         "send": send.hex(),
         "terminate": list(terminate),

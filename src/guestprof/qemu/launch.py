@@ -1,9 +1,14 @@
-"""Starting QEMU, by itself or through a wrapper, with a private QMP socket added."""
+"""Starting QEMU, by itself or through a wrapper, with a private QMP socket added.
+
+The guest waits at reset until `start_guest`. That goes through a second socket, the gate, since the
+sampler has the first.
+"""
 
 import json
 import os
 import shlex
 import shutil
+import socket
 import subprocess
 import time
 from collections.abc import Callable, Sequence
@@ -17,18 +22,18 @@ from guestprof.files import make_private_directory
 from guestprof.qemu.address import Address
 from guestprof.qemu.arguments import is_qemu
 from guestprof.qemu.connect import open_qmp
-from guestprof.qemu.discovery import inspect, is_qemu_process
+from guestprof.qemu.discovery import inspect, is_qemu_process, owner_of
 from guestprof.qemu.guardian import Guardian, bare_python, will
 from guestprof.qemu.vm import Target
 
 _QMP_CONFIG = """\
-[chardev "guestprof"]
+[chardev "guestprof-{name}"]
 backend = "socket"
 path = "{path}"
 server = "on"
 wait = "off"
-[mon "guestprof"]
-chardev = "guestprof"
+[mon "guestprof-{name}-monitor"]
+chardev = "guestprof-{name}"
 mode = "control"
 """
 
@@ -81,6 +86,7 @@ class Launch:
         self.qemu: psutil.Process | None = None
         self._folder = make_private_directory()
         self.socket = self._folder / "qmp"
+        self._may_be_waiting = True
         self._guardian = Guardian()
         self._update_will([])
         try:
@@ -97,7 +103,8 @@ class Launch:
         self, program: str, command: Sequence[str], stdin: int | None, stdout: int | None
     ) -> "subprocess.Popen[bytes]":
         folder = self._folder
-        (folder / "qmp.conf").write_text(_QMP_CONFIG.format(path=self.socket))
+        for name in ("qmp", "gate"):
+            (folder / f"{name}.conf").write_text(_QMP_CONFIG.format(name=name, path=folder / name))
         settings = {"recorder": os.getpid(), "keep_running": self._keep_running}
         (folder / "settings").write_text(json.dumps(settings))
         shim = [*bare_python(), str(Path(__file__).with_name("shim.py")), str(folder)]
@@ -115,7 +122,9 @@ class Launch:
 
     def _update_will(self, pids: list[int]) -> None:
         if self._keep_running:
-            self._guardian.arm(will(outlive=pids[0] if pids else None, remove=self._folder))
+            gate = self._folder if self._may_be_waiting else None
+            outlive = pids[0] if pids else None
+            self._guardian.arm(will(outlive=outlive, remove=self._folder, open_gate=gate))
         else:
             self._guardian.arm(will(terminate=pids, remove=self._folder))
 
@@ -129,7 +138,15 @@ class Launch:
                 with suppress(psutil.Error):
                     self.adopt(int(os.readlink(self._folder / "pid")))
             if self.socket.exists():
-                return Target(qmp=Address(str(self.socket)))
+                address = Address(str(self.socket))
+                if owner := owner_of(address):
+                    with suppress(psutil.Error):
+                        self.adopt(owner.pid)
+                # With a socket of its own that has `wait=on`, QEMU is deaf until a client comes.
+                if _ask(self.socket, [], is_cancelled):
+                    return Target(qmp=address)
+                if self.qemu and not self.is_running() and not is_cancelled():
+                    raise self.early_exit()
             if self._process.poll() is not None:
                 give_up = min(give_up, now + (0 if self._process.returncode else _GRACE_S))
                 if now >= give_up:
@@ -172,11 +189,19 @@ class Launch:
         self.qemu = psutil.Process(pid)
         self._update_will([pid, self._process.pid])
 
+    def start_guest(self, is_cancelled: Callable[[], bool]) -> None:
+        """A guest that the user's own flags have paused has no gate, and is left alone."""
+        gate = self._folder / "gate"
+        if self._may_be_waiting and (not gate.exists() or _ask(gate, ["cont"], is_cancelled)):
+            self._may_be_waiting = False
+            self._update_will([each.pid for each in (self.qemu, self._process) if each])
+
     def is_running(self) -> bool:
         return self.qemu is not None and is_alive(self.qemu)
 
     def wait(self) -> None:
         """Until the user ends QEMU."""
+        self.start_guest(lambda: False)
         while self.is_running():
             time.sleep(0.05)
 
@@ -203,6 +228,26 @@ class Launch:
         shutil.rmtree(self._folder, ignore_errors=True)
         self._guardian.disarm()
         self._guardian.close()
+
+
+def _ask(path: Path, commands: list[str], is_cancelled: Callable[[], bool]) -> bool:
+    """Whether QEMU answered these QMP commands. It may take as long as it likes."""
+    requests = [json.dumps({"execute": each}) for each in ("qmp_capabilities", *commands)]
+    with suppress(OSError), socket.socket(socket.AF_UNIX) as connection:
+        connection.settimeout(0.05)
+        connection.connect(str(path))
+        connection.sendall("\n".join([*requests, ""]).encode())
+        heard = b""
+        while heard.count(b'{"return"') + heard.count(b'{"error"') < len(requests):
+            try:
+                if not (data := connection.recv(65536)):
+                    return False
+                heard += data
+            except TimeoutError:
+                if is_cancelled():
+                    return False
+        return True
+    return False
 
 
 def _qemus_on_path() -> dict[str, str]:

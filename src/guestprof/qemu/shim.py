@@ -27,6 +27,11 @@ def is_only_asking(arguments: list[str]) -> bool:
     return False
 
 
+def waits_already(arguments: list[str]) -> bool:
+    """Whether it is for someone else to start this guest."""
+    return any(word.lstrip("-") in ("S", "incoming", "preconfig") for word in arguments)
+
+
 def claim(folder: str) -> bool:
     """Only the first QEMU is recorded. A link appears whole, and only once."""
     try:
@@ -54,6 +59,9 @@ def prepare(folder: str, arguments: list[str]) -> None:
             os.setsid()  # Ctrl-C is for the recording alone.
     # Unlike -qmp, this leaves QEMU's default monitor where it is, on the console or in the window.
     arguments += ["-readconfig", os.path.join(folder, "qmp.conf")]
+    if not waits_already(arguments):
+        # A small kernel can be done before the sampler is ready. It is started through the gate.
+        arguments += ["-S", "-readconfig", os.path.join(folder, "gate.conf")]
 
 
 def main() -> None:

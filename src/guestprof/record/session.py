@@ -81,8 +81,6 @@ class Session:
                 raise GuestprofError("Interrupted before QEMU had started; nothing was recorded.")
             target = launched
         self._recorder.attach(target)
-        if not settings.start_on and not settings.while_command:
-            self._recorder.run()
         self._is_attaching.set()
 
     def _on_start(self) -> None:
@@ -101,6 +99,10 @@ class Session:
             recorder.pump()
         if recorder.attached:
             self._announce()
+            if self._launch:
+                self._launch.start_guest(lambda: self._is_interrupted)
+            if not self._settings.start_on and not self._settings.while_command:
+                recorder.run()
         elif not recorder.ended:
             return Ended("interrupt")
         was_interrupted = False
