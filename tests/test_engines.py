@@ -281,6 +281,17 @@ def test_a_busy_qmp_socket_suggests_a_second():
             assert "second -qmp" in fails("record", "--qmp", address, timeout=20)
 
 
+def test_a_socket_that_a_later_qemu_took_over_is_that_ones():
+    shared = ("-qmp", f"unix:{Path('shared').absolute()},server=on,wait=off")
+    with (
+        Guest("-kernel", phases_kernel(), *shared, qmp=False) as earlier,
+        cases_guest("last-call", *shared, qmp=False) as later,
+    ):
+        assert "Using engine direct" in run("record", "--qmp", "shared", "-d", 0.2).stderr
+        assert list(physical_stacks(recording())) == [LAST_CALL]
+        assert f"(process {later.pid})" in fails("record", "--pid", earlier.pid, "-d", 0.2)
+
+
 def test_a_stub_in_use_is_left_to_its_debugger():
     with cases_guest("last-call", gdb=True) as guest, socket.socket(socket.AF_UNIX) as debugger:
         debugger.connect(str(guest.gdb))

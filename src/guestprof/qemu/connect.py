@@ -112,6 +112,8 @@ def _context_switches(owner: RunningQemu | None) -> dict[int, int]:
 def _connect(
     address: Address, role: Role, owner: RunningQemu | None, resume: bool = False
 ) -> tuple[Link, RunningQemu | None]:
+    if owner:
+        _check_owner(address, owner)
     deadline = time.monotonic() + _GRACE_S
     while True:
         owner = owner or owner_of(address)
@@ -138,6 +140,17 @@ def _connect(
         if time.monotonic() > deadline:
             raise failure
         time.sleep(0.1)
+
+
+def _check_owner(address: Address, expected: RunningQemu) -> None:
+    """Otherwise one guest's samples would be named from another's kernel."""
+    if address.port is not None and expected.sockets_at(address):
+        return
+    if (actual := owner_of(address)) and actual.pid != expected.pid:
+        raise GuestprofError(
+            f"{address} belongs to another QEMU (process {actual.pid}), not to {expected.pid}.",
+            "Give each QEMU a socket of its own: a later one takes a shared path over.",
+        )
 
 
 def _patience(address: Address, owner: RunningQemu | None) -> float:

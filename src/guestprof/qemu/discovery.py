@@ -98,6 +98,8 @@ def qemu_with_pid(pid: int) -> RunningQemu:
 
 def owner_of(address: Address) -> RunningQemu | None:
     """The QEMU on this machine that listens there, found without connecting to it."""
-    with suppress(socket.gaierror):
-        return next((qemu for qemu in running_qemus() if qemu.sockets_at(address)), None)
+    with suppress(socket.gaierror, psutil.Error):
+        claimants = [qemu for qemu in running_qemus() if qemu.sockets_at(address)]
+        # QEMU replaces a socket that is in its way, and the earlier one goes on listing that path.
+        return max(claimants, key=lambda qemu: (qemu.process.create_time(), qemu.pid), default=None)
     return None
