@@ -17,6 +17,8 @@ from support.product import GUESTPROF, cases_kernel, fails, own_shares, qemu_com
 from support.qemu import QEMU, Monitor, wait_until
 
 from guestprof.demo.build import compile_kernel
+from guestprof.errors import GuestprofError
+from guestprof.qemu.launch import Launch
 
 MARKERS = ("--start-on", "prompt>", "--send", "work until finished", "--stop-on", "finished")
 
@@ -72,6 +74,33 @@ def test_a_wrapper_that_calls_qemu_by_its_path():
     assert "by its path" in fails("record", "--", script(qemu))
     run("record", "-d", 0.3, "--", script(f"{qemu} -qmp unix:own,server=on,wait=off"))
     assert own_shares()["never_returns"] > 0.9
+
+
+def test_a_wrapper_that_starts_qemu_as_another_user(monkeypatch):
+    def deny(process):
+        raise psutil.AccessDenied(process.pid)
+
+    monkeypatch.setattr(psutil.Process, "cwd", deny)
+    qemu = shlex.join([shutil.which(QEMU), *qemu_command("last-call")[1:]])
+    launch, deadline = Launch([script(qemu)], False, None, None), time.monotonic() + 60
+    try:
+        with pytest.raises(GuestprofError, match=r"another user.*sudo"):
+            launch.wait_for_qemu(lambda: time.monotonic() > deadline)
+    finally:
+        launch.end()
+
+
+def test_a_qemu_that_renames_its_process_is_still_found():
+    command = qemu_command("last-call", "-name", "guest,process=my-os")
+    assert "Using engine direct" in run("record", "-d", 0.2, "--", *command).stderr
+
+
+def test_we_wait_while_qemu_waits_for_a_client_of_its_own(start):
+    recorder = start("record", "--", *qemu_command("shell", "-serial", "unix:line,server=on"))
+    wait_until(Path("line").exists, "QEMU's socket")
+    recorder.terminate()
+    assert recorder.wait(timeout=60) == 1
+    assert "Interrupted before QEMU had started" in Path("log").read_text()
 
 
 def test_commands_that_give_no_guest():

@@ -60,7 +60,9 @@ def _same_file(one: str, other: str) -> bool:
 
 def is_qemu_process(process: psutil.Process) -> bool:
     try:
-        return is_qemu(process.name()) and bool(process.cmdline())
+        # `-name process=...` changes the name, and not the command line.
+        argv = process.cmdline()
+        return bool(argv) and (is_qemu(argv[0]) or is_qemu(process.name()))
     except psutil.Error:
         return False
 

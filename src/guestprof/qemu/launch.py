@@ -161,8 +161,16 @@ class Launch:
 
     def _stray_target(self, qemu: psutil.Process) -> Target:
         """The wrapper went round our stand-in. Its own socket will do, if it gave QEMU one."""
-        self.adopt(qemu.pid)
-        arguments = inspect(qemu).arguments
+        try:
+            self.adopt(qemu.pid)
+            arguments = inspect(qemu).arguments
+        except psutil.AccessDenied:
+            raise GuestprofError(
+                f"`{self._name}` starts QEMU as another user, so no socket could be added.",
+                "Leave sudo out of that command, and run guestprof itself under sudo.",
+            ) from None
+        except psutil.Error:
+            raise self.early_exit() from None
         if arguments.addresses("QMP socket") or arguments.addresses("gdb stub"):
             return Target(pid=qemu.pid)
         raise GuestprofError(
