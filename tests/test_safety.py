@@ -12,6 +12,8 @@ from support.phases import Progress, phases_kernel
 from support.product import ENGINES, cases_guest, fails, qemu_command, record, recording, run
 from support.qemu import Guest, wait_until
 
+from guestprof.qemu.launch import is_alive
+
 # As fast as each engine goes, so that a signal is likely to find the guest held.
 FLAT_OUT = ("-r", 50_000)
 
@@ -108,6 +110,16 @@ def test_killing_the_recorder_ends_the_qemu_that_it_started(start):
     wait_until(
         lambda: not qemu.is_running() or qemu.status() == psutil.STATUS_ZOMBIE, "QEMU to end"
     )
+
+
+@pytest.mark.parametrize("number", [signal.SIGKILL, signal.SIGTERM])
+def test_a_wrappers_build_ends_with_the_recorder(number, start):
+    recorder = start("record", "--", "sh", "-c", "(sleep 600 & echo $! >pid; wait); true")
+    pid = wait_until(lambda: Path("pid").exists() and Path("pid").read_text(), "the build")
+    build = psutil.Process(int(pid))
+    time.sleep(0.2)
+    recorder.send_signal(number)
+    wait_until(lambda: not is_alive(build), "the build to end", timeout=30)
 
 
 @pytest.mark.parametrize("engine", ["direct", "stop"])

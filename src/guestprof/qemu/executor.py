@@ -23,6 +23,19 @@ def is_alive(pid: int) -> bool:
     return True
 
 
+def with_descendants(pids: list[int]) -> list[int]:
+    """A shell passes no signal on, so its build would go on, and then start QEMU."""
+    parents = {}
+    with suppress(OSError):
+        for name in filter(str.isdecimal, os.listdir("/proc")):
+            with suppress(OSError, IndexError), open(f"/proc/{name}/stat", "rb") as status:
+                parents[int(name)] = int(status.read().rpartition(b")")[2].split()[1])
+    family = list(pids)
+    for pid in family:
+        family += [each for each, parent in parents.items() if parent == pid and each not in family]
+    return family
+
+
 def say_last_words(connection: socket.socket, words: bytes) -> None:
     connection.settimeout(PATIENCE_S)
     connection.sendall(words)
@@ -53,7 +66,7 @@ def main() -> None:
         signal.signal(number, signal.SIG_IGN)
     sys.stdin.buffer.read()
     orders = json.loads(os.pread(int(sys.argv[1]), 65536, 0).partition(b"\n")[0])
-    for pid in orders.get("terminate", ()):
+    for pid in with_descendants(orders["terminate"]) if orders.get("terminate") else ():
         with suppress(OSError):
             os.kill(pid, signal.SIGTERM)
             os.kill(pid, signal.SIGCONT)
