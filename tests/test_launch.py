@@ -69,6 +69,11 @@ def test_a_wrapper_that_calls_qemu_by_name(kind):
     assert Path("cleaned").exists() == (kind == "script")
 
 
+def test_a_wrapper_that_is_cut_short_is_reported():
+    qemu = shlex.join(qemu_command("last-call"))
+    assert "Only that QEMU" in run("record", "-d", 0.2, "--", script(qemu, qemu)).stderr
+
+
 def test_a_wrapper_that_calls_qemu_by_its_path():
     qemu = shlex.join([shutil.which(QEMU), *qemu_command("last-call")[1:]])
     assert "by its path" in fails("record", "--", script(qemu))
@@ -230,6 +235,10 @@ class Terminal:
         )
         self.enter("./run.sh")
 
+    def modes(self):
+        device = self._tmux("display-message", "-p", "#{pane_tty}").strip()
+        return subprocess.check_output(["stty", "-a", "-F", device], text=True, timeout=30).split()
+
     def wait_for(self, pattern):
         return wait_until(lambda: re.search(pattern, self._tmux("capture-pane", "-pJ")), pattern)
 
@@ -300,3 +309,31 @@ def test_keep_running_leaves_the_console_with_the_guest(terminal):
     terminal.wait_for("the guest got ctrl-c")
     terminal.keys("C-a", "x")
     terminal.assert_ends_well()
+
+
+def test_keep_running_says_what_ctrl_c_would_do_and_can_itself_be_ended(terminal):
+    command = qemu_command("shell", "-serial", "stdio", "-pidfile", "pid")
+    terminal.record("--keep-running", "--", *command)
+    pid = int(terminal.wait_for(r"Ctrl-C ends QEMU.*`kill (\d+)`")[1])
+    terminal.wait_for("Found cases")
+    os.kill(pid, signal.SIGTERM)
+    terminal.wait_for("until QEMU exits")
+    time.sleep(0.2)
+    os.kill(pid, signal.SIGTERM)
+    assert terminal.wait_for(r"status (\d+)")[1] == "0"
+    os.kill(int(Path("pid").read_text()), signal.SIGKILL)
+
+
+@pytest.mark.parametrize("typing", [(), ("--start-on", "prompt>", "--send", "hi")])
+def test_keys_reach_the_guest_again_after_ctrl_z(typing, terminal):
+    command = qemu_command("shell", "-serial", "stdio")
+    terminal.enter(shlex.join([*GUESTPROF, "record", *typing, "--", *command]))
+    terminal.wait_for("Found cases")
+    terminal.keys("C-z")
+    terminal.wait_for("Stopped")
+    terminal.enter("fg")
+    wait_until(lambda: "-iexten" in terminal.modes(), "raw mode")
+    terminal.enter("work")
+    terminal.wait_for(r"work\nfinished")
+    terminal.keys("C-c")
+    terminal.wait_for("ended by interrupt")

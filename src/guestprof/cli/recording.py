@@ -37,6 +37,11 @@ class _Narrator(Observer):
                 "Ctrl-C belongs to the guest. To end the recording, quit QEMU (Ctrl-A x) or run "
                 f"`kill {os.getpid()}`."
             )
+        elif on_terminal and settings.keep_running:
+            self.note(
+                "Ctrl-C ends QEMU, as it does without guestprof. To end the recording alone, run "
+                f"`kill {os.getpid()}`."
+            )
         else:
             self.note("Ctrl-C ends the recording.")
 
@@ -65,6 +70,7 @@ def run_recording(settings: Settings) -> Outcome:
         n for n in _ENDING_SIGNALS if n != signal.SIGHUP or signal.getsignal(n) != signal.SIG_IGN
     ]
     earlier = {number: signal.signal(number, lambda *_: session.interrupt()) for number in wanted}
+    earlier[signal.SIGCONT] = signal.signal(signal.SIGCONT, lambda *_: session.resume())
     try:
         outcome = session.run()
     finally:

@@ -207,17 +207,18 @@ class Launch:
     def is_running(self) -> bool:
         return self.qemu is not None and is_alive(self.qemu)
 
-    def wait(self) -> None:
+    def wait(self, is_cancelled: Callable[[], bool]) -> None:
         """Until the user ends QEMU."""
-        self.start_guest(lambda: False)
-        while self.is_running():
+        self.start_guest(is_cancelled)
+        while self.is_running() and not is_cancelled():
             time.sleep(0.05)
 
     def leave_running(self) -> None:
         """The socket stays for the next recording, and the guardian removes it when QEMU ends."""
         self._guardian.close()
 
-    def end(self) -> None:
+    def end(self) -> bool:
+        """Returns whether a wrapper had more to do after QEMU, and was cut short."""
         if self.qemu and self.is_running():
             # Unlike a signal, `quit` makes QEMU print nothing.
             with suppress(GuestprofError, psutil.Error):
@@ -231,11 +232,12 @@ class Launch:
             end_processes([self.qemu])
         with suppress(subprocess.TimeoutExpired):
             self._process.wait(_GRACE_S if self.qemu else 0)
-        end_processes(family_of(self._process))
+        end_processes(family := family_of(self._process))
         self._process.poll()
         shutil.rmtree(self._folder, ignore_errors=True)
         self._guardian.disarm()
         self._guardian.close()
+        return bool(family and self.qemu)
 
 
 def _ask(path: Path, commands: list[str], is_cancelled: Callable[[], bool]) -> bool:

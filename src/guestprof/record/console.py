@@ -7,6 +7,7 @@ import termios
 import threading
 from collections.abc import Callable
 from contextlib import suppress
+from typing import Any
 
 from guestprof.files import write_all
 
@@ -19,6 +20,7 @@ class Console:
     ) -> None:
         self._watch, self._is_quiet = watch, is_quiet
         self._modes = termios.tcgetattr(0) if os.isatty(0) else None
+        self._guest_modes: list[Any] | None = None
         self._was_blocking = {}
         for descriptor in (0, 1, 2):
             with suppress(OSError):
@@ -67,8 +69,15 @@ class Console:
         if self._modes:
             if not _is_raw(self.stdin):
                 return
-            termios.tcsetattr(0, termios.TCSANOW, termios.tcgetattr(self.stdin))
+            self._guest_modes = termios.tcgetattr(self.stdin)
+            self.copy_modes()
         self._relay(0, self.type)
+
+    def copy_modes(self) -> None:
+        """Again after Ctrl-Z: the shell has put its own back, and QEMU mends only its terminal."""
+        if self._guest_modes:
+            with suppress(termios.error):
+                termios.tcsetattr(0, termios.TCSANOW, self._guest_modes)
 
     def type(self, keys: bytes) -> None:
         assert self._input is not None
@@ -84,6 +93,7 @@ class Console:
         return self.is_on_terminal and not termios.tcgetattr(0)[_LOCAL_MODES] & termios.ISIG
 
     def close(self, qemu_lives_on: bool) -> None:
+        self._guest_modes = None
         os.write(self._waker, b"x")
         for thread in self._threads:
             thread.join(timeout=2)

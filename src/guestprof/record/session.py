@@ -37,12 +37,21 @@ class Session:
         self._console: Console | None = None
         self._workload: subprocess.Popen[bytes] | None = None
         self._is_attaching = threading.Event()
-        self._is_interrupted = False
+        self._interruptions = 0
         self._has_begun = False
 
     def interrupt(self) -> None:
         """End early and keep what there is. Safe in a signal handler."""
-        self._is_interrupted = True
+        self._interruptions += 1
+
+    @property
+    def _is_interrupted(self) -> bool:
+        return self._interruptions > 0
+
+    def resume(self) -> None:
+        """After Ctrl-Z and `fg`. Safe in a signal handler."""
+        if self._console:
+            self._console.copy_modes()
 
     def run(self) -> Outcome:
         with closing(Recorder(self._settings, self._observer)) as self._recorder:
@@ -171,8 +180,16 @@ class Session:
             self._observer.note(
                 "The recording has ended. The console is the guest's until QEMU exits."
             )
-            launch.wait()
-        launch.end()
+            before = self._interruptions
+            launch.wait(lambda: self._interruptions > before)
+            if launch.is_running():
+                launch.leave_running()
+                return
+        if launch.end():
+            self._observer.note(
+                "The command went on after its first QEMU, and has been ended. "
+                "Only that QEMU was recorded."
+            )
 
     def _warnings(self, ended: Ended) -> list[str]:
         found = []
