@@ -268,9 +268,10 @@ def nographic():
 def test_nographic_keys_work_as_without_us(watching, terminal):
     terminal.record(*watching, "--", *nographic())
     terminal.wait_for("Ctrl-C belongs to the guest.*Ctrl-A x")
-    terminal.wait_for("finished" if "--send" in watching else "prompt>")
+    terminal.wait_for("finished" if "--send" in watching else "prompt> ")
     terminal.keys("typed")
     terminal.wait_for("typed")
+    terminal.wait_for("Ctrl-C belongs to the guest")  # The firmware has not wiped it.
     terminal.keys("C-c")
     terminal.wait_for("the guest got ctrl-c")
     terminal.keys("C-a", "c")
@@ -334,6 +335,6 @@ def test_keys_reach_the_guest_again_after_ctrl_z(typing, terminal):
     terminal.enter("fg")
     wait_until(lambda: "-iexten" in terminal.modes(), "raw mode")
     terminal.enter("work")
-    terminal.wait_for(r"work\nfinished")
+    terminal.wait_for(r"(?s)\$ fg.*finished")
     terminal.keys("C-c")
     terminal.wait_for("ended by interrupt")

@@ -20,7 +20,7 @@ _ENDING_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 class _Narrator(Observer):
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
-        self._shares_terminal = False
+        self._shares_terminal = True  # Until we hear otherwise.
         self._next_progress = time.monotonic() + (0 if output.is_terminal(2) else _LOG_EVERY_S)
 
     def attached(self, attached: Attached, on_terminal: bool, ctrl_c_goes_to_guest: bool) -> None:

@@ -21,7 +21,6 @@ from guestprof.errors import GuestprofError
 from guestprof.files import make_private_directory
 from guestprof.qemu.address import Address
 from guestprof.qemu.arguments import is_qemu
-from guestprof.qemu.connect import open_qmp
 from guestprof.qemu.discovery import inspect, is_qemu_process, owner_of
 from guestprof.qemu.guardian import Guardian, bare_python, will
 from guestprof.qemu.vm import Target
@@ -221,14 +220,9 @@ class Launch:
         """Returns whether a wrapper had more to do after QEMU, and was cut short."""
         if self.qemu and self.is_running():
             # Unlike a signal, `quit` makes QEMU print nothing.
-            with suppress(GuestprofError, psutil.Error):
-                if self.socket.exists():
-                    qmp, _ = open_qmp(Address(str(self.socket)), inspect(self.qemu))
-                    try:
-                        qmp.link.send(b'{"execute": "quit"}\n')
-                        wait_for_exit([self.qemu], _GRACE_S)
-                    finally:
-                        qmp.link.close()
+            deadline = time.monotonic() + _GRACE_S
+            if _ask(self.socket, ["quit"], lambda: time.monotonic() > deadline):
+                wait_for_exit([self.qemu], _GRACE_S)
             end_processes([self.qemu])
         with suppress(subprocess.TimeoutExpired):
             self._process.wait(_GRACE_S if self.qemu else 0)

@@ -2,10 +2,9 @@
 
 import subprocess
 import threading
-from contextlib import ExitStack, closing, suppress
+import time
+from contextlib import ExitStack, closing
 from typing import NamedTuple
-
-import psutil
 
 from guestprof.capture.messages import Ended
 from guestprof.errors import GuestprofError
@@ -18,6 +17,8 @@ from guestprof.record.recorder import Recorder
 from guestprof.record.settings import Observer, Settings
 
 _CONSOLE_ADVICE = "It has to be on QEMU's standard output, as with -nographic or -serial stdio."
+# With -nographic the firmware clears the screen as it starts, and would take our words with it.
+_FIRMWARE_S = 1.0
 
 
 class Outcome(NamedTuple):
@@ -103,11 +104,16 @@ class Session:
         self._recorder.finish("marker")
 
     def _record(self) -> Ended:
-        recorder = self._recorder
+        recorder, announce_at = self._recorder, None
         while not (recorder.attached or recorder.ended or self._is_interrupted):
             recorder.pump()
         if recorder.attached:
-            self._announce()
+            if self._console:
+                self._console.connect_keyboard()
+            if self._console and self._console.ctrl_c_goes_to_guest:
+                announce_at = time.monotonic() + _FIRMWARE_S
+            else:
+                self._announce()
             if self._launch:
                 self._launch.start_guest(lambda: self._is_interrupted)
             if not self._settings.start_on and not self._settings.while_command:
@@ -122,6 +128,9 @@ class Session:
             elif self._markers.has_started and not self._has_begun:
                 self._begin()
             recorder.pump(0.01)
+            if announce_at and (recorder.ended or time.monotonic() > announce_at):
+                announce_at = None
+                self._announce()
         if self._is_interrupted and recorder.ended.reason in ("guest exit", "command"):
             recorder.ended = Ended("interrupt")  # They got the same Ctrl-C.
         return recorder.ended
@@ -129,11 +138,6 @@ class Session:
     def _announce(self) -> None:
         attached, console = self._recorder.attached, self._console
         assert attached
-        if self._launch and attached.pid:
-            with suppress(psutil.Error):
-                self._launch.adopt(attached.pid)
-        if console:
-            console.connect_keyboard()
         on_terminal = bool(console and console.is_on_terminal)
         self._observer.attached(
             attached, on_terminal, bool(console and console.ctrl_c_goes_to_guest)
