@@ -164,6 +164,21 @@ def test_keep_running_never_leaves_the_guest_waiting(moment, number, start, priv
     os.kill(int(Path("pid").read_text()), signal.SIGKILL)
 
 
+def test_the_guardian_starts_the_guest_only_when_the_sampler_has_let_go():
+    launch = Launch(qemu_command("shell", *own_monitor()), True, subprocess.DEVNULL, None)
+    deadline = time.monotonic() + 60
+    try:
+        launch.wait_for_qemu(lambda: time.monotonic() > deadline)
+        with closing(Monitor(launch.socket)) as sampler:
+            launch.leave_running()
+            time.sleep(0.5)
+            assert not sampler.execute("query-status")["running"]
+        with closing(Monitor("own")) as monitor:
+            wait_until(lambda: monitor.execute("query-status")["running"], "the guest to run")
+    finally:
+        launch.qemu.kill()
+
+
 def test_a_daemon_is_ended_even_if_no_engine_could_attach():
     command = qemu_command("shell", "-daemonize", "-pidfile", "pid", "-gdb", "null")
     assert "Engine stop cannot" in fails("record", "--engine", "stop", "--", *command)

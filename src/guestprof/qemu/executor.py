@@ -51,12 +51,15 @@ def open_gate(folder: str) -> None:
     with suppress(FileExistsError):
         os.symlink("nobody", claim)
         return
+    # The sampler's own socket, to queue behind it. One that is still attaching would put the guest
+    # back as it found it, which is paused.
+    gate, monitor = os.path.join(folder, "gate"), os.path.join(folder, "qmp")
     may_yet_listen = True
     while may_yet_listen:
         may_yet_listen = is_alive(int(os.readlink(claim)))
-        with socket.socket(socket.AF_UNIX) as gate:
-            if gate.connect_ex(os.path.join(folder, "gate")) == 0:
-                say_last_words(gate, b'{"execute": "qmp_capabilities"}{"execute": "cont"}\n')
+        with socket.socket(socket.AF_UNIX) as connection:
+            if os.path.exists(gate) and connection.connect_ex(monitor) == 0:
+                say_last_words(connection, b'{"execute": "qmp_capabilities"}{"execute": "cont"}\n')
                 return
         time.sleep(0.02)
 
