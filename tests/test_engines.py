@@ -229,6 +229,12 @@ def test_while_records_for_as_long_as_the_command_runs():
         run("record", "--qmp", guest.qmp, "--while", "sleep 600", "-d", 0.2)
 
 
+def test_a_recording_too_short_for_a_sample_does_not_blame_a_pause():
+    with cases_guest("last-call") as guest:
+        message = fails("record", "--qmp", guest.qmp, "-r", 0.01, "-d", 0.001)
+    assert "before its first sample" in message
+
+
 def test_the_recording_before_is_kept_and_a_failed_one_replaces_nothing():
     with cases_guest("last-call") as guest:
         record(guest, seconds=0.2)

@@ -223,7 +223,8 @@ class Session:
                 f"The console never showed {self._settings.start_on!r}, {nothing}",
                 _CONSOLE_ADVICE,
             )
-        if ended.reason == "guest paused" or recorder.circumstances.paused:
+        about = recorder.circumstances
+        if ended.reason == "guest paused" or (about.paused and not about.duration):
             return GuestprofError(
                 f"The guest was paused throughout and is left paused, {nothing}",
                 "Resume it with `cont` in its monitor, or start QEMU without -S.",
