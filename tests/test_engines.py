@@ -227,6 +227,12 @@ def test_while_records_for_as_long_as_the_command_runs():
         run("record", "--qmp", guest.qmp, "--while", "sleep 600", "-d", 0.2)
 
 
+def test_a_recording_too_short_for_a_sample_does_not_blame_a_pause():
+    with cases_guest("last-call") as guest:
+        message = fails("record", "--qmp", guest.qmp, "-r", 0.01, "-d", 0.001)
+    assert "before its first sample" in message
+
+
 def test_the_recording_before_is_kept_and_a_failed_one_replaces_nothing():
     with cases_guest("last-call") as guest:
         record(guest, seconds=0.2)
@@ -277,6 +283,17 @@ def test_a_busy_qmp_socket_suggests_a_second():
         assert "second -qmp" in fails("record", "--pid", guest.pid, timeout=20)
         with relayed(guest.qmp) as address:
             assert "second -qmp" in fails("record", "--qmp", address, timeout=20)
+
+
+def test_a_socket_that_a_later_qemu_took_over_is_that_ones():
+    shared = ("-qmp", f"unix:{Path('shared').absolute()},server=on,wait=off")
+    with (
+        Guest("-kernel", phases_kernel(), *shared, qmp=False) as earlier,
+        cases_guest("last-call", *shared, qmp=False) as later,
+    ):
+        assert "Using engine direct" in run("record", "--qmp", "shared", "-d", 0.2).stderr
+        assert list(physical_stacks(recording())) == [LAST_CALL]
+        assert f"(process {later.pid})" in fails("record", "--pid", earlier.pid, "-d", 0.2)
 
 
 def test_a_stub_in_use_is_left_to_its_debugger():

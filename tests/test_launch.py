@@ -3,13 +3,21 @@
 import os
 import shlex
 import shutil
+import signal
+import subprocess
+import time
+from contextlib import closing
 from pathlib import Path
 
 import psutil
 import pytest
 from support.product import GUESTPROF, cases_kernel, fails, own_shares, qemu_command, recording, run
-from support.qemu import QEMU
+from support.qemu import QEMU, Monitor, wait_until
 from support.terminal import Tmux
+
+from guestprof.demo.build import compile_kernel
+from guestprof.errors import GuestprofError
+from guestprof.qemu.launch import Launch
 
 MARKERS = ("--start-on", "prompt>", "--send", "work until finished", "--stop-on", "finished")
 
@@ -18,6 +26,22 @@ def script(*lines):
     Path("run.sh").write_text("\n".join(["#!/bin/sh", *lines, ""]))
     Path("run.sh").chmod(0o755)
     return "./run.sh"
+
+
+def brief_kernel():
+    Path("brief.c").write_text("""
+        #include "platform.h"
+        __attribute__((noinline)) void brief_work(void) {
+            for (volatile int i = 0; i < 20000000; i++) {}
+        }
+        void kernel_main(const char *line) {
+            console_write("begun\\n");
+            brief_work();
+            port_write(0xf4, 0);
+        }
+    """)
+    compile_kernel([Path("brief.c").absolute()], Path("brief").absolute(), [])
+    return "brief"
 
 
 def test_the_kernel_flag_is_the_default_file_and_qemu_ends_with_us():
@@ -44,11 +68,43 @@ def test_a_wrapper_that_calls_qemu_by_name(kind):
     assert Path("cleaned").exists() == (kind == "script")
 
 
+def test_a_wrapper_that_is_cut_short_is_reported():
+    qemu = shlex.join(qemu_command("last-call"))
+    assert "Only that QEMU" in run("record", "-d", 0.2, "--", script(qemu, qemu)).stderr
+
+
 def test_a_wrapper_that_calls_qemu_by_its_path():
     qemu = shlex.join([shutil.which(QEMU), *qemu_command("last-call")[1:]])
     assert "by its path" in fails("record", "--", script(qemu))
     run("record", "-d", 0.3, "--", script(f"{qemu} -qmp unix:own,server=on,wait=off"))
     assert own_shares()["never_returns"] > 0.9
+
+
+def test_a_wrapper_that_starts_qemu_as_another_user(monkeypatch):
+    def deny(process):
+        raise psutil.AccessDenied(process.pid)
+
+    monkeypatch.setattr(psutil.Process, "cwd", deny)
+    qemu = shlex.join([shutil.which(QEMU), *qemu_command("last-call")[1:]])
+    launch, deadline = Launch([script(qemu)], False, None, None), time.monotonic() + 60
+    try:
+        with pytest.raises(GuestprofError, match=r"another user.*sudo"):
+            launch.wait_for_qemu(lambda: time.monotonic() > deadline)
+    finally:
+        launch.end()
+
+
+def test_a_qemu_that_renames_its_process_is_still_found():
+    command = qemu_command("last-call", "-name", "guest,process=my-os")
+    assert "Using engine direct" in run("record", "-d", 0.2, "--", *command).stderr
+
+
+def test_we_wait_while_qemu_waits_for_a_client_of_its_own(start):
+    recorder = start("record", "--", *qemu_command("shell", "-serial", "unix:line,server=on"))
+    wait_until(Path("line").exists, "QEMU's socket")
+    recorder.terminate()
+    assert recorder.wait(timeout=60) == 1
+    assert "Interrupted before QEMU had started" in Path("log").read_text()
 
 
 def test_commands_that_give_no_guest():
@@ -65,6 +121,67 @@ def test_the_guests_exit_ends_the_recording(engine):
     run("record", "--engine", engine, "--", *command)
     assert recording().recording.ended_by == "guest exit"
     assert "_start;kernel_main;commanded_work;spin " in run("export").stdout
+
+
+def test_a_launched_guest_is_recorded_from_its_first_instruction():
+    # This guest is gone in less time than any sampler needs to get ready.
+    command = qemu_command("brief", "-device", "isa-debug-exit,iobase=0xf4", "-serial", "stdio")
+    command[command.index("-kernel") + 1] = brief_kernel()
+    run("record", "-r", 2000, "--", *command)
+    assert own_shares()["[firmware]"] and own_shares()["brief_work"]
+    run("record", "-r", 2000, "--start-on", "begun", "--", *command)
+    assert own_shares()["brief_work"] and "[firmware]" not in own_shares()
+
+
+def test_a_launched_guest_that_the_user_paused_is_left_paused():
+    assert "left paused" in fails("record", "-d", 0.2, "--", *qemu_command("shell", "-S"))
+
+
+def own_monitor():
+    return ("-qmp", "unix:own,server=on,wait=off")
+
+
+@pytest.mark.parametrize("moment", ["build", "claim", "socket"])
+@pytest.mark.parametrize("number", [signal.SIGKILL, signal.SIGTERM])
+def test_keep_running_never_leaves_the_guest_waiting(moment, number, start, private_place):
+    if moment == "build" and number == signal.SIGTERM:
+        moment = "claim"  # A build is ended, so there would be no guest.
+    qemu = shlex.join(qemu_command("shell", *own_monitor(), "-pidfile", "pid"))
+    wrapper = script("touch building", "while [ ! -e built ]; do sleep 0.02; done", qemu)
+    recorder = start("record", "--keep-running", "--", wrapper)
+    wait_until(Path("building").exists, "the build")
+    if moment != "build":
+        Path("built").touch()
+        name = "pid" if moment == "claim" else "qmp"
+        wait_until(lambda: name in os.listdir(next(private_place.glob("guestprof-*"))), name)
+        time.sleep(0.01)
+    recorder.send_signal(number)
+    recorder.wait(timeout=60)
+    Path("built").touch()
+    with closing(Monitor("own")) as monitor:
+        wait_until(lambda: monitor.execute("query-status")["running"], "the guest to run")
+    os.kill(int(Path("pid").read_text()), signal.SIGKILL)
+
+
+def test_the_guardian_starts_the_guest_only_when_the_sampler_has_let_go():
+    launch = Launch(qemu_command("shell", *own_monitor()), True, subprocess.DEVNULL, None)
+    deadline = time.monotonic() + 60
+    try:
+        launch.wait_for_qemu(lambda: time.monotonic() > deadline)
+        with closing(Monitor(launch.socket)) as sampler:
+            launch.leave_running()
+            time.sleep(0.5)
+            assert not sampler.execute("query-status")["running"]
+        with closing(Monitor("own")) as monitor:
+            wait_until(lambda: monitor.execute("query-status")["running"], "the guest to run")
+    finally:
+        launch.qemu.kill()
+
+
+def test_a_daemon_is_ended_even_if_no_engine_could_attach():
+    command = qemu_command("shell", "-daemonize", "-pidfile", "pid", "-gdb", "null")
+    assert "Engine stop cannot" in fails("record", "--engine", "stop", "--", *command)
+    assert not Path("pid").exists()
 
 
 def test_keep_running_leaves_a_guest_that_can_be_recorded_again(start, private_place):
@@ -116,6 +233,10 @@ class Terminal(Tmux):
         )
         self.enter("./run.sh")
 
+    def modes(self):
+        device = self._tmux("display-message", "-p", "#{pane_tty}").strip()
+        return subprocess.check_output(["stty", "-a", "-F", device], text=True, timeout=30).split()
+
     def assert_ends_well(self):
         assert self.wait_for(r"status (\d+)")[1] == "0"
         assert Path("after").read_text() == Path("before").read_text()
@@ -139,9 +260,10 @@ def nographic():
 def test_nographic_keys_work_as_without_us(watching, terminal):
     terminal.record(*watching, "--", *nographic())
     terminal.wait_for("Ctrl-C belongs to the guest.*Ctrl-A x")
-    terminal.wait_for("finished" if "--send" in watching else "prompt>")
+    terminal.wait_for("finished" if "--send" in watching else "prompt> ")
     terminal.keys("typed")
     terminal.wait_for("typed")
+    terminal.wait_for("Ctrl-C belongs to the guest")  # The firmware has not wiped it.
     terminal.keys("C-c")
     terminal.wait_for("the guest got ctrl-c")
     terminal.keys("C-a", "c")
@@ -180,3 +302,31 @@ def test_keep_running_leaves_the_console_with_the_guest(terminal):
     terminal.wait_for("the guest got ctrl-c")
     terminal.keys("C-a", "x")
     terminal.assert_ends_well()
+
+
+def test_keep_running_says_what_ctrl_c_would_do_and_can_itself_be_ended(terminal):
+    command = qemu_command("shell", "-serial", "stdio", "-pidfile", "pid")
+    terminal.record("--keep-running", "--", *command)
+    pid = int(terminal.wait_for(r"Ctrl-C ends QEMU.*`kill (\d+)`")[1])
+    terminal.wait_for("Found cases")
+    os.kill(pid, signal.SIGTERM)
+    terminal.wait_for("until QEMU exits")
+    time.sleep(0.2)
+    os.kill(pid, signal.SIGTERM)
+    assert terminal.wait_for(r"status (\d+)")[1] == "0"
+    os.kill(int(Path("pid").read_text()), signal.SIGKILL)
+
+
+@pytest.mark.parametrize("typing", [(), ("--start-on", "prompt>", "--send", "hi")])
+def test_keys_reach_the_guest_again_after_ctrl_z(typing, terminal):
+    command = qemu_command("shell", "-serial", "stdio")
+    terminal.enter(shlex.join([*GUESTPROF, "record", *typing, "--", *command]))
+    terminal.wait_for("Found cases")
+    terminal.keys("C-z")
+    terminal.wait_for("Stopped")
+    terminal.enter("fg")
+    wait_until(lambda: "-iexten" in terminal.modes(), "raw mode")
+    terminal.enter("work")
+    terminal.wait_for(r"(?s)\$ fg.*finished")
+    terminal.keys("C-c")
+    terminal.wait_for("ended by interrupt")

@@ -20,7 +20,7 @@ _ENDING_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 class _Narrator(Observer):
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
-        self._shares_terminal = False
+        self._shares_terminal = True  # Until we hear otherwise.
         self._next_progress = time.monotonic() + (0 if output.is_terminal(2) else _LOG_EVERY_S)
 
     def attached(self, attached: Attached, on_terminal: bool, ctrl_c_goes_to_guest: bool) -> None:
@@ -35,6 +35,11 @@ class _Narrator(Observer):
         if ctrl_c_goes_to_guest:
             self.note(
                 "Ctrl-C belongs to the guest. To end the recording, quit QEMU (Ctrl-A x) or run "
+                f"`kill {os.getpid()}`."
+            )
+        elif on_terminal and settings.keep_running:
+            self.note(
+                "Ctrl-C ends QEMU, as it does without guestprof. To end the recording alone, run "
                 f"`kill {os.getpid()}`."
             )
         else:
@@ -65,6 +70,7 @@ def run_session(session: Session) -> Outcome:
         n for n in _ENDING_SIGNALS if n != signal.SIGHUP or signal.getsignal(n) != signal.SIG_IGN
     ]
     earlier = {number: signal.signal(number, lambda *_: session.interrupt()) for number in wanted}
+    earlier[signal.SIGCONT] = signal.signal(signal.SIGCONT, lambda *_: session.resume())
     try:
         return session.run()
     finally:

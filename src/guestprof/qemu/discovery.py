@@ -60,7 +60,9 @@ def _same_file(one: str, other: str) -> bool:
 
 def is_qemu_process(process: psutil.Process) -> bool:
     try:
-        return is_qemu(process.name()) and bool(process.cmdline())
+        # `-name process=...` changes the name, and not the command line.
+        argv = process.cmdline()
+        return bool(argv) and (is_qemu(argv[0]) or is_qemu(process.name()))
     except psutil.Error:
         return False
 
@@ -98,6 +100,8 @@ def qemu_with_pid(pid: int) -> RunningQemu:
 
 def owner_of(address: Address) -> RunningQemu | None:
     """The QEMU on this machine that listens there, found without connecting to it."""
-    with suppress(socket.gaierror):
-        return next((qemu for qemu in running_qemus() if qemu.sockets_at(address)), None)
+    with suppress(socket.gaierror, psutil.Error):
+        claimants = [qemu for qemu in running_qemus() if qemu.sockets_at(address)]
+        # QEMU replaces a socket that is in its way, and the earlier one goes on listing that path.
+        return max(claimants, key=lambda qemu: (qemu.process.create_time(), qemu.pid), default=None)
     return None

@@ -1,9 +1,14 @@
-"""Starting QEMU, by itself or through a wrapper, with a private QMP socket added."""
+"""Starting QEMU, by itself or through a wrapper, with a private QMP socket added.
+
+The guest waits at reset until `start_guest`. That goes through a second socket, the gate, since the
+sampler has the first.
+"""
 
 import json
 import os
 import shlex
 import shutil
+import socket
 import subprocess
 import time
 from collections.abc import Callable, Sequence
@@ -16,19 +21,18 @@ from guestprof.errors import GuestprofError
 from guestprof.files import make_private_directory
 from guestprof.qemu.address import Address
 from guestprof.qemu.arguments import is_qemu
-from guestprof.qemu.connect import open_qmp
-from guestprof.qemu.discovery import inspect, is_qemu_process
+from guestprof.qemu.discovery import inspect, is_qemu_process, owner_of
 from guestprof.qemu.guardian import Guardian, bare_python, will
 from guestprof.qemu.vm import Target
 
 _QMP_CONFIG = """\
-[chardev "guestprof"]
+[chardev "guestprof-{name}"]
 backend = "socket"
 path = "{path}"
 server = "on"
 wait = "off"
-[mon "guestprof"]
-chardev = "guestprof"
+[mon "guestprof-{name}-monitor"]
+chardev = "guestprof-{name}"
 mode = "control"
 """
 
@@ -81,6 +85,7 @@ class Launch:
         self.qemu: psutil.Process | None = None
         self._folder = make_private_directory()
         self.socket = self._folder / "qmp"
+        self._may_be_waiting = True
         self._guardian = Guardian()
         self._update_will([])
         try:
@@ -97,7 +102,8 @@ class Launch:
         self, program: str, command: Sequence[str], stdin: int | None, stdout: int | None
     ) -> "subprocess.Popen[bytes]":
         folder = self._folder
-        (folder / "qmp.conf").write_text(_QMP_CONFIG.format(path=self.socket))
+        for name in ("qmp", "gate"):
+            (folder / f"{name}.conf").write_text(_QMP_CONFIG.format(name=name, path=folder / name))
         settings = {"recorder": os.getpid(), "keep_running": self._keep_running}
         (folder / "settings").write_text(json.dumps(settings))
         shim = [*bare_python(), str(Path(__file__).with_name("shim.py")), str(folder)]
@@ -115,7 +121,9 @@ class Launch:
 
     def _update_will(self, pids: list[int]) -> None:
         if self._keep_running:
-            self._guardian.arm(will(outlive=pids[0] if pids else None, remove=self._folder))
+            gate = self._folder if self._may_be_waiting else None
+            outlive = pids[0] if pids else None
+            self._guardian.arm(will(outlive=outlive, remove=self._folder, open_gate=gate))
         else:
             self._guardian.arm(will(terminate=pids, remove=self._folder))
 
@@ -129,7 +137,15 @@ class Launch:
                 with suppress(psutil.Error):
                     self.adopt(int(os.readlink(self._folder / "pid")))
             if self.socket.exists():
-                return Target(qmp=Address(str(self.socket)))
+                address = Address(str(self.socket))
+                if owner := owner_of(address):
+                    with suppress(psutil.Error):
+                        self.adopt(owner.pid)
+                # With a socket of its own that has `wait=on`, QEMU is deaf until a client comes.
+                if _ask(self.socket, [], is_cancelled):
+                    return Target(qmp=address)
+                if self.qemu and not self.is_running() and not is_cancelled():
+                    raise self.early_exit()
             if self._process.poll() is not None:
                 give_up = min(give_up, now + (0 if self._process.returncode else _GRACE_S))
                 if now >= give_up:
@@ -144,8 +160,16 @@ class Launch:
 
     def _stray_target(self, qemu: psutil.Process) -> Target:
         """The wrapper went round our stand-in. Its own socket will do, if it gave QEMU one."""
-        self.adopt(qemu.pid)
-        arguments = inspect(qemu).arguments
+        try:
+            self.adopt(qemu.pid)
+            arguments = inspect(qemu).arguments
+        except psutil.AccessDenied:
+            raise GuestprofError(
+                f"`{self._name}` starts QEMU as another user, so no socket could be added.",
+                "Leave sudo out of that command, and run guestprof itself under sudo.",
+            ) from None
+        except psutil.Error:
+            raise self.early_exit() from None
         if arguments.addresses("QMP socket") or arguments.addresses("gdb stub"):
             return Target(pid=qemu.pid)
         raise GuestprofError(
@@ -172,37 +196,62 @@ class Launch:
         self.qemu = psutil.Process(pid)
         self._update_will([pid, self._process.pid])
 
+    def start_guest(self, is_cancelled: Callable[[], bool]) -> None:
+        """A guest that the user's own flags have paused has no gate, and is left alone."""
+        gate = self._folder / "gate"
+        if self._may_be_waiting and (not gate.exists() or _ask(gate, ["cont"], is_cancelled)):
+            self._may_be_waiting = False
+            self._update_will([each.pid for each in (self.qemu, self._process) if each])
+
     def is_running(self) -> bool:
         return self.qemu is not None and is_alive(self.qemu)
 
-    def wait(self) -> None:
+    def wait(self, is_cancelled: Callable[[], bool]) -> None:
         """Until the user ends QEMU."""
-        while self.is_running():
+        self.start_guest(is_cancelled)
+        while self.is_running() and not is_cancelled():
             time.sleep(0.05)
 
     def leave_running(self) -> None:
         """The socket stays for the next recording, and the guardian removes it when QEMU ends."""
         self._guardian.close()
 
-    def end(self) -> None:
+    def end(self) -> bool:
+        """Returns whether a wrapper had more to do after QEMU, and was cut short."""
         if self.qemu and self.is_running():
             # Unlike a signal, `quit` makes QEMU print nothing.
-            with suppress(GuestprofError, psutil.Error):
-                if self.socket.exists():
-                    qmp, _ = open_qmp(Address(str(self.socket)), inspect(self.qemu))
-                    try:
-                        qmp.link.send(b'{"execute": "quit"}\n')
-                        wait_for_exit([self.qemu], _GRACE_S)
-                    finally:
-                        qmp.link.close()
+            deadline = time.monotonic() + _GRACE_S
+            if _ask(self.socket, ["quit"], lambda: time.monotonic() > deadline):
+                wait_for_exit([self.qemu], _GRACE_S)
             end_processes([self.qemu])
         with suppress(subprocess.TimeoutExpired):
             self._process.wait(_GRACE_S if self.qemu else 0)
-        end_processes(family_of(self._process))
+        end_processes(family := family_of(self._process))
         self._process.poll()
         shutil.rmtree(self._folder, ignore_errors=True)
         self._guardian.disarm()
         self._guardian.close()
+        return bool(family and self.qemu)
+
+
+def _ask(path: Path, commands: list[str], is_cancelled: Callable[[], bool]) -> bool:
+    """Whether QEMU answered these QMP commands. It may take as long as it likes."""
+    requests = [json.dumps({"execute": each}) for each in ("qmp_capabilities", *commands)]
+    with suppress(OSError), socket.socket(socket.AF_UNIX) as connection:
+        connection.settimeout(0.05)
+        connection.connect(str(path))
+        connection.sendall("\n".join([*requests, ""]).encode())
+        heard = b""
+        while heard.count(b'{"return"') + heard.count(b'{"error"') < len(requests):
+            try:
+                if not (data := connection.recv(65536)):
+                    return False
+                heard += data
+            except TimeoutError:
+                if is_cancelled():
+                    return False
+        return True
+    return False
 
 
 def _qemus_on_path() -> dict[str, str]:

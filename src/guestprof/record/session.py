@@ -2,10 +2,9 @@
 
 import subprocess
 import threading
-from contextlib import ExitStack, closing, suppress
+import time
+from contextlib import ExitStack, closing
 from typing import NamedTuple
-
-import psutil
 
 from guestprof.capture.messages import Ended
 from guestprof.errors import GuestprofError
@@ -18,6 +17,8 @@ from guestprof.record.recorder import Recorder
 from guestprof.record.settings import Observer, Settings
 
 _CONSOLE_ADVICE = "It has to be on QEMU's standard output, as with -nographic or -serial stdio."
+# With -nographic the firmware clears the screen as it starts, and would take our words with it.
+_FIRMWARE_S = 1.0
 
 
 class Outcome(NamedTuple):
@@ -37,12 +38,21 @@ class Session:
         self._console: Console | None = None
         self._workload: subprocess.Popen[bytes] | None = None
         self._is_attaching = threading.Event()
-        self._is_interrupted = False
+        self._interruptions = 0
         self._has_begun = False
 
     def interrupt(self) -> None:
         """End early and keep what there is. Safe in a signal handler."""
-        self._is_interrupted = True
+        self._interruptions += 1
+
+    @property
+    def _is_interrupted(self) -> bool:
+        return self._interruptions > 0
+
+    def resume(self) -> None:
+        """After Ctrl-Z and `fg`. Safe in a signal handler."""
+        if self._console:
+            self._console.copy_modes()
 
     def run(self) -> Outcome:
         with closing(Recorder(self._settings, self._observer)) as self._recorder:
@@ -81,8 +91,6 @@ class Session:
                 raise GuestprofError("Interrupted before QEMU had started; nothing was recorded.")
             target = launched
         self._recorder.attach(target)
-        if not settings.start_on and not settings.while_command:
-            self._recorder.run()
         self._is_attaching.set()
 
     def _on_start(self) -> None:
@@ -96,11 +104,20 @@ class Session:
         self._recorder.finish("marker")
 
     def _record(self) -> Ended:
-        recorder = self._recorder
+        recorder, announce_at = self._recorder, None
         while not (recorder.attached or recorder.ended or self._is_interrupted):
             recorder.pump()
         if recorder.attached:
-            self._announce()
+            if self._console:
+                self._console.connect_keyboard()
+            if self._console and self._console.ctrl_c_goes_to_guest:
+                announce_at = time.monotonic() + _FIRMWARE_S
+            else:
+                self._announce()
+            if self._launch:
+                self._launch.start_guest(lambda: self._is_interrupted)
+            if not self._settings.start_on and not self._settings.while_command:
+                recorder.run()
         elif not recorder.ended:
             return Ended("interrupt")
         was_interrupted = False
@@ -111,6 +128,9 @@ class Session:
             elif self._markers.has_started and not self._has_begun:
                 self._begin()
             recorder.pump(0.01)
+            if announce_at and (recorder.ended or time.monotonic() > announce_at):
+                announce_at = None
+                self._announce()
         if self._is_interrupted and recorder.ended.reason in ("guest exit", "command"):
             recorder.ended = Ended("interrupt")  # They got the same Ctrl-C.
         return recorder.ended
@@ -118,11 +138,6 @@ class Session:
     def _announce(self) -> None:
         attached, console = self._recorder.attached, self._console
         assert attached
-        if self._launch and attached.pid:
-            with suppress(psutil.Error):
-                self._launch.adopt(attached.pid)
-        if console:
-            console.connect_keyboard()
         on_terminal = bool(console and console.is_on_terminal)
         self._observer.attached(
             attached, on_terminal, bool(console and console.ctrl_c_goes_to_guest)
@@ -169,8 +184,16 @@ class Session:
             self._observer.note(
                 "The recording has ended. The console is the guest's until QEMU exits."
             )
-            launch.wait()
-        launch.end()
+            before = self._interruptions
+            launch.wait(lambda: self._interruptions > before)
+            if launch.is_running():
+                launch.leave_running()
+                return
+        if launch.end():
+            self._observer.note(
+                "The command went on after its first QEMU, and has been ended. "
+                "Only that QEMU was recorded."
+            )
 
     def _warnings(self, ended: Ended) -> list[str]:
         found = []
@@ -200,7 +223,8 @@ class Session:
                 f"The console never showed {self._settings.start_on!r}, {nothing}",
                 _CONSOLE_ADVICE,
             )
-        if ended.reason == "guest paused" or recorder.circumstances.paused:
+        about = recorder.circumstances
+        if ended.reason == "guest paused" or (about.paused and not about.duration):
             return GuestprofError(
                 f"The guest was paused throughout and is left paused, {nothing}",
                 "Resume it with `cont` in its monitor, or start QEMU without -S.",
