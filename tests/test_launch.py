@@ -33,7 +33,7 @@ def brief_kernel():
     Path("brief.c").write_text("""
         #include "platform.h"
         __attribute__((noinline)) void brief_work(void) {
-            for (volatile int i = 0; i < 20000000; i++) {}
+            for (volatile int i = 0; i < 100000000; i++) {}
         }
         void kernel_main(const char *line) {
             console_write("begun\\n");
@@ -125,7 +125,7 @@ def test_the_guests_exit_ends_the_recording(engine):
 
 
 def test_a_launched_guest_is_recorded_from_its_first_instruction():
-    # This guest is gone in less time than any sampler needs to get ready.
+    # This guest is gone in about the time that a sampler needs to get ready.
     command = qemu_command("brief", "-device", "isa-debug-exit,iobase=0xf4", "-serial", "stdio")
     command[command.index("-kernel") + 1] = brief_kernel()
     run("record", "-r", 2000, "--", *command)
