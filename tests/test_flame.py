@@ -97,3 +97,11 @@ def test_hostile_names_are_shown_as_text(open_graph):
     shown = page.locator("#frames text").all_text_contents()
     assert shown == ["all", *(name.replace("\x1b", "\\x1b") for name in HOSTILE)]
     assert page.locator("#title").text_content() == HOSTILE[0]
+
+
+def test_the_graph_is_the_same_in_a_locale_that_is_not_utf8(monkeypatch):
+    write_recording({("main", "café"): 5})
+    usual = run("flame", text=False).stdout
+    for name, value in {"LC_ALL": "C", "PYTHONCOERCECLOCALE": "0", "PYTHONUTF8": "0"}.items():
+        monkeypatch.setenv(name, value)
+    assert run("flame", text=False).stdout == usual

@@ -213,6 +213,13 @@ def test_a_marker_that_never_comes_is_reported():
     assert "never showed 'DONE'" in run("record", "--stop-on", "DONE", "--", *command).stderr
 
 
+def test_a_marker_need_not_be_utf8():
+    text = os.fsdecode(b"caf\xe9")
+    markers = ("--start-on", "prompt>", "--send", f"work {text}", "--stop-on", f"{text}\nfinished")
+    run("record", *markers, "--", *qemu_command("shell", "-serial", "stdio"), text=False)
+    assert recording().recording.ended_by == "marker"
+
+
 def test_a_marker_needs_a_console_to_watch():
     assert "-serial stdio" in fails(
         "record", "--start-on", "prompt>", "--", *qemu_command("shell"), timeout=30

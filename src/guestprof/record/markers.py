@@ -1,5 +1,6 @@
 """Watching a guest's console for the texts that start and stop a recording."""
 
+import os
 import re
 from collections.abc import Callable
 
@@ -17,9 +18,9 @@ class Markers:
         on_start: Callable[[], None],
         on_stop: Callable[[], None],
     ) -> None:
-        self._start, self._stop = (text.encode() if text else None for text in (start, stop))
+        self._start, self._stop = (os.fsencode(text) if text else None for text in (start, stop))
         self._on_start, self._on_stop = on_start, on_stop
-        line = (typed or "").encode()
+        line = os.fsencode(typed or "")
         self._kept = 2 * max(len(line), len(self._start or b""), len(self._stop or b""))
         # `--send 'run; echo DONE' --stop-on DONE` must not stop at the guest's echo of that line.
         found = re.finditer(re.escape(self._stop), line) if self._stop else ()

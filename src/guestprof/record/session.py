@@ -1,5 +1,6 @@
 """A recording from start to end, with all that goes on round it: QEMU, its console, a workload."""
 
+import os
 import subprocess
 import threading
 import time
@@ -155,7 +156,7 @@ class Session:
                 target=self._await_workload, args=[self._workload], daemon=True
             ).start()
         if console and settings.send is not None:
-            console.type(settings.send.encode() + b"\r")
+            console.type(os.fsencode(settings.send) + b"\r")
 
     def _await_workload(self, workload: "subprocess.Popen[bytes]") -> None:
         workload.wait()

@@ -32,7 +32,9 @@ def flame_svg(root: CallNode, title: str, subtitle: str, notes: Sequence[str] = 
     top = 62 + _NOTE_ROW * len(note_lines)
     bottom = top + _ROW * (max(box.depth for box in boxes) + 1)
     height, right = bottom + 32, _WIDTH - _MARGIN
-    style, script = ((files(__package__) / f"flame.{kind}").read_text() for kind in ("css", "js"))
+    style, script = (
+        (files(__package__) / f"flame.{kind}").read_text("utf-8") for kind in ("css", "js")
+    )
     parts = [
         '<?xml version="1.0" encoding="UTF-8"?>',
         f'<svg xmlns="http://www.w3.org/2000/svg" width="{_WIDTH}" height="{height}" '
