@@ -254,7 +254,7 @@ def test_mangled_names_are_demangled_in_a_recording():
         (lambda: Path("file").write_bytes(bytes(0x202) + b"HdrS"), "vmlinux"),
         (lambda: Path("file").write_bytes(cases_kernel().read_bytes()[:5000]), "damaged"),
         (lambda: binutil("strip", "-o", "file", cases_kernel()), "stripped"),
-        (lambda: binutil("objcopy", "--only-keep-debug", cases_kernel(), "file"), "no code"),
+        (lambda: Path("file").write_text(binutil("nm", cases_kernel())), "--symbols"),
     ],
 )
 def test_a_useless_file_is_refused_before_qemu_starts(make, cause):

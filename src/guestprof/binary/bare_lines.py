@@ -7,13 +7,10 @@ from functools import cached_property
 from posixpath import join
 from typing import Any
 
-from elftools.elf.elffile import ELFFile
-
+from guestprof.binary.dwarf import units_of
 from guestprof.binary.image import Image
 
 _ASSEMBLY = 0x8001
-# pyelftools reads every debug section whole, which is too slow beyond this.
-_LARGEST_FILE = 64 << 20
 
 # Start, end, file, line.
 _Row = tuple[int, int, str, int]
@@ -29,22 +26,18 @@ class BareLines:
 
     @cached_property
     def _rows(self) -> list[_Row]:
-        image, sequences = self._image, list[list[_Row]]()
-        if image.has_lines and image.size <= _LARGEST_FILE and not image.was_overwritten():
-            with suppress(
-                Exception
-            ):  # It has no one error for damaged DWARF, and lines are optional.
-                dwarf = ELFFile(image.file).get_dwarf_info(relocate_dwarf_sections=False)
-                for unit in dwarf.iter_CUs():
-                    if self._is_wanted(unit.get_top_DIE().attributes):
-                        sequences += _sequences(dwarf.line_program_for_CU(unit), unit)
+        sequences: list[list[_Row]] = []
+        with suppress(Exception):  # Lines are optional.
+            for unit in units_of(self._image.debug):
+                if self._is_wanted(unit.get_top_DIE().attributes):
+                    sequences += _sequences(unit.dwarfinfo.line_program_for_CU(unit), unit)
         # Discarded functions are all left at zero, where none of them can be trusted.
         is_zero_real = sum(rows[0][0] == 0 for rows in sequences) == 1
         return sorted(row for rows in sequences if rows[0][0] or is_zero_real for row in rows)
 
     def _is_wanted(self, attributes: Any) -> bool:
         language, low = (attributes.get(name) for name in ("DW_AT_language", "DW_AT_low_pc"))
-        is_at_zero = self._image.code[0].start == 0 and low is not None and low.value == 0
+        is_at_zero = self._image.spans[0].start == 0 and low is not None and low.value == 0
         return is_at_zero or (language is not None and language.value == _ASSEMBLY)
 
 

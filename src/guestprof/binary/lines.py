@@ -12,6 +12,8 @@ from symbolic.debuginfo import Archive
 from symbolic.exceptions import SymbolicError
 from symbolic.symcache import SYMCACHE_LATEST_VERSION, SymCache
 
+from guestprof.binary.dwarf import as_elf
+from guestprof.binary.elf import Elf
 from guestprof.binary.image import Image
 from guestprof.errors import GuestprofError
 from guestprof.files import cache_directory, replace_file
@@ -20,7 +22,7 @@ from guestprof.files import cache_directory, replace_file
 _REACH = 0xFFFF_FFFF
 _INDEXES_KEPT = 16
 
-_RELOCATABLE, _LOADED = 1, 1
+_RELOCATABLE, _LOADED, _WIDE = 1, 1, 2
 
 
 class SourceLine(NamedTuple):
@@ -37,9 +39,9 @@ class LineTable:
         self._indexes: dict[int, SymCache | None] = {}
         # A higher-half kernel with low boot code needs more than one index.
         self._bases: list[int] = []
-        for piece in image.code:
-            if not self._bases or piece.end - self._bases[-1] > _REACH:
-                self._bases.append(piece.start)
+        for span in image.spans:
+            if not self._bases or span.stop - self._bases[-1] > _REACH:
+                self._bases.append(span.start)
 
     def at(self, address: int) -> list[SourceLine]:
         """Innermost first. Empty where the file has no line."""
@@ -69,19 +71,27 @@ class LineTable:
         return index
 
     def _identity(self) -> str:
-        image = self._image
-        if image.build_id:
+        source = self._image.debug
+        if source.build_id:
             # A copy with less debug information keeps its build ID.
-            return f"{image.build_id[:64]}-{image.size}"
-        image.file.seek(0)
-        return hashlib.file_digest(image.file, "sha256").hexdigest()
+            return f"{source.build_id[:64]}-{source.size}"
+        source.file.seek(0)
+        digest = hashlib.sha256()
+        while block := source.file.read(1 << 20):
+            digest.update(block)
+        return digest.hexdigest()
 
     def _build_index(self, base: int) -> SymCache:
         """symbolic takes its base from the first segment, and it drops code at address zero unless
         the file is relocatable. So it gets a private view of the file that says what we need.
         """
-        view = mmap.mmap(self._image.file.fileno(), 0, access=mmap.ACCESS_COPY)
-        word, table_at, address_at = ("<Q", 32, 16) if self._image.bits == 64 else ("<I", 28, 8)
+        source = self._image.debug
+        view = (
+            mmap.mmap(source.file.fileno(), 0, access=mmap.ACCESS_COPY)
+            if isinstance(source, Elf)
+            else as_elf(source)
+        )
+        word, table_at, address_at = ("<Q", 32, 16) if view[4] == _WIDE else ("<I", 28, 8)
         (segment,) = struct.unpack_from(word, view, table_at)
         if 0 < segment < len(view) - 64:
             struct.pack_into("<I", view, segment, _LOADED)

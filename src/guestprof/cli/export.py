@@ -3,11 +3,12 @@ from pathlib import Path
 import click
 
 from guestprof.cli import output
-from guestprof.cli.options import FILE, idle_option, profile_argument
+from guestprof.cli.options import FILE, idle_option, profile_argument, renaming_options
 
 
 @click.command()
 @profile_argument
+@renaming_options
 @idle_option
 @click.option(
     "--format", "form", type=click.Choice(["folded"]), default="folded", show_default=True
@@ -15,7 +16,14 @@ from guestprof.cli.options import FILE, idle_option, profile_argument
 @click.option(
     "-o", "--output", "destination", type=FILE, metavar="FILE", help="[default: standard output]"
 )
-def export(source: str | None, idle: bool, form: str, destination: Path | None) -> None:
+def export(
+    source: str | None,
+    elves: tuple[str, ...],
+    symbols: tuple[str, ...],
+    idle: bool,
+    form: str,
+    destination: Path | None,
+) -> None:
     """Write a profile in another tool's format.
 
     \b
@@ -24,7 +32,7 @@ def export(source: str | None, idle: bool, form: str, destination: Path | None) 
     from guestprof.cli.profiles import busy_stacks, deliver, open_profile
     from guestprof.render.folded import folded
 
-    profile = open_profile(source)
+    profile = open_profile(source, elves, symbols)
     text = {"folded": folded}[form](busy_stacks(profile, idle))
     if profile.idle and not idle:
         output.say(

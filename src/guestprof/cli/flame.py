@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 import click
 
 from guestprof.cli import output
-from guestprof.cli.options import FILE, idle_option, profile_argument
+from guestprof.cli.options import FILE, idle_option, profile_argument, renaming_options
 
 if TYPE_CHECKING:
     from guestprof.profile.model import Profile
@@ -15,6 +15,7 @@ DEFAULT_GRAPH = Path("guestprof.svg")
 
 @click.command()
 @profile_argument
+@renaming_options
 @idle_option
 @click.option(
     "-o",
@@ -25,7 +26,14 @@ DEFAULT_GRAPH = Path("guestprof.svg")
     help=f"[default: standard output, or {DEFAULT_GRAPH} if that is a terminal]",
 )
 @click.option("--title", metavar="TEXT", help="[default: the kernel's file name]")
-def flame(source: str | None, idle: bool, destination: Path | None, title: str | None) -> None:
+def flame(
+    source: str | None,
+    elves: tuple[str, ...],
+    symbols: tuple[str, ...],
+    idle: bool,
+    destination: Path | None,
+    title: str | None,
+) -> None:
     """Draw a flame graph, with zoom and search.
 
     \b
@@ -39,7 +47,7 @@ def flame(source: str | None, idle: bool, destination: Path | None, title: str |
         )
     if destination is None and os.isatty(1):
         destination = DEFAULT_GRAPH
-    write_flame(open_profile(source), destination, idle, title)
+    write_flame(open_profile(source, elves, symbols), destination, idle, title)
 
 
 def write_flame(

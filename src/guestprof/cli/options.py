@@ -71,15 +71,36 @@ def target_of(
         raise click.UsageError(str(error)) from error
 
 
-elf_option = click.option(
-    "-e",
-    "--elf",
-    "elves",
-    multiple=True,
-    metavar="FILE[@BIAS]",
-    help="The guest's ELF file; may be repeated. BIAS is run address minus link address, and is "
-    "normally found. [default: QEMU's -kernel]",
-)
+def file_option(purpose: str, default: str = "") -> Callable[[Verb], Verb]:
+    return click.option(
+        "-e",
+        "--elf",
+        "elves",
+        multiple=True,
+        metavar="FILE[@BIAS]",
+        help=f"{purpose} BIAS is run address minus link address. {default}".strip(),
+    )
+
+
+def elf_option(verb: Verb) -> Verb:
+    return file_option(
+        "The guest's ELF or PE file; may be repeated.",
+        "It is normally found. [default: QEMU's -kernel]",
+    )(verb)
+
+
+def symbols_option(verb: Verb) -> Verb:
+    return click.option(
+        "--symbols",
+        multiple=True,
+        metavar="FILE[@BIAS]",
+        help="System.map, a saved /proc/kallsyms or the output of nm; may be repeated.",
+    )(verb)
+
+
+def renaming_options(verb: Verb) -> Verb:
+    purpose = "Name the recording again from this ELF or PE file; may be repeated."
+    return file_option(purpose, "It is normally found.")(symbols_option(verb))
 
 
 def split_bias(text: str) -> tuple[Path, int | None]:

@@ -3,6 +3,7 @@
 import os
 import stat
 import sys
+from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
@@ -17,7 +18,9 @@ from guestprof.render.summary import notes
 from guestprof.transform.named import named_stacks
 
 
-def open_profile(source: str | None) -> Profile:
+def open_profile(
+    source: str | None, elves: Sequence[str] = (), symbols: Sequence[str] = ()
+) -> Profile:
     """Also passes on the profile's warnings and notes."""
     if (data := _piped_input(source)) is not None:
         profile = read_recording(data, "Standard input")
@@ -30,11 +33,21 @@ def open_profile(source: str | None) -> Profile:
                 f"Cannot read {path}: {error.strerror}.",
                 "Name a recording, or make one with `guestprof record` or `guestprof demo`.",
             ) from error
+    if elves or symbols:
+        profile = _named_again(profile, elves, symbols)
     for warning in profile.recording.warnings:
         output.warn(warning)
     for note in notes(profile):
         output.warn(note, "note")
     return profile
+
+
+def _named_again(profile: Profile, elves: Sequence[str], symbols: Sequence[str]) -> Profile:
+    from guestprof.cli.given import given_files
+    from guestprof.record.renaming import renamed
+
+    with given_files(elves, symbols) as files:
+        return renamed(profile, files)
 
 
 def _piped_input(source: str | None) -> bytes | None:

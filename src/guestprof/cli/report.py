@@ -3,7 +3,7 @@ from typing import TYPE_CHECKING
 import click
 
 from guestprof.cli import output
-from guestprof.cli.options import idle_option, profile_argument
+from guestprof.cli.options import idle_option, profile_argument, renaming_options
 
 if TYPE_CHECKING:
     from guestprof.profile.model import Profile
@@ -13,6 +13,7 @@ _ROWS_ON_TERMINAL = 30
 
 @click.command()
 @profile_argument
+@renaming_options
 @idle_option
 @click.option(
     "-n",
@@ -23,7 +24,15 @@ _ROWS_ON_TERMINAL = 30
 )
 @click.option("--sort", type=click.Choice(["self", "total"]), default="self", show_default=True)
 @click.option("--json", "as_json", is_flag=True, help="Print JSON in place of the table.")
-def report(source: str | None, idle: bool, limit: int | None, sort: str, as_json: bool) -> None:
+def report(
+    source: str | None,
+    elves: tuple[str, ...],
+    symbols: tuple[str, ...],
+    idle: bool,
+    limit: int | None,
+    sort: str,
+    as_json: bool,
+) -> None:
     """Show the hottest functions.
 
     Self is time in the function itself. Total also has what it called.
@@ -31,12 +40,13 @@ def report(source: str | None, idle: bool, limit: int | None, sort: str, as_json
     \b
     guestprof report
     guestprof report before.data --json
+    guestprof report --elf vmlinux
     """
     from guestprof.cli.profiles import open_profile
 
     if limit is None and not as_json and output.is_terminal(1):
         limit = _ROWS_ON_TERMINAL
-    print_report(open_profile(source), idle, limit, sort, as_json)
+    print_report(open_profile(source, elves, symbols), idle, limit, sort, as_json)
 
 
 def print_report(

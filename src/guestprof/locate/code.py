@@ -31,7 +31,9 @@ class GuestCode:
         """Goes up whenever an earlier answer may have become wrong."""
         return self._changes + self.locator.version
 
-    def sampled(self, address: int, window: bytes, search: bool) -> Found | None:
+    def sampled(
+        self, address: int, window: bytes, search: bool, isa: InstructionSet | None = None
+    ) -> Found | None:
         """Take note of code that a vCPU was running, and say whose it is."""
         known = self._sampled.get(address)
         if known and known[0] == window and known[1] == self.locator.version:
@@ -43,7 +45,7 @@ class GuestCode:
             if 2 * sum(a != b for a, b in zip(kept, window, strict=False)) > len(window):
                 self.locator.forget_page(page)
                 self._changes += page in self._strangers
-        found = self.locator.identify(address, window, search)
+        found = self.locator.identify(address, window, search, isa)
         if found is None and search and window:
             self._strangers.add(page)
         if len(self._sampled) > _MOST_REMEMBERED:
@@ -67,7 +69,7 @@ class GuestCode:
             self._pages[page] = live
         elif isa.calls_ending_at(live[: address - page][-isa.longest_call :], address):
             start = (address - 1) % PAGE & -CODE_WINDOW
-            self.sampled(address - 1, live[start : start + CODE_WINDOW], search=True)
+            self.sampled(address - 1, live[start : start + CODE_WINDOW], search=True, isa=isa)
         else:
             return False
         return self.version != before or page in self._strangers

@@ -4,13 +4,19 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from guestprof.binary.image import Image
+from guestprof.arch.descriptor import InstructionSet
+from guestprof.binary.image import Image, Piece
 from guestprof.binary.symbols import Symbol
-from guestprof.locate import matching
+from guestprof.locate import landing, matching
 from guestprof.locate.matching import Verdict
 from guestprof.machine import CODE_WINDOW, PAGE, Read
 
 _SEARCHES_PER_PAGE = 3
+_CALLS_WANTED = 16
+
+NO_FILE = "The kernel's functions have no names. Give its ELF file with --elf."
+REBUILD = "Give the file that this guest was built from."
+SURE_OF_BIAS = "Give the whole ELF file, or if you are sure, add @BIAS."
 
 
 class Given(NamedTuple):
@@ -30,10 +36,13 @@ class Placement:
     # Its build ID matched, or the user gave the bias, so functions need no check of their own.
     is_certain: bool = False
     checked: dict[int, bool] = field(default_factory=dict)
+    # For a file with no code: how to read the guest's, and the piece of it that led to this bias.
+    isa: InstructionSet | None = None
+    witness: Piece | None = None
 
     def covers(self, address: int) -> bool:
         in_page = self.page is None or address & -PAGE == self.page
-        return in_page and self.image.piece_at(address - self.bias) is not None
+        return in_page and self.image.holds(address - self.bias)
 
 
 class Found(NamedTuple):
@@ -51,22 +60,30 @@ class Locator:
         self._to_find = [given.image for given in files if given.bias is None]
         self._read = read
         self._on_placed = on_placed
-        # The latest comes first, as after a reboot.
+        # The latest comes first, as after a reboot, but files with no code come last.
         self.placements = [
             Placement(image, bias, None, True) for image, bias in files if bias is not None
         ]
+        self.placements.sort(key=lambda each: not each.image.code)
         self._forced = set(self.placements)
         self._confirmed: set[Placement] = set()
         self._searches: dict[int, int] = {}
         self._stale: set[Image] = set()
         self._changed_functions: dict[Image, set[str]] = {}
+        self._surveys: dict[tuple[Image, int, range | None], landing.Landings] = {}
+        self._witnessed: set[Image] = set()
         # Goes up whenever an earlier answer may have become wrong.
         self.version = 0
 
-    def identify(self, address: int, window: bytes, search: bool = True) -> Found | None:
-        """For code that has been seen: `window` is the aligned piece of it that holds `address`."""
+    def identify(
+        self, address: int, window: bytes, search: bool = True, isa: InstructionSet | None = None
+    ) -> Found | None:
+        """For code that has been seen: `window` is the aligned piece of it that holds `address`.
+
+        Without `isa`, a file that has no code is found by its build ID alone.
+        """
         start = address & -CODE_WINDOW
-        covering = [each for each in self.placements if each.covers(address)]
+        covering = [each for each in self.placements if each.image.code and each.covers(address)]
         for placement in covering:
             if (
                 window
@@ -83,7 +100,13 @@ class Locator:
                 placement.is_certain and self._is_still_there(placement)
             ):
                 return self._find_in(placement, address)
-        return self._search(address, window) if search and window else None
+        may_search = search and bool(window) and self._take_search(address & -PAGE)
+        if may_search and (placement_found := self._search(address, window)):
+            return self._find_in(placement_found, address)
+        without_code = self._placed_without_code(address, isa) or (
+            may_search and self._search_without_code(address, window, isa)
+        )
+        return self._find_in(without_code, address) if without_code else None
 
     def find(self, address: int) -> Found | None:
         """For a return address or a call's target, whose bytes came with no sample."""
@@ -104,7 +127,13 @@ class Locator:
         )
 
     def _find_in(self, placement: Placement, address: int) -> Found | None:
-        symbol = placement.image.symbols.at(address - placement.bias)
+        image, bias, isa = placement.image, placement.bias, placement.isa
+        if module := image.module_at(address - bias):
+            # A list from another boot is right about the kernel at some bias, but not its modules.
+            is_there = self._survey(isa, image, bias, module).prove() if isa else bias == 0
+            if not is_there:
+                return None
+        symbol = image.symbols.at(address - bias)
         if symbol is None or placement.is_certain:
             return Found(placement, symbol)
         page = address & -PAGE
@@ -113,7 +142,7 @@ class Locator:
             live = self._read(start, min(symbol.end + placement.bias, page + PAGE) - start)
             # With the guest gone, the rest of the file has to vouch for it.
             is_same = (
-                matching.function_matches(placement.image, start - placement.bias, live)
+                _is_function(placement, start, live)
                 if live
                 else placement.image not in self._changed_functions
             )
@@ -126,21 +155,99 @@ class Locator:
         """Other code is there now, so it is worth another search."""
         self._searches.pop(page, None)
 
-    def _search(self, address: int, window: bytes) -> Found | None:
-        page = address & -PAGE
-        if self._searches.get(page, 0) >= _SEARCHES_PER_PAGE:
-            return None
+    def _take_search(self, page: int) -> bool:
         self._searches[page] = self._searches.get(page, 0) + 1
-        for image in self._to_find:
+        return self._searches[page] <= _SEARCHES_PER_PAGE
+
+    def _search(self, address: int, window: bytes) -> Placement | None:
+        for image in (each for each in self._to_find if each.code):
             for bias in matching.candidate_biases(image, address & -CODE_WINDOW, window):
                 placement = self._try(image, bias, address, window)
                 if placement and placement.covers(address):
-                    self.placements.insert(0, placement)
-                    self._confirmed.add(placement)
-                    self.version += 1
-                    self._on_placed(placement)
-                    return self._find_in(placement, address)
+                    return self._place(placement)
         return None
+
+    def _place(self, placement: Placement) -> Placement:
+        self.placements.insert(0, placement)
+        self.placements.sort(key=lambda each: not each.image.code)
+        self._confirmed.add(placement)
+        self.version += 1
+        self._on_placed(placement)
+        return placement
+
+    def _placed_without_code(self, address: int, isa: InstructionSet | None) -> Placement | None:
+        for placement in [each for each in self.placements if not each.image.code]:
+            if not placement.covers(address):
+                continue
+            if placement in self._forced:
+                if placement not in self._confirmed:
+                    self._check_forced(placement, isa)
+                return placement
+            assert placement.witness
+            live = self._read(placement.witness.start, len(placement.witness.data))
+            same = sum(a == b for a, b in zip(live, placement.witness.data, strict=False))
+            if same >= matching.ALIKE * len(live):
+                return placement
+            # Other code is there now, as after a reboot.
+            self.placements.remove(placement)
+            self._surveys.clear()
+            self._searches.clear()
+            self.version += 1
+        return None
+
+    def _check_forced(self, placement: Placement, isa: InstructionSet | None) -> None:
+        image, bias = placement.image, placement.bias
+        verdict = matching.compare_build_ids(image, bias, self._read)
+        if verdict is None and isa:
+            calls = self._survey(isa, image, bias)
+            verdict = Verdict.ALIKE if calls.hits and not calls.contradict else None
+        if verdict in (Verdict.SAME_BUILD, Verdict.ALIKE):
+            self._confirmed.add(placement)
+
+    def _survey(
+        self, isa: InstructionSet, image: Image, bias: int, module: range | None = None
+    ) -> landing.Landings:
+        """It is slow, so it is repeated only while it sees no calls into the file's own code."""
+        known = self._surveys.get(key := (image, bias, module))
+        if known is None or not (module or any(known)):
+            known = self._surveys[key] = landing.survey(isa, image, bias, self._read, module)
+        return known
+
+    def _search_without_code(
+        self, address: int, window: bytes, isa: InstructionSet | None
+    ) -> Placement | None:
+        placed = {each.image for each in self.placements}
+        images = [each for each in self._to_find if not each.code]
+        # Decoding is slow, and most code outside a file that is placed is a module's.
+        if self._searches.get(address & -PAGE, 0) > 1:
+            images = [each for each in images if each not in placed]
+        targets = self._calls_near(isa, address) if isa and images else set()
+        for image in images:
+            for bias in landing.likely_biases(image, targets):
+                if not image.holds(address - bias):
+                    continue
+                verdict = matching.compare_build_ids(image, bias, self._read)
+                if verdict is Verdict.OTHER_BUILD:
+                    self._stale.add(image)
+                elif verdict or (
+                    isa
+                    and not landing.landings(image, bias, targets).is_chance
+                    and self._survey(isa, image, bias).prove(was_searched_for=bias != 0)
+                ):
+                    witness = Piece(address & -CODE_WINDOW, window)
+                    self._witnessed.add(image)
+                    return self._place(
+                        Placement(image, bias, None, bool(verdict), {}, isa, witness)
+                    )
+        return None
+
+    def _calls_near(self, isa: InstructionSet, address: int) -> set[int]:
+        targets: set[int] = set()
+        for distance in (0, PAGE, -PAGE):
+            page = (address & -PAGE) + distance
+            if len(targets) < _CALLS_WANTED:
+                targets |= landing.call_targets(isa, page, self._read(page, PAGE))
+        return targets
 
     def _try(self, image: Image, bias: int, address: int, window: bytes) -> Placement | None:
         verdict = matching.compare_whole(image, bias, self._read)
@@ -163,34 +270,46 @@ class Locator:
         return Placement(image, bias) if is_exact else None
 
     def is_linked_at(self, address: int) -> bool:
-        return any(image.piece_at(address) for image in self.images)
+        return any(image.holds(address) for image in self.images)
 
     def warnings(self, saw_unknown_code: bool) -> list[str]:
         """About files that do not describe the guest."""
-        rebuild = "Give the file that this guest was built from."
-        found = []
+        found = [warning for image in self.images for warning in image.warnings]
         for image in self.images:
             placements = [each for each in self.placements if each.image is image]
             if changed := sorted(self._changed_functions.get(image, ())):
                 found.append(
                     f"{image.path.name} does not match the guest's code in {len(changed)} sampled "
-                    f"function(s), such as {changed[0]}; they are shown as [unknown]. {rebuild}"
+                    f"function(s), such as {changed[0]}; they are shown as [unknown]. {REBUILD}"
                 )
             elif any(each in self._forced and each not in self._confirmed for each in placements):
                 found.append(
                     f"{image.path.name} does not match the guest's code at the bias that you gave, "
                     "so its names may be wrong. Leave out @BIAS to have it found."
                 )
-            elif any(each.page is None for each in placements):
+            elif image in self._witnessed or any(each.page is None for each in placements):
                 continue
             elif image in self._stale:
                 found.append(
                     f"{image.path.name} does not match the guest: its build ID differs, so none of "
-                    f"its names are used. {rebuild}"
+                    f"its names are used. {REBUILD}"
+                )
+            elif saw_unknown_code and not image.code:
+                found.append(
+                    f"{image.path.name} does not match the calls in the code that was sampled, "
+                    f"which is shown as [unknown]. {SURE_OF_BIAS}"
                 )
             elif saw_unknown_code:
                 found.append(
                     f"{image.path.name} does not match the code that was sampled, which is shown "
-                    f"as [unknown]. {rebuild}"
+                    f"as [unknown]. {REBUILD}"
                 )
         return found
+
+
+def _is_function(placement: Placement, start: int, live: bytes) -> bool:
+    image, bias = placement.image, placement.bias
+    if placement.isa is None:
+        return matching.function_matches(image, start - bias, live)
+    calls = landing.landings(image, bias, landing.call_targets(placement.isa, start, live))
+    return not calls.is_chance

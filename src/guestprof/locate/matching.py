@@ -79,12 +79,19 @@ def _find_all(data: bytes, piece: bytes) -> list[int]:
     return hits
 
 
-def compare_whole(image: Image, bias: int, read: Read) -> Verdict:
-    """By build ID if the guest has it in memory, and otherwise by pieces from all over the code."""
+def compare_build_ids(image: Image, bias: int, read: Read) -> Verdict | None:
+    """None unless the guest has one in memory, where the file says."""
     if note := image.loaded_note:
         live = read(note.start + bias, len(note.data))
         if len(live) == len(note.data) and live[:16] == note.data[:16]:
             return Verdict.SAME_BUILD if live == note.data else Verdict.OTHER_BUILD
+    return None
+
+
+def compare_whole(image: Image, bias: int, read: Read) -> Verdict:
+    """By build ID if the guest has it in memory, and otherwise by pieces from all over the code."""
+    if verdict := compare_build_ids(image, bias, read):
+        return verdict
     probes = [
         (at, min(_PROBE, piece.end - at))
         for piece in image.code

@@ -6,7 +6,7 @@ from typing import Protocol
 from guestprof.arch.descriptor import Cpu, InstructionSet
 from guestprof.capture.messages import Deepen, FollowLink
 from guestprof.locate.code import GuestCode
-from guestprof.locate.locator import Found, Given, Placement
+from guestprof.locate.locator import NO_FILE, Found, Given, Placement
 from guestprof.machine import CODE_WINDOW, CodeAddress, CpuState, Paging, Privilege, Snapshot
 from guestprof.profile.model import (
     FIRMWARE,
@@ -23,7 +23,7 @@ from guestprof.symbolize.names import Namer, symbol_frames
 from guestprof.unwind.stack import Stack
 from guestprof.unwind.unwinder import Unwinder, Walk
 
-# Code is kept so that a file can be matched later. A few pieces will do for one matched already.
+# Code is kept so that a file can be matched later. A few pieces will do beside a build ID.
 _CODE_KEPT_PER_FILE = 8
 _CODE_KEPT_OTHERWISE = 4096
 _MOST_RETRIES = 8
@@ -81,18 +81,19 @@ class Collector:
         # A halted vCPU's PC is past the instruction that it waits in, like a return address.
         at = CodeAddress(state.pc, state.halted)
         is_kernel = state.privilege is Privilege.KERNEL
-        found = self._code.sampled(at.lookup, snapshot.code, search=is_kernel)
+        isa = self._cpu.instruction_set(state.bits)
+        found = self._code.sampled(at.lookup, snapshot.code, search=is_kernel, isa=isa)
         label = "" if found else self._label(state)
         self._saw_unknown_code |= label == UNKNOWN
         locations = [self._location(at, found, label, snapshot.code)]
-        isa = self._cpu.instruction_set(state.bits)
         if snapshot.stack is None or isa is None or label in (USER, FIRMWARE):
             return locations, Ending.NOT_WALKED
         walk = self._walk(isa, snapshot, Stack(snapshot.stack, isa.word_size))
         for caller in walk.callers:
             if (location := self._callers.get(caller)) is None:
                 found = self._code.locator.find(caller.lookup)
-                location = self._callers[caller] = self._location(caller, found, UNKNOWN, b"")
+                window = self._code.read(caller.lookup & -CODE_WINDOW, CODE_WINDOW)
+                location = self._callers[caller] = self._location(caller, found, UNKNOWN, window)
             locations.append(location)
         return locations, Ending.WHOLE if walk.is_whole else Ending.TRUNCATED
 
@@ -139,7 +140,8 @@ class Collector:
 
     def _keep_code(self, address: int, window: bytes, placement: Placement | None) -> int | None:
         kept = self._windows_kept.get(placement, 0)
-        has_room = kept < (_CODE_KEPT_PER_FILE if placement else _CODE_KEPT_OTHERWISE)
+        has_id = placement is not None and placement.image.build_id is not None
+        has_room = kept < (_CODE_KEPT_PER_FILE if has_id else _CODE_KEPT_OTHERWISE)
         if window and has_room and (address, window) not in self._windows:
             self._windows[address, window] = self._writer.add_code(CodeSample(address, window))
             self._windows_kept[placement] = kept + 1
@@ -169,7 +171,7 @@ class Collector:
         locator = self._code.locator
         found = locator.warnings(self._saw_unknown_code)
         if self._saw_unknown_code and not locator.images:
-            found.append("The kernel's functions have no names. Give its ELF file with --elf.")
+            found.append(NO_FILE)
         found += [
             f"{image.path.name} was overwritten during the recording, so lines are missing."
             for image in locator.images

@@ -9,6 +9,7 @@ from guestprof.binary.image import Image, is_elf
 from guestprof.capture.messages import Attach, Attached, Batch, Ended, Finish, Reason, Run, Tally
 from guestprof.capture.remote import RemoteSampler
 from guestprof.errors import GuestprofError
+from guestprof.locate.given import check_machines, joined_with, open_given
 from guestprof.locate.locator import Given, Placement
 from guestprof.profile.model import Circumstances
 from guestprof.profile.writer import RecordingWriter, check_destination
@@ -30,7 +31,7 @@ class Recorder:
     def __init__(self, settings: Settings, observer: Observer) -> None:
         self._settings, self._observer = settings, observer
         check_destination(settings.output)
-        self._files = [Given(Image(path), bias) for path, bias in settings.files]
+        self._files = open_given(settings.files, settings.symbol_lists)
         self._writer = RecordingWriter(settings.output)
         self._sampler = RemoteSampler()
         self._collector: Collector | None = None
@@ -79,13 +80,9 @@ class Recorder:
             except GuestprofError as error:
                 self.circumstances.warnings.append(str(error))
                 self._observer.note(str(error))
-        for image, _ in self._files:
-            if image.machine not in cpu.elf_machines:
-                raise GuestprofError(
-                    f"{image.path} is for {image.machine.removeprefix('EM_')}, "
-                    f"and the guest is {cpu.name}.",
-                    "Give the file that this guest was built from.",
-                )
+        if attached.kernel:
+            self._files = [joined_with(attached.kernel, each) for each in self._files]
+        check_machines(self._files, cpu)
         self._collector = Collector(cpu, self._files, self._sampler, self._writer, self._placed)
         about = self.circumstances
         about.engine, about.rate, about.stacks = attached.engine, attached.rate, attached.stacks

@@ -22,6 +22,7 @@ class Settings:
     target: Target = field(default_factory=Target)
     command: Sequence[str] = ()
     files: Sequence[ElfFile] = ()
+    symbol_lists: Sequence[ElfFile] = ()
     output: Path = DEFAULT_RECORDING
     engine: str = "auto"
     rate: float | None = None

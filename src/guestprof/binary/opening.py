@@ -1,0 +1,67 @@
+"""Opening a program's file, whichever format it has."""
+
+import struct
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+
+from elftools.common.exceptions import ELFError
+from elftools.construct import ConstructError
+
+from guestprof.binary.container import Container
+from guestprof.binary.elf import Elf
+from guestprof.binary.pe import Pe, is_pe
+from guestprof.binary.symbol_list import SymbolList
+from guestprof.errors import GuestprofError
+
+# What a file is, by the bytes at an offset, for an error that helps.
+_OTHER_KINDS = (
+    (0x202, b"HdrS", "a compressed Linux image; its symbols are in vmlinux"),
+    (0x38, b"ARM\x64", "a Linux image; its symbols are in vmlinux"),
+    (0x38, b"RSC\x05", "a Linux image; its symbols are in vmlinux"),
+    (0x8001, b"CD001", "an ISO image"),
+    (0, b"\x1f\x8b", "a gzip file"),
+    (0, b"QFI\xfb", "a disk image"),
+    (510, b"\x55\xaa", "a disk image"),
+)
+_DAMAGE = (ELFError, ConstructError, struct.error, ValueError, OverflowError, OSError, MemoryError)
+
+
+@contextmanager
+def reporting_damage(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except _DAMAGE as error:
+        raise GuestprofError(f"{path} is damaged ({error}).", "Build or copy it again.") from error
+
+
+def open_container(path: Path, is_list: bool = False) -> Container:
+    with ExitStack() as on_failure:
+        try:
+            file = on_failure.enter_context(path.open("rb"))
+        except OSError as error:
+            raise GuestprofError(
+                f"Cannot read {path}: {error.strerror}.",
+                "Give a list of symbols with --symbols."
+                if is_list
+                else "Give the kernel's ELF file with --elf.",
+            ) from error
+        with reporting_damage(path):
+            container = (SymbolList if is_list else _format_of(path, file.read(0x8006)))(path, file)
+        on_failure.pop_all()
+    return container
+
+
+def _format_of(path: Path, head: bytes) -> type[Elf | Pe]:
+    if head.startswith(b"\x7fELF"):
+        return Elf
+    kinds = (kind for at, magic, kind in _OTHER_KINDS if head.startswith(magic, at))
+    kind = next(kinds, None if head else "empty")
+    if not kind and is_pe(head):
+        return Pe
+    is_text = head and head.isascii() and b"\0" not in head
+    raise GuestprofError(
+        f"{path} is not an ELF file" + (f": it is {kind}." if kind else " or a PE image."),
+        "Give the file that the linker wrote, before any objcopy or packing."
+        + (" A list of symbols goes with --symbols." if is_text else ""),
+    )

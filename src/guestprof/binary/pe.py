@@ -1,0 +1,135 @@
+"""A PE/COFF image, such as a UEFI program."""
+
+import struct
+from collections.abc import Iterator
+from pathlib import Path
+from typing import BinaryIO, NamedTuple
+
+from guestprof.binary.container import Container, Piece
+from guestprof.binary.symbols import Symbol, SymbolTable, listed_symbols
+
+_FILE_HEADER = struct.Struct("<4sHH4xIIH2x")
+_SECTION = struct.Struct("<8sIIII12xI")
+_SYMBOL = struct.Struct("<8sIhHBB")
+
+_MACHINES = {
+    0x14C: "EM_386",
+    0x8664: "EM_X86_64",
+    0x1C2: "EM_ARM",
+    0x1C4: "EM_ARM",
+    0xAA64: "EM_AARCH64",
+    0x5032: "EM_RISCV",
+    0x5064: "EM_RISCV",
+}
+_WIDE = 0x20B
+_EXECUTABLE = 0x2000_0020
+_EXTERNAL, _STATIC, _LABEL = 2, 3, 6
+_FUNCTION = 0x20
+
+
+class _Section(NamedTuple):
+    name: str
+    address: int
+    offset: int
+    size: int
+    is_code: bool
+
+
+def is_pe(head: bytes) -> bool:
+    header_at = int.from_bytes(head[0x3C:0x40], "little")
+    return head.startswith(b"MZ") and head.startswith(b"PE\0\0", header_at)
+
+
+class Pe(Container):
+    """Link addresses include the image base, as they do in the image's DWARF."""
+
+    how_to_keep_symbols = (
+        "PDB files are not read: build with -gdwarf, link with /debug:dwarf, and do not strip."
+    )
+
+    def __init__(self, path: Path, file: BinaryIO) -> None:
+        super().__init__(path, file)
+        at = int.from_bytes(self._read(0x3C, 4), "little")
+        _, machine, sections, symbols_at, symbols, optional_size = _FILE_HEADER.unpack(
+            self._read(at, _FILE_HEADER.size)
+        )
+        at += _FILE_HEADER.size
+        optional = self._read(at, optional_size)
+        magic, entry = struct.unpack_from("<H14xI", optional)
+        self.bits = 64 if magic == _WIDE else 32
+        (base,) = struct.unpack_from("<24xQ" if self.bits == 64 else "<28xI", optional)
+        self.machine = _MACHINES.get(machine, f"PE machine {machine:#x}")
+        self.has_mode_bit = self.machine == "EM_ARM"
+        self.entry = base + entry & ~int(self.has_mode_bit)
+        self._symbols = self._strings = b""
+        if symbols_at:
+            self._symbols = self._read(symbols_at, symbols * _SYMBOL.size)
+            strings_at = symbols_at + len(self._symbols)
+            size = int.from_bytes(self._read(strings_at, 4), "little")
+            self._strings = self._read(strings_at, size)
+        table = self._read(at + optional_size, sections * _SECTION.size)
+        self._all, self.spans = [], []
+        for name, size, address, stored, offset, flags in _SECTION.iter_unpack(table):
+            name = self._string(int(name[1:].rstrip(b"\0"))) if name[:1] == b"/" else _text(name)
+            # What is stored is padded, and what is loaded may end in zeros that are not stored.
+            kept = min(size or stored, stored) if offset else 0
+            if offset + kept > self.size:
+                raise ValueError("it is cut short")
+            is_code = bool(flags & _EXECUTABLE)
+            self._all.append(_Section(name, base + address, offset, kept, is_code))
+            if is_code and (kept or size):
+                self.spans.append(range(base + address, base + address + (kept or size)))
+        self.spans.sort(key=lambda span: span.start)
+        self._sections = {each.name: each for each in self._all if each.size}
+        self.has_code = any(each.is_code and each.size for each in self._all)
+
+    def _string(self, offset: int) -> str:
+        return self._strings[offset : self._strings.find(0, offset)].decode(errors="replace")
+
+    def code(self) -> list[Piece]:
+        code = (each for each in self._all if each.is_code and each.size)
+        return sorted(Piece(each.address, self._read(each.offset, each.size)) for each in code)
+
+    def symbols(self) -> SymbolTable | None:
+        found = list(self._code_symbols())
+        functions = [each for each in found if each.is_function]
+        if not functions:
+            # objcopy drops the types when it makes an image of an ELF file.
+            found = [each._replace(is_function=True) for each in found]
+        elif self.machine == "EM_386" and all(each.name[0] in "_@?" for each in functions):
+            found = [each._replace(name=each.name.removeprefix("_")) for each in found]
+        # A linker's own marks share their addresses with functions.
+        found.sort(key=lambda each: (not each.is_function, each.name.startswith("__")))
+        return listed_symbols(found)
+
+    def _code_symbols(self) -> Iterator[Symbol]:
+        """They have no sizes, so each runs up to the next."""
+        records = _SYMBOL.iter_unpack(self._symbols)
+        for short, value, number, kind, storage, extra in records:
+            for _ in range(extra):
+                next(records, None)
+            if storage not in (_EXTERNAL, _STATIC, _LABEL) or not 0 < number <= len(self._all):
+                continue
+            section = self._all[number - 1]
+            name = (
+                _text(short)
+                if any(short[:4])
+                else self._string(int.from_bytes(short[4:], "little"))
+            )
+            start = section.address + value & ~int(self.has_mode_bit)
+            span = next((each for each in self.spans if start in each), None)
+            if section.is_code and span and name and name[0] not in ".$":
+                yield Symbol(name, start, span.stop, kind == _FUNCTION, None)
+
+    def has_section(self, name: str) -> bool:
+        return name in self._sections
+
+    def section(self, name: str) -> tuple[int, bytes] | None:
+        section = self._sections.get(name)
+        if section is None or self.was_overwritten():
+            return None
+        return section.address, self._read(section.offset, section.size)
+
+
+def _text(padded: bytes) -> str:
+    return padded.partition(b"\0")[0].decode(errors="replace")

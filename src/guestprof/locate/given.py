@@ -1,0 +1,61 @@
+"""Opening the files that the user gave."""
+
+from collections.abc import Sequence
+from contextlib import ExitStack, closing, suppress
+from pathlib import Path
+
+from guestprof.arch.descriptor import Cpu
+from guestprof.binary.image import Image
+from guestprof.binary.opening import open_container
+from guestprof.errors import GuestprofError
+from guestprof.locate.locator import REBUILD, Given
+
+Files = Sequence[tuple[Path, int | None]]
+
+
+def open_given(programs: Files, lists: Files = ()) -> list[Given]:
+    """Those that tell most come first. A program and its debug half become one."""
+    halves = {path.absolute(): bias for path, bias in programs if not _has_code(path)}
+    with ExitStack() as on_failure:
+
+        def opened(image: Image) -> Image:
+            return on_failure.enter_context(closing(image))
+
+        files, alone = [], dict(halves)
+        for path, bias in dict.fromkeys(programs):
+            if path.absolute() not in halves:
+                image = opened(Image(path, list(halves)))
+                files.append(Given(image, halves.get(image.debug.path) if bias is None else bias))
+                alone.pop(image.debug.path, None)
+        files += [Given(opened(Image(path)), bias) for path, bias in alone.items()]
+        files += [Given(opened(Image(path, is_list=True)), bias) for path, bias in lists]
+        on_failure.pop_all()
+    return files
+
+
+def _has_code(path: Path) -> bool:
+    with closing(open_container(path)) as container:
+        return container.has_code
+
+
+def joined_with(program: Path, given: Given) -> Given:
+    """Give a debug half the code of `program`, if that is its other half."""
+    half = given.image
+    if not half.code and half.machine:
+        with suppress(GuestprofError):
+            whole = Image(program, [half.path])
+            if whole.code and whole.debug.path == half.path:
+                half.close()
+                return Given(whole, given.bias)
+            whole.close()
+    return given
+
+
+def check_machines(files: Sequence[Given], cpu: Cpu) -> None:
+    for image, _ in files:
+        if image.machine and image.machine not in cpu.elf_machines:
+            raise GuestprofError(
+                f"{image.path} is for {image.machine.removeprefix('EM_')}, "
+                f"and the guest is {cpu.name}.",
+                REBUILD,
+            )
