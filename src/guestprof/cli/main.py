@@ -12,13 +12,14 @@ from guestprof.cli.export import export
 from guestprof.cli.flame import flame
 from guestprof.cli.record import record
 from guestprof.cli.report import report
+from guestprof.cli.symbolize import symbolize
 from guestprof.errors import GuestprofError
 
 _INTERRUPTED = 130
 
 
 @click.group(
-    commands=[demo, record, report, flame, export, doctor],
+    commands=[demo, record, report, flame, export, symbolize, doctor],
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
 @click.version_option(package_name="guestprof", message="guestprof %(version)s")

@@ -9,6 +9,7 @@ from guestprof.files import DEFAULT_RECORDING
 @click.command(context_settings=options.TAKES_COMMAND)
 @options.target_options
 @options.elf_option
+@options.symbols_option
 @click.option(
     "-r",
     "--rate",
@@ -49,6 +50,7 @@ def record(
     pid: int | None,
     command: tuple[str, ...],
     elves: tuple[str, ...],
+    symbols: tuple[str, ...],
     rate: float | None,
     duration: float | None,
     engine: str,
@@ -94,6 +96,7 @@ def record(
         target=target,
         command=command,
         files=[ElfFile(*options.split_bias(text)) for text in elves],
+        symbol_lists=[ElfFile(*options.split_bias(text)) for text in symbols],
         output=destination,
         engine=engine,
         rate=rate,

@@ -19,6 +19,9 @@ _MOST_DECODED = 512
 _SHARE_ALIKE = 0.9
 # Less than this could be in any program.
 _LEAST_EVIDENCE = 32
+# A large kernel rewrites much of its small functions, and is slow to search for look-alikes. But
+# when many pieces agree on one bias, its layout is the file's.
+_LARGE, _MANY_PIECES, _LONGEST_PATCH = 1 << 20, 32, 16
 
 
 class Match(NamedTuple):
@@ -102,6 +105,7 @@ class StoredCode:
     def _claim(self, image: Image, bias: int, group: _Group, changed: set[str]) -> dict[int, int]:
         mapping = group.mapping
         is_certain = mapping and mapping.bias == bias and _is_same_build(image, mapping)
+        is_vouched_for = len(group.code) >= _MANY_PIECES and sum(map(len, image.spans)) > _LARGE
         seen, unseen, differing = [], [], set()
         for index, address in self._held(image, bias, group):
             location, symbol = self._profile.locations[index], image.symbols.at(address)
@@ -113,7 +117,11 @@ class StoredCode:
             at, data = self._profile.code[location.code]
             start = max(symbol.start, at - bias)
             live = data[start + bias - at : symbol.end + bias - at]
-            if matching.function_matches(image, start, live):
+            if (
+                _is_patched_at_most(image, start, live, CodeSample(at - bias, data))
+                if is_vouched_for
+                else matching.function_matches(image, start, live)
+            ):
                 seen.append(index)
             else:
                 differing.add(symbol.name)
@@ -124,6 +132,12 @@ class StoredCode:
 
 def _is_same_build(image: Image, mapping: Mapping) -> bool:
     return image.build_id is not None and image.build_id == mapping.build_id
+
+
+def _is_patched_at_most(image: Image, start: int, live: bytes, piece: CodeSample) -> bool:
+    equal, compared = matching.agreement(image, start, live)
+    is_close = compared - equal <= _LONGEST_PATCH or equal >= matching.ALIKE * compared
+    return is_close and matching.likeness(image, *piece) >= matching.ALIKE
 
 
 def _explains(image: Image, bias: int, code: list[CodeSample]) -> bool:
