@@ -6,7 +6,10 @@ import sys
 import click
 
 from guestprof.cli import output
+from guestprof.cli.annotate import annotate
+from guestprof.cli.bench import bench
 from guestprof.cli.demo import demo
+from guestprof.cli.diff import diff
 from guestprof.cli.doctor import doctor
 from guestprof.cli.dump import dump
 from guestprof.cli.export import export
@@ -14,14 +17,20 @@ from guestprof.cli.flame import flame
 from guestprof.cli.qprofiler import qprofiler
 from guestprof.cli.record import record
 from guestprof.cli.report import report
+from guestprof.cli.stats import stats
+from guestprof.cli.symbolize import symbolize
 from guestprof.cli.top import top
+from guestprof.cli.trace import trace
 from guestprof.errors import GuestprofError
 
 _INTERRUPTED = 130
 
 
 @click.group(
-    commands=[demo, record, top, dump, report, flame, export, doctor, qprofiler],
+    commands=[
+        *(demo, record, top, dump, report, annotate, flame, export, diff, symbolize),
+        *(bench, stats, trace, doctor, qprofiler),
+    ],
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
 @click.version_option(package_name="guestprof", message="guestprof %(version)s")

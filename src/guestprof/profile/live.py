@@ -86,7 +86,15 @@ class LiveCounts(RecordingWriter):
         return 0
 
     def add_sample(
-        self, time_ns: int, cpu: int, privilege: int, idle: bool, space: int, stack: int
+        self,
+        time_ns: int,
+        cpu: int,
+        privilege: int,
+        idle: bool,
+        space: int,
+        stack: int,
+        context: int = 0,
+        weight: int = 1,
     ) -> None:
         self.samples += 1
         counts = self._counts_at(time_ns)

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 FIRMWARE, USER, UNKNOWN, TRUNCATED = "[firmware]", "[user]", "[unknown]", "[truncated]"
 
 Column = NDArray[np.int64]
+Unit = Literal["samples", "nanoseconds"]
 
 
 class Frame(NamedTuple):
@@ -58,6 +59,13 @@ class Stack(NamedTuple):
     ending: Ending
 
 
+class Context(NamedTuple):
+    """Whose work a sample is, as far as that is known."""
+
+    program: str | None = None
+    thread: str | None = None
+
+
 class Samples(NamedTuple):
     """Columns of equal length."""
 
@@ -68,12 +76,46 @@ class Samples(NamedTuple):
     idle: Column
     # The page-table root, or -1 with paging off.
     space: Column
+    # Indexes into the profile's lists.
     stack: Column
+    context: Column
+    # In the profile's unit.
+    weight: Column
 
     @classmethod
     def of(cls, table: Column) -> "Samples":
         """From an array with one row for each column."""
         return cls(*table.reshape(len(cls._fields), -1))
+
+
+class Phase(NamedTuple):
+    """A named stretch of a recording, on its samples' clock."""
+
+    name: str
+    start_ns: int
+    end_ns: int
+
+
+class CounterSeries(NamedTuple):
+    """Readings taken along a recording, on its samples' clock."""
+
+    name: str
+    # A gauge is a level. Any other only rises, with wrap-around already taken out.
+    is_gauge: bool
+    unit: str
+    times_ns: list[int]
+    values: list[float]
+
+
+class SpanStatistics(NamedTuple):
+    """The calls of one span, each timed from its entry to its exit."""
+
+    name: str
+    calls: int
+    total_ns: int
+    p50_ns: int
+    p99_ns: int
+    max_ns: int
 
 
 @dataclass
@@ -116,21 +158,29 @@ class Profile:
     mappings: list[Mapping] = field(default_factory=list)
     code: list[CodeSample] = field(default_factory=list)
     recording: Circumstances = field(default_factory=Circumstances)
-    unit: Literal["samples", "nanoseconds"] = "samples"
+    unit: Unit = "samples"
+    contexts: list[Context] = field(default_factory=lambda: [Context()])
+    phases: list[Phase] = field(default_factory=list)
+    counters: list[CounterSeries] = field(default_factory=list)
+    spans: list[SpanStatistics] = field(default_factory=list)
 
     @property
     def total(self) -> int:
-        return len(self.samples.stack)
+        return int(self.samples.weight.sum())
 
     @property
     def idle(self) -> int:
-        return int(np.count_nonzero(self.samples.idle))
+        return int(self.samples.weight[self.samples.idle != 0].sum())
 
     def weights(self, with_idle: bool = False) -> list[int]:
-        """For each stack, how many samples have it."""
-        chosen = self.samples.stack if with_idle else self.samples.stack[self.samples.idle == 0]
-        counts: list[int] = np.bincount(chosen, minlength=len(self.stacks)).tolist()
-        return counts
+        """For each stack, the weight of the samples that have it."""
+        weight = (
+            self.samples.weight if with_idle else self.samples.weight * (self.samples.idle == 0)
+        )
+        sums = np.zeros(len(self.stacks), weight.dtype)
+        np.add.at(sums, self.samples.stack, weight)
+        by_stack: list[int] = sums.tolist()
+        return by_stack
 
     def whole_share(self) -> float:
         """Of the busy samples whose stacks were walked, those that reached their entry point."""

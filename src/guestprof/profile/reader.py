@@ -1,6 +1,7 @@
 """Opening a recording. It is checked here, so that the views can trust it."""
 
 import json
+import math
 import zlib
 from dataclasses import fields
 from typing import Any, TypeVar
@@ -13,18 +14,25 @@ from guestprof.profile.model import (
     Circumstances,
     CodeSample,
     Column,
+    Context,
+    CounterSeries,
     Ending,
     Frame,
     Location,
     Mapping,
+    Phase,
     Profile,
     Samples,
+    SpanStatistics,
     Stack,
+    Unit,
 )
 
 T = TypeVar("T")
 
 _WIDTH = len(Samples._fields)
+_STACK = Samples._fields.index("stack")
+_UNITS: dict[str, Unit] = {"samples": "samples", "nanoseconds": "nanoseconds"}
 
 
 def read_recording(data: bytes, name: str) -> Profile:
@@ -47,10 +55,10 @@ def read_recording(data: bytes, name: str) -> Profile:
     try:
         for chunk in format.unpack_chunks(data):
             loader.take(*chunk)
-    except (ValueError, TypeError, LookupError, RecursionError, zlib.error):
+    except (ValueError, TypeError, LookupError, OverflowError, RecursionError, zlib.error):
         is_damaged = True
     profile = loader.profile()
-    if not profile.total:
+    if not len(profile.samples.stack):
         raise GuestprofError(f"{name} is damaged before its first sample.", "Record again.")
     if is_damaged:
         warning = f"{name} is cut short or damaged; only the samples before that point were read."
@@ -73,6 +81,17 @@ def _expect(value: Any, kind: type[T]) -> T:
 
 def _optional_text(value: Any) -> str | None:
     return None if value is None else _expect(value, str)
+
+
+def _number(value: Any) -> float:
+    if not math.isfinite(value):
+        raise ValueError(value)
+    return value if isinstance(value, int) else float(value)
+
+
+def _named_integers(row: Any) -> list[Any]:
+    name, *numbers = row
+    return [_expect(name, str), *(_expect(each, int) for each in numbers)]
 
 
 def _index(value: Any, table: list[Any]) -> int | None:
@@ -116,13 +135,25 @@ class _Loader:
         self._mappings: list[Mapping] = []
         self._code: list[CodeSample] = []
         self._locations: list[Location] = []
+        self._unit: Unit = "samples"
+        self._contexts = [Context()]
+        self._phases: list[Phase] = []
+        self._counters: dict[str, CounterSeries] = {}
+        self._spans: list[SpanStatistics] = []
         self._nodes: list[tuple[int, int]] = []
         self._samples: list[Column] = [np.zeros((_WIDTH, 0), np.int64)]
 
     def take(self, kind: bytes, content: bytes) -> None:
         """Kinds from a later release are passed over."""
         if kind == format.INFO:
-            self._circumstances = _circumstances(json.loads(content))
+            info = json.loads(content)
+            self._circumstances, self._unit = _circumstances(info), _UNITS[info["unit"]]
+        elif kind == format.PHASES:
+            self._phases += [Phase(*_named_integers(row)) for row in json.loads(content)]
+        elif kind == format.SPANS:
+            self._spans = [SpanStatistics(*_named_integers(row)) for row in json.loads(content)]
+        elif kind == format.COUNTERS:
+            self._count(json.loads(content))
         elif kind == format.DEFINITIONS:
             self._define(json.loads(content))
         elif kind == format.NAMES:
@@ -135,7 +166,9 @@ class _Loader:
             self._nodes += zip(parents.tolist(), locations.tolist(), strict=True)
         elif kind == format.SAMPLES:
             table = format.unpack_table(content, _WIDTH)
-            _require((table[-1] >= 0) & (table[-1] < len(self._nodes)))
+            new = Samples.of(table)
+            _require((new.stack >= 0) & (new.stack < len(self._nodes)) & (new.weight >= 0))
+            _require((new.context >= 0) & (new.context < len(self._contexts)))
             self._samples.append(table)
 
     def _define(self, new: Any) -> None:
@@ -151,6 +184,16 @@ class _Loader:
                 Location(int(address, 16), bool(is_return), *references, _frames(frames))
             )
 
+        self._contexts += [Context(*map(_optional_text, row)) for row in new["contexts"]]
+
+    def _count(self, rows: Any) -> None:
+        for name, is_gauge, unit, times, values in rows:
+            readings = [(_expect(at, int), _number(v)) for at, v in zip(times, values, strict=True)]
+            empty = CounterSeries(_expect(name, str), bool(is_gauge), _expect(unit, str), [], [])
+            series = self._counters.setdefault(name, empty)
+            series.times_ns.extend(at for at, _ in readings)
+            series.values.extend(value for _, value in readings)
+
     def _rename(self, names: Any) -> None:
         text = names["strings"]
         for index, rows in names["locations"]:
@@ -163,7 +206,7 @@ class _Loader:
     def profile(self) -> Profile:
         table = np.concatenate(self._samples, axis=1)
         table[0] = np.cumsum(table[0]) * 1000
-        leaves, table[-1] = np.unique(table[-1], return_inverse=True)
+        leaves, table[_STACK] = np.unique(table[_STACK], return_inverse=True)
         stacks = [self._stack(node) for node in leaves.tolist()]
         return Profile(
             Samples.of(table),
@@ -172,6 +215,11 @@ class _Loader:
             self._mappings,
             self._code,
             self._circumstances,
+            self._unit,
+            self._contexts,
+            self._phases,
+            list(self._counters.values()),
+            self._spans,
         )
 
     def _stack(self, node: int) -> Stack:

@@ -12,7 +12,19 @@ import numpy as np
 from guestprof.errors import GuestprofError
 from guestprof.files import cannot_write, write_all
 from guestprof.profile import format
-from guestprof.profile.model import Circumstances, CodeSample, Ending, Frame, Location, Mapping
+from guestprof.profile.model import (
+    Circumstances,
+    CodeSample,
+    Context,
+    CounterSeries,
+    Ending,
+    Frame,
+    Location,
+    Mapping,
+    Phase,
+    SpanStatistics,
+    Unit,
+)
 
 
 def previous_of(path: Path) -> Path:
@@ -43,15 +55,16 @@ class RecordingWriter:
     # If not, a location may be added any number of times, and is never renamed.
     keeps_addresses = True
 
-    def __init__(self, path: Path) -> None:
-        self.path = path
+    def __init__(self, path: Path, unit: Unit = "samples") -> None:
+        self.path, self._unit = path, unit
         self.samples = 0
         self._descriptor: int | None = None
-        self._counts = {"mappings": 0, "code": 0, "locations": 0}
+        self._counts = {"mappings": 0, "code": 0, "locations": 0, "contexts": 1}
         self._new: dict[str, list[object]] = {name: [] for name in self._counts}
         self._nodes: dict[tuple[int, int], int] = {}
         self._new_nodes: list[tuple[int, int]] = []
         self._new_samples: list[tuple[int, ...]] = []
+        self._new_chunks: list[bytes] = []
         self._last_time_us = 0
 
     def _define(self, table: str, row: object) -> int:
@@ -69,6 +82,20 @@ class RecordingWriter:
         address, is_return, *rest = location
         return self._define("locations", [hex(address), int(is_return), *rest])
 
+    def add_context(self, context: Context) -> int:
+        """Number 0 is there from the start, and says nothing."""
+        return self._define("contexts", context)
+
+    def add_phases(self, phases: Sequence[Phase]) -> None:
+        self._new_chunks.append(_json_chunk(format.PHASES, phases))
+
+    def add_counters(self, readings: Sequence[CounterSeries]) -> None:
+        """Readings go on from any earlier ones of the same name."""
+        self._new_chunks.append(_json_chunk(format.COUNTERS, readings))
+
+    def set_spans(self, spans: Sequence[SpanStatistics]) -> None:
+        self._new_chunks.append(_json_chunk(format.SPANS, spans))
+
     def add_stack(self, locations: Sequence[int], ending: Ending) -> int:
         """Stacks share their outer frames, as nodes of one tree with a root for each ending."""
         nodes, node = self._nodes, -1 - ending
@@ -81,11 +108,19 @@ class RecordingWriter:
         return node
 
     def add_sample(
-        self, time_ns: int, cpu: int, privilege: int, idle: bool, space: int, stack: int
+        self,
+        time_ns: int,
+        cpu: int,
+        privilege: int,
+        idle: bool,
+        space: int,
+        stack: int,
+        context: int = 0,
+        weight: int = 1,
     ) -> None:
         gap = time_ns // 1000 - self._last_time_us
         self._last_time_us += gap
-        self._new_samples.append((gap, cpu, privilege, idle, space, stack))
+        self._new_samples.append((gap, cpu, privilege, idle, space, stack, context, weight))
         self.samples += 1
 
     def flush(self, circumstances: Circumstances) -> None:
@@ -96,9 +131,10 @@ class RecordingWriter:
             if rows:
                 chunks.append(format.pack_chunk(kind, format.pack_table(np.array(rows, np.int64))))
         if self.samples:
-            self._append(b"".join([_json_chunk(format.INFO, asdict(circumstances)), *chunks]))
+            info = _json_chunk(format.INFO, {**asdict(circumstances), "unit": self._unit})
+            self._append(b"".join([info, *chunks, *self._new_chunks]))
             self._new = {name: [] for name in self._counts}
-            self._new_nodes, self._new_samples = [], []
+            self._new_nodes, self._new_samples, self._new_chunks = [], [], []
 
     def rename(self, frames: Table[int, tuple[Frame, ...]]) -> None:
         """Give locations better names than they were first written with."""

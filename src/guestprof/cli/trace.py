@@ -1,0 +1,6 @@
+import click
+
+
+@click.command()
+def trace() -> None:
+    raise click.UsageError("This verb is not built yet.")
