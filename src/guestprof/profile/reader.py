@@ -147,7 +147,10 @@ class _Loader:
         """Kinds from a later release are passed over."""
         if kind == format.INFO:
             info = json.loads(content)
-            self._circumstances, self._unit = _circumstances(info), _UNITS[info["unit"]]
+            self._circumstances, self._unit = (
+                _circumstances(info),
+                _UNITS[info.get("unit", "samples")],
+            )
         elif kind == format.PHASES:
             self._phases += [Phase(*_named_integers(row)) for row in json.loads(content)]
         elif kind == format.SPANS:
