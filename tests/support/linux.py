@@ -81,9 +81,9 @@ def _mirror():
     raise RuntimeError("No Debian mirror is known. Run `apt-get update`, or set DEBIAN_MIRROR.")
 
 
-def _fetch(suite, work):
-    print(f"Fetching the cloud kernel of Debian {suite} (about 350 MB) into {HOME}", flush=True)
-    for name in ("lists/partial", "cache/archives/partial", "result/root/bin"):
+def apt_options(suite, work):
+    """With these, apt sees only this suite's amd64 packages, and keeps its state in `work`."""
+    for name in ("lists/partial", "cache/archives/partial"):
         (work / name).mkdir(parents=True)
     keys = "/usr/share/keyrings/debian-archive-keyring.gpg"
     (work / "sources.list").write_text(
@@ -103,6 +103,13 @@ def _fetch(suite, work):
     }
     options = [f"-o{key}={value}" for key, value in settings.items()]
     _output("apt-get", "-qq", *options, "update")
+    return options
+
+
+def _fetch(suite, work):
+    print(f"Fetching the cloud kernel of Debian {suite} (about 350 MB) into {HOME}", flush=True)
+    (work / "result/root/bin").mkdir(parents=True)
+    options = apt_options(suite, work)
     depends = _output("apt-cache", *options, "depends", "linux-image-cloud-amd64")
     image = re.search(r"Depends: (linux-image-\S+)", depends)[1]
     for package, member, name in (
