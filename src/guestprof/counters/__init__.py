@@ -1,0 +1,1 @@
+"""Numbers that the guest, QEMU or a kernel keeps, read by name."""

@@ -1,0 +1,239 @@
+"""Where one file runs in the guest, and reading its memory there.
+
+An address space that we were shown may have ended since, or the guest may have rebooted. So a read
+counts only if a piece of the file's code is still to be seen in the same space afterwards.
+"""
+
+import time
+from collections.abc import Iterator
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+
+from guestprof.binary.image import Image, Piece
+from guestprof.counters.machine import Machine
+from guestprof.errors import GuestprofError
+from guestprof.locate import matching
+from guestprof.locate.locator import REBUILD, Given, Locator
+from guestprof.locate.matching import Verdict
+from guestprof.machine import CODE_WINDOW, PAGE, CpuState, Paging, Privilege, Read
+
+PATIENCE_S = 3.0
+
+_WITNESS = 64
+_MOST_COMPARED, _MOST_COMPARED_SLOWLY = 64 << 20, 128 << 10
+_LOOK_EVERY_S, _STOP_EVERY_S = 0.002, 0.02
+_LOOKS_FOR_DATA = 8
+_REVIEW_EVERY_S = 0.5
+
+
+class AbsentError(GuestprofError):
+    """The file is not to be seen in the guest, or a part of it is not. It may be later."""
+
+
+class _Place(NamedTuple):
+    bias: int
+    space: Paging | None
+    witness: Piece
+
+
+class Program:
+    def __init__(self, machine: Machine, given: Given) -> None:
+        self.image, self._given, self._machine = given.image, given, machine
+        self._place: _Place | None = None
+        self._start_afresh()
+        self._is_kernel = False
+        self._next_review = 0.0
+
+    def _start_afresh(self) -> None:
+        self._space: Paging | None = None
+        self._locator = Locator(
+            [Given(self.image)],
+            lambda address, size: self._machine.read(self._space, address, size),
+            lambda _: None,
+        )
+        self._mismatch: GuestprofError | None = None
+
+    def find(self, patience: float = PATIENCE_S) -> int:
+        """The bias. If no vCPU can see the file's code, this looks again for `patience` seconds."""
+        self._review()
+        if self._place and self._is_there(self._place):
+            return self._place.bias
+        deadline, machine = time.monotonic() + patience, self._machine
+        with machine.searching():
+            while not (place := self._look()):
+                if time.monotonic() >= deadline:
+                    raise self._why_absent()
+                time.sleep(_STOP_EVERY_S if machine.looking_pauses else _LOOK_EVERY_S)
+        self._place, self._next_review = place, time.monotonic() + _REVIEW_EVERY_S
+        self._start_afresh()
+        return place.bias
+
+    def read(
+        self, address: int, size: int, what: str, moves: bool = True, patience: float = PATIENCE_S
+    ) -> bytes:
+        """All `size` bytes at a link address, or with `moves` false at a run address."""
+        machine = self._machine
+        self._review()
+        for looks in range(_LOOKS_FOR_DATA):
+            if looks or not self._place:
+                self.find(patience)
+            assert self._place
+            bias, space, witness = self._place
+            at = (address + bias * moves) % (1 << 64)
+            # A program's own page tables may show the kernel's code and hide its data.
+            for each in self._spaces_now() if looks else [space]:
+                place = _Place(bias, each, witness)
+                with machine.reading():
+                    data = machine.read(each, at, size)
+                    if len(data) == size and self._is_there(place):
+                        self._place = place
+                        return data
+            if looks and not patience:
+                break
+        raise AbsentError(
+            f"{what} is not mapped to RAM in the guest (at {at:#x}).",
+            "The guest may not have touched it yet, or may have freed it.",
+        )
+
+    def _review(self) -> None:
+        """A reboot may leave the old kernel and its page tables in RAM, where they look alive."""
+        place, now = self._place, time.monotonic()
+        if not place or now < self._next_review or self._machine.looking_pauses:
+            return
+        self._next_review = now + _REVIEW_EVERY_S
+        states = [each for each in self._machine.states() if each.privilege is Privilege.KERNEL]
+        self._note_mode(states, place.bias)
+        if self._is_kernel and states:
+            places = (place._replace(space=each.paging) for each in states)
+            self._place = next(filter(self._is_there, places), None)
+
+    def _note_mode(self, states: list[CpuState], bias: int) -> None:
+        self._is_kernel |= any(
+            each.privilege is Privilege.KERNEL and self.image.holds(each.pc - bias)
+            for each in states
+        )
+
+    def _spaces_now(self) -> list[Paging | None]:
+        with self._machine.searching():
+            states = self._machine.states()
+        return list(dict.fromkeys(space for state in states for space in _spaces_of(state)))
+
+    def _is_there(self, place: _Place) -> bool:
+        start, expected = place.witness
+        with self._machine.reading():
+            return self._machine.read(place.space, start, len(expected)) == expected
+
+    def _look(self) -> _Place | None:
+        states = self._machine.states()
+        given, earlier = self._given.bias, self._place
+        likely = [given] if given is not None else [earlier.bias, 0] if earlier else [0]
+        with self._machine.reading():
+            for state in sorted(states, key=lambda each: each.privilege):
+                if given is None and (bias := self._bias_at_pc(state)) is not None:
+                    likely.insert(0, bias)
+                for space in _spaces_of(state):
+                    for bias in dict.fromkeys(likely):
+                        if place := self._checked(bias, space):
+                            self._note_mode(states, bias)
+                            return place
+        return None
+
+    def _bias_at_pc(self, state: CpuState) -> int | None:
+        self._space, address = state.paging, state.pc - state.halted
+        window = self._machine.read(state.paging, address & -CODE_WINDOW, CODE_WINDOW)
+        isa = (
+            None
+            if self.image.code
+            else self._machine.cpu.instruction_set(state.bits, state.variant)
+        )
+        found = self._locator.identify(address, window, True, isa)
+        return found.placement.bias if found and found.placement.page is None else None
+
+    def _checked(self, bias: int, space: Paging | None) -> _Place | None:
+        image, read = self.image, partial(self._machine.read, space)
+        verdict = matching.compare_whole(image, bias, read)
+        name = image.path.name
+        if verdict is Verdict.SAME_BUILD:
+            assert image.loaded_note
+            return _Place(
+                bias, space, Piece(image.loaded_note.start + bias, image.loaded_note.data)
+            )
+        if verdict is Verdict.OTHER_BUILD:
+            self._mismatch = AbsentError(
+                f"{name} does not match the guest: its build ID differs.", REBUILD
+            )
+        if verdict is not Verdict.ALIKE or not image.code:
+            return None
+        # A small edit leaves the code alike, and moves the variables.
+        most = _MOST_COMPARED_SLOWLY if self._machine.is_slow else _MOST_COMPARED
+        if self._given.bias is None and (changed := _changed_function(image, bias, read, most)):
+            self._mismatch = AbsentError(
+                f"{name} does not match the guest's code in {changed}, so its variables may be "
+                "elsewhere.",
+                f"{REBUILD} If the guest patches its code, link with --build-id, or give "
+                f"{name}@{bias:#x}.",
+            )
+            return None
+        witness = _witness(image, bias, read)
+        return witness and _Place(bias, space, witness)
+
+    def _why_absent(self) -> GuestprofError:
+        name, bias = self.image.path.name, self._given.bias
+        if self._mismatch:
+            return self._mismatch
+        if bias is not None:
+            return AbsentError(
+                f"{name} does not match the guest's code at the bias that you gave.",
+                "Leave out @BIAS to have it found.",
+            )
+        if any("build ID" in each for each in self._locator.warnings(False)):
+            return AbsentError(f"{name} does not match the guest: its build ID differs.", REBUILD)
+        return AbsentError(
+            f"No vCPU was seen to run {name}, and it is not at its link address.",
+            "Wait until the guest has booted, check that this is its file, or add @BIAS.",
+        )
+
+
+def _spaces_of(state: CpuState) -> Iterator[Paging | None]:
+    """A kernel that isolates its page tables may keep its own root in the page before."""
+    yield state.paging
+    if state.paging and state.privilege and state.paging.root & PAGE:
+        yield state.paging._replace(root=state.paging.root - PAGE)
+
+
+def _live_pages(image: Image, bias: int, read: Read, most: int) -> Iterator[tuple[Piece, bytes]]:
+    """The file's code and the guest's, but for start-up code that has been unmapped or wiped."""
+    step = sum(len(piece.data) for piece in image.code) // most + 1
+    for span in image.code:
+        for page in range(span.start & -PAGE, span.end, step * PAGE):
+            for piece in image.code_in(max(page, span.start), min(page + PAGE, span.end)):
+                live = read(piece.start + bias, len(piece.data))
+                if len(live) == len(piece.data) and live.strip(live[:1]):
+                    yield piece, live
+
+
+def _changed_function(image: Image, bias: int, read: Read, most: int) -> str | None:
+    """Only functions count, since assembly often keeps data among its code."""
+    for (start, data), live in _live_pages(image, bias, read, most):
+        if live != data:
+            differing = np.flatnonzero(
+                np.frombuffer(live, np.uint8) != np.frombuffer(data, np.uint8)
+            )
+            for offset in differing.tolist():
+                if (symbol := image.symbols.at(start + offset)) and symbol.is_function:
+                    return symbol.name
+    return None
+
+
+def _witness(image: Image, bias: int, read: Read) -> Piece | None:
+    """From the middle of the code, which is the least likely to be freed."""
+    starts = image.symbols.starts
+    for start in starts[len(starts) // 2 :][:256] + starts[: len(starts) // 2][-256:]:
+        for piece in image.code_in(start, start + _WITNESS)[:1]:
+            live = read(piece.start + bias, len(piece.data))
+            is_telling = len(set(live)) >= min(8, len(piece.data) // 2)
+            if is_telling and matching.likeness(image, piece.start, live) >= matching.ALIKE:
+                return Piece(piece.start + bias, live)
+    return None
