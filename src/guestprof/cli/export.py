@@ -3,13 +3,13 @@ from pathlib import Path
 import click
 
 from guestprof.cli import output
-from guestprof.cli.options import FILE, idle_option, profile_argument, renaming_options
+from guestprof.cli.filters import Reading, reading_options
+from guestprof.cli.options import FILE, profile_argument
 
 
 @click.command()
 @profile_argument
-@renaming_options
-@idle_option
+@reading_options
 @click.option(
     "--format", "form", type=click.Choice(["folded"]), default="folded", show_default=True
 )
@@ -18,9 +18,7 @@ from guestprof.cli.options import FILE, idle_option, profile_argument, renaming_
 )
 def export(
     source: str | None,
-    elves: tuple[str, ...],
-    symbols: tuple[str, ...],
-    idle: bool,
+    reading: Reading,
     form: str,
     destination: Path | None,
 ) -> None:
@@ -32,7 +30,8 @@ def export(
     from guestprof.cli.profiles import busy_stacks, deliver, open_profile
     from guestprof.render.folded import folded
 
-    profile = open_profile(source, elves, symbols)
+    idle = reading.filters.idle
+    profile = open_profile(source, reading)
     text = {"folded": folded}[form](busy_stacks(profile, idle))
     if profile.idle and not idle:
         output.say(

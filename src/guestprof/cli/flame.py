@@ -5,7 +5,8 @@ from typing import TYPE_CHECKING
 import click
 
 from guestprof.cli import output
-from guestprof.cli.options import FILE, idle_option, profile_argument, renaming_options
+from guestprof.cli.filters import Reading, reading_options
+from guestprof.cli.options import FILE, profile_argument
 
 if TYPE_CHECKING:
     from guestprof.profile.model import Profile
@@ -15,8 +16,7 @@ DEFAULT_GRAPH = Path("guestprof.svg")
 
 @click.command()
 @profile_argument
-@renaming_options
-@idle_option
+@reading_options
 @click.option(
     "-o",
     "--output",
@@ -28,9 +28,7 @@ DEFAULT_GRAPH = Path("guestprof.svg")
 @click.option("--title", metavar="TEXT", help="[default: the kernel's file name]")
 def flame(
     source: str | None,
-    elves: tuple[str, ...],
-    symbols: tuple[str, ...],
-    idle: bool,
+    reading: Reading,
     destination: Path | None,
     title: str | None,
 ) -> None:
@@ -41,13 +39,14 @@ def flame(
     """
     from guestprof.cli.profiles import open_profile
 
+    idle = reading.filters.idle
     if destination and destination.suffix.lower() in (".html", ".htm", ".png", ".pdf", ".jpg"):
         raise click.UsageError(
             f"A flame graph is an SVG file: try -o {destination.with_suffix('.svg')}."
         )
     if destination is None and os.isatty(1):
         destination = DEFAULT_GRAPH
-    write_flame(open_profile(source, elves, symbols), destination, idle, title)
+    write_flame(open_profile(source, reading), destination, idle, title)
 
 
 def write_flame(

@@ -7,73 +7,101 @@ from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
+import click
+
 from guestprof.cli import output
+from guestprof.cli.filters import Reading
 from guestprof.errors import GuestprofError
-from guestprof.files import DEFAULT_RECORDING, replace_file
+from guestprof.files import DEFAULT_RECORDING, replace_file, write_all
+from guestprof.importers.load import load_profile
 from guestprof.profile.format import MAGIC
 from guestprof.profile.model import Profile
-from guestprof.profile.reader import read_recording
 from guestprof.profile.views import NamedStacks
+from guestprof.render.amounts import amount
 from guestprof.render.summary import notes
+from guestprof.transform.filtering import filter_together
 from guestprof.transform.named import named_stacks
+from guestprof.transform.patterns import BadPatternError
+
+_NO_FLAGS = Reading()
 
 
-def open_profile(
-    source: str | None, elves: Sequence[str] = (), symbols: Sequence[str] = ()
-) -> Profile:
-    """Also passes on the profile's warnings and notes."""
-    if (data := _piped_input(source)) is not None:
-        profile = read_recording(data, "Standard input")
-    else:
-        path = Path(source or DEFAULT_RECORDING)
-        try:
-            profile = read_recording(path.read_bytes(), str(path))
-        except OSError as error:
-            raise GuestprofError(
-                f"Cannot read {path}: {error.strerror}.",
-                "Name a recording, or make one with `guestprof record` or `guestprof demo`.",
-            ) from error
-    if elves or symbols:
-        profile = _named_again(profile, elves, symbols)
-    for warning in profile.recording.warnings:
-        output.warn(warning)
-    for note in notes(profile):
-        output.warn(note, "note")
-    return profile
+def open_profile(source: str | None, reading: Reading = _NO_FLAGS) -> Profile:
+    """Any PROFILE, named and filtered. Its warnings and notes are printed."""
+    return open_profiles([source], reading)[0]
 
 
-def _named_again(profile: Profile, elves: Sequence[str], symbols: Sequence[str]) -> Profile:
+def open_profiles(sources: Sequence[str | None], reading: Reading = _NO_FLAGS) -> list[Profile]:
+    """For profiles that will be compared: the filters treat a function alike in all of them."""
+    profiles = [_named_again(_load(source), reading) for source in sources]
+    for source, profile in zip(sources, profiles, strict=True):
+        prefix = f"{source}: " if len(sources) > 1 else ""
+        for warning in profile.recording.warnings:
+            output.warn(warning if warning.startswith(str(source)) else prefix + warning)
+        for note in notes(profile):
+            output.warn(prefix + note, "note")
+    try:
+        return filter_together(profiles, reading.filters, output.warn)
+    except BadPatternError as error:
+        raise click.UsageError(str(error)) from error
+
+
+def _load(source: str | None) -> Profile:
+    if source == "-" or (source is None and _has_piped_input()):
+        if sys.stdin is None:
+            raise GuestprofError("Standard input is closed.", "Name a file.")
+        return load_profile(sys.stdin.buffer, "Standard input")
+    if source and source.startswith("ssh://"):
+        return _load_over_ssh(source)
+    return load_profile(source or DEFAULT_RECORDING)
+
+
+def _load_over_ssh(url: str) -> Profile:
+    from guestprof.cli.guest import ssh_settings
+    from guestprof.remote.opening import fetch_url
+
+    return load_profile(fetch_url(url, ssh_settings()), url)
+
+
+def _named_again(profile: Profile, reading: Reading) -> Profile:
+    if not reading.elves and not reading.symbols:
+        return profile
     from guestprof.cli.given import given_files
     from guestprof.record.renaming import renamed
 
-    with given_files(elves, symbols) as files:
+    with given_files(reading.elves, reading.symbols) as files:
         return renamed(profile, files)
 
 
-def _piped_input(source: str | None) -> bytes | None:
-    if source == "-":
-        return sys.stdin.buffer.read()
+def _has_piped_input() -> bool:
     with suppress(OSError):
         mode = os.fstat(0).st_mode
-        if source is None and (stat.S_ISFIFO(mode) or stat.S_ISREG(mode)):
+        if sys.stdin and (stat.S_ISFIFO(mode) or stat.S_ISREG(mode)):
             os.set_blocking(0, True)
-            return sys.stdin.buffer.read() or None
-    return None
+            return bool(sys.stdin.buffer.peek(1))  # type: ignore[union-attr]
+    return False
 
 
 def busy_stacks(profile: Profile, with_idle: bool) -> NamedStacks:
     stacks = named_stacks(profile, with_idle)
     if not stacks.weights:
-        raise GuestprofError(
-            f"All {profile.total:,} samples are idle.",
-            "Record while the guest has work to do, or give --idle to see where it waits.",
-        )
+        raise nothing_to_show(profile)
     return stacks
 
 
-def deliver(text: str, destination: Path | None, next_step: str) -> None:
+def nothing_to_show(profile: Profile) -> GuestprofError:
+    if not profile.total:
+        return GuestprofError("The filters leave no samples.", "Loosen them, or leave one out.")
+    return GuestprofError(
+        f"All of the profile's {amount(profile.total, profile.unit)} are idle.",
+        "Record while the guest has work to do, or give --idle to see where it waits.",
+    )
+
+
+def deliver(content: str | bytes, destination: Path | None, next_step: str) -> None:
+    data = content.encode(errors="replace") if isinstance(content, str) else content
     if destination is None or str(destination) == "-":
-        output.result(text)
+        _to_standard_output(data)
         return
     with suppress(OSError):
         if destination.is_file():
@@ -83,5 +111,14 @@ def deliver(text: str, destination: Path | None, next_step: str) -> None:
                         f"{destination} is a recording, and would be lost.",
                         "-o names the file to write.",
                     )
-    replace_file(destination, text.encode())
+    replace_file(destination, data)
     output.say(f"Wrote {destination}. Next: {next_step}")
+
+
+def _to_standard_output(data: bytes) -> None:
+    try:
+        write_all(1, data)
+    except BrokenPipeError:
+        sys.exit(0)  # The reader has all that it wants.
+    except OSError as failure:
+        raise GuestprofError(f"Cannot write to standard output: {failure.strerror}.") from failure

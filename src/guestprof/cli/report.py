@@ -3,7 +3,8 @@ from typing import TYPE_CHECKING
 import click
 
 from guestprof.cli import output
-from guestprof.cli.options import idle_option, profile_argument, renaming_options
+from guestprof.cli.filters import Reading, reading_options
+from guestprof.cli.options import profile_argument
 
 if TYPE_CHECKING:
     from guestprof.profile.model import Profile
@@ -13,8 +14,7 @@ _ROWS_ON_TERMINAL = 30
 
 @click.command()
 @profile_argument
-@renaming_options
-@idle_option
+@reading_options
 @click.option(
     "-n",
     "--limit",
@@ -26,9 +26,7 @@ _ROWS_ON_TERMINAL = 30
 @click.option("--json", "as_json", is_flag=True, help="Print JSON in place of the table.")
 def report(
     source: str | None,
-    elves: tuple[str, ...],
-    symbols: tuple[str, ...],
-    idle: bool,
+    reading: Reading,
     limit: int | None,
     sort: str,
     as_json: bool,
@@ -44,9 +42,10 @@ def report(
     """
     from guestprof.cli.profiles import open_profile
 
+    idle = reading.filters.idle
     if limit is None and not as_json and output.is_terminal(1):
         limit = _ROWS_ON_TERMINAL
-    print_report(open_profile(source, elves, symbols), idle, limit, sort, as_json)
+    print_report(open_profile(source, reading), idle, limit, sort, as_json)
 
 
 def print_report(

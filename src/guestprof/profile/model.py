@@ -8,9 +8,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 FIRMWARE, USER, UNKNOWN, TRUNCATED = "[firmware]", "[user]", "[unknown]", "[truncated]"
+# What filters leave in place of frames.
+HIDDEN, OTHER = "[hidden]", "[other]"
 
 Column = NDArray[np.int64]
 Unit = Literal["samples", "nanoseconds"]
+Origin = Literal["recording", "folded", "tracing-flame", "perf script", "perfcore"]
 
 
 class Frame(NamedTuple):
@@ -79,7 +82,7 @@ class Samples(NamedTuple):
     # Indexes into the profile's lists.
     stack: Column
     context: Column
-    # In the profile's unit.
+    # In the profile's unit. A folded file with fractions makes this column, and its sums, floats.
     weight: Column
 
     @classmethod
@@ -163,14 +166,38 @@ class Profile:
     phases: list[Phase] = field(default_factory=list)
     counters: list[CounterSeries] = field(default_factory=list)
     spans: list[SpanStatistics] = field(default_factory=list)
+    origin: Origin = "recording"
+    # The columns of `samples` that the file said nothing of. They are all zeros.
+    lacks: frozenset[str] = frozenset()
+    # Given where one stack has both kernel and user frames, so its privilege cannot tell.
+    kernel_locations: frozenset[int] | None = None
+    # The weight that filters took away.
+    filtered_out: int = 0
+    # How many outermost locations of every stack are labels, such as `cpu0`, and not code.
+    root_labels: int = 0
 
     @property
     def total(self) -> int:
-        return int(self.samples.weight.sum())
+        total: int = self.samples.weight.sum().item()
+        return total
 
     @property
     def idle(self) -> int:
-        return int(self.samples.weight[self.samples.idle != 0].sum())
+        idle: int = self.samples.weight[self.samples.idle != 0].sum().item()
+        return idle
+
+    @property
+    def counts_samples(self) -> bool:
+        """Whether the statistics of sampling apply to the weights."""
+        return self.unit == "samples" and self.samples.weight.dtype.kind == "i"
+
+    @property
+    def seconds_per_weight(self) -> float | None:
+        """None for bare counts."""
+        if self.unit == "nanoseconds":
+            return 1e-9
+        rate = self.recording.achieved_rate
+        return 1 / rate if rate > 0 else None
 
     def weights(self, with_idle: bool = False) -> list[int]:
         """For each stack, the weight of the samples that have it."""

@@ -2,29 +2,53 @@
 
 from guestprof.profile.artefacts import piles_on_trap_entries
 from guestprof.profile.model import Circumstances, Profile
+from guestprof.render.amounts import amount
 from guestprof.render.text import percent
 
 # Below these, it is not worth a reader's attention.
 _NOTABLE_LOSS = 0.05
 _FEW_WHOLE = 0.9
 
+_FILE_KINDS = {
+    "folded": "folded stacks",
+    "tracing-flame": "a tracing-flame file",
+    "perf script": "perf script",
+    "perfcore": "a perfcore file",
+}
+
 
 def headline(profile: Profile, with_idle: bool) -> str:
-    about = profile.recording
-    parts = [
-        f"{profile.total:,} samples in {about.duration:.1f} s",
-        f"{about.vcpus} vCPU{'s' * (about.vcpus != 1)}",
-        f"engine {about.engine} at {about.achieved_rate:,.0f} Hz",
-    ]
+    about, size = profile.recording, amount(profile.total, profile.unit)
+    if profile.filtered_out:
+        whole_size = amount(profile.total + profile.filtered_out, profile.unit)
+        size = f"Filters keep {size.removesuffix(' samples')} of {whole_size}"
+    if profile.origin != "recording":
+        parts = [f"{size} from {_FILE_KINDS[profile.origin]}"]
+    elif profile.unit == "nanoseconds":
+        parts = [f"{size} traced in {about.duration:.1f} s"]
+    else:
+        parts = [
+            f"{size} in {about.duration:.1f} s",
+            f"{about.vcpus} vCPU{'s' * (about.vcpus != 1)}",
+            f"engine {about.engine} at {about.achieved_rate:,.0f} Hz",
+        ]
+    if (threads := len({each.thread for each in profile.contexts} - {None})) > 1:
+        parts.append(f"{threads:,} threads")
     if profile.idle:
-        parts.append(
-            f"{percent(profile.idle, profile.total)} idle" + ("" if with_idle else " (left out)")
-        )
+        share = percent(profile.idle, profile.total)
+        idle = f"{share} idle"
+        if profile.origin == "tracing-flame":
+            idle = f"{amount(profile.idle, profile.unit)} ({share}) idle or outside spans"
+        parts.append(idle + ("" if with_idle else " (left out)"))
     if not about.stacks:
         parts.append("no stacks")
-    elif whole := profile.whole_share():
+    elif is_sampled_by_us(profile) and (whole := profile.whole_share()):
         parts.append(f"{percent(whole, 1)} whole stacks")
     return ", ".join(parts)
+
+
+def is_sampled_by_us(profile: Profile) -> bool:
+    return profile.origin == "recording" and profile.unit == "samples"
 
 
 def sampling_notes(about: Circumstances) -> list[str]:
@@ -44,6 +68,8 @@ def sampling_notes(about: Circumstances) -> list[str]:
 
 
 def notes(profile: Profile) -> list[str]:
+    if not is_sampled_by_us(profile):
+        return []
     found = sampling_notes(profile.recording)
     for name, count in piles_on_trap_entries(profile).most_common(3):
         found.append(

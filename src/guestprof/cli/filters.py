@@ -1,0 +1,137 @@
+"""The flags of every verb that reads a profile, handed to it as one object."""
+
+import functools
+import re
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import click
+
+from guestprof.cli.guest import ssh_options
+from guestprof.cli.options import Positive, renaming_options, sysroot_option
+from guestprof.transform.filters import Filters
+
+_MOMENT = re.compile(r"\s*(\d{1,12}\.?\d*|\.\d+)\s*(s|ms|us|ns|m)?\s*")
+_SECONDS = {"m": 60, "s": 1, "ms": 1e-3, "us": 1e-6, "ns": 1e-9}
+_CPUS = re.compile(r"\s*(\d{1,4})(?:-(\d{1,4}))?\s*")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Reading:
+    """For `profiles.open_profile`. Give `filters.idle` to the views, as `with_idle`."""
+
+    filters: Filters = field(default_factory=Filters)
+    elves: tuple[str, ...] = ()
+    symbols: tuple[str, ...] = ()
+    sysroot: Path | None = None
+
+
+class _Percent(Positive):
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
+        return super().convert(str(value).removesuffix("%"), param, ctx)
+
+
+def _time_range(_: object, __: object, text: str | None) -> tuple[float | None, float | None]:
+    def seconds(part: str) -> float | None:
+        if found := _MOMENT.fullmatch(part):
+            return float(found[1]) * _SECONDS[found[2] or "s"]
+        if part.strip():
+            raise click.BadParameter(f"{part!r} is not a time, such as 1.5 or 200ms.")
+        return None
+
+    if text is None:
+        return None, None
+    if text.count(":") != 1:
+        raise click.BadParameter("Write it as FROM:TO in seconds, such as 1.5:3, 2: or :500ms.")
+    start, end = map(seconds, text.split(":"))
+    if end is not None and end <= (start or 0):
+        raise click.BadParameter(f"{text} ends before it starts.")
+    return start, end
+
+
+def _cpu_list(_: object, __: object, texts: tuple[str, ...]) -> tuple[int, ...]:
+    cpus: list[int] = []
+    for part in (part for text in texts for part in text.split(",")):
+        found = _CPUS.fullmatch(part)
+        if not found or not (span := range(int(found[1]), int(found[2] or found[1]) + 1)):
+            raise click.BadParameter(f"{part!r} is not a vCPU's number, or a range such as 0-3.")
+        cpus += span
+    return tuple(cpus)
+
+
+def _repeated(flag: str, name: str, metavar: str, help: str, **more: Any) -> Callable[[Any], Any]:
+    return click.option(flag, name, multiple=True, metavar=metavar, help=help, **more)
+
+
+def _switch(*names: str, help: str) -> Callable[[Any], Any]:
+    return click.option(*names, is_flag=True, help=help)
+
+
+_OPTIONS: tuple[Callable[[Any], Any], ...] = (
+    _repeated("--focus", "focus", "PATTERN", "Keep only samples with a matching frame."),
+    _repeated("--ignore", "ignore", "PATTERN", "Drop samples with a matching frame."),
+    _repeated("--hide", "hide", "PATTERN", "Take matching frames out, and keep their samples."),
+    _switch("--kernel", help="Keep only samples in kernel mode."),
+    _switch("--user", help="Keep only samples in user mode."),
+    _repeated("--cpu", "cpus", "N", "Keep only these vCPUs, as in 0,2-3.", callback=_cpu_list),
+    _repeated("--thread", "threads", "NAME", "Keep only this thread, by name or number."),
+    _repeated("--program", "programs", "NAME", "Keep only this program."),
+    _repeated("--phase", "phases", "NAME", "Keep only this phase of the recording."),
+    click.option(
+        "--time",
+        "time_range",
+        metavar="FROM:TO",
+        callback=_time_range,
+        help="Keep only these seconds of the recording; either end may be left out.",
+    ),
+    _switch("--idle", help="Count idle samples, and time outside spans, too."),
+    _repeated("--idle-function", "idle_functions", "NAME", "Take this spinning loop for idle."),
+    _switch("--fold-recursion", help="Show a function that calls itself once."),
+    _switch("--no-inline", "drop_inlined", help="Count inlined code for the function it is in."),
+    click.option(
+        "--min-share",
+        type=_Percent(0, 100),
+        default=0,
+        metavar="PERCENT",
+        help="Merge functions with a smaller total into [other].",
+    ),
+    _repeated(
+        "--split-by",
+        "split_by",
+        "cpu|program|thread",
+        "Put a frame for each beneath the stacks. [default: merge them]",
+        type=click.Choice(["cpu", "program", "thread"]),
+    ),
+    renaming_options,
+    sysroot_option,
+    ssh_options,
+)
+_PLAIN_FILTERS = (
+    *("focus", "ignore", "hide", "cpus", "threads", "programs", "phases"),
+    *("idle", "idle_functions", "fold_recursion", "drop_inlined"),
+)
+_PLAIN_OTHERS = ("elves", "symbols", "sysroot")
+
+
+def reading_options(verb: Callable[..., Any]) -> Callable[..., Any]:
+    """The verb gets `reading: Reading`. Put this below its own options, to list those first."""
+
+    @functools.wraps(verb)
+    def with_reading(*arguments: Any, **flags: Any) -> Any:
+        kernel, user, (start, end) = flags.pop("kernel"), flags.pop("user"), flags.pop("time_range")
+        if kernel and user:
+            raise click.UsageError("Give --kernel or --user; with neither, both are kept.")
+        filters = Filters(
+            privilege="kernel" if kernel else "user" if user else None,
+            start=start,
+            end=end,
+            min_share=flags.pop("min_share") / 100,
+            split_by=tuple(dict.fromkeys(flags.pop("split_by"))),
+            **{name: flags.pop(name) for name in _PLAIN_FILTERS},
+        )
+        reading = Reading(filters=filters, **{name: flags.pop(name) for name in _PLAIN_OTHERS})
+        return verb(*arguments, reading=reading, **flags)
+
+    return functools.reduce(lambda inner, option: option(inner), reversed(_OPTIONS), with_reading)

@@ -1,0 +1,152 @@
+"""Lines of `piece;piece;piece WEIGHT`, which folded stacks and tracing-flame files share.
+
+Files run to hundreds of megabytes, so nothing here loops over frames in Python, and each
+distinct piece is kept once. What a piece means is for the callers to say.
+"""
+
+import re
+from collections.abc import Callable, Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from guestprof.importers.builder import Numbering
+from guestprof.importers.source import DEEPEST_STACK, Source, text_of
+from guestprof.profile.model import Column
+
+_LINE = re.compile(rb"(.*\S)[ \t]+\+?((?:\d{1,30}(?:\.\d*)?|\.\d+)(?:[eE][-+]?\d{1,2})?)", re.S)
+_LARGEST_SUM = (1 << 63) - 1
+# Equal stacks are added up before they are split, as far as this many bytes of them allow.
+_HELD_BYTES = 16 << 20
+# The bracket of an escape code, raw or spelled out, is never closed.
+_ESCAPE = re.compile(r"(?:\x1b|\\x1b)\[")
+
+
+class WeightedLines(NamedTuple):
+    pieces: list[str]
+    # Indexes of pieces, last first.
+    weights: dict[tuple[int, ...], float]
+
+
+def read_weighted_lines(
+    source: Source, is_doubtful: Callable[[bytes], object], trusts_flat: bool
+) -> WeightedLines:
+    """A doubtful stack is console noise, unless another stack has it as a frame.
+
+    With `trusts_flat`, it also counts in a file that is wholly made of single frames.
+    """
+    numbers = Numbering[bytes]()
+    number_of = numbers.__getitem__
+    weights: dict[tuple[int, ...], float] = {}
+    doubtful: dict[bytes, tuple[int, int, float]] = {}
+    for held in _summed(source, is_doubtful, doubtful):
+        for stack, weight in held.items():
+            pieces = stack.split(b";", DEEPEST_STACK)
+            pieces.reverse()
+            key = tuple(map(number_of, pieces))
+            weights[key] = weights.get(key, 0) + weight
+            if len(key) > DEEPEST_STACK:
+                source.check_depth(len(key))
+    is_flat = trusts_flat and not source.skipped and all(len(key) == 1 for key in weights)
+    for stack, (line, count, weight) in doubtful.items():
+        if stack in numbers or is_flat:
+            weights[numbers[stack],] = weight
+        else:
+            source.skip(line, count)
+    if sum(weights.values()) > _LARGEST_SUM:
+        raise source.too_much("its weights add up to more than 2**63")
+    return _with_brackets_joined(WeightedLines(list(map(text_of, numbers)), weights))
+
+
+def _summed(
+    source: Source,
+    is_doubtful: Callable[[bytes], object],
+    doubtful: dict[bytes, tuple[int, int, float]],
+) -> Iterator[dict[bytes, float]]:
+    held: dict[bytes, float] = {}
+    size = 0
+    weight: float
+    for first, lines in source.batches():
+        for number, line in enumerate(lines, first):
+            stack, _, digits = line.rpartition(b" ")
+            if digits.isdigit() and len(digits) < 19 and stack and stack[0] > 35:
+                weight = int(digits)
+            elif not (line := line.strip()) or _is_comment(line):
+                continue
+            elif parts := _LINE.fullmatch(line):
+                stack, weight = parts[1], _weight_of(parts[2])
+            else:
+                source.skip(number)
+                continue
+            if (before := held.get(stack)) is not None:
+                held[stack] = before + weight
+            elif is_doubtful(stack):
+                start, count, before = doubtful.get(stack, (number, 0, 0))
+                doubtful[stack] = start, count + 1, before + weight
+            else:
+                held[stack] = weight
+                size += len(stack)
+        if size > _HELD_BYTES:
+            yield held
+            held, size = {}, 0
+    yield held
+
+
+def _is_comment(line: bytes) -> bool:
+    return line.startswith(b"#")
+
+
+def _weight_of(text: bytes) -> float:
+    if text.isdigit():
+        return int(text)
+    value = float(text)
+    return int(value) if value.is_integer() else value
+
+
+def weight_column(weights: Sequence[float]) -> Column:
+    """Whole numbers, unless the file has fractions."""
+    column: Column = np.array(weights, np.int64 if isinstance(sum(weights), int) else np.float64)
+    return column
+
+
+def _with_brackets_joined(lines: WeightedLines) -> WeightedLines:
+    """The `;` of `[u8; 4]` is part of a name. A bracket that is never closed joins nothing."""
+    balances = [
+        piece.count("[") - piece.count("]") - len(_ESCAPE.findall(piece)) if "[" in piece
+        else -piece.count("]")
+        for piece in lines.pieces
+    ]  # fmt: skip
+    opening = {index for index, balance in enumerate(balances) if balance > 0}
+    if not opening:
+        return lines
+    numbers = Numbering[tuple[int, ...]]({(index,): index for index in range(len(balances))})
+
+    def joined(key: tuple[int, ...]) -> tuple[int, ...]:
+        result: list[int] = []
+        # Where each bracket that is still open began.
+        starts: list[int] = []
+        spans: dict[int, int] = {}
+        for at, piece in enumerate(outward := key[::-1]):
+            if balance := balances[piece]:
+                starts += [at] * balance
+                for _ in range(min(-balance, len(starts))):
+                    spans[starts.pop()] = at
+        at = 0
+        while at < len(outward):
+            end = spans.get(at, at) + 1
+            result.append(outward[at] if end == at + 1 else numbers[outward[at:end]])
+            at = end
+        return tuple(result[::-1])
+
+    weights: dict[tuple[int, ...], float] = {}
+    while lines.weights:
+        key, weight = lines.weights.popitem()
+        key = key if opening.isdisjoint(key) else joined(key)
+        weights[key] = weights.get(key, 0) + weight
+    pieces = [";".join(map(lines.pieces.__getitem__, parts)) for parts in numbers]
+    return WeightedLines(pieces, dict(reversed(weights.items())))
+
+
+def clean(piece: str) -> str:
+    """Files that were joined with `cat` have byte order marks in the middle."""
+    return piece.strip().removeprefix("\ufeff")
