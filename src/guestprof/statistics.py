@@ -98,7 +98,8 @@ def count_limits(counts: Numbers, confidence: float) -> tuple[Numbers, Numbers]:
 
     def limit(count: Numbers, errors: float) -> Numbers:
         root = 1 - 1 / (9 * count) + errors / (3 * np.sqrt(count))
-        return count * np.maximum(root, 0) ** 3
+        result: Numbers = count * np.maximum(root, 0) ** 3
+        return result
 
     return limit(np.maximum(counts, 1e-9), -z), limit(counts + 1, z)
 
