@@ -1,0 +1,99 @@
+"""The providers `guest` and `host` on Linux. A scope that is a number is a PID."""
+
+import re
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from functools import cached_property
+
+from guestprof.counters.model import Counter, Metric, Parts
+from guestprof.counters.proc_process import no_process, parse_stat, process_patterns, process_table
+from guestprof.counters.proc_system import PARSERS
+from guestprof.counters.procfs import Proc
+from guestprof.counters.spec import Spec
+from guestprof.counters.tables import Table, chosen_counters, chosen_metrics, parts_of
+from guestprof.errors import GuestprofError
+
+
+def _is_pid(scope: str) -> bool:
+    return re.fullmatch("[1-9][0-9]*", scope) is not None
+
+
+class LinuxProvider:
+    def __init__(self, proc: Proc) -> None:
+        self.proc = proc
+        self._file_of: dict[Metric, str] = {}
+        # Tells a process from a later one with its PID.
+        self._started: dict[str, int] = {}
+
+    @cached_property
+    def _system(self) -> Table:
+        return self._system_table(self.proc.read(list(PARSERS)))
+
+    def _system_table(self, files: dict[str, str]) -> Table:
+        table: Table = {}
+        with self.proc.parsing():
+            for path in filter(files.__contains__, PARSERS):
+                found = PARSERS[path](files[path], self.proc)
+                self._file_of |= dict.fromkeys(found, path)
+                table |= found
+        return table
+
+    def _process_table(self, pid: str, files: dict[str, str]) -> Table:
+        if f"{pid}/stat" not in files:
+            raise no_process(pid, self.proc)
+        with self.proc.parsing():
+            started = parse_stat(files[f"{pid}/stat"]).start_ticks
+            if self._started.setdefault(pid, started) != started:
+                raise GuestprofError(f"Process {pid} has ended, and another has its PID.")
+            return process_table(pid, files, self.proc)
+
+    def _of_process(self, pid: str) -> Table:
+        return self._process_table(pid, self.proc.read(process_patterns(pid)))
+
+    def metrics(self, spec: Spec) -> list[Metric]:
+        if _is_pid(spec.scope):
+            return chosen_metrics(spec, self._of_process(spec.scope), "A process")
+        merged = {metric.name: metric for metric in self._system}
+        for metric in self._of_any_process():
+            other = merged.get(metric.name)
+            scopes = f"{other.scopes or 'none'} or PID" if other else metric.scopes
+            merged[metric.name] = (other or metric)._replace(scopes=scopes)
+        return chosen_metrics(spec, merged.values())
+
+    def _of_any_process(self) -> Table:
+        """The reader's own, whose one thread's files are the same as its process's."""
+        files = self.proc.read([f"self/{name}" for name in ("stat", "status", "io", "schedstat")])
+        files |= {path.replace("/", "/task/1/"): text for path, text in files.items()}
+        with self.proc.parsing():
+            return process_table("self", files, self.proc)
+
+    def select(self, spec: Spec) -> list[Counter]:
+        if _is_pid(spec.scope):
+            metrics = self.metrics(spec)
+            return [Counter(spec.provider, each, spec.scope, spec.kind) for each in metrics]
+        # As in Motor OS, PID 0 is the whole system.
+        spec, table = spec._replace(scope="") if spec.scope == "0" else spec, self._system
+        try:
+            return chosen_counters(spec, table)
+        except GuestprofError:
+            names = {metric.name for metric in table}
+            with suppress(GuestprofError):
+                if spec.metric in {metric.name for metric in self._of_any_process()} - names:
+                    name = f"{spec.provider}:{spec.metric}"
+                    error = GuestprofError(f"{name} is of one process.", f"Write {name}:PID.")
+            raise error from None
+
+    def read(self, counters: Sequence[Counter]) -> Mapping[Counter, Parts | GuestprofError]:
+        pids = {each.scope for each in counters if _is_pid(each.scope)}
+        paths = {self._file_of[each.metric] for each in counters if each.scope not in pids}
+        files = self.proc.read([*paths, *(each for pid in pids for each in process_patterns(pid))])
+        system = self._system_table(files)
+        found = {each: parts_of(each, system) for each in counters if each.scope not in pids}
+        for pid in pids:
+            wanted = [each for each in counters if each.scope == pid]
+            try:
+                table = self._process_table(pid, files)
+                found |= {each: parts_of(each._replace(scope=""), table) for each in wanted}
+            except GuestprofError as error:
+                found |= dict.fromkeys(wanted, error)
+        return found

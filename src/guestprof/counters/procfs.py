@@ -1,0 +1,125 @@
+"""Files of Linux's /proc, here or through a shell, many at one go."""
+
+import glob
+import os
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from functools import cached_property
+
+from guestprof.errors import GuestprofError
+from guestprof.remote.shell import Shell
+
+_START, _END = "proc-start", "proc-end"
+_TRIES = 3
+# Every line comes after its file's name, so that no text can pass for another file's. The loop is
+# for a system that has a shell and nothing else; it is slower, and drops NULs.
+_SCRIPT = (
+    "cd /proc || exit; set -- {patterns}; echo {start}; "
+    "if command -v grep >/dev/null; then LC_ALL=C grep -as '' /dev/null \"$@\"; "
+    'else for f; do while IFS= read -r l || [ -n "$l" ]; do printf \'%s:%s\\n\' "$f" "$l"; l=; '
+    'done <"$f"; done 2>/dev/null; fi; echo {end}'
+)
+
+
+class Proc(ABC):
+    name: str
+    # Of the clock that /proc counts CPU time by. It is the same on every CPU but Alpha.
+    tick_ns = 10_000_000
+
+    @abstractmethod
+    def read(self, patterns: Sequence[str]) -> dict[str, str]:
+        """By path under /proc. Files that are missing, empty or forbidden are left out.
+
+        The patterns are ours, and go to a shell as they are.
+        """
+
+    @property
+    @abstractmethod
+    def word_bits(self) -> int: ...
+
+    @property
+    @abstractmethod
+    def page_bytes(self) -> int: ...
+
+    @contextmanager
+    def parsing(self) -> Iterator[None]:
+        try:
+            yield
+        except (ValueError, LookupError, ArithmeticError) as error:
+            raise GuestprofError(
+                f"/proc on {self.name} is not as Linux writes it ({error!r})."
+            ) from error
+
+
+class LocalProc(Proc):
+    name = "this machine"
+
+    def __init__(self) -> None:
+        if not os.path.exists("/proc/stat"):
+            raise GuestprofError(
+                "This machine has no /proc of Linux's to read.", "For a guest, give --guest."
+            )
+
+    def read(self, patterns: Sequence[str]) -> dict[str, str]:
+        files = {}
+        for path in (each for pattern in patterns for each in glob.glob(pattern, root_dir="/proc")):
+            with suppress(OSError), open(f"/proc/{path}", "rb") as file:
+                if content := file.read():
+                    files[path] = content.decode(errors="replace")
+        return files
+
+    @property
+    def word_bits(self) -> int:
+        return _word_bits(os.uname().machine)
+
+    @property
+    def page_bytes(self) -> int:
+        return os.sysconf("SC_PAGE_SIZE")
+
+
+class ShellProc(Proc):
+    def __init__(self, shell: Shell) -> None:
+        self._shell, self.name = shell, shell.name
+
+    def read(self, patterns: Sequence[str]) -> dict[str, str]:
+        script = _SCRIPT.format(patterns=" ".join(patterns), start=_START, end=_END)
+        for _ in range(_TRIES):
+            files = split_files(self._shell.check(script, "read /proc").text)
+            if files is not None:
+                return files
+        raise GuestprofError(
+            f"Other text keeps falling into what is read from {self.name}.",
+            "Quieten the console (`dmesg -n 1`), or use ssh.",
+        )
+
+    @cached_property
+    def word_bits(self) -> int:
+        return _word_bits(self._shell.run("uname -m").text.strip() or "64")
+
+    @cached_property
+    def page_bytes(self) -> int:
+        """One process's size is shown both in bytes and in pages."""
+        files = self.read(["self/stat", "self/statm"])
+        with self.parsing():
+            size = int(files["self/stat"].rpartition(")")[2].split()[20])
+            return 1 << (size * 3 // 2 // int(files["self/statm"].split()[0])).bit_length() - 1
+
+
+def _word_bits(machine: str) -> int:
+    return 64 if "64" in machine or machine == "s390x" else 32
+
+
+def split_files(output: str) -> dict[str, str] | None:
+    """None if something else, such as a kernel's message, has come between the lines."""
+    body, end, _ = output.partition(f"{_START}\n")[2].rpartition(f"{_END}\n")
+    if not end or (body and not body.endswith("\n")):
+        return None
+    files: dict[str, list[str]] = {}
+    for line in body.split("\n")[:-1]:
+        path, colon, text = line.partition(":")
+        # A message may also cut a line in two, and then the second half has no such name.
+        if not (colon and path.replace("/", "_").replace("_", "").isalnum()):
+            return None
+        files.setdefault(path, []).append(text)
+    return {path: "\n".join(lines) + "\n" for path, lines in files.items()}

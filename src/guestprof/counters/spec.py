@@ -1,0 +1,60 @@
+"""How users name counters: PROVIDER[:METRIC[:SCOPE]][=counter|=gauge]."""
+
+import re
+from typing import Literal, NamedTuple
+
+from guestprof.counters.nearest import unknown
+from guestprof.errors import GuestprofError
+
+# From the one whose reading disturbs the guest most to the one that does so least.
+PROVIDERS = ("guest", "host", "vm", "symbol")
+
+Kind = Literal["counter", "gauge"]
+
+# Motor OS's own form, whose provider and metric together make one metric of ours.
+_NUMERIC = re.compile(r"([0-9]+)(?::([0-9]*)(?::([0-9]*))?)?")
+# The last colon that stands alone, since a symbol's name may hold pairs of them.
+_SCOPED = re.compile(r"(.*)(?<!:):([^:]*)", re.DOTALL)
+
+
+class Spec(NamedTuple):
+    provider: str
+    # Empty for all. Either may hold `*` and `?`.
+    metric: str = ""
+    scope: str = ""
+    kind: Kind | None = None
+    # Leave out the metrics that only a specialist wants.
+    is_brief: bool = False
+
+
+def parse_spec(text: str, scope: str | None = None) -> Spec:
+    """`scope` is that of --scope."""
+    kinds: dict[str, Kind] = {"counter": "counter", "gauge": "gauge"}
+    name, equals, ending = text.strip().rpartition("=")
+    kind = kinds.get(ending) if equals else None
+    name = name if kind else text.strip()
+    provider, _, rest = (f"guest:{name}" if _NUMERIC.fullmatch(name) else name).partition(":")
+    if provider not in PROVIDERS:
+        advice = f"A variable is written symbol:{name}. `guestprof stats providers` lists them all."
+        raise unknown(f"There is no provider {provider!r}.", provider, PROVIDERS, advice)
+    if provider == "guest" and (found := _NUMERIC.fullmatch(rest)):
+        metric, own_scope = ":".join(filter(None, found.group(1, 2))), found[3] or ""
+    elif found := _SCOPED.fullmatch(rest):
+        metric, own_scope = found.groups()
+    else:
+        metric, own_scope = rest, ""
+    if scope and own_scope and scope != own_scope:
+        raise GuestprofError(f"{text} has a scope already.", "Leave out that, or --scope.")
+    return Spec(provider, metric, scope or own_scope, kind)
+
+
+def is_pattern(text: str) -> bool:
+    return "*" in text or "?" in text
+
+
+def matching(pattern: str, names: list[str]) -> list[str]:
+    """The name itself, else those that it heads (`disk` for `disk.reads`) or matches."""
+    if pattern in names:
+        return [pattern]
+    wild = re.escape(pattern or "*").replace(r"\*", ".*").replace(r"\?", ".")
+    return list(filter(re.compile(rf"{wild}(\..*)?", re.DOTALL).fullmatch, names))

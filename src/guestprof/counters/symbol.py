@@ -1,0 +1,107 @@
+"""The provider `symbol`: integer variables in the guest's memory."""
+
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
+
+from guestprof.counters.model import Counter, Metric, Parts
+from guestprof.counters.nearest import unknown
+from guestprof.counters.spec import Spec, is_pattern, matching
+from guestprof.counters.variables import GuestVariables, Integers
+from guestprof.errors import GuestGoneError, GuestprofError
+
+SUM = "sum"
+
+# Each variable's type is a search through the debug information.
+_MOST_VARIABLES, _MOST_ELEMENTS = 256, 4096
+_SUBSCRIPT = re.compile(r"(.+)\[([0-9]+)\]")
+
+
+def variable_metrics(spec: Spec, sizes: Iterable[tuple[str, int]]) -> list[Metric]:
+    """From the symbol table alone, so not all of them are integers."""
+    by_name = dict(sorted(sizes))
+    if not (names := matching(spec.metric, list(by_name))):
+        raise unknown(f"There is no variable {spec.metric}.", spec.metric, by_name)
+    return [Metric(name, f"{by_name[name]:,} bytes", None) for name in names if by_name[name]]
+
+
+class SymbolProvider:
+    def __init__(self, guest: GuestVariables) -> None:
+        self.guest = guest
+        self._integers: dict[str, Integers] = {}
+
+    def metrics(self, spec: Spec) -> list[Metric]:
+        return variable_metrics(spec, ((each.name, each.size) for each in self.guest.all))
+
+    def select(self, spec: Spec) -> list[Counter]:
+        if spec.metric and (self.guest.named(spec.metric) or not is_pattern(spec.metric)):
+            if not spec.scope and (found := _SUBSCRIPT.fullmatch(spec.metric)):
+                spec = spec._replace(metric=found[1], scope=found[2])
+            return self._counters(spec)
+        names = [metric.name for metric in self.metrics(spec)]
+        if len(names) > _MOST_VARIABLES:
+            raise GuestprofError(
+                f"That would be {len(names):,} variables, and at most {_MOST_VARIABLES} are read.",
+                "Name some, as in symbol:hits or 'symbol:net_*'.",
+            )
+        counters = []
+        for name in names:
+            namesakes = self.guest.named(name)
+            for each in [one.full_name for one in namesakes] if namesakes[1:] else [name]:
+                with suppress(GuestprofError):  # A pattern stands for the integers among them.
+                    counters += self._counters(spec._replace(metric=each))
+        if not counters:
+            raise GuestprofError(
+                f"No variable that matches {spec.metric or '*'} can be read as a counter.",
+                "Name one of them to learn why.",
+            )
+        return counters
+
+    def _counters(self, spec: Spec) -> list[Counter]:
+        name = spec.metric
+        integers = self._integers[name] = self._integers.get(name) or self.guest.integers(name)
+        metric = Metric(name, kind=None, modulus=1 << 8 * integers.shape.width)
+        return [Counter("symbol", metric, scope, spec.kind) for scope in _scopes(spec, integers)]
+
+    def read(self, counters: Sequence[Counter]) -> Mapping[Counter, Parts | GuestprofError]:
+        by_name: dict[str, list[Counter]] = {}
+        for counter in counters:
+            by_name.setdefault(counter.metric.name, []).append(counter)
+        found: dict[Counter, Parts | GuestprofError] = {}
+        with self.guest.machine.reading():
+            for name, wanted in by_name.items():
+                try:
+                    found |= _read(self._integers[name], wanted)
+                except GuestGoneError:
+                    raise
+                except GuestprofError as error:
+                    found |= dict.fromkeys(wanted, error)
+        return found
+
+
+def _scopes(spec: Spec, integers: Integers) -> list[str]:
+    name, scope, count = spec.metric, spec.scope, integers.count
+    if not integers.is_array:
+        if scope not in ("", "*", "0", SUM):
+            raise GuestprofError(f"{name} is not an array.", "Leave the scope out.")
+        return [""]
+    advice = f"Give an index from 0 to {count - 1}, or `{SUM}`."
+    if scope in ("", "*"):
+        if count > _MOST_ELEMENTS:
+            raise GuestprofError(f"{name} has {count:,} elements, too many to show.", advice)
+        return [str(index) for index in range(count)]
+    if scope == SUM:
+        return [SUM]
+    if re.fullmatch("[0-9]{1,20}", scope) and int(scope) < count:
+        return [str(int(scope))]
+    raise GuestprofError(f"{name} has no element {scope}.", advice)
+
+
+def _read(integers: Integers, wanted: list[Counter]) -> dict[Counter, Parts]:
+    if len(wanted) == 1 and (scope := wanted[0].scope) != SUM:
+        return {wanted[0]: {scope: integers.read(int(scope or 0))[0]}}
+    every = {str(index): number for index, number in enumerate(integers.read())}
+    return {
+        each: every if each.scope == SUM else {each.scope: every[each.scope or "0"]}
+        for each in wanted
+    }
