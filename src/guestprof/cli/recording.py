@@ -17,21 +17,26 @@ _STATUS_EVERY_S, _LOG_EVERY_S = 0.2, 10.0
 _ENDING_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 
 
-class _Narrator(Observer):
+class Narrator(Observer):
+    counted = "samples"
+
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
         self._shares_terminal = True  # Until we hear otherwise.
         self._next_progress = time.monotonic() + (0 if output.is_terminal(2) else _LOG_EVERY_S)
 
+    def introduce(self, attached: Attached) -> None:
+        for engine, cause, remedy in attached.obstacles:
+            self.note(f"Not using engine {engine}: {cause} {remedy}".strip())
+        self.note(f"Using engine {attached.engine} at {attached.rate:,g} Hz: {attached.summary}.")
+        if start_on := self._settings.start_on:
+            self.note(f"Sampling starts when the console shows {start_on!r}.")
+
     def attached(self, attached: Attached, on_terminal: bool, ctrl_c_goes_to_guest: bool) -> None:
         settings = self._settings
         # A line that redraws itself would wipe out what the guest or the workload prints.
         self._shares_terminal = on_terminal or bool(settings.while_command and os.isatty(1))
-        for engine, cause, remedy in attached.obstacles:
-            self.note(f"Not using engine {engine}: {cause} {remedy}".strip())
-        self.note(f"Using engine {attached.engine} at {attached.rate:,g} Hz: {attached.summary}.")
-        if settings.start_on:
-            self.note(f"Sampling starts when the console shows {settings.start_on!r}.")
+        self.introduce(attached)
         if ctrl_c_goes_to_guest:
             self.note(
                 "Ctrl-C belongs to the guest. To end the recording, quit QEMU (Ctrl-A x) or run "
@@ -50,7 +55,7 @@ class _Narrator(Observer):
             return
         limit = f" of {self._settings.duration:g}" if self._settings.duration else ""
         seconds = (tally.sampling_ns + tally.paused_ns) / 1e9
-        text = f"Recording: {seconds:.1f}{limit} s, {samples:,} samples"
+        text = f"Recording: {seconds:.1f}{limit} s, {samples:,} {self.counted}"
         show, gap = (
             (output.status, _STATUS_EVERY_S)
             if output.is_terminal(2)
@@ -80,7 +85,7 @@ def run_session(session: Session) -> Outcome:
 
 
 def run_recording(settings: Settings) -> Outcome:
-    outcome = run_session(Session(settings, _Narrator(settings)))
+    outcome = run_session(Session(settings, Narrator(settings)))
     _summarise(outcome)
     return outcome
 

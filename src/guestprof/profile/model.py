@@ -144,6 +144,9 @@ class Circumstances:
     missed: int = 0
     # Samples of single vCPUs that could not be taken.
     failed: int = 0
+    # Of a trace: the entries and exits that were read, and those that were overwritten first.
+    events_kept: int = 0
+    events_lost: int = 0
     # None if the recorder never finished.
     ended_by: str | None = None
     warnings: list[str] = field(default_factory=list)

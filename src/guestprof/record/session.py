@@ -4,6 +4,7 @@ import os
 import subprocess
 import threading
 import time
+from collections.abc import Callable
 from contextlib import ExitStack, closing
 from typing import NamedTuple
 
@@ -15,7 +16,7 @@ from guestprof.qemu.launch import Launch, end_processes, family_of
 from guestprof.record.console import Console
 from guestprof.record.markers import Markers
 from guestprof.record.recorder import Recorder
-from guestprof.record.settings import Observer, Settings
+from guestprof.record.settings import Observer, Recording, Settings
 
 _CONSOLE_ADVICE = "It has to be on QEMU's standard output, as with -nographic or -serial stdio."
 # With -nographic the firmware clears the screen as it starts, and would take our words with it.
@@ -30,8 +31,13 @@ class Outcome(NamedTuple):
 
 
 class Session:
-    def __init__(self, settings: Settings, observer: Observer) -> None:
-        self._settings, self._observer = settings, observer
+    def __init__(
+        self,
+        settings: Settings,
+        observer: Observer,
+        open_recorder: Callable[[Settings, Observer], Recording] = Recorder,
+    ) -> None:
+        self._settings, self._observer, self._open_recorder = settings, observer, open_recorder
         self._markers = Markers(
             settings.start_on, settings.stop_on, settings.send, self._on_start, self._on_stop
         )
@@ -56,7 +62,7 @@ class Session:
             self._console.copy_modes()
 
     def run(self) -> Outcome:
-        with closing(Recorder(self._settings, self._observer)) as self._recorder:
+        with closing(self._open_recorder(self._settings, self._observer)) as self._recorder:
             with ExitStack() as cleanup:
                 cleanup.callback(self._is_attaching.set)
                 self._attach(cleanup)

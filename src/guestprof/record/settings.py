@@ -5,9 +5,10 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple, Protocol
 
-from guestprof.capture.messages import Attached, Batch, Ended, Tally
+from guestprof.capture.messages import Attached, Batch, Ended, Reason, Tally
 from guestprof.files import DEFAULT_RECORDING
 from guestprof.machine import Paging
+from guestprof.profile.model import Circumstances
 from guestprof.profile.writer import RecordingWriter
 from guestprof.qemu.vm import Target
 
@@ -25,6 +26,31 @@ class SampleSource(Protocol):
     def receive(self, timeout: float) -> Attached | Batch | Ended | None: ...
 
     def read(self, space: Paging | None, address: int, size: int) -> bytes: ...
+
+    def close(self) -> None: ...
+
+
+class Recording(Protocol):
+    """What a session asks of its recorder. `Recorder` says in which order."""
+
+    circumstances: Circumstances
+    attached: Attached | None
+    ended: Ended | None
+
+    @property
+    def samples(self) -> int: ...
+
+    def attach(self, target: Target) -> None: ...
+
+    def run(self) -> None: ...
+
+    def finish(self, reason: Reason) -> None: ...
+
+    def pump(self, timeout: float = ...) -> None: ...
+
+    def let_go(self) -> None: ...
+
+    def complete(self, warnings: Sequence[str] = ...) -> None: ...
 
     def close(self) -> None: ...
 
