@@ -19,7 +19,7 @@ from guestprof.binary.image import Image
 from guestprof.capture.clock import Clock
 from guestprof.errors import GuestprofError
 from guestprof.locate.code import GuestCode
-from guestprof.locate.locator import Given
+from guestprof.locate.locator import Given, Locator
 from guestprof.machine import CpuState, Paging, Privilege
 from guestprof.qemu.address import Address, parse_address
 from guestprof.qemu.arguments import read_arguments
@@ -186,7 +186,8 @@ def test_a_damaged_elf_file_opens_or_gives_our_error():
 @pytest.mark.parametrize("unwinding", ["eh-frame", "frame-pointers"])
 def test_random_registers_and_stacks_never_crash_a_walk(unwinding):
     image, generator = Image(cases_kernel(unwinding)), random.Random(unwinding)
-    unwinder = Unwinder(ISA, GuestCode([Given(image, 0)], lambda *_: b"", print))
+    locator = Locator([Given(image, 0)], lambda *_: b"", print)
+    unwinder = Unwinder(ISA, GuestCode(locator, lambda *_: b""))
     text, base = image.code[0], 0x7000
 
     def word():

@@ -9,6 +9,7 @@ import time
 import tracemalloc
 from contextlib import closing
 from pathlib import Path
+from unittest.mock import Mock
 
 import pytest
 from support.product import GUESTPROF, cases_guest, cases_kernel, fails, qemu_command, run
@@ -16,6 +17,7 @@ from support.qemu import QEMU, wait_until
 from support.terminal import Tmux
 
 from guestprof.arch import cpu_named
+from guestprof.locate.catalog import Catalog
 from guestprof.machine import CpuState, Privilege, Snapshot
 from guestprof.profile.live import LiveCounts, VcpuShares
 from guestprof.profile.model import Ending, Frame, Location
@@ -187,11 +189,13 @@ def test_old_samples_leave_the_recent_view_and_recursion_counts_once():
 
 
 def test_memory_is_flat_over_hours_of_ever_new_addresses(monkeypatch):
-    monkeypatch.setattr(collector, "_MOST_REMEMBERED", 500)
-    monkeypatch.setattr(collector, "_CODE_KEPT_OTHERWISE", 500)
+    monkeypatch.setattr("guestprof.record.locations._MOST_REMEMBERED", 500)
+    monkeypatch.setattr("guestprof.record.locations._CODE_KEPT_OTHERWISE", 500)
     monkeypatch.setattr("guestprof.locate.code._MOST_REMEMBERED", 500)
     counts = LiveCounts()
-    collecting = collector.Collector(cpu_named("x86_64"), [], None, counts, print)
+    collecting = collector.Collector(
+        cpu_named("x86_64"), [], Catalog([], None, ()), Mock(), counts, print
+    )
 
     def peak_of(seconds):
         tracemalloc.reset_peak()

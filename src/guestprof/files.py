@@ -12,11 +12,22 @@ PRIVATE_PREFIX = "guestprof-"
 
 # A socket's whole path must fit in about 100 bytes.
 _LONGEST_SOCKET_PARENT = 60
+_LARGEST_CACHE = 1 << 30
 
 
 def cache_directory(name: str) -> Path:
     """The folder for one kind of cached file. It may not exist yet."""
     return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "guestprof" / name
+
+
+def trim_cache(folder: Path) -> None:
+    """Remove what has gone unused for longest, while there is too much."""
+    by_last_use = sorted(folder.iterdir(), key=lambda each: each.stat().st_mtime)
+    size = sum(each.stat().st_size for each in by_last_use)
+    for old in by_last_use[:-1]:
+        if size > _LARGEST_CACHE:
+            size -= old.stat().st_size
+            old.unlink()
 
 
 def make_private_directory() -> Path:

@@ -43,6 +43,18 @@ class CpuState(NamedTuple):
 StackCopy = tuple[tuple[int, bytes], ...]
 
 
+class Survey(NamedTuple):
+    """Enough of one address space's user pages to tell which files it runs."""
+
+    number: int
+    # (address, content) in order. None once an earlier snapshot has brought them.
+    pages: tuple[tuple[int, bytes], ...] | None = None
+    # The addresses of the pages that are read again for each sample.
+    witnesses: tuple[int, ...] = ()
+    # (start, end) of all that user mode may run.
+    code: tuple[tuple[int, int], ...] = ()
+
+
 class Snapshot(NamedTuple):
     """One vCPU at one moment."""
 
@@ -54,6 +66,8 @@ class Snapshot(NamedTuple):
     code: bytes
     # Pieces of stack, each with its address. None when stacks are not being taken.
     stack: StackCopy | None
+    # Only if its witnesses were unchanged both before and after this moment.
+    survey: Survey | None = None
 
 
 class CodeAddress(NamedTuple):

@@ -96,7 +96,7 @@ class SshGuest(Guest):
             (target := root / name.lstrip("/")).parent.mkdir(parents=True, exist_ok=True)
             shutil.copy(source, target)
         (root / "init").chmod(0o755)
-        initramfs.write_bytes(kernel.initramfs.read_bytes() + parts.read_bytes() + _archive(root))
+        initramfs.write_bytes(kernel.initramfs.read_bytes() + parts.read_bytes() + archive(root))
         return initramfs
 
     @property
@@ -124,7 +124,7 @@ def _run(*command, **options):
     return subprocess.run(list(map(str, command)), **options).stdout
 
 
-def _archive(root):
+def archive(root):
     return _run("sh", "-c", "find . | cpio --quiet -o -H newc -R 0:0", cwd=root)
 
 
@@ -160,7 +160,7 @@ def _build(work, release):
         for file in (each for pattern in patterns for each in everything.glob(pattern)):
             if not re.search(r"\.so\.\d+\.", file.name):  # The link to it is copied as a file.
                 shutil.copy(file, root / folder)
-    return _archive(root)
+    return archive(root)
 
 
 if __name__ == "__main__":

@@ -4,7 +4,18 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Iterator, Mapping
 from typing import NamedTuple, Protocol
 
-from guestprof.machine import CpuState, Effect, Instruction, Paging, Privilege, Read, Rule
+from guestprof.arch import paging
+from guestprof.arch.paging import Radix, Use
+from guestprof.machine import (
+    CpuState,
+    Effect,
+    Expression,
+    Instruction,
+    Paging,
+    Privilege,
+    Read,
+    Rule,
+)
 
 Fields = Mapping[str, int]
 
@@ -57,6 +68,10 @@ class InstructionSet(ABC):
     @abstractmethod
     def interrupted_privilege(self, status: int) -> Privilege | None:
         """What a trap frame's status word says, or None if it is no such word."""
+
+    def saved_user_sp(self, trap: Rule) -> Expression | None:
+        """The address of user mode's stack pointer, in a frame that it entered the kernel by."""
+        return trap.sp[:-1] if len(trap.sp) > 2 and not trap.sp[-1] else None
 
     def unsigned(self, address: int) -> Iterator[int]:
         """What a saved return address may stand for, the likeliest first."""
@@ -120,10 +135,27 @@ class Cpu(ABC):
         """`values` is QEMU's halted flag, then every field of `process_runs`."""
 
     @abstractmethod
+    def page_tables(self, space: Paging, address: int) -> tuple[Radix, int] | None:
+        """The shape and the root of the tables for an address. None if it cannot be mapped."""
+
     def translate(
         self, read_physical: Read, space: Paging, address: int, size: int
     ) -> list[tuple[int, int]]:
         """The (physical address, size) pieces of a range, up to its first unmapped byte."""
+        tables = self.page_tables(space, address)
+        return (
+            paging.translate(tables[0], read_physical, tables[1], address, size) if tables else []
+        )
+
+    def user_runs(self, read_physical: Read, space: Paging) -> list[tuple[int, int, Use]]:
+        """Programs are looked for where the tables reach without wrapping to the upper half."""
+        if not (tables := self.page_tables(space, 0)):
+            return []
+        radix, root = tables
+        shift, entries = radix.levels[0]
+        end = entries << shift
+        is_one_piece = self.page_tables(space, end - 1) == tables
+        return paging.user_runs(radix, read_physical, root, end if is_one_piece else end // 2)
 
     def could_be_firmware(self, state: CpuState) -> bool:
         """Whether the CPU is in a mode that firmware runs in and that kernels soon leave."""

@@ -1,10 +1,35 @@
 """The walk that all radix page tables share."""
 
 import struct
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from enum import IntEnum
+from itertools import groupby
 from typing import NamedTuple
 
 from guestprof.machine import Read
+
+# A survey must end soon, whatever the tables hold.
+_MOST_TABLES, _MOST_PAGES = 256, 1 << 15
+# Many tables in a row are a heap's. Any code is at their ends.
+_TABLES_AT_EACH_END = 8
+
+
+class Use(IntEnum):
+    """What user mode may do with a page."""
+
+    # Nothing, or only read and write it.
+    OTHER = 0
+    CONSTANTS = 1
+    CODE = 2
+    WRITABLE_CODE = 3
+
+
+def use_of(is_users: int, is_writable: int, is_executable: int) -> Use:
+    if not is_users:
+        return Use.OTHER
+    if is_executable:
+        return Use.WRITABLE_CODE if is_writable else Use.CODE
+    return Use.OTHER if is_writable else Use.CONSTANTS
 
 
 class Radix(NamedTuple):
@@ -16,6 +41,8 @@ class Radix(NamedTuple):
     # (entry, shift, virtual address) to (physical address, whether that is a page and not a
     # table), or None if not present.
     decode: Callable[[int, int, int], tuple[int, bool] | None]
+    # Of a page's entry and its shift.
+    use: Callable[[int, int], Use]
 
 
 def levels_of_512(count: int) -> tuple[tuple[int, int], ...]:
@@ -56,7 +83,7 @@ def _walk(
     radix: Radix, read: Read, table: int, address: int, end: int
 ) -> tuple[list[int | None], int]:
     """The page at `address`, then as many of the next as one read of the last table gives."""
-    levels, entry_size, decode = radix
+    levels, entry_size, decode, _ = radix
     for shift, entries in levels[:-1]:
         raw = read(table + (address >> shift) % entries * entry_size, entry_size)
         found = decode(int.from_bytes(raw, "little"), shift, address)
@@ -69,6 +96,48 @@ def _walk(
     index = (address >> shift) % entries
     count = min(entries - index, ((end - 1) >> shift) - (address >> shift) + 1)
     raw = read(table + index * entry_size, count * entry_size)
-    last = struct.unpack_from(f"<{len(raw) // entry_size}{'Q' if entry_size == 8 else 'I'}", raw)
+    last = _entries(raw, entry_size)
     pages = (decode(entry, shift, address + (n << shift)) for n, entry in enumerate(last))
     return [page[0] if page else None for page in pages], 1 << shift
+
+
+def _entries(raw: bytes, size: int) -> tuple[int, ...]:
+    return struct.unpack_from(f"<{len(raw) // size}{'Q' if size == 8 else 'I'}", raw)
+
+
+def user_runs(radix: Radix, read: Read, root: int, end: int) -> list[tuple[int, int, Use]]:
+    """(start, end, use) of the code and constants that user mode has below `end`, in order."""
+    runs: list[tuple[int, int, Use]] = []
+    tables_left, pages_left = _MOST_TABLES, _MOST_PAGES
+
+    def visit(table: int, level: int, base: int) -> None:
+        nonlocal tables_left, pages_left
+        tables_left -= 1
+        shift, count = radix.levels[level]
+        count = min(count, -(base - end >> shift))
+        entries = _entries(read(table, count * radix.entry_size), radix.entry_size)
+        present = [index for index, entry in enumerate(entries) if entry]
+        is_last = level == len(radix.levels) - 1
+        pages_left -= len(present)
+        for index in present if is_last else _ends_of_rows(present):
+            start, entry = base + (index << shift), entries[index]
+            use = radix.use(entry, shift)
+            if (is_last and not use) or not (found := radix.decode(entry, shift, start)):
+                continue
+            if not found[1]:
+                if tables_left > 0 and pages_left > 0:
+                    visit(found[0], level + 1, start)
+            elif runs and runs[-1][1:] == (start, use):
+                runs[-1] = runs[-1][0], start + (1 << shift), use
+            elif use:
+                runs.append((start, start + (1 << shift), use))
+
+    visit(root, 0, 0)
+    return runs
+
+
+def _ends_of_rows(indexes: list[int]) -> Iterator[int]:
+    for _, group in groupby(enumerate(indexes), key=lambda each: each[1] - each[0]):
+        row = [index for _, index in group]
+        del row[_TABLES_AT_EACH_END:-_TABLES_AT_EACH_END]
+        yield from row

@@ -6,7 +6,7 @@ only the headers are swept, and an entry is decoded when a sample needs it.
 
 from bisect import bisect_right
 from contextlib import suppress
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import NamedTuple
 
 from guestprof.arch.descriptor import InstructionSet, Sections
@@ -16,6 +16,7 @@ from guestprof.machine import Rule
 
 _SIZE_OF_ENCODING = {2: 2, 3: 4, 4: 8, 10: 2, 11: 4, 12: 8}
 _SIGNED, _RELATIVE_TO_ITSELF = 8, 0x10
+_MOST_REMEMBERED = 1 << 15
 
 
 class _Entry(NamedTuple):
@@ -34,8 +35,13 @@ class CfiTable:
         self._is_eh = name == ".eh_frame"
         self._commons: dict[int, Common] = {}
         self._address, self._data = 0, b""
+        self._cached = lru_cache(_MOST_REMEMBERED)(self._rule_at)
 
     def rule_at(self, address: int) -> Rule | None:
+        """Each process that loads the file asks for the same rules again."""
+        return self._cached(address)
+
+    def _rule_at(self, address: int) -> Rule | None:
         index = bisect_right(self._entries, address, key=lambda entry: entry.start) - 1
         if index < 0 or address >= (entry := self._entries[index]).end:
             return None

@@ -20,6 +20,15 @@ class Piece(NamedTuple):
         return self.start + len(self.data)
 
 
+class Extent(NamedTuple):
+    """A part of the file that is loaded as it is, and never written to."""
+
+    address: int
+    size: int
+    offset: int
+    is_code: bool
+
+
 class Container(ABC):
     """One open file. Opening it reads the headers alone."""
 
@@ -34,6 +43,9 @@ class Container(ABC):
     has_mode_bit = False
     # Whether it may have been linked at zero, to run anywhere.
     is_movable = False
+    # False for a module, whose sections are placed one by one and then patched.
+    is_linked = True
+    is_library = False
     # False where the file tells of code whose bytes it does not hold.
     has_code = True
     # The addresses of the code, in order.
@@ -49,6 +61,14 @@ class Container(ABC):
     @abstractmethod
     def code(self) -> list[Piece]:
         """In order of address."""
+
+    def extents(self) -> list[Extent]:
+        """In order of address."""
+        return []
+
+    def settled(self) -> list[Piece]:
+        """For a module's code, a byte for each of its own: 1 if loading leaves that alone."""
+        return []
 
     @abstractmethod
     def symbols(self) -> SymbolTable | None: ...
@@ -75,7 +95,7 @@ class Container(ABC):
     def was_overwritten(self) -> bool:
         return self._current_stamp() != self._stamp
 
-    def _read(self, offset: int, size: int) -> bytes:
+    def read(self, offset: int, size: int) -> bytes:
         if offset + size > self.size:
             raise ValueError("it is cut short")
         self.file.seek(offset)

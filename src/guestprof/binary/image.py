@@ -30,32 +30,38 @@ class Image:
     A list of symbols or a debug half by itself is an image too. It has `spans` and no `code`.
     """
 
-    def __init__(self, path: Path, debug_files: Sequence[Path] = (), is_list: bool = False) -> None:
+    def __init__(
+        self,
+        path: Path,
+        debug_files: Sequence[Path] = (),
+        is_list: bool = False,
+        needs_symbols: bool = True,
+    ) -> None:
         """`debug_files` are looked at before the usual places."""
-        main = self._main = open_container(path, is_list)
+        main = self.main = open_container(path, is_list)
         self.path, self.machine, self.bits = main.path, main.machine, main.bits
         self.entry, self.spans, self.has_mode_bit = main.entry, main.spans, main.has_mode_bit
         self.build_id, self.loaded_note = main.build_id, main.loaded_note
-        self.is_movable = main.is_movable
+        self.is_movable, self.is_linked = main.is_movable, main.is_linked
         # The file that has the DWARF, if any has.
         self.debug: Container = main
         self.warnings: list[str] = []
         self._tables: dict[InstructionSet, list[UnwindTable]] = {}
         try:
             with reporting_damage(path):
-                self._load(path, debug_files)
+                self._load(path, debug_files, needs_symbols)
         except GuestprofError:
             self.close()
             raise
 
-    def _load(self, path: Path, debug_files: Sequence[Path]) -> None:
-        main, complaint = self._main, None
-        self.code = main.code()
+    def _load(self, path: Path, debug_files: Sequence[Path], needs_symbols: bool) -> None:
+        main, complaint = self.main, None
+        self.code, self._settled = main.code(), main.settled()
         if self.code and not main.has_lines:
             found, complaint = find_debug_file(main, debug_files)
             self.debug = found or main
         symbols = self.debug.symbols() or main.symbols() or dwarf_symbols(self.debug)
-        if not symbols:
+        if needs_symbols and not symbols:
             raise GuestprofError(
                 f"{path} has been stripped of its symbols. {complaint or ''}".strip(),
                 main.how_to_keep_symbols,
@@ -69,7 +75,7 @@ class Image:
         return self.debug.has_lines
 
     def was_overwritten(self) -> bool:
-        return self._main.was_overwritten() or self.debug.was_overwritten()
+        return self.main.was_overwritten() or self.debug.was_overwritten()
 
     def holds(self, address: int) -> bool:
         """Whether there is code at a link address, even if its bytes are not known."""
@@ -82,7 +88,7 @@ class Image:
 
     def module_at(self, address: int) -> range | None:
         """Only a saved /proc/kallsyms has modules."""
-        return _range_at(self._main.modules, address)
+        return _range_at(self.main.modules, address)
 
     def piece_at(self, address: int) -> Piece | None:
         return next((piece for piece in self.code if piece.start <= address < piece.end), None)
@@ -97,8 +103,13 @@ class Image:
             if piece.start < end and start < piece.end
         ]
 
+    def settled_in(self, start: int, size: int) -> bytes | None:
+        """For part of a module's code, a 1 for each byte that loading leaves alone."""
+        masks = (each for each in self._settled if each.start <= start < each.end)
+        return next((data[start - at : start - at + size] for at, data in masks), None)
+
     def section(self, name: str) -> tuple[int, bytes] | None:
-        return self._main.section(name) or self.debug.section(name)
+        return self.main.section(name) or self.debug.section(name)
 
     def rule_at(self, isa: InstructionSet, address: int) -> Rule | None:
         """From the first table that covers the address."""
@@ -108,7 +119,7 @@ class Image:
         return next(filter(None, (table.rule_at(address) for table in self._tables[isa])), None)
 
     def close(self) -> None:
-        self._main.close()
+        self.main.close()
         self.debug.close()
 
 

@@ -3,6 +3,7 @@
 import hashlib
 import mmap
 import struct
+from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
@@ -16,11 +17,11 @@ from guestprof.binary.dwarf import as_elf
 from guestprof.binary.elf import Elf
 from guestprof.binary.image import Image
 from guestprof.errors import GuestprofError
-from guestprof.files import cache_directory, replace_file
+from guestprof.files import cache_directory, replace_file, trim_cache
 
 # An index holds 32-bit offsets from one base.
 _REACH = 0xFFFF_FFFF
-_INDEXES_KEPT = 16
+_SLOW_TO_INDEX = 64 << 20
 
 _RELOCATABLE, _LOADED, _WIDE = 1, 1, 2
 
@@ -36,6 +37,7 @@ class SourceLine(NamedTuple):
 class LineTable:
     def __init__(self, image: Image) -> None:
         self._image = image
+        self._on_wait: Callable[[], None] = lambda: None
         self._indexes: dict[int, SymCache | None] = {}
         # A higher-half kernel with low boot code needs more than one index.
         self._bases: list[int] = []
@@ -48,13 +50,22 @@ class LineTable:
         base = max((base for base in self._bases if base <= address), default=None)
         if base is None or not self._image.has_lines:
             return []
-        if base not in self._indexes:
-            self._indexes[base] = self._open_index(base)
-        index = self._indexes[base]
+        index = self._index(base)
         found = index.lookup(address - base) if index else []  # type: ignore[no-untyped-call]
         if not any(each.full_path for each in found):
             return []
         return [SourceLine(each.symbol, each.full_path or "", each.line) for each in found]
+
+    def prepare(self, on_wait: Callable[[], None]) -> None:
+        """`on_wait` is called before any index is built that will take a noticeable time."""
+        self._on_wait = on_wait
+        for base in self._bases if self._image.has_lines else ():
+            self._index(base)
+
+    def _index(self, base: int) -> SymCache | None:
+        if base not in self._indexes:
+            self._indexes[base] = self._open_index(base)
+        return self._indexes[base]
 
     def _open_index(self, base: int) -> SymCache | None:
         if self._image.was_overwritten():
@@ -62,6 +73,8 @@ class LineTable:
         path = cache_directory("lines") / f"{self._identity()}-{base:x}-{SYMCACHE_LATEST_VERSION}"
         if index := _load(path):
             return index
+        if self._image.debug.size > _SLOW_TO_INDEX:
+            self._on_wait()
         try:
             index = self._build_index(base)
         except SymbolicError:
@@ -88,7 +101,7 @@ class LineTable:
         source = self._image.debug
         view = (
             mmap.mmap(source.file.fileno(), 0, access=mmap.ACCESS_COPY)
-            if isinstance(source, Elf)
+            if isinstance(source, Elf) and source.is_linked
             else as_elf(source)
         )
         word, table_at, address_at = ("<Q", 32, 16) if view[4] == _WIDE else ("<I", 28, 8)
@@ -120,6 +133,4 @@ def _store(path: Path, index: SymCache) -> None:
     path.parent.mkdir(parents=True, exist_ok=True)
     content = index.open_stream().read()  # type: ignore[no-untyped-call]
     replace_file(path, hashlib.sha256(content).digest() + content)
-    by_last_use = sorted(path.parent.iterdir(), key=lambda each: each.stat().st_mtime)
-    for old in by_last_use[:-_INDEXES_KEPT]:
-        old.unlink()
+    trim_cache(path.parent)

@@ -1,15 +1,22 @@
 """Opening a program's file, whichever format it has."""
 
+import gzip
+import lzma
 import struct
-from collections.abc import Iterator
+import tempfile
+import zlib
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
+from typing import Any, BinaryIO
 
+import zstandard
 from elftools.common.exceptions import ELFError
 from elftools.construct import ConstructError
 
 from guestprof.binary.container import Container
 from guestprof.binary.elf import Elf
+from guestprof.binary.module import Module
 from guestprof.binary.pe import Pe, is_pe
 from guestprof.binary.symbol_list import SymbolList
 from guestprof.errors import GuestprofError
@@ -24,7 +31,20 @@ _OTHER_KINDS = (
     (0, b"QFI\xfb", "a disk image"),
     (510, b"\x55\xaa", "a disk image"),
 )
-_DAMAGE = (ELFError, ConstructError, struct.error, ValueError, OverflowError, OSError, MemoryError)
+_DAMAGE = (
+    *(ELFError, ConstructError, struct.error, ValueError, OverflowError, OSError, MemoryError),
+    *(EOFError, lzma.LZMAError, zlib.error, zstandard.ZstdError),
+)
+_UNPACKERS: dict[str, Callable[[BinaryIO], Any]] = {
+    ".xz": lzma.open,
+    ".gz": gzip.open,
+    ".zst": zstandard.open,
+}
+_LARGEST_MODULE = 1 << 30
+
+
+def is_module(path: Path) -> bool:
+    return (path.with_suffix("") if path.suffix in _UNPACKERS else path).suffix == ".ko"
 
 
 @contextmanager
@@ -38,7 +58,7 @@ def reporting_damage(path: Path) -> Iterator[None]:
 def open_container(path: Path, is_list: bool = False) -> Container:
     with ExitStack() as on_failure:
         try:
-            file = on_failure.enter_context(path.open("rb"))
+            file: BinaryIO = on_failure.enter_context(path.open("rb"))
         except OSError as error:
             raise GuestprofError(
                 f"Cannot read {path}: {error.strerror}.",
@@ -47,6 +67,11 @@ def open_container(path: Path, is_list: bool = False) -> Container:
                 else "Give the kernel's ELF file with --elf.",
             ) from error
         with reporting_damage(path):
+            if is_module(path) and path.suffix in _UNPACKERS:
+                with file as packed:
+                    file = on_failure.enter_context(tempfile.TemporaryFile())
+                    file.write(_UNPACKERS[path.suffix](packed).read(_LARGEST_MODULE))
+                    file.seek(0)
             container = (SymbolList if is_list else _format_of(path, file.read(0x8006)))(path, file)
         on_failure.pop_all()
     return container
@@ -54,7 +79,9 @@ def open_container(path: Path, is_list: bool = False) -> Container:
 
 def _format_of(path: Path, head: bytes) -> type[Elf | Pe]:
     if head.startswith(b"\x7fELF"):
-        return Elf
+        # A module's debug half is named after its build ID.
+        is_loadable = is_module(path) or path.suffix == ".debug"
+        return Module if is_loadable and head[16:18] == b"\1\0" else Elf
     kinds = (kind for at, magic, kind in _OTHER_KINDS if head.startswith(magic, at))
     kind = next(kinds, None if head else "empty")
     if not kind and is_pe(head):

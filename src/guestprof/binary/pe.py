@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import BinaryIO, NamedTuple
 
-from guestprof.binary.container import Container, Piece
+from guestprof.binary.container import Container, Extent, Piece
 from guestprof.binary.symbols import Symbol, SymbolTable, listed_symbols
 
 _FILE_HEADER = struct.Struct("<4sHH4xIIH2x")
@@ -49,13 +49,14 @@ class Pe(Container):
 
     def __init__(self, path: Path, file: BinaryIO) -> None:
         super().__init__(path, file)
-        at = int.from_bytes(self._read(0x3C, 4), "little")
+        at = int.from_bytes(self.read(0x3C, 4), "little")
         _, machine, sections, symbols_at, symbols, optional_size = _FILE_HEADER.unpack(
-            self._read(at, _FILE_HEADER.size)
+            self.read(at, _FILE_HEADER.size)
         )
         at += _FILE_HEADER.size
-        optional = self._read(at, optional_size)
+        optional = self.read(at, optional_size)
         magic, entry = struct.unpack_from("<H14xI", optional)
+        self.is_library = path.suffix.lower() == ".dll"
         self.bits = 64 if magic == _WIDE else 32
         (base,) = struct.unpack_from("<24xQ" if self.bits == 64 else "<28xI", optional)
         self.machine = _MACHINES.get(machine, f"PE machine {machine:#x}")
@@ -63,11 +64,11 @@ class Pe(Container):
         self.entry = base + entry & ~int(self.has_mode_bit)
         self._symbols = self._strings = b""
         if symbols_at:
-            self._symbols = self._read(symbols_at, symbols * _SYMBOL.size)
+            self._symbols = self.read(symbols_at, symbols * _SYMBOL.size)
             strings_at = symbols_at + len(self._symbols)
-            size = int.from_bytes(self._read(strings_at, 4), "little")
-            self._strings = self._read(strings_at, size)
-        table = self._read(at + optional_size, sections * _SECTION.size)
+            size = int.from_bytes(self.read(strings_at, 4), "little")
+            self._strings = self.read(strings_at, size)
+        table = self.read(at + optional_size, sections * _SECTION.size)
         self._all, self.spans = [], []
         for name, size, address, stored, offset, flags in _SECTION.iter_unpack(table):
             name = self._string(int(name[1:].rstrip(b"\0"))) if name[:1] == b"/" else _text(name)
@@ -88,7 +89,11 @@ class Pe(Container):
 
     def code(self) -> list[Piece]:
         code = (each for each in self._all if each.is_code and each.size)
-        return sorted(Piece(each.address, self._read(each.offset, each.size)) for each in code)
+        return sorted(Piece(each.address, self.read(each.offset, each.size)) for each in code)
+
+    def extents(self) -> list[Extent]:
+        """Only code, since a loader fills in imports among the constants."""
+        return sorted(Extent(s.address, s.size, s.offset, True) for s in self._all if s.is_code)
 
     def symbols(self) -> SymbolTable | None:
         found = list(self._code_symbols())
@@ -128,7 +133,7 @@ class Pe(Container):
         section = self._sections.get(name)
         if section is None or self.was_overwritten():
             return None
-        return section.address, self._read(section.offset, section.size)
+        return section.address, self.read(section.offset, section.size)
 
 
 def _text(padded: bytes) -> str:

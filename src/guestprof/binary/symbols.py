@@ -94,6 +94,20 @@ def elf_symbols(
     return SymbolTable(_outermost(zip(*columns, strict=True), code), text.tobytes())
 
 
+def move_symbols(table: bytes, bits: int, section_addresses: list[int]) -> bytes:
+    """Before linking, a symbol's address counts from the start of its section."""
+    entries = np.frombuffer(table, _ENTRY[bits], len(table) // _ENTRY[bits].itemsize).copy()
+    _, address, _, _, section = (entries[field] for field in _FIELDS[bits])
+    starts = np.array([*section_addresses, 0]).astype(address.dtype)
+    address += starts[np.minimum(section, len(section_addresses))]
+    return entries.tobytes()
+
+
+def symbol_addresses(table: bytes, bits: int) -> list[int]:
+    addresses: list[int] = np.frombuffer(table, _ENTRY[bits])[_FIELDS[bits][1]].tolist()
+    return addresses
+
+
 def _outermost(rows: Iterable[tuple[int, ...]], code: dict[int, range]) -> dict[int, _Row]:
     """A label inside a sized symbol names nothing. Any other runs up to the next symbol."""
     kept, covered_to = {}, 0

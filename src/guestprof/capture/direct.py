@@ -49,11 +49,15 @@ class DirectEngine(Engine):
     def sample(self, time_ns: int) -> list[Snapshot]:
         snapshots = []
         for cpu, layout in enumerate(self._layouts):
+            survey = None
+            if self.copier or self.surveyor.is_on:
+                likely = self._state(layout)
+                self.surveyor.prepare(self.memory, likely)
             if self.copier:
                 # A halted vCPU is held too. Looking first would count as idle both those that are
                 # and those that become so before the hold.
                 thread = self._threads[self.vm.threads[cpu]]
-                self.copier.look_ahead(self.memory, self._state(layout))
+                self.copier.look_ahead(self.memory, likely)
                 start = monotonic_ns()
                 if not thread.hold():
                     return []
@@ -70,7 +74,9 @@ class DirectEngine(Engine):
                 self._find_layouts()
                 return []
             code = self.memory.code_window(state)
-            snapshots.append(Snapshot(time_ns, cpu, state, state.halted, code, stack))
+            if self.surveyor.is_on:
+                survey = self.surveyor.confirm(self.memory, state)
+            snapshots.append(Snapshot(time_ns, cpu, state, state.halted, code, stack, survey))
         return snapshots
 
     def _state(self, layout: Layout) -> CpuState:

@@ -5,6 +5,7 @@ from contextlib import ExitStack
 from typing import ClassVar
 
 from guestprof.capture.memory import GuestMemory
+from guestprof.capture.spaces import Surveyor
 from guestprof.capture.stacks import StackCopier
 from guestprof.machine import Paging, Snapshot
 from guestprof.qemu.vm import Vm
@@ -21,6 +22,7 @@ class Engine(ABC):
     def __init__(self, vm: Vm, stacks: bool) -> None:
         self.vm = vm
         self.copier = StackCopier() if stacks else None
+        self.surveyor = Surveyor(vm.cpu)
         # Summed over vCPUs.
         self.held_ns = 0
         with ExitStack() as resources:

@@ -6,7 +6,7 @@ from bisect import bisect_right
 from typing import NamedTuple
 
 from guestprof.errors import UnavailableError
-from guestprof.machine import CODE_WINDOW, PAGE, CpuState, Paging, Read
+from guestprof.machine import CODE_WINDOW, PAGE, CpuState, Paging, Privilege, Read
 from guestprof.qemu.process import ProcessMemory
 from guestprof.qemu.vm import Vm
 
@@ -53,6 +53,7 @@ class GuestMemory:
         self.regions = regions or [Region(0, 0)]
         self.is_slow = is_slow
         self._translate = vm.cpu.translate
+        self.keeps_user_code = True
         self._starts = [region.start for region in self.regions]
         self.source = source
         self._code: dict[tuple[Paging | None, int], bytes] = {}
@@ -98,6 +99,8 @@ class GuestMemory:
 
     def code_window(self, state: CpuState) -> bytes:
         address = (state.pc - state.halted) & -CODE_WINDOW
+        if not self.keeps_user_code and state.privilege is Privilege.USER:
+            return self.read(state.paging, address, CODE_WINDOW)
         if (now := time.monotonic()) > self._code_expiry:
             self._code.clear()
             self._code_pages.clear()

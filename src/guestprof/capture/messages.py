@@ -45,6 +45,18 @@ class FollowLink(NamedTuple):
     address: int
 
 
+class FollowUserLink(NamedTuple):
+    """Kernel stacks hold user mode's stack pointer at this offset in a page."""
+
+    offset: int
+
+
+class SurveySpaces(NamedTuple):
+    """From now on, also with this page among the witnesses if one is given."""
+
+    witness: int | None = None
+
+
 class ReadMemory(NamedTuple):
     """Answered with bytes, on the channel that it came by."""
 

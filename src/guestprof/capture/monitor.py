@@ -31,7 +31,9 @@ class MonitorEngine(Engine):
             self.memory = memory_through_monitor(self.vm)
 
     def sample(self, time_ns: int) -> list[Snapshot]:
-        return [
-            Snapshot(time_ns, cpu, state, True, self.memory.code_window(state), None)
-            for cpu, (_, state) in enumerate(self.vm.observe())
-        ]
+        snapshots = []
+        for cpu, (_, state) in enumerate(self.vm.observe()):
+            code, survey = self.memory.code_window(state), self.surveyor.confirm(self.memory, state)
+            snapshots.append(Snapshot(time_ns, cpu, state, True, code, None, survey))
+            self.surveyor.prepare(self.memory, state)  # For the next sample.
+        return snapshots

@@ -24,8 +24,10 @@ from guestprof.capture.messages import (
     Ended,
     Finish,
     FollowLink,
+    FollowUserLink,
     ReadMemory,
     Run,
+    SurveySpaces,
     Tally,
     flatten,
 )
@@ -166,6 +168,11 @@ class Sampler:
                 copier.deepen(depth)
             case FollowLink(address) if copier:
                 copier.add_link(address)
+            case FollowUserLink(offset) if copier:
+                copier.add_user_link(offset)
+            case SurveySpaces(witness):
+                self._engine.memory.keeps_user_code = False
+                self._engine.surveyor.turn_on(witness)
             case ReadMemory(space, address, size):
                 data = b""
                 with suppress(GuestprofError):

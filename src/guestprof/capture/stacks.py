@@ -7,7 +7,7 @@ bring that along.
 from bisect import bisect_left, bisect_right, insort
 
 from guestprof.capture.memory import GuestMemory, Places
-from guestprof.machine import PAGE, CpuState, Paging, StackCopy
+from guestprof.machine import PAGE, CpuState, Paging, Privilege, StackCopy
 
 FIRST_DEPTH = 16 * 1024
 GREATEST_DEPTH = 256 * 1024
@@ -16,12 +16,14 @@ GREATEST_DEPTH = 256 * 1024
 _BELOW_SP = 128
 _MOST_STACKS = 4
 _MOST_LINKS = 256
+_MOST_USER_LINKS = 4
 
 
 class StackCopier:
     def __init__(self) -> None:
         self._depth = FIRST_DEPTH
         self._links: list[int] = []
+        self._user_links: list[int] = []
         self._expected: tuple[Paging | None, int | None, Places] = None, None, []
 
     def deepen(self, depth: int) -> None:
@@ -33,6 +35,11 @@ class StackCopier:
             if len(self._links) == _MOST_LINKS:
                 self._links.clear()  # Those that matter will be asked for again.
             insort(self._links, address)
+
+    def add_user_link(self, offset: int) -> None:
+        """Every thread has its own kernel stack, so only the place within a page is the same."""
+        if offset not in self._user_links and len(self._user_links) < _MOST_USER_LINKS:
+            self._user_links.append(offset)
 
     def look_ahead(self, memory: GuestMemory, state: CpuState) -> None:
         """Walk the page tables just before a hold, for the stack that it is likely to find."""
@@ -54,7 +61,22 @@ class StackCopier:
                 is_copied = any(0 <= sp - other < len(held) for other, held in pieces)
                 if not is_copied and len(pieces) < _MOST_STACKS:
                     pieces.append(self._copy_from(memory, state.paging, sp))
+        if self._user_links and state.privilege is Privilege.KERNEL and not state.halted:
+            pieces += self._user_stacks(memory, state, pieces)
         return tuple(pieces)
+
+    def _user_stacks(
+        self, memory: GuestMemory, state: CpuState, kernel: list[tuple[int, bytes]]
+    ) -> list[tuple[int, bytes]]:
+        word = state.bits // 8
+        pointers = dict.fromkeys(
+            int.from_bytes(data[at : at + word], "little")
+            for start, data in kernel
+            for offset in self._user_links
+            for at in range((offset - start) % PAGE, len(data), PAGE)
+        )
+        likely = [sp for sp in pointers if PAGE < sp < 1 << 56][:_MOST_STACKS]
+        return [self._copy_from(memory, state.paging, sp) for sp in likely]
 
     def _copy_from(self, memory: GuestMemory, space: Paging | None, sp: int) -> tuple[int, bytes]:
         start = sp - _BELOW_SP

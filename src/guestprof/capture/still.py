@@ -12,6 +12,7 @@ from guestprof.capture.memory import (
     memory_through_stub,
     open_process,
 )
+from guestprof.capture.spaces import Surveyor
 from guestprof.capture.stacks import GREATEST_DEPTH, StackCopier
 from guestprof.errors import UnavailableError
 from guestprof.machine import PAGE, CpuState, Paging, Snapshot
@@ -30,6 +31,7 @@ class StillCamera:
     def __init__(self, vm: Vm) -> None:
         self._vm = vm
         self.copier = StackCopier()
+        self.surveyor = Surveyor(vm.cpu, is_thrifty=False)
         for state in self._states():
             vm.cpu.instruction_set(state.bits, state.variant)  # Too slow for a hold, at first.
         self._process: ProcessMemory | None = None
@@ -62,7 +64,8 @@ class StillCamera:
         for base in (state.registers[number] for number in isa.frame_bases) if isa else ():
             if base >= PAGE and not any(0 <= base - start < len(data) for start, data in stack):
                 stack += self.copier.copy(memory, state._replace(sp=base))
-        return Snapshot(time_ns, cpu, state, True, memory.code_window(state), stack)
+        survey = self.surveyor.of_stopped(memory, state)
+        return Snapshot(time_ns, cpu, state, True, memory.code_window(state), stack, survey)
 
     def _open_memory(self) -> GuestMemory:
         vm = self._vm

@@ -35,8 +35,10 @@ class StopEngine(Engine):
                 if observed:
                     state = observed[1]
                     stack = self.copier.copy(memory, state) if self.copier else None
-                    code = memory.code_window(state) if memory.is_slow else None
-                    taken.append((cpu, state, code, stack))
+                    is_urgent = memory.is_slow or self.surveyor.is_on
+                    code = memory.code_window(state) if is_urgent else None
+                    survey = self.surveyor.of_stopped(memory, state)
+                    taken.append((cpu, state, code, stack, survey))
         self.held_ns += (monotonic_ns() - start) * len(self.vm.threads)
         return [
             Snapshot(
@@ -46,8 +48,9 @@ class StopEngine(Engine):
                 True,
                 memory.code_window(state) if code is None else code,
                 stack,
+                survey,
             )
-            for cpu, state, code, stack in taken
+            for cpu, state, code, stack, survey in taken
         ]
 
     def read(self, space: Paging | None, address: int, size: int) -> bytes:

@@ -1,3 +1,5 @@
+from pathlib import Path
+
 import click
 
 from guestprof.cli import options, output
@@ -9,6 +11,8 @@ _AFTER_LAUNCH_S = 3.0
 @click.command(context_settings=options.TAKES_COMMAND)
 @options.target_options
 @options.elf_option
+@options.symbols_option
+@options.sysroot_option
 @click.option("--json", "as_json", is_flag=True, help="Print JSON in place of text.")
 @click.option(
     "--repeat",
@@ -38,6 +42,8 @@ def dump(
     pid: int | None,
     command: tuple[str, ...],
     elves: tuple[str, ...],
+    symbols: tuple[str, ...],
+    sysroot: Path | None,
     as_json: bool,
     repeat: int,
     interval: float,
@@ -53,18 +59,15 @@ def dump(
     guestprof dump --pid 4321 --repeat 10
     guestprof dump --start-on PANIC -e kernel.elf -- make run
     """
+    from guestprof.cli.notes import Notes
     from guestprof.cli.recording import list_qemus, run_session
     from guestprof.profile.unsaved import UnsavedRecording
     from guestprof.record.dumper import Dumper
     from guestprof.record.session import Session
-    from guestprof.record.settings import ElfFile, Observer, Settings
+    from guestprof.record.settings import ElfFile, Settings
     from guestprof.render.dump_json import dump_json
     from guestprof.render.dump_text import dump_text
     from guestprof.transform.motion import dump_of
-
-    class Notes(Observer):
-        def note(self, text: str) -> None:
-            output.say(text)
 
     target = options.target_of(qmp, gdb, pid, command)
     if start_on is not None and not (start_on and command):
@@ -79,6 +82,8 @@ def dump(
         target=target,
         command=command,
         files=[ElfFile(*options.split_bias(text)) for text in elves],
+        symbol_lists=[ElfFile(*options.split_bias(text)) for text in symbols],
+        sysroot=sysroot,
         start_on=start_on,
         is_quiet=True,
         source=dumper,

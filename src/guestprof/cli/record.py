@@ -10,6 +10,7 @@ from guestprof.files import DEFAULT_RECORDING
 @options.target_options
 @options.elf_option
 @options.symbols_option
+@options.sysroot_option
 @click.option(
     "-r",
     "--rate",
@@ -51,6 +52,7 @@ def record(
     command: tuple[str, ...],
     elves: tuple[str, ...],
     symbols: tuple[str, ...],
+    sysroot: Path | None,
     rate: float | None,
     duration: float | None,
     engine: str,
@@ -97,6 +99,7 @@ def record(
         command=command,
         files=[ElfFile(*options.split_bias(text)) for text in elves],
         symbol_lists=[ElfFile(*options.split_bias(text)) for text in symbols],
+        sysroot=sysroot,
         output=destination,
         engine=engine,
         rate=rate,

@@ -6,10 +6,11 @@ import time
 
 from guestprof.capture.messages import Attached, Tally
 from guestprof.cli import output
+from guestprof.cli.notes import Notes
 from guestprof.qemu.connect import ADD_QMP
 from guestprof.qemu.discovery import running_qemus
 from guestprof.record.session import Outcome, Session
-from guestprof.record.settings import Observer, Settings
+from guestprof.record.settings import Settings
 from guestprof.render.summary import sampling_notes
 from guestprof.render.text import percent
 
@@ -17,7 +18,7 @@ _STATUS_EVERY_S, _LOG_EVERY_S = 0.2, 10.0
 _ENDING_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 
 
-class Narrator(Observer):
+class Narrator(Notes):
     counted = "samples"
 
     def __init__(self, settings: Settings) -> None:
@@ -63,9 +64,6 @@ class Narrator(Observer):
         )
         show(text)
         self._next_progress = time.monotonic() + gap
-
-    def note(self, text: str) -> None:
-        output.say(text)
 
 
 def run_session(session: Session) -> Outcome:

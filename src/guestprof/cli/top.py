@@ -1,3 +1,5 @@
+from pathlib import Path
+
 import click
 
 from guestprof.cli import options, output
@@ -8,6 +10,8 @@ _ON_SCREEN_S, _IN_LOG_S = 1.0, 10.0
 @click.command(context_settings=options.TAKES_COMMAND)
 @options.target_options
 @options.elf_option
+@options.symbols_option
+@options.sysroot_option
 @click.option(
     "-r",
     "--rate",
@@ -43,6 +47,8 @@ def top(
     pid: int | None,
     command: tuple[str, ...],
     elves: tuple[str, ...],
+    symbols: tuple[str, ...],
+    sysroot: Path | None,
     rate: float | None,
     duration: float | None,
     engine: str,
@@ -77,6 +83,8 @@ def top(
         target=target,
         command=command,
         files=[ElfFile(*options.split_bias(text)) for text in elves],
+        symbol_lists=[ElfFile(*options.split_bias(text)) for text in symbols],
+        sysroot=sysroot,
         engine=engine,
         rate=rate,
         stacks=not no_stacks,

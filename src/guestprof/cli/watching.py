@@ -6,9 +6,9 @@ from collections.abc import Callable, Sequence
 
 from guestprof.capture.messages import Attached, Tally
 from guestprof.cli import output
+from guestprof.cli.notes import Notes
 from guestprof.cli.screen import Screen
 from guestprof.profile.live import RECENT_S, LiveCounts
-from guestprof.record.settings import Observer
 from guestprof.render.live import function_lines, live_headline, vcpu_lines
 from guestprof.render.summary import sampling_notes
 from guestprof.render.text import printable
@@ -19,7 +19,7 @@ _REVERSE = "7"
 _FIRST_REFRESH_S = 0.2
 
 
-class Tables(Observer):
+class Tables(Notes):
     """Prints one plain table after another."""
 
     def __init__(self, counts: LiveCounts, interval: float, order: str, limit: int | None) -> None:
@@ -37,9 +37,6 @@ class Tables(Observer):
             self.note(f"Not using engine {engine}: {cause} {remedy}".strip())
         self._engine, self._rate = attached.engine, attached.rate
         self._next_refresh = time.monotonic() + self._interval
-
-    def note(self, text: str) -> None:
-        output.say(text)
 
     def doubts(self, warnings: Sequence[str]) -> None:
         self._doubts = [*warnings, *sampling_notes(self._counts.circumstances)]

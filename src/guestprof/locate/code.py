@@ -1,23 +1,47 @@
 """The guest's code as the unwinder sees it: live bytes, with the files' symbols and tables."""
 
 import time
-from collections.abc import Callable, Sequence
+from abc import ABC, abstractmethod
 
 from guestprof.arch.descriptor import InstructionSet
-from guestprof.locate.locator import Found, Given, Locator, Placement
+from guestprof.locate.locator import Found, Locator
 from guestprof.machine import CODE_WINDOW, PAGE, Function, Read, Rule
 
 _REFRESH_EVERY_S = 2.0
 _MOST_REMEMBERED = 1 << 16
 
 
-class GuestCode:
+class LocatedCode(ABC):
+    """What follows for the unwinder once an address can be traced to its file."""
+
+    @abstractmethod
+    def find(self, address: int) -> Found | None: ...
+
+    def function_at(self, address: int) -> Function | None:
+        found = self.find(address)
+        if not found or not found.symbol:
+            return None
+        symbol, bias = found.symbol, found.placement.bias
+        is_called = symbol.is_function and ".cold" not in symbol.name
+        return Function(symbol.start + bias, symbol.end + bias, is_called)
+
+    def table_rule(self, isa: InstructionSet, address: int) -> Rule | None:
+        found = self.find(address)
+        return found and found.placement.image.rule_at(isa, address - found.placement.bias)
+
+    def is_entry_point(self, address: int) -> bool:
+        """Whether the address is in the function where its file starts to run."""
+        found = self.find(address)
+        if not found or not found.symbol:
+            return False
+        return found.symbol.start <= found.placement.image.entry < found.symbol.end
+
+
+class GuestCode(LocatedCode):
     """Live bytes come first, because kernels rewrite their calls and returns while they run."""
 
-    def __init__(
-        self, files: Sequence[Given], read: Read, on_placed: Callable[[Placement], None]
-    ) -> None:
-        self.locator = Locator(files, read, on_placed)
+    def __init__(self, locator: Locator, read: Read) -> None:
+        self.locator = locator
         self._read = read
         self._pages: dict[int, bytes] = {}
         self._refreshed: dict[int, float] = {}
@@ -74,6 +98,9 @@ class GuestCode:
             return False
         return self.version != before or page in self._strangers
 
+    def find(self, address: int) -> Found | None:
+        return self.locator.find(address)
+
     def is_code(self, address: int) -> bool:
         return address & -PAGE in self._strangers or any(
             placement.covers(address) for placement in self.locator.placements
@@ -98,30 +125,11 @@ class GuestCode:
         """For when the guest has gone before its last samples were unwound."""
         for placement in self.locator.placements:
             start = page - placement.bias
-            if placement.page in (None, page) and (
-                pieces := placement.image.code_in(start, start + PAGE)
-            ):
+            # A module's calls lead nowhere until it has been loaded.
+            is_usable = placement.image.is_linked and placement.page in (None, page)
+            if is_usable and (pieces := placement.image.code_in(start, start + PAGE)):
                 content = bytearray(PAGE)
                 for piece in pieces:
                     content[piece.start - start : piece.end - start] = piece.data
                 return bytes(content)
         return b""
-
-    def function_at(self, address: int) -> Function | None:
-        found = self.locator.find(address)
-        if not found or not found.symbol:
-            return None
-        symbol, bias = found.symbol, found.placement.bias
-        is_called = symbol.is_function and ".cold" not in symbol.name
-        return Function(symbol.start + bias, symbol.end + bias, is_called)
-
-    def table_rule(self, isa: InstructionSet, address: int) -> Rule | None:
-        found = self.locator.find(address)
-        return found and found.placement.image.rule_at(isa, address - found.placement.bias)
-
-    def is_entry_point(self, address: int) -> bool:
-        """Whether the address is in the function where its file starts to run."""
-        found = self.locator.find(address)
-        if not found or not found.symbol:
-            return False
-        return found.symbol.start <= found.placement.image.entry < found.symbol.end

@@ -1,6 +1,6 @@
 """Which file each piece of the guest's code comes from."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -8,7 +8,9 @@ from guestprof.arch.descriptor import InstructionSet
 from guestprof.binary.image import Image, Piece
 from guestprof.binary.symbols import Symbol
 from guestprof.locate import landing, matching
+from guestprof.locate.catalog import Catalog
 from guestprof.locate.matching import Verdict
+from guestprof.locate.modules import module_section
 from guestprof.machine import CODE_WINDOW, PAGE, Read
 
 _SEARCHES_PER_PAGE = 3
@@ -28,7 +30,7 @@ class Given(NamedTuple):
 
 @dataclass(eq=False)
 class Placement:
-    """A file at a bias: all of it, or one page that is mapped a second time."""
+    """A file at a bias: all of it, a module's section, or one page that is mapped a second time."""
 
     image: Image
     bias: int
@@ -39,8 +41,12 @@ class Placement:
     # For a file with no code: how to read the guest's, and the piece of it that led to this bias.
     isa: InstructionSet | None = None
     witness: Piece | None = None
+    # Of a module, the link addresses of the one section that is at this bias.
+    section: range | None = None
 
     def covers(self, address: int) -> bool:
+        if self.section is not None:
+            return address - self.bias in self.section
         in_page = self.page is None or address & -PAGE == self.page
         return in_page and self.image.holds(address - self.bias)
 
@@ -54,10 +60,16 @@ class Locator:
     """Code is known by its bytes, never by its address alone."""
 
     def __init__(
-        self, files: Sequence[Given], read: Read, on_placed: Callable[[Placement], None]
+        self,
+        files: Sequence[Given],
+        read: Read,
+        on_placed: Callable[[Placement], None],
+        catalog: Catalog | None = None,
     ) -> None:
         self.images = [given.image for given in files]
-        self._to_find = [given.image for given in files if given.bias is None]
+        self._to_find = [image for image, bias in files if bias is None and image.is_linked]
+        has_more = catalog and (catalog.has_sysroot or not all(i.is_linked for i in self.images))
+        self._catalog = catalog if has_more else None
         self._read = read
         self._on_placed = on_placed
         # The latest comes first, as after a reboot, but files with no code come last.
@@ -94,8 +106,8 @@ class Locator:
             self._confirmed.add(placement)
             self._prefer(placement, covering)
             return self._find_in(placement, address)
-        # Tiny functions and trampolines can be patched past recognition.
-        for placement in covering:
+        # A kernel's tiny functions and trampolines can be patched past recognition.
+        for placement in covering if search else ():
             if placement in self._forced or (
                 placement.is_certain and self._is_still_there(placement)
             ):
@@ -165,9 +177,30 @@ class Locator:
                 placement = self._try(image, bias, address, window)
                 if placement and placement.covers(address):
                     return self._place(placement)
+        return self._search_catalog(self._catalog, address, window) if self._catalog else None
+
+    def _search_catalog(self, catalog: Catalog, address: int, window: bytes) -> Placement | None:
+        start = address & -PAGE
+        suggestions = [
+            (image, start - at)
+            for listing, at in catalog.suggest(self._read(start, PAGE))
+            if not (listing.is_linked and (catalog.is_given(listing) or listing.is_library))
+            if (not listing.is_linked or (start - at) % PAGE == 0)
+            and (image := catalog.image(listing))
+        ]
+        modules = (each for each in suggestions if not each[0].is_linked)
+        if section := module_section(modules, address, self._read):
+            return self._place(Placement(section.image, section.bias, section=section.span))
+        for image, bias in sorted(suggestions, key=lambda each: not each[0].has_lines):
+            # A stripped kernel would hide a list of symbols that was given for it.
+            is_kernel = image.is_linked and image.symbols and image.holds(address - bias)
+            if is_kernel and (placement := self._try(image, bias, address, window)):
+                return self._place(placement)
         return None
 
     def _place(self, placement: Placement) -> Placement:
+        if placement.image not in self.images:
+            self.images.append(placement.image)
         self.placements.insert(0, placement)
         self.placements.sort(key=lambda each: not each.image.code)
         self._confirmed.add(placement)
@@ -270,12 +303,12 @@ class Locator:
         return Placement(image, bias) if is_exact else None
 
     def is_linked_at(self, address: int) -> bool:
-        return any(image.holds(address) for image in self.images)
+        return any(image.is_linked and image.holds(address) for image in self.images)
 
-    def warnings(self, saw_unknown_code: bool) -> list[str]:
-        """About files that do not describe the guest."""
+    def warnings(self, saw_unknown_code: bool, programs: Collection[Image] = ()) -> list[str]:
+        """About files that do not describe the guest. `programs` were seen in user mode."""
         found = [warning for image in self.images for warning in image.warnings]
-        for image in self.images:
+        for image in (each for each in self.images if each not in programs):
             placements = [each for each in self.placements if each.image is image]
             if changed := sorted(self._changed_functions.get(image, ())):
                 found.append(
@@ -293,6 +326,11 @@ class Locator:
                 found.append(
                     f"{image.path.name} does not match the guest: its build ID differs, so none of "
                     f"its names are used. {REBUILD}"
+                )
+            elif image.code and any(each.page is None for each in self._confirmed):
+                found.append(
+                    f"{image.path.name} matches none of the code that was sampled. Either it did "
+                    f"not run, or it is from another build. {REBUILD}"
                 )
             elif saw_unknown_code and not image.code:
                 found.append(

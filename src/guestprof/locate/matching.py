@@ -31,14 +31,19 @@ class Verdict(Enum):
 
 
 def agreement(image: Image, link_address: int, live: bytes) -> tuple[int, int]:
-    """How many bytes are equal, and how many were compared. Shared padding counts as neither."""
+    """How many bytes are equal, and how many were compared. Shared padding counts as neither,
+    and nor does what a module's loader fills in.
+    """
     equal = compared = 0
     for start, data in image.code_in(link_address, link_address + len(live)):
         ours = np.frombuffer(data, np.uint8)
         same = ours == np.frombuffer(live, np.uint8, len(data), start - link_address)
-        padding = int(np.count_nonzero(same[1:] & same[:-1] & (ours[1:] == ours[:-1])))
-        equal += int(np.count_nonzero(same)) - padding
-        compared += len(data) - padding
+        counts = np.ones(len(data), np.bool_)
+        counts[1:] = ~(same[1:] & same[:-1] & (ours[1:] == ours[:-1]))
+        if settled := image.settled_in(start, len(data)):
+            counts &= np.frombuffer(settled, np.bool_)
+        equal += int(np.count_nonzero(same & counts))
+        compared += int(np.count_nonzero(counts))
     return equal, compared
 
 

@@ -61,7 +61,7 @@ class _Counts:
 class LiveCounts(RecordingWriter):
     """Takes a recording's place. All that it keeps of a location is the function."""
 
-    keeps_addresses = False
+    wants_lines = False
 
     def __init__(self) -> None:
         super().__init__(Path(os.devnull))
@@ -77,7 +77,7 @@ class LiveCounts(RecordingWriter):
     def add_code(self, code: CodeSample) -> int:
         return 0
 
-    def add_location(self, location: Location) -> int:
+    def add_location(self, location: Location, is_user: bool = False) -> int:
         return self._functions.setdefault(location.frames[-1], len(self._functions))
 
     def add_stack(self, locations: Sequence[int], ending: Ending) -> int:

@@ -66,8 +66,6 @@ def read_recording(data: bytes, name: str) -> Profile:
     elif profile.recording.ended_by is None:
         warning = f"{name} was never finished, so it may lack its last second."
         profile.recording.warnings.append(warning)
-    if profile.recording.ended_by is None and not loader.has_names and profile.mappings:
-        profile.recording.warnings[-1] += " Its names have no lines or inlined frames."
     return profile
 
 
@@ -100,13 +98,11 @@ def _index(value: Any, table: list[Any]) -> int | None:
     return None if value is None else int(value)
 
 
-def _frames(rows: Any) -> tuple[Frame, ...]:
-    if not rows:
+def _frames(rows: Any, strings: list[str | None]) -> tuple[Frame, ...]:
+    if not rows or any(min(function, file, home) < 0 for function, file, _, home in rows):
         raise ValueError("a location has no frames")
     return tuple(
-        Frame(
-            _expect(function, str), _optional_text(file), _expect(line, int), _optional_text(home)
-        )
+        Frame(_expect(strings[function], str), strings[file], _expect(line, int), strings[home])
         for function, file, line, home in rows
     )
 
@@ -130,11 +126,12 @@ def _circumstances(values: Any) -> Circumstances:
 
 class _Loader:
     def __init__(self) -> None:
-        self.has_names = False
+        self._strings: list[str | None] = [None]
         self._circumstances = Circumstances()
         self._mappings: list[Mapping] = []
         self._code: list[CodeSample] = []
         self._locations: list[Location] = []
+        self._in_kernel: set[int] = set()
         self._unit: Unit = "samples"
         self._contexts = [Context()]
         self._phases: list[Phase] = []
@@ -159,8 +156,6 @@ class _Loader:
             self._count(json.loads(content))
         elif kind == format.DEFINITIONS:
             self._define(json.loads(content))
-        elif kind == format.NAMES:
-            self._rename(json.loads(content))
         elif kind == format.NODES:
             parents, locations = format.unpack_table(content, 2)
             numbers = len(self._nodes) + np.arange(len(parents))
@@ -181,12 +176,13 @@ class _Loader:
                 Mapping(_expect(row["path"], str), build_id, int(row["bias"], 16))
             )
         self._code += (CodeSample(int(at, 16), bytes.fromhex(data)) for at, data in new["code"])
-        for address, is_return, mapping, code, frames in new["locations"]:
+        self._strings += [_expect(each, str) for each in new["strings"]]
+        for address, is_return, mapping, code, rows, is_user in new["locations"]:
+            frames = _frames(rows, self._strings)
+            if not is_user:
+                self._in_kernel.add(len(self._locations))
             references = _index(mapping, self._mappings), _index(code, self._code)
-            self._locations.append(
-                Location(int(address, 16), bool(is_return), *references, _frames(frames))
-            )
-
+            self._locations.append(Location(int(address, 16), bool(is_return), *references, frames))
         self._contexts += [Context(*map(_optional_text, row)) for row in new["contexts"]]
 
     def _count(self, rows: Any) -> None:
@@ -196,15 +192,6 @@ class _Loader:
             series = self._counters.setdefault(name, empty)
             series.times_ns.extend(at for at, _ in readings)
             series.values.extend(value for _, value in readings)
-
-    def _rename(self, names: Any) -> None:
-        text = names["strings"]
-        for index, rows in names["locations"]:
-            frames = _frames(
-                [(text[name], text[file], line, text[home]) for name, file, line, home in rows]
-            )
-            self._locations[index] = self._locations[index]._replace(frames=frames)
-        self.has_names = True
 
     def profile(self) -> Profile:
         table = np.concatenate(self._samples, axis=1)
@@ -223,6 +210,7 @@ class _Loader:
             self._phases,
             list(self._counters.values()),
             self._spans,
+            kernel_locations=frozenset(self._in_kernel),
         )
 
     def _stack(self, node: int) -> Stack:

@@ -10,6 +10,8 @@ from guestprof.profile.writer import RecordingWriter
 
 
 class UnsavedRecording(RecordingWriter):
+    is_exact = True
+
     def __init__(self) -> None:
         super().__init__(Path(os.devnull))
         self._chunks = [format.HEADER]

@@ -2,7 +2,6 @@
 
 import json
 import os
-from collections.abc import Mapping as Table
 from collections.abc import Sequence
 from dataclasses import asdict
 from pathlib import Path
@@ -18,13 +17,15 @@ from guestprof.profile.model import (
     Context,
     CounterSeries,
     Ending,
-    Frame,
     Location,
     Mapping,
     Phase,
     SpanStatistics,
     Unit,
 )
+
+# New stacks never stop coming. One that is forgotten is only written again.
+_MOST_NODES_REMEMBERED = 1 << 17
 
 
 def previous_of(path: Path) -> Path:
@@ -52,16 +53,19 @@ def check_destination(path: Path) -> None:
 class RecordingWriter:
     """The file is made at the first flush that has samples, so a failed start replaces nothing."""
 
-    # If not, a location may be added any number of times, and is never renamed.
-    keeps_addresses = True
+    wants_lines = True
+    # Whether a program's addresses are wanted as each process has them.
+    is_exact = False
 
     def __init__(self, path: Path, unit: Unit = "samples") -> None:
         self.path, self._unit = path, unit
         self.samples = 0
         self._descriptor: int | None = None
-        self._counts = {"mappings": 0, "code": 0, "locations": 0, "contexts": 1}
+        self._counts = {"mappings": 0, "code": 0, "strings": 1, "locations": 0, "contexts": 1}
         self._new: dict[str, list[object]] = {name: [] for name in self._counts}
-        self._nodes: dict[tuple[int, int], int] = {}
+        self._strings: dict[str | None, int] = {None: 0}
+        self._nodes: dict[int, int] = {}
+        self._node_count = 0
         self._new_nodes: list[tuple[int, int]] = []
         self._new_samples: list[tuple[int, ...]] = []
         self._new_chunks: list[bytes] = []
@@ -78,9 +82,18 @@ class RecordingWriter:
     def add_code(self, code: CodeSample) -> int:
         return self._define("code", [hex(code.address), code.data.hex()])
 
-    def add_location(self, location: Location) -> int:
-        address, is_return, *rest = location
-        return self._define("locations", [hex(address), int(is_return), *rest])
+    def add_location(self, location: Location, is_user: bool = False) -> int:
+        address, is_return, mapping, code, frames = location
+        number = self._string
+        rows = [[number(f.function), number(f.file), f.line, number(f.home)] for f in frames]
+        return self._define(
+            "locations", [hex(address), int(is_return), mapping, code, rows, int(is_user)]
+        )
+
+    def _string(self, text: str | None) -> int:
+        if text not in self._strings:
+            self._strings[text] = self._define("strings", text)
+        return self._strings[text]
 
     def add_context(self, context: Context) -> int:
         """Number 0 is there from the start, and says nothing."""
@@ -99,12 +112,15 @@ class RecordingWriter:
     def add_stack(self, locations: Sequence[int], ending: Ending) -> int:
         """Stacks share their outer frames, as nodes of one tree with a root for each ending."""
         nodes, node = self._nodes, -1 - ending
+        if len(nodes) > _MOST_NODES_REMEMBERED:
+            nodes.clear()
         for location in reversed(locations):
-            key = node, location
+            parent, key = node, node << 32 | location
             node = nodes.get(key, -1)
             if node < 0:
-                node = nodes[key] = len(nodes)
-                self._new_nodes.append(key)
+                node = nodes[key] = self._node_count
+                self._node_count += 1
+                self._new_nodes.append((parent, location))
         return node
 
     def add_sample(
@@ -135,20 +151,6 @@ class RecordingWriter:
             self._append(b"".join([info, *chunks, *self._new_chunks]))
             self._new = {name: [] for name in self._counts}
             self._new_nodes, self._new_samples, self._new_chunks = [], [], []
-
-    def rename(self, frames: Table[int, tuple[Frame, ...]]) -> None:
-        """Give locations better names than they were first written with."""
-        strings: dict[str | None, int] = {None: 0}
-
-        def number(text: str | None) -> int:
-            return strings.setdefault(text, len(strings))
-
-        rows = [
-            [location, [[number(f.function), number(f.file), f.line, number(f.home)] for f in each]]
-            for location, each in frames.items()
-        ]
-        if rows:
-            self._append(_json_chunk(format.NAMES, {"strings": list(strings), "locations": rows}))
 
     def _append(self, data: bytes) -> None:
         try:

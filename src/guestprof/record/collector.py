@@ -1,31 +1,22 @@
 """From raw snapshots to the samples of a recording: locate, unwind, name."""
 
 from collections.abc import Callable, Sequence
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 from guestprof.arch.descriptor import Cpu, InstructionSet
 from guestprof.capture.messages import Deepen, FollowLink
+from guestprof.locate.catalog import Catalog
 from guestprof.locate.code import GuestCode
-from guestprof.locate.locator import NO_FILE, Found, Given, Placement
+from guestprof.locate.locator import NO_FILE, Found, Given, Locator, Placement
+from guestprof.locate.programs import Space
 from guestprof.machine import CODE_WINDOW, CodeAddress, CpuState, Paging, Privilege, Snapshot
-from guestprof.profile.model import (
-    FIRMWARE,
-    UNKNOWN,
-    USER,
-    CodeSample,
-    Ending,
-    Frame,
-    Location,
-    Mapping,
-)
+from guestprof.profile.model import FIRMWARE, UNKNOWN, USER, Context, Ending
 from guestprof.profile.writer import RecordingWriter
-from guestprof.symbolize.names import Namer, symbol_frames
+from guestprof.record.locations import Locations
+from guestprof.record.user_stacks import UserStacks, is_on_behalf_of
 from guestprof.unwind.stack import Stack
 from guestprof.unwind.unwinder import Unwinder, Walk
 
-# Code is kept so that a file can be matched later. A few pieces will do beside a build ID.
-_CODE_KEPT_PER_FILE = 8
-_CODE_KEPT_OTHERWISE = 4096
 _MOST_RETRIES = 8
 _MOST_REMEMBERED = 1 << 16
 
@@ -36,41 +27,56 @@ class Guest(Protocol):
     def order(self, message: object) -> None: ...
 
 
+class _Sample(NamedTuple):
+    locations: list[int]
+    ending: Ending
+    program: str | None
+
+
 class Collector:
     def __init__(
         self,
         cpu: Cpu,
         files: Sequence[Given],
+        catalog: Catalog,
         guest: Guest,
         writer: RecordingWriter,
         on_placed: Callable[[Placement], None],
     ) -> None:
         self._cpu, self._guest, self._writer = cpu, guest, writer
-        self._code = GuestCode(files, self._read, on_placed)
+        self._code = GuestCode(Locator(files, self._read, on_placed, catalog), self._read)
+        self.locations = Locations(writer)
+        self._user = UserStacks(catalog, self.locations, guest.order)
+        # Surveys have a cost, so with one file they wait until it turns out to be a program.
+        if catalog.has_sysroot or sum(bool(i.code) and i.is_linked for i, _ in files) > 1:
+            self._user.survey()
         self._space: Paging | None = None
         # The last space that each vCPU's kernel ran in. A sample's own may be gone by now.
         self._recent_spaces: dict[int, Paging | None] = {}
         self._version = self._code.version
         self._unwinders: dict[InstructionSet, Unwinder] = {}
         self._callers: dict[CodeAddress, int] = {}
-        self._locations: dict[tuple[CodeAddress, Placement | str, int | None], int] = {}
-        self._mappings: dict[Placement, int] = {}
-        self._windows: dict[tuple[int, bytes], int] = {}
-        self._windows_kept: dict[Placement | None, int] = {}
-        self._saw_unknown_code = False
+        self._contexts: dict[str | None, int] = {None: 0}
+        self._saw_unknown_code = self._went_by_space_alone = False
 
     def add(self, snapshots: Sequence[Snapshot]) -> None:
-        if len(self._locations) > _MOST_REMEMBERED and not self._writer.keeps_addresses:
-            self._locations, self._callers = {}, {}  # Under ASLR, new addresses never stop coming.
+        if len(self._callers) > _MOST_REMEMBERED:
+            self._callers = {}
         for snapshot in snapshots:
             if snapshot.state.privilege is Privilege.KERNEL and snapshot.state.paging:
                 self._recent_spaces[snapshot.cpu] = snapshot.state.paging
         for snapshot in snapshots:
             time_ns, cpu, state, *_ = snapshot
             self._space = state.paging
-            stack = self._writer.add_stack(*self._stack_of(snapshot))
+            locations, ending, program = self._sample_of(snapshot)
+            if program not in self._contexts:
+                name = program and program.encode(errors="replace").decode()
+                self._contexts[program] = self._writer.add_context(Context(name))
+            stack = self._writer.add_stack(locations, ending)
             root = state.paging.root if state.paging else -1
-            self._writer.add_sample(time_ns, cpu, state.privilege, state.halted, root, stack)
+            self._writer.add_sample(
+                time_ns, cpu, state.privilege, state.halted, root, stack, self._contexts[program]
+            )
 
     def _read(self, address: int, size: int) -> bytes:
         if not 0 <= address < 1 << 64:
@@ -79,26 +85,38 @@ class Collector:
         spaces = dict.fromkeys([self._space, *others])
         return next(filter(None, (self._guest.read(each, address, size) for each in spaces)), b"")
 
-    def _stack_of(self, snapshot: Snapshot) -> tuple[list[int], Ending]:
+    def _sample_of(self, snapshot: Snapshot) -> _Sample:
         state = snapshot.state
         # A halted vCPU's PC is past the instruction that it waits in, like a return address.
         at = CodeAddress(state.pc, state.halted)
-        is_kernel = state.privilege is Privilege.KERNEL
+        is_user = state.privilege is Privilege.USER
         isa = self._cpu.instruction_set(state.bits, state.variant)
-        found = self._code.sampled(at.lookup, snapshot.code, search=is_kernel, isa=isa)
+        space = self._user.programs.space(snapshot.survey)
+        # Some kernels have their user code in their own file.
+        found = self._code.sampled(at.lookup, snapshot.code, search=not is_user, isa=isa)
+        if is_user and not found:
+            if confirmed := self._user.with_sampled_code(space, snapshot):
+                return _Sample(*self._user.stack_of(confirmed, isa, snapshot), confirmed.program)
+            # Code that belies the survey may be another program's.
+            space = Space() if space.loaded_at(state.pc) else space
         label = "" if found else self._label(state)
         self._saw_unknown_code |= label == UNKNOWN
-        locations = [self._location(at, found, label, snapshot.code)]
-        if snapshot.stack is None or isa is None or label in (USER, FIRMWARE):
-            return locations, Ending.NOT_WALKED
-        walk = self._walk(isa, snapshot, Stack(snapshot.stack, isa.word_size))
-        for caller in walk.callers:
-            if (location := self._callers.get(caller)) is None:
-                found = self._code.locator.find(caller.lookup)
-                window = self._code.read(caller.lookup & -CODE_WINDOW, CODE_WINDOW)
-                location = self._callers[caller] = self._location(caller, found, UNKNOWN, window)
-            locations.append(location)
-        return locations, Ending.WHOLE if walk.is_whole else Ending.TRUNCATED
+        locations = [self._location(at, found, label, snapshot.code, is_user)]
+        if label in (USER, FIRMWARE):
+            return _Sample(locations, Ending.NOT_WALKED, space.program if is_user else None)
+        if snapshot.stack is None or isa is None:
+            self._went_by_space_alone |= space.program is not None
+            return _Sample(locations, Ending.NOT_WALKED, None if is_user else space.program)
+        stack = Stack(snapshot.stack, isa.word_size)
+        walk = self._walk(isa, snapshot, stack)
+        locations += (self._caller(caller, is_user) for caller in walk.callers)
+        if walk.entry:
+            locations += self._user.beyond_kernel(space, isa, walk.entry, stack)
+        is_programs = (
+            space.program and not is_user and is_on_behalf_of(space, walk, stack, isa.word_size)
+        )
+        ending = Ending.WHOLE if walk.is_whole else Ending.TRUNCATED
+        return _Sample(locations, ending, space.program if is_programs else None)
 
     def _label(self, state: CpuState) -> str:
         if state.privilege is Privilege.USER:
@@ -126,58 +144,34 @@ class Collector:
                 self._guest.order(Deepen(2 * depth))
         return walk
 
-    def _location(self, at: CodeAddress, found: Found | None, label: str, window: bytes) -> int:
-        if found and (known := self._locations.get((at, found.placement, None))) is not None:
-            return known
-        placement = found.placement if found else None
-        code = self._keep_code(at.lookup & -CODE_WINDOW, window, placement)
-        # Code of no file is told apart by its bytes, since many programs may share an address.
-        key = (at, placement, None) if placement else (at, label, code)
-        if key not in self._locations:
-            frames = (
-                symbol_frames(found.placement.image, found.symbol) if found else (Frame(label),)
-            )
-            mapping = self._mapping(placement) if placement else None
-            self._locations[key] = self._writer.add_location(Location(*at, mapping, code, frames))
-        return self._locations[key]
+    def _caller(self, at: CodeAddress, is_user: bool) -> int:
+        if is_user or (location := self._callers.get(at)) is None:
+            window = self._code.read(at.lookup & -CODE_WINDOW, CODE_WINDOW)
+            location = self._location(at, self._code.find(at.lookup), UNKNOWN, window, is_user)
+            if not is_user:
+                self._callers[at] = location
+        return location
 
-    def _keep_code(self, address: int, window: bytes, placement: Placement | None) -> int | None:
-        kept = self._windows_kept.get(placement, 0)
-        has_id = placement is not None and placement.image.build_id is not None
-        has_room = kept < (_CODE_KEPT_PER_FILE if has_id else _CODE_KEPT_OTHERWISE)
-        if window and has_room and (address, window) not in self._windows:
-            self._windows[address, window] = self._writer.add_code(CodeSample(address, window))
-            self._windows_kept[placement] = kept + 1
-        return self._windows.get((address, window))
-
-    def _mapping(self, placement: Placement) -> int:
-        if placement not in self._mappings:
-            image = placement.image
-            path = str(image.path).encode(errors="replace").decode()
-            self._mappings[placement] = self._writer.add_mapping(
-                Mapping(path, image.build_id, placement.bias)
-            )
-        return self._mappings[placement]
-
-    def add_lines(self) -> None:
-        """Name every address again from DWARF. It is slow, so it waits until the guest is free."""
-        namers = {image: Namer(image) for image in self._code.locator.images if image.has_lines}
-        self._writer.rename(
-            {
-                location: namers[where.image].frames(at.lookup - where.bias)
-                for (at, where, _), location in self._locations.items()
-                if isinstance(where, Placement) and where.image in namers
-            }
-        )
+    def _location(
+        self, at: CodeAddress, found: Found | None, label: str, window: bytes, is_user: bool
+    ) -> int:
+        if found:
+            return self.locations.placed(at, found.placement, window, is_user)
+        return self.locations.labelled(at, label, window, is_user)
 
     def warnings(self) -> list[str]:
-        locator = self._code.locator
-        found = locator.warnings(self._saw_unknown_code)
-        if self._saw_unknown_code and not locator.images:
+        locator, programs = self._code.locator, self.locations.programs
+        found = locator.warnings(self._saw_unknown_code, programs)
+        if self._saw_unknown_code and all(image in programs for image in locator.images):
             found.append(NO_FILE)
+        if self._went_by_space_alone:
+            found.append(
+                "Without stacks, the work of the kernel's own threads counts for whichever "
+                "program ran last."
+            )
         found += [
-            f"{image.path.name} was overwritten during the recording, so lines are missing."
-            for image in locator.images
+            f"{image.path.name} was overwritten during the recording, so lines may be missing."
+            for image in self.locations.images
             if image.was_overwritten()
         ]
         return found

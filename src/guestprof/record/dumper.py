@@ -17,7 +17,9 @@ from guestprof.capture.messages import (
     Ended,
     Finish,
     FollowLink,
+    FollowUserLink,
     Run,
+    SurveySpaces,
     Tally,
     flatten,
 )
@@ -58,6 +60,12 @@ class Dumper:
             case FollowLink(address) if address not in self._links:
                 self._camera.copier.add_link(address)
                 self._links.add(address)
+                self._lacked_stack = True
+            case FollowUserLink(offset):
+                self._camera.copier.add_user_link(offset)
+                self._lacked_stack = True
+            case SurveySpaces(witness):
+                self._camera.surveyor.turn_on(witness)
                 self._lacked_stack = True
 
     def receive(self, timeout: float) -> Attached | Batch | Ended | None:

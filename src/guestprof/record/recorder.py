@@ -3,14 +3,17 @@
 import time
 from collections.abc import Sequence
 from datetime import UTC, datetime
+from functools import partial
 
 from guestprof.arch import cpu_named
 from guestprof.binary.image import Image, is_elf
 from guestprof.capture.messages import Attach, Attached, Batch, Ended, Finish, Reason, Run, Tally
 from guestprof.capture.remote import RemoteSampler
 from guestprof.errors import GuestprofError
+from guestprof.locate.catalog import Catalog
 from guestprof.locate.given import check_machines, joined_with, open_given
 from guestprof.locate.locator import Given, Placement
+from guestprof.locate.sysroot import Shelf
 from guestprof.profile.model import Circumstances
 from guestprof.profile.writer import RecordingWriter, check_destination
 from guestprof.qemu.vm import Target
@@ -28,8 +31,11 @@ class Recorder:
     `run` and `finish` may be called from any thread, once `attach` has been.
     """
 
-    def __init__(self, settings: Settings, observer: Observer) -> None:
-        self._settings, self._observer = settings, observer
+    def __init__(
+        self, settings: Settings, observer: Observer, sysroot: Shelf | None = None
+    ) -> None:
+        self._settings, self._observer, self._sysroot = settings, observer, sysroot
+        self._catalog: Catalog | None = None
         if settings.writer is None:
             check_destination(settings.output)
         self._files = open_given(settings.files, settings.symbol_lists)
@@ -84,7 +90,15 @@ class Recorder:
         if attached.kernel:
             self._files = [joined_with(attached.kernel, each) for each in self._files]
         check_machines(self._files, cpu)
-        self._collector = Collector(cpu, self._files, self._sampler, self._writer, self._placed)
+        images = [image for image, _ in self._files]
+        self._catalog = Catalog(images, self._sysroot, cpu.elf_machines)
+        self._collector = Collector(
+            cpu, self._files, self._catalog, self._sampler, self._writer, self._placed
+        )
+        # Later, this would compete with the guest for the host's cores.
+        for image in images if self._writer.wants_lines else ():
+            note = f"Indexing the lines of {image.path.name}, once for this build."
+            self._collector.locations.namer(image).prepare(partial(self._observer.note, note))
         about = self.circumstances
         about.engine, about.rate, about.stacks = attached.engine, attached.rate, attached.stacks
         about.cpu, about.vcpus, about.accelerator = cpu.name, attached.vcpus, attached.accelerator
@@ -93,7 +107,10 @@ class Recorder:
 
     def _placed(self, placement: Placement) -> None:
         name, bias = placement.image.path.name, placement.bias
-        if placement.page is not None:
+        if placement.section is not None:
+            start = placement.section.start + bias
+            self._observer.note(f"Found {len(placement.section):,} bytes of {name} at {start:#x}.")
+        elif placement.page is not None:
             self._observer.note(f"Found a page of {name} at {placement.page:#x} (bias {bias:#x}).")
         else:
             self._observer.note(
@@ -128,11 +145,8 @@ class Recorder:
         self._sampler.close()
 
     def complete(self, warnings: Sequence[str] = ()) -> None:
-        """Write the last samples, the full names, and how it ended."""
+        """Write the last samples, and how it ended."""
         if self._collector and self.ended and self.samples:
-            self._writer.flush(self.circumstances)
-            if self._writer.keeps_addresses:
-                self._collector.add_lines()
             self.circumstances.warnings += [*self._collector.warnings(), *warnings]
             self.circumstances.ended_by = self.ended.reason
             self._writer.flush(self.circumstances)
@@ -140,5 +154,7 @@ class Recorder:
     def close(self) -> None:
         self.let_go()
         self._writer.close()
+        if self._catalog:
+            self._catalog.close()
         for image, _ in self._files:
             image.close()

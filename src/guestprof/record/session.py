@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 from guestprof.capture.messages import Ended
 from guestprof.errors import GuestprofError
+from guestprof.locate.sysroot import open_sysroot
 from guestprof.profile.model import Circumstances
 from guestprof.qemu.arguments import is_qemu, may_write_to_stdout
 from guestprof.qemu.launch import Launch, end_processes, family_of
@@ -35,9 +36,10 @@ class Session:
         self,
         settings: Settings,
         observer: Observer,
-        open_recorder: Callable[[Settings, Observer], Recording] = Recorder,
+        open_recorder: Callable[[Settings, Observer], Recording] | None = None,
     ) -> None:
-        self._settings, self._observer, self._open_recorder = settings, observer, open_recorder
+        self._settings, self._observer = settings, observer
+        self._open_recorder = open_recorder or self._open_sampling_recorder
         self._markers = Markers(
             settings.start_on, settings.stop_on, settings.send, self._on_start, self._on_stop
         )
@@ -78,6 +80,15 @@ class Session:
             if not self._settings.keep_running:
                 self._recorder.complete(self._warnings(ended))
             return Outcome(self._recorder.circumstances, self._recorder.samples, failure)
+
+    def _open_sampling_recorder(self, settings: Settings, observer: Observer) -> Recording:
+        folder = settings.sysroot
+        return Recorder(settings, observer, folder and open_sysroot(folder, self._on_indexed))
+
+    def _on_indexed(self, done: int, total: int) -> None:
+        if self._is_interrupted:
+            raise GuestprofError("Interrupted while indexing the sysroot; nothing was recorded.")
+        self._observer.indexed(done, total)
 
     def _attach(self, cleanup: ExitStack) -> None:
         settings, target = self._settings, self._settings.target

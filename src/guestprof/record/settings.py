@@ -63,6 +63,7 @@ class Settings:
     command: Sequence[str] = ()
     files: Sequence[ElfFile] = ()
     symbol_lists: Sequence[ElfFile] = ()
+    sysroot: Path | None = None
     output: Path = DEFAULT_RECORDING
     engine: str = "auto"
     rate: float | None = None
@@ -82,6 +83,9 @@ class Settings:
 
 class Observer:
     """Hears how a recording goes. This one ignores it all."""
+
+    def indexed(self, done: int, total: int) -> None:
+        """Called for each new file in the sysroot, and once more at the end."""
 
     def attached(self, attached: Attached, on_terminal: bool, ctrl_c_goes_to_guest: bool) -> None:
         """The engine is chosen. `on_terminal` says that the guest's console has the terminal."""

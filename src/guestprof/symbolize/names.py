@@ -1,5 +1,7 @@
 """The frames at an address of a file."""
 
+from collections.abc import Callable
+
 from guestprof.binary.bare_lines import BareLines
 from guestprof.binary.image import Image
 from guestprof.binary.lines import LineTable, SourceLine
@@ -9,7 +11,7 @@ from guestprof.symbolize.demangle import demangle, is_mangled
 
 
 def symbol_frames(image: Image, symbol: Symbol | None) -> tuple[Frame, ...]:
-    """From the symbol table alone, which is quick enough to do while sampling."""
+    """From the symbol table alone, which needs no index."""
     if symbol is None:
         return (Frame(UNKNOWN),)
     name = demangle(symbol.name)
@@ -28,6 +30,10 @@ class Namer:
         self._lines = LineTable(image)
         self._bare_lines = BareLines(image)
         self._homes: dict[int, str | None] = {}
+
+    def prepare(self, on_wait: Callable[[], None]) -> None:
+        """Do now what the first addresses would wait for."""
+        self._lines.prepare(on_wait)
 
     def frames(self, address: int) -> tuple[Frame, ...]:
         """Innermost first, for a link address."""

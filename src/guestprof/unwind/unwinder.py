@@ -20,6 +20,15 @@ DEEPEST = 1024
 _MOST_REMEMBERED = 1 << 17
 
 
+class Entry(NamedTuple):
+    """Where user mode was when it entered the kernel."""
+
+    pc: int
+    registers: Registers
+    # The address at which its stack pointer was saved, if that is known.
+    saved_sp: int | None
+
+
 class Walk(NamedTuple):
     # Innermost first, without the sampled PC itself.
     callers: list[CodeAddress]
@@ -31,6 +40,9 @@ class Walk(NamedTuple):
     # not read.
     refused: int | None = None
     lacked: int | None = None
+    # The stack pointer of the outermost frame that was reached.
+    sp: int | None = None
+    entry: Entry | None = None
 
 
 @dataclass
@@ -79,6 +91,12 @@ class Unwinder:
             if len(spans := self._blocks[state.pc]) > 1:
                 return self._walk_from_block(spans, state.sp, registers, stack)
         return self._walk_from(self._site(CodeAddress(state.pc, False)), registers, stack, True)
+
+    def walk_on(self, entry: Entry, stack: Stack) -> Walk:
+        """From the point where a walk through the kernel reached user mode."""
+        return self._walk_from(
+            self._site(CodeAddress(entry.pc, False)), entry.registers, stack, True
+        )
 
     def _walk_from_block(
         self, spans: list[Span], sp: int, registers: Registers, stack: Stack
@@ -134,11 +152,10 @@ class Unwinder:
             if step is None:
                 step = self._second_opinion(site, registers, stack) if is_sure else None
             if step is None:
-                return self._end(site, callers, first_fit, registers, stack)
+                walk = self._end(site, callers, first_fit, registers, stack)
+                return walk._replace(sp=registers[sp_register])
             fit, rule, pc, sp, from_user = step
             first_fit = first_fit or fit
-            if from_user:
-                return Walk(callers, True, True, first_fit)
             if (pc, sp) in seen:
                 break
             seen.add((pc, sp))
@@ -146,6 +163,11 @@ class Unwinder:
             registers = {n: earlier.get(n) for n in self._isa.frame_bases}
             for register, value in rule.saved:
                 registers[register] = stack.evaluate(value, earlier) if value else None
+            if from_user:
+                saved_sp = self._isa.saved_user_sp(rule)
+                at = stack.evaluate(saved_sp, earlier) if saved_sp else None
+                registers[sp_register] = None if at is None else stack.word(at)
+                return Walk(callers, True, True, first_fit, entry=Entry(pc, registers, at))
             registers[sp_register] = sp
             if self._isa.link is not None and not rule.interrupted:
                 registers[self._isa.link] = None

@@ -2,11 +2,10 @@
 
 from functools import lru_cache
 
-from guestprof.arch import paging
 from guestprof.arch.aarch64.code import Aarch64Code
 from guestprof.arch.descriptor import Cpu, Fields, InstructionSet, Run
-from guestprof.arch.paging import Radix
-from guestprof.machine import CpuState, Paging, Privilege, Read
+from guestprof.arch.paging import Radix, Use, use_of
+from guestprof.machine import CpuState, Paging, Privilege
 
 _GENERAL = (*(f"x{n}" for n in range(31)), "sp")
 _LEVELS = (1, 2, 3)
@@ -15,12 +14,17 @@ _TABLES = tuple(f"{name}_EL{level}" for name in ("TTBR0", "TTBR1", "TCR") for le
 
 _MMU_ON, _AARCH32 = 1, 0x10
 _ADDRESS = (1 << 48) - 1
+_USERS, _READ_ONLY, _NOT_EXECUTABLE = 1 << 6, 1 << 7, 1 << 54
 _WORD = (1 << 64) - 1
 
 # Page sizes as bits, by their codes for the lower and the upper half.
 _GRANULES = ({0: 12, 1: 16, 2: 14}, {2: 12, 3: 16, 1: 14})
 
 _CODE = Aarch64Code()
+
+
+def _use(entry: int, _shift: int) -> Use:
+    return use_of(entry & _USERS, ~entry & _READ_ONLY, ~entry & _NOT_EXECUTABLE)
 
 
 @lru_cache(maxsize=64)
@@ -36,7 +40,7 @@ def long_descriptors(address_bits: int, page_bits: int) -> Radix:
         return (entry & _ADDRESS) >> low << low, is_block or shift == page_bits
 
     levels = tuple((shift, 1 << min(step, address_bits - shift)) for shift in reversed(shifts))
-    return Radix(levels, 8, decode)
+    return Radix(levels, 8, decode, _use)
 
 
 def _state(
@@ -82,22 +86,18 @@ class Aarch64(Cpu):
     def uses_every_run(self, state: CpuState) -> bool:
         return state.paging is not None
 
-    def translate(
-        self, read_physical: Read, space: Paging, address: int, size: int
-    ) -> list[tuple[int, int]]:
+    def page_tables(self, space: Paging, address: int) -> tuple[Radix, int] | None:
         is_upper = address >> 55 & 1
         shape = (space.scheme & _WORD) >> 16 * is_upper
         address_bits, page_bits = 64 - (shape & 63), _GRANULES[is_upper].get(shape >> 14 & 3)
         # The top byte may be a tag.
         rest = (address & (1 << 56) - 1) >> address_bits
         if address < 0 or not page_bits or not 25 <= address_bits <= 52:
-            return []
+            return None
         if rest != is_upper * ((1 << 56 - address_bits) - 1):
-            return []
+            return None
         root = space.scheme >> 64 if is_upper else space.root
-        return paging.translate(
-            long_descriptors(address_bits, page_bits), read_physical, root, address, size
-        )
+        return long_descriptors(address_bits, page_bits), root
 
     def instruction_set(self, bits: int, variant: int = 0) -> InstructionSet | None:
         return _CODE if bits == 64 else None

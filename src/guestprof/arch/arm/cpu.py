@@ -3,11 +3,10 @@
 from collections.abc import Collection
 from functools import cache
 
-from guestprof.arch import paging
 from guestprof.arch.aarch64.cpu import long_descriptors
 from guestprof.arch.descriptor import Cpu, Fields, InstructionSet, Run
-from guestprof.arch.paging import Radix
-from guestprof.machine import CpuState, Paging, Privilege, Read
+from guestprof.arch.paging import Radix, Use, use_of
+from guestprof.machine import CpuState, Paging, Privilege
 
 _GENERAL = (*(f"r{n}" for n in range(13)), "sp", "lr", "pc")
 _MMU_ON, _USER_MODE, _THUMB, _LONG_DESCRIPTORS = 1, 0x10, 0x20, 1 << 31
@@ -28,9 +27,16 @@ def _decode_short(entry: int, shift: int, address: int) -> tuple[int, bool] | No
     return entry & -size | address & size - (1 << shift), True
 
 
+def _use_short(entry: int, shift: int) -> Use:
+    """The bits are AP[1], AP[2] and XN. Sections, large pages and small pages each have theirs."""
+    users, read_only, barred = (11, 15, 4) if shift == 20 else (5, 9, 0 if entry & 2 else 15)
+    is_writable = entry >> users - 1 & 1 and not entry >> read_only & 1
+    return use_of(entry >> users & 1, is_writable, ~entry >> barred & 1)
+
+
 @cache
 def _short_descriptors(lower_half_shrunk_by: int) -> Radix:
-    return Radix(((20, 4096 >> lower_half_shrunk_by), (12, 256)), 4, _decode_short)
+    return Radix(((20, 4096 >> lower_half_shrunk_by), (12, 256)), 4, _decode_short, _use_short)
 
 
 class _Arm32(Cpu):
@@ -64,10 +70,8 @@ class CortexM(_Arm32):
             values[16], values[14], values[1:], 32, Privilege.KERNEL, values[0] != 0, None
         )
 
-    def translate(
-        self, read_physical: Read, space: Paging, address: int, size: int
-    ) -> list[tuple[int, int]]:
-        return [(address, size)]
+    def page_tables(self, space: Paging, address: int) -> tuple[Radix, int] | None:
+        return None
 
     def could_be_firmware(self, state: CpuState) -> bool:
         return False
@@ -122,13 +126,11 @@ class Arm(_Arm32):
     def uses_every_run(self, state: CpuState) -> bool:
         return state.paging is not None
 
-    def translate(
-        self, read_physical: Read, space: Paging, address: int, size: int
-    ) -> list[tuple[int, int]]:
+    def page_tables(self, space: Paging, address: int) -> tuple[Radix, int] | None:
         high, shape = divmod(space.scheme, 1 << 32)
         low_cut = shape & 7
         if address >> 32:
-            return []
+            return None
         if shape & _LONG_DESCRIPTORS:
             high_cut = shape >> 16 & 7
             is_upper = (
@@ -140,7 +142,7 @@ class Arm(_Arm32):
             radix, root = _short_descriptors(0), high & -0x4000
         else:
             radix, root = _short_descriptors(low_cut), space.root & -(0x4000 >> low_cut)
-        return paging.translate(radix, read_physical, root, address, size)
+        return radix, root
 
     def instruction_set(self, bits: int, variant: int = 0) -> InstructionSet | None:
         return self._code(variant, False)

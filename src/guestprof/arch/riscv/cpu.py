@@ -2,9 +2,9 @@
 
 from guestprof.arch import paging
 from guestprof.arch.descriptor import Cpu, Fields, InstructionSet, Run
-from guestprof.arch.paging import Radix
+from guestprof.arch.paging import Radix, Use, use_of
 from guestprof.arch.riscv.code import RiscvCode
-from guestprof.machine import CpuState, Paging, Privilege, Read
+from guestprof.machine import CpuState, Paging, Privilege
 
 _GENERAL = (
     *("zero", "ra", "sp", "gp", "tp", "t0", "t1", "t2", "fp", "s1"),
@@ -25,10 +25,14 @@ def _decode_entry(entry: int, shift: int, _address: int) -> tuple[int, bool] | N
     return (entry >> 10 & (1 << 44) - 1) << 12, is_page
 
 
+def _use(entry: int, _shift: int) -> Use:
+    return use_of(entry & 0b1_0000, entry & 0b100, entry & 0b1000)
+
+
 # By the mode in satp, which serves as `Paging.scheme`: Sv32, then Sv39, Sv48 and Sv57.
 _RADIX = {
-    1: Radix(((22, 1024), (12, 1024)), 4, _decode_entry),
-    **{mode: Radix(paging.levels_of_512(mode - 5), 8, _decode_entry) for mode in (8, 9, 10)},
+    1: Radix(((22, 1024), (12, 1024)), 4, _decode_entry, _use),
+    **{mode: Radix(paging.levels_of_512(mode - 5), 8, _decode_entry, _use) for mode in (8, 9, 10)},
 }
 
 
@@ -80,13 +84,11 @@ class Riscv(Cpu):
     def uses_every_run(self, state: CpuState) -> bool:
         return state.variant != _MACHINE
 
-    def translate(
-        self, read_physical: Read, space: Paging, address: int, size: int
-    ) -> list[tuple[int, int]]:
+    def page_tables(self, space: Paging, address: int) -> tuple[Radix, int] | None:
         radix = _RADIX[space.scheme]
         if not paging.is_canonical(radix, address, self._bits):
-            return []
-        return paging.translate(radix, read_physical, space.root, address, size)
+            return None
+        return radix, space.root
 
     def instruction_set(self, bits: int, variant: int = 0) -> InstructionSet | None:
         return self._code

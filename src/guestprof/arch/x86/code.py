@@ -8,7 +8,16 @@ import capstone
 
 from guestprof.arch.descriptor import InstructionSet, Sections, UnwindTable
 from guestprof.arch.x86.orc import OrcTable, interrupt_frame_rule
-from guestprof.machine import CONSTANT, Action, Effect, Flow, Instruction, Privilege, Rule
+from guestprof.machine import (
+    CONSTANT,
+    Action,
+    Effect,
+    Expression,
+    Flow,
+    Instruction,
+    Privilege,
+    Rule,
+)
 
 _FLOW = {
     "call": Flow.CALL,
@@ -92,6 +101,10 @@ class X86Code(InstructionSet):
 
     def may_return_from_trap(self, code: bytes) -> bool:
         return (b"\x48\xcf" if self.word_size == 8 else b"\xcf") in code
+
+    def saved_user_sp(self, trap: Rule) -> Expression | None:
+        # A 32-bit CPU pushes it only when the privilege changes.
+        return super().saved_user_sp(trap) if self.word_size == 8 else trap.sp
 
     def interrupted_privilege(self, status: int) -> Privilege | None:
         if not 8 <= status < 0x1000:  # A code selector, from a table of any sane size.

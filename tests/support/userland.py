@@ -1,0 +1,94 @@
+"""Programs of ours in Debian's kernel, with the folder that the guest's files came from."""
+
+import socket
+import subprocess
+from contextlib import contextmanager
+from functools import cache
+from pathlib import Path
+
+from support import linux, ssh_guest
+from support.guests import SOURCES, build_folder
+from support.programs import ZIG
+from support.qemu import Guest
+
+_INIT = f"""#!/bin/busybox sh
+/bin/busybox mkdir -p /proc /dev /sys
+/bin/busybox --install -s /bin
+mount -t proc proc /proc; mount -t devtmpfs dev /dev; mount -t sysfs sys /sys
+echo {linux.READY}
+exec sh < /dev/ttyS1
+"""
+_GLIBC = ("-target", "x86_64-linux-gnu.2.31")
+_MUSL = ("-target", "x86_64-linux-musl", "-static")
+_BARE = ("-target", "x86_64-freestanding-none", "-nostdlib", "-static", "-Wl,--build-id=none")
+
+DYNAMIC, STATIC = ("alpha", "beta"), ("gamma", "delta")
+# The first two differ in their constants too.
+TWINS = {"castor": ("1", "'c'"), "pollux": ("2", "'p'"), "romulus": ("3", "0"), "remus": ("4", "0")}
+
+
+def _compile(output, *arguments):
+    command = [*ZIG, "-O2", "-g", "-fomit-frame-pointer", "-funwind-tables", *arguments]
+    subprocess.run([*map(str, command), "-o", output], check=True, timeout=400)
+
+
+@cache
+def sysroot():
+    """It has Debian's libc, which is stripped, and some of the kernel's modules."""
+    root, sources = build_folder() / "sysroot", SOURCES / "programs"
+    root.mkdir()
+    with ssh_guest.fetch().open("rb") as archive:
+        subprocess.run(["cpio", "--quiet", "-id"], stdin=archive, cwd=root, check=True, timeout=60)
+    (root / "bin/busybox").write_bytes((linux.HOME / "bookworm/root/bin/busybox").read_bytes())
+    (root / "init").write_text(_INIT)
+    library = root / "lib/libshared.so"
+    _compile(library, *_GLIBC, "-shared", "-fPIC", "-Wl,-soname,libshared.so", sources / "shared.c")
+    for step, name in enumerate(DYNAMIC + STATIC):
+        own = (f"-DNAME={name}", f"-DSTEP={101 + 2 * step}", sources / "worker.c")
+        rest = (*_GLIBC, "-pie", library) if name in DYNAMIC else (*_MUSL, sources / "shared.c")
+        _compile(root / "bin" / name, *own, *rest)
+    for name, (step, word) in TWINS.items():
+        _compile(
+            root / "bin" / name, *_BARE, f'-DSTEP="{step}"', f"-DWORD={word}", sources / "twin.c"
+        )
+    for path in (root / "init", root / "bin/busybox"):
+        path.chmod(0o755)
+    return root
+
+
+class Userland(Guest):
+    def __init__(self):
+        kernel, initramfs = linux.debian_kernel(), build_folder() / "userland"
+        self.vmlinux, self.sysroot = kernel.vmlinux, sysroot()
+        Path(initramfs).write_bytes(ssh_guest.archive(self.sysroot))
+        super().__init__(
+            *kernel._replace(initramfs=initramfs).arguments(""),
+            *("-chardev", "socket,id=keys,path=keys,server=on,wait=off", "-serial", "chardev:keys"),
+            *("-drive", "driver=null-co,read-zeroes=on,if=virtio"),
+            ready=linux.READY,
+        )
+        self._keys, self._lines = socket.socket(socket.AF_UNIX), 0
+        self._keys.connect(str(self.folder / "keys"))
+
+    def shell(self, line):
+        """Returns what it printed."""
+        self._lines += 1
+        before = len(self.console)
+        self._keys.sendall(f"{line}\necho ran {self._lines}.\n".encode())
+        self.wait_for(f"ran {self._lines}.")
+        return self.console[before:]
+
+    @contextmanager
+    def running(self, *commands):
+        """Each in a loop."""
+        self.shell(
+            "all=; " + "".join(f'(while :; do {c}; done) & all="$all $!"; ' for c in commands)
+        )
+        try:
+            yield
+        finally:
+            self.shell(f"kill $all; killall -q {' '.join(DYNAMIC + STATIC)}; wait")
+
+    def close(self):
+        super().close()
+        self._keys.close()
