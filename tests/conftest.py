@@ -13,6 +13,9 @@ from support.qemu import wait_until
 # Fixed now, so that what outlives a test, such as a built guest, is not put in that test's folder.
 tempfile.gettempdir()
 
+# numpy's idle threads spin at each start of guestprof, on cores that the guests need.
+os.environ["OPENBLAS_NUM_THREADS"] = "1"
+
 settings.register_profile("seeded", derandomize=True, database=None, deadline=None)
 settings.load_profile("seeded")
 

@@ -5,7 +5,7 @@ import pytest
 from support.guests import physical_stacks
 from support.phases import Progress, misplaced_points, right_share
 from support.ports import CPUS, PORTS, port_guest, port_kernel
-from support.product import record, recording, report, run
+from support.product import own_shares, record, recording, report, run
 from support.qemu import HEADLESS
 
 from guestprof.profile.artefacts import piles_on_trap_entries
@@ -76,6 +76,28 @@ def test_a_trap_stub_without_tables_leads_back_to_a_leaf_and_its_caller(name, un
     assert {key for key in physical_stacks(recording()) if key[0][-1] == "spin"} == {(path, True)}
 
 
+@pytest.mark.parametrize("unwinding", ["frame-pointers", "eh-frame", "debug-frame"])
+def test_arm_and_thumb_code_call_one_another(unwinding):
+    with port_guest("arm-flat", port_kernel("arm-flat", "interworking.c", unwinding)) as guest:
+        record(guest, seconds=0.3)
+    path = ("_start", "kernel_main", "thumb_outer", "arm_middle", "thumb_leaf")
+    assert physical_stacks(recording())[path, True] > 0.98 * recording().total
+
+
+def test_time_in_sbi_calls_is_the_firmwares():
+    with port_guest("riscv64-sbi", port_kernel("riscv64-sbi", "firmware_calls.c")) as guest:
+        record(guest, "-r", 500)
+    shares = own_shares()
+    assert shares["[firmware]"] > 0.3 and set(shares) <= {
+        "[firmware]",
+        "ask_firmware",
+        "kernel_main",
+    }
+    assert all(
+        each.address >= 0x80200000 for each in recording().locations if each.mapping is not None
+    )
+
+
 @pytest.mark.parametrize("engine", ["auto", "stop"])
 @pytest.mark.parametrize("name", ["aarch64-flat", "arm-flat", "riscv64-flat", "riscv32-flat"])
 def test_user_mode_is_told_from_the_kernel_mode_that_the_recording_began_in(name, engine):
@@ -110,10 +132,10 @@ def test_samples_that_stop_piles_on_a_trap_entry_are_marked(engine, piles):
         Stack((0,), Ending.TRUNCATED),
         *(Stack(each, Ending.WHOLE) for each in [(0, 2, 3), (1, 2, 3), (2, 3)]),
     ]
-    table = np.zeros((len(Samples._fields), 100), np.int64)
-    table[-1] = np.repeat(range(4), [2, 4, 14, 80])
+    samples = Samples.of(np.zeros((len(Samples._fields), 4), np.int64))
+    samples.stack[:], samples.weight[:] = range(4), [2, 4, 14, 80]
     profile = Profile(
-        Samples.of(table), stacks, locations, recording=Circumstances(engine, accelerator="tcg")
+        samples, stacks, locations, recording=Circumstances(engine, accelerator="tcg")
     )
     assert piles_on_trap_entries(profile) == piles
     assert any(

@@ -5,6 +5,7 @@ import lzma
 import re
 import shutil
 from collections import Counter
+from itertools import compress, pairwise
 from pathlib import Path
 
 import pytest
@@ -26,11 +27,12 @@ def guest():
         yield guest
 
 
-def samples():
+def samples(after_s=0):
     """Counts of busy samples by (program, is user mode, functions from the root, is whole)."""
     profile, counts = recording(), Counter()
     each = profile.samples
     rows = zip(each.context, each.privilege, each.stack, each.idle, strict=True)
+    rows = compress(rows, each.time_ns >= after_s * 1e9)
     for (context, is_user, number, idle), count in Counter(rows).items():
         stack, program = profile.stacks[number], profile.contexts[context].program
         names = tuple(profile.locations[at].frames[-1].function for at in stack.locations[::-1])
@@ -46,7 +48,7 @@ def owners(names):
 def assert_none_is_wrong(counts):
     for program, _, names, _ in counts:
         assert len(owners(names) | {program} - {None, "busybox"}) <= 1, (program, names)
-        for caller, name in zip(names, names[1:], strict=False):
+        for caller, name in pairwise(names):
             worker, _, job = name.partition("_")
             if worker in WORKERS and job in CALLERS:
                 assert caller == CALLERS[job].format(worker), names
@@ -68,24 +70,27 @@ def in_user_mode(_program, is_user, _names, _is_whole):
 def test_two_dynamic_programs_and_a_static_one(guest, engine):
     with guest.running("alpha", "beta", "gamma"):
         files = ("-e", guest.vmlinux, "--sysroot", guest.sysroot)
-        told = record(guest, *files, "--engine", engine, "-r", 300, seconds=3)
+        told = record(guest, *files, "--engine", engine, "-r", 300, seconds=4)
     assert "warning" not in told
     counts = samples()
     assert_none_is_wrong(counts)
     assert {program for program, *_ in counts} >= {"alpha", "beta", "gamma"}
 
     def is_named(program, _, names, is_whole):
-        # Debian's libc has no names for its inner functions, unless this machine has them.
-        return program in WORKERS and is_whole and names[0] == "_start" and "main" in names
+        has_stack = is_whole and names[0] == "_start" and "main" in names
+        return program in WORKERS and has_stack and not names[-1].startswith("[")
 
     assert share(counts, in_user_mode, is_named) >= 0.95
-    assert {"shared_mix", "alpha_leaf", "beta_compare"} <= {names[-1] for *_, names, _ in counts}
+    assert {"shared_mix", "alpha_leaf", "beta_leaf"} <= {
+        n for *_, names, _ in counts for n in names
+    }
+    # Samples come without the user stack until the sampler has been told where to find it.
     carried_on = share(
-        counts,
+        samples(after_s=2),
         lambda _, __, names, ___: "vfs_read" in names,
         lambda program, _, names, __: f"{program}_read" in names and names[0] == "_start",
     )
-    assert carried_on >= 0.8  # Less the first samples, which come without the user stack.
+    assert carried_on >= 0.9
     profile = recording()
     for number, location in enumerate(profile.locations):
         assert (number in profile.kernel_locations) == (location.address >> 63 == 1)
@@ -102,7 +107,8 @@ def test_short_lived_programs_that_hand_on_their_page_tables(guest):
     )
     assert in_own_code >= 0.8
     profile = recording()
-    users = Counter(space for space, _ in set(zip(profile.samples.space, profile.samples.context)))
+    pairs = set(zip(profile.samples.space, profile.samples.context, strict=True))
+    users = Counter(space for space, _ in pairs)
     assert max(users.values()) >= 3
     # However many addresses ASLR gave it.
     assert sum(each.path.endswith("libc.so.6") for each in profile.mappings) == 1

@@ -41,8 +41,8 @@ def _riscv(bits, mode):
     return Port(f"riscv{bits}", ("-M", "virt", "-bios", "none"), "riscv.S", 0x80000000, flags)
 
 
-def _arm(tables):
-    flags = ("-target", "arm-freestanding-eabi", "-mcpu=cortex_a15", "-mno-unaligned-access")
+def _arm(tables, kind="arm"):
+    flags = ("-target", f"{kind}-freestanding-eabi", "-mcpu=cortex_a15", "-mno-unaligned-access")
     machine = ("-M", "virt", "-cpu", "cortex-a15")
     return Port("arm", machine, "arm.S", 0x40200000, (*flags, f"-DTABLES={tables}"))
 
@@ -61,12 +61,14 @@ PORTS = {
     "aarch64-signed": _aarch64(12, "-mbranch-protection=pac-ret", cpu="max,pauth-impdef=on"),
     "arm": _arm(1),
     "arm-long": _arm(2),
+    "arm-thumb": _arm(1, "thumb"),
     "arm-flat": _arm(0),
     "cortex-m": Port("arm", ("-M", "mps2-an385"), "cortex-m.S", 0, _CORTEX_M),
     "riscv64": _riscv(64, 8),
     "riscv64-sv48": _riscv(64, 9),
     "riscv64-sv57": _riscv(64, 10),
     "riscv64-flat": _riscv(64, 0),
+    "riscv64-sbi": _riscv(64, 0)._replace(machine=("-M", "virt"), boot="sbi.S", base=0x80200000),
     "riscv32": _riscv(32, 1),
     "riscv32-flat": _riscv(32, 0),
 }

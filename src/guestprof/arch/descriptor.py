@@ -77,6 +77,10 @@ class InstructionSet(ABC):
         """What a saved return address may stand for, the likeliest first."""
         yield address
 
+    def other_kind(self, saved: int) -> "InstructionSet | None":
+        """The CPU's other instruction set, if a saved return address leads into that."""
+        return None
+
     def exception_frame(
         self, saved: int, sp: int, read_word: Callable[[int], int | None]
     ) -> Rule | None:

@@ -7,8 +7,9 @@ from guestprof.locate.catalog import Catalog
 from guestprof.locate.sysroot import Listing
 from guestprof.machine import CODE_WINDOW, PAGE, Survey
 
-_MOST_SURVEYS = 4096
+_MOST_SURVEYS = 2048
 _WITNESSES_PER_TIE = 4
+_MOST_STRANGE = 8
 # Fewer distinct bytes than this could be in any program.
 _TELLING = 16
 
@@ -31,6 +32,8 @@ class Space(NamedTuple):
     program: str | None = None
     # (start, end) of all that user mode was seen to be allowed to run.
     code: tuple[tuple[int, int], ...] = ()
+    # The surveyed pages that no file accounts for.
+    strange: tuple[tuple[int, bytes], ...] = ()
 
     def loaded_at(self, address: int) -> Loaded | None:
         return next((each for each in self.loaded if address in each.span), None)
@@ -74,13 +77,15 @@ class Programs:
         )
         return loaded._replace(files=files) if files else None
 
-    def by_window(self, pc: int, window: bytes) -> Loaded | None:
+    def by_window(self, space: Space, pc: int, window: bytes) -> Loaded | None:
         """For code that no survey has seen."""
         start = pc & -CODE_WINDOW
         places = [
             (file, start - at)
             for file, at in self._catalog.sources_of(window, start % PAGE)
             if (file.is_movable or at == start) and file.has_code_in(at + pc - start)
+            # A sibling of the file may have the same code under other names.
+            if all(self._catalog.has_at(file, a - start + at, page) for a, page in space.strange)
         ]
         if len({bias for _, bias in places}) != 1 or len(set(window)) < _TELLING:
             return None
@@ -108,7 +113,8 @@ class Programs:
             if any(page in each.span for page in survey.witnesses[:1])
             or (is_lowest_known and any(start in each.span for start, _ in survey.code))
         )
-        return Space(tuple(loaded), next(programs, None), survey.code)
+        strange = tuple(each for each in pages.items() if each[0] not in witnessed)
+        return Space(tuple(loaded), next(programs, None), survey.code, strange[:_MOST_STRANGE])
 
     def _claims(self, survey: Survey, pages: dict[int, bytes]) -> Iterator[_Claim]:
         places = dict.fromkeys(

@@ -181,6 +181,8 @@ class Vm:
         if self.qmp and self._stub:
             self._stub.link.close()
             self._stub = None
+            # Older QEMUs show single registers only to a connection that has read their names.
+            vars(self).pop("stub_registers", None)
         if self.qmp and self._started_stub:
             self._started_stub = False
             with suppress(GuestprofError):

@@ -83,7 +83,8 @@ class Session:
 
     def _open_sampling_recorder(self, settings: Settings, observer: Observer) -> Recording:
         folder = settings.sysroot
-        return Recorder(settings, observer, folder and open_sysroot(folder, self._on_indexed))
+        sysroot = open_sysroot(folder, self._on_indexed) if folder else None
+        return Recorder(settings, observer, sysroot)
 
     def _on_indexed(self, done: int, total: int) -> None:
         if self._is_interrupted:

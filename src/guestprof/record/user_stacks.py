@@ -43,7 +43,7 @@ class UserStacks:
         if expected and (found := self.programs.confirm(expected, pc, window)):
             loaded = tuple(found if each is expected else each for each in space.loaded)
             return space._replace(loaded=loaded)
-        if not (found := self.programs.by_window(pc, window)):
+        if not (found := self.programs.by_window(space, pc, window)):
             return None
         self.survey()
         if snapshot.state.paging is None:

@@ -79,6 +79,6 @@ def notes(profile: Profile) -> list[str]:
     if profile.mappings and 0 < profile.whole_share() < _FEW_WHOLE:
         found.append(
             "Many stacks are [truncated], so the totals of outer functions are too low. "
-            "Build with -g or -fno-omit-frame-pointer, and give every file with --elf."
+            "Build with -g or -fno-omit-frame-pointer, and give every file with --elf or --sysroot."
         )
     return found

@@ -35,17 +35,17 @@ class CallChecker:
         self._isa, self._code = isa, code
         self._exits: dict[Function, _Exits] = {}
 
-    def fit(self, return_address: int, callee: Function | None) -> Fit:
-        """`callee` is None for code without symbols."""
+    def fit(self, return_address: int, callee: Function | None, caller: InstructionSet) -> Fit:
+        """`callee` is None for code without symbols. `caller` is the kind of code that called."""
         if not self._code.is_code(return_address - 1):
             return Fit.NONE
-        size = self._isa.longest_call
+        size = caller.longest_call
         # The call may be the first thing on a page that has no page before it.
         starts = return_address - size, (return_address - 1) & -size
         before = self._code.read(starts[0], size) or self._code.read(
             starts[1], return_address - starts[1]
         )
-        targets = self._isa.calls_ending_at(before, return_address)
+        targets = caller.calls_ending_at(before, return_address)
         for target in targets:
             if target is not None and self._code.is_code(target):
                 return self._leads(target, callee)

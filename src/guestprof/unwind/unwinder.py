@@ -64,6 +64,8 @@ class _Step(NamedTuple):
     pc: int
     sp: int
     from_user: bool = False
+    # Takes over, where the caller is in another instruction set.
+    onward: "Unwinder | None" = None
 
 
 class Unwinder:
@@ -74,6 +76,7 @@ class Unwinder:
         self._sites: dict[CodeAddress, _Site] = {}
         self._blocks: dict[int, list[Span]] = {}
         self._handlers: dict[Function, bool] = {}
+        self._kinds = {isa: self}
 
     def walk(self, state: CpuState, exact: bool, stack: Stack) -> Walk:
         """With `exact` false, the vCPU may be anywhere in the block that starts at its PC."""
@@ -145,16 +148,17 @@ class Unwinder:
     def _walk_from(self, site: _Site, registers: Registers, stack: Stack, is_sure: bool) -> Walk:
         """`is_sure` says that the registers belong to `site`, and are not one guess of several."""
         callers: list[CodeAddress] = []
-        first_fit, sp_register, seen = Fit.NONE, self._isa.sp, set()
+        first_fit, sp_register, seen, walker = Fit.NONE, self._isa.sp, set(), self
         while len(callers) < DEEPEST:
             stack.lacked = None
-            step = self._best_step(site, site.rules, registers, stack)
+            step = walker._best_step(site, site.rules, registers, stack)
             if step is None:
-                step = self._second_opinion(site, registers, stack) if is_sure else None
+                step = walker._second_opinion(site, registers, stack) if is_sure else None
             if step is None:
-                walk = self._end(site, callers, first_fit, registers, stack)
+                walk = walker._end(site, callers, first_fit, registers, stack)
                 return walk._replace(sp=registers[sp_register])
-            fit, rule, pc, sp, from_user = step
+            fit, rule, pc, sp, from_user, onward = step
+            walker = onward or walker
             first_fit = first_fit or fit
             if (pc, sp) in seen:
                 break
@@ -172,7 +176,7 @@ class Unwinder:
             if self._isa.link is not None and not rule.interrupted:
                 registers[self._isa.link] = None
             callers.append(CodeAddress(pc, not rule.interrupted))
-            site, is_sure = self._site(callers[-1]), True
+            site, is_sure = walker._site(callers[-1]), True
         return Walk(callers, False, first_fit=first_fit)
 
     def _best_step(
@@ -193,15 +197,25 @@ class Unwinder:
                 if not fit and (trap := self._isa.exception_frame(pc, sp, stack.word)):
                     trap = trap._replace(saved=rule.saved + trap.saved)
                     step = self._best_step(site, [trap], registers, stack) or step
+                elif not fit and (kind := self._isa.other_kind(pc)):
+                    onward = self._of_kind(kind)
+                    fit = self._calls.fit(plain := onward._plain(pc), site.function, kind)
+                    step = _Step(fit, rule, plain, sp, onward=onward)
             if step.fit is Fit.DIRECT:
                 return step
             if step.fit > (best.fit if best else Fit.NONE):
                 best = step
         return best
 
+    def _of_kind(self, isa: InstructionSet) -> "Unwinder":
+        if isa not in self._kinds:
+            self._kinds[isa] = Unwinder(isa, self._code)
+            self._kinds[isa]._kinds = self._kinds
+        return self._kinds[isa]
+
     def _fit(self, site: _Site, saved: int) -> tuple[Fit, int]:
         pc = self._plain(saved)
-        if fit := self._calls.fit(pc, site.function):
+        if fit := self._calls.fit(pc, site.function, self._isa):
             site.fits[saved] = fit, pc
         return fit, pc
 

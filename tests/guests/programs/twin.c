@@ -15,4 +15,4 @@ void _start(void) {
 }
 
 /* Far from the code that runs, beyond the pages that a kernel maps ahead of need. */
-__asm__(".section .text.zzz, \"ax\"; .fill 0x40000, 1, 0xcc; .short " STEP);
+__asm__(".section .text.zzz, \"axR\"; .fill 0x40000, 1, 0xcc; .short " STEP);

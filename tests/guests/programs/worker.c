@@ -11,8 +11,11 @@
 
 unsigned shared_mix(unsigned seed, int rounds);
 
+/* Few, since Debian's libc has no names for the functions inside qsort. */
+enum { SORTED = 16 };
+
 static volatile unsigned sink;
-static unsigned numbers[400];
+static unsigned numbers[SORTED];
 
 void OWN(leaf)(void) {
     for (int i = 0; i < 20000; i++) sink = sink * STEP + 1;
@@ -28,8 +31,8 @@ int OWN(compare)(const void *one, const void *other) {
 }
 
 void OWN(sort)(void) {
-    for (int i = 0; i < 400; i++) numbers[i] = sink = sink * 1103515245 + 12345;
-    qsort(numbers, 400, sizeof *numbers, NAMED(NAME, compare));
+    for (int i = 0; i < SORTED; i++) numbers[i] = sink = sink * 1103515245 + 12345;
+    qsort(numbers, SORTED, sizeof *numbers, NAMED(NAME, compare));
 }
 
 void OWN(read)(int file) {

@@ -40,7 +40,7 @@ def code_of_kind(is_thumb: bool, is_microcontroller: bool) -> "ArmCode":
 
 
 class ArmCode(LinkingCode):
-    """Code of one kind, Arm or Thumb. A stack ends, truncated, where the kind changes."""
+    """Code of one kind, Arm or Thumb."""
 
     word_size, longest_call = 4, 4
     sp, link = _SP, _LINK
@@ -164,6 +164,10 @@ class ArmCode(LinkingCode):
     def unsigned(self, address: int) -> Iterator[int]:
         """The low bit says Thumb. An address of the other kind is left as none at all."""
         yield address & -2 if address & 1 == self._is_thumb else 0
+
+    def other_kind(self, saved: int) -> "ArmCode | None":
+        is_other = not self._is_microcontroller and saved & 1 != self._is_thumb
+        return code_of_kind(not self._is_thumb, False) if is_other else None
 
     def exception_frame(
         self, saved: int, sp: int, read_word: Callable[[int], int | None]
