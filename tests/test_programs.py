@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 from support.guests import binutil
 from support.product import record, recording, run
-from support.userland import DYNAMIC, STATIC, Userland
+from support.userland import DYNAMIC, STATIC, Userland, arm64_userland
 
 from guestprof.profile.model import Ending
 
@@ -64,6 +64,22 @@ def share(counts, is_wanted, is_right):
 
 def in_user_mode(_program, is_user, _names, _is_whole):
     return is_user
+
+
+def test_debians_arm64_kernel_with_two_programs_at_one_address():
+    guest, vmlinux, sysroot = arm64_userland()
+    with guest:
+        told = record(guest, "-e", vmlinux, "--sysroot", sysroot, "-r", 1000, seconds=3)
+    assert "warning" not in told and "at its link address" not in told
+    assert_none_is_wrong(counts := samples())
+    assert {"gamma_leaf", "delta_leaf"} <= {names[-1] for *_, names, _ in counts}
+    assert share(counts, in_user_mode, lambda program, *_: program in STATIC) >= 0.95
+    carried_on = share(
+        samples(after_s=1.5),
+        lambda _, __, names, ___: "vfs_read" in names,
+        lambda program, _, names, is_whole: is_whole and f"{program}_read" in names,
+    )
+    assert carried_on >= 0.9
 
 
 @pytest.mark.parametrize("engine", ["direct", "stop"])

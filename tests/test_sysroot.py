@@ -4,6 +4,7 @@ import os
 import random
 import struct
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 from support.product import fails
@@ -11,10 +12,11 @@ from support.programs import link
 
 from guestprof.arch import cpu_named
 from guestprof.arch.paging import Use
+from guestprof.capture.modes import ModeChecker
 from guestprof.files import cache_directory
 from guestprof.locate.catalog import Catalog
 from guestprof.locate.sysroot import open_sysroot
-from guestprof.machine import Paging
+from guestprof.machine import CpuState, Paging, Privilege
 
 
 def program(name):
@@ -90,3 +92,22 @@ def test_user_code_is_told_from_constants_data_and_the_kernel(
         (0x2000, 0x4000, Use.CODE),
         (0x6000, 0x7000, Use.WRITABLE_CODE),
     ]
+
+
+def test_a_sample_between_the_change_of_mode_and_of_pc_gets_the_mode_of_its_pc():
+    # Two 2 MiB pages, of which the first is user mode's.
+    tables = [0x1007], [0x2007], [0x85, 0x200081]
+    data = b"".join(struct.pack(f"<{len(t)}Q", *t).ljust(4096, b"\0") for t in tables)
+    memory = SimpleNamespace(read_physical=lambda at, size: data[at : at + size])
+    checker = ModeChecker(cpu_named("x86_64"), memory)
+
+    def settled(pc, privilege):
+        state = checker.settled(CpuState(pc, 0, (), 64, privilege, False, Paging(4, 0)))
+        return state and state.privilege
+
+    user, kernel, program, system = Privilege.USER, Privilege.KERNEL, 0x1000, 0x200000
+    assert settled(program, kernel) is None
+    assert [settled(system, kernel), settled(program, kernel)] == [kernel, user]
+    assert [settled(system, user), settled(program, user)] == [kernel, user]
+    # A kernel that leaves its own pages open to user mode.
+    assert [settled(program, kernel) for _ in range(20)][8:] == [kernel] * 12

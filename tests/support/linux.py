@@ -47,12 +47,12 @@ class Linux(NamedTuple):
         ]
 
 
-def debian_kernel(suite=SUITES[0]):
-    folder = HOME / suite
+def debian_kernel(suite=SUITES[0], cpu="amd64"):
+    folder = HOME / f"{suite}-{cpu}".removesuffix("-amd64")
     if not folder.exists():
         HOME.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(dir=HOME) as work:
-            _fetch(suite, Path(work)).rename(folder)
+            _fetch(suite, Path(work), cpu).rename(folder)
     root = folder / "root"
     if not (root / "init").exists() or (root / "init").read_text() != _INIT:
         (root / "init").write_text(_INIT)
@@ -81,13 +81,13 @@ def _mirror():
     raise RuntimeError("No Debian mirror is known. Run `apt-get update`, or set DEBIAN_MIRROR.")
 
 
-def apt_options(suite, work):
-    """With these, apt sees only this suite's amd64 packages, and keeps its state in `work`."""
+def apt_options(suite, work, cpu="amd64"):
+    """With these, apt sees one suite's packages for one CPU, and keeps its state in `work`."""
     for name in ("lists/partial", "cache/archives/partial"):
         (work / name).mkdir(parents=True)
     keys = "/usr/share/keyrings/debian-archive-keyring.gpg"
     (work / "sources.list").write_text(
-        f"deb [arch=amd64 signed-by={keys}] {_mirror()} {suite} main\n"
+        f"deb [arch={cpu} signed-by={keys}] {_mirror()} {suite} main\n"
     )
     (work / "status").touch()
     settings = {
@@ -96,8 +96,8 @@ def apt_options(suite, work):
         "Dir::State::lists": work / "lists",
         "Dir::State::status": work / "status",
         "Dir::Cache": work / "cache",
-        "APT::Architecture": "amd64",
-        "APT::Architectures": "amd64",
+        "APT::Architecture": cpu,
+        "APT::Architectures": cpu,
         "APT::Sandbox::User": _output("id", "-un").strip(),
         "Acquire::Retries": 3,
     }
@@ -106,11 +106,11 @@ def apt_options(suite, work):
     return options
 
 
-def _fetch(suite, work):
-    print(f"Fetching the cloud kernel of Debian {suite} (about 350 MB) into {HOME}", flush=True)
+def _fetch(suite, work, cpu):
+    print(f"Fetching Debian {suite}'s {cpu} kernel (about 350 MB) into {HOME}", flush=True)
     (work / "result/root/bin").mkdir(parents=True)
-    options = apt_options(suite, work)
-    depends = _output("apt-cache", *options, "depends", "linux-image-cloud-amd64")
+    options = apt_options(suite, work, cpu)
+    depends = _output("apt-cache", *options, "depends", f"linux-image-cloud-{cpu}")
     image = re.search(r"Depends: (linux-image-\S+)", depends)[1]
     for package, member, name in (
         (image, "*/boot/vmlinuz-*", "vmlinuz"),
@@ -132,3 +132,4 @@ def _fetch(suite, work):
 if __name__ == "__main__":
     for each in SUITES:
         debian_kernel(each)
+    debian_kernel(cpu="arm64")

@@ -1,5 +1,6 @@
 """Programs of ours in Debian's kernel, with the folder that the guest's files came from."""
 
+import shutil
 import socket
 import subprocess
 from contextlib import contextmanager
@@ -54,6 +55,25 @@ def sysroot():
     for path in (root / "init", root / "bin/busybox"):
         path.chmod(0o755)
     return root
+
+
+def arm64_userland():
+    """A running guest with the two static programs, its vmlinux and its sysroot."""
+    kernel, root = linux.debian_kernel(cpu="arm64"), Path("root").absolute()
+    shutil.copytree(kernel.vmlinux.with_name("root"), root)
+    sources = [SOURCES / "programs" / name for name in ("worker.c", "shared.c")]
+    for step, name in enumerate(STATIC):
+        flags = ("-target", "aarch64-linux-musl", "-static", f"-DNAME={name}", f"-DSTEP={7 + step}")
+        _compile(root / "bin" / name, *flags, *sources)
+    (root / "init").write_text(_INIT.replace("exec sh < /dev/ttyS1", " & ".join(STATIC)))
+    (initramfs := root.with_name("initramfs")).write_bytes(ssh_guest.archive(root))
+    guest = Guest(
+        *("-M", "virt", "-cpu", "cortex-a57", "-m", 512, "-kernel", kernel.vmlinuz),
+        *("-initrd", initramfs, "-append", "quiet kpti=0"),
+        program="qemu-system-aarch64",
+        ready=linux.READY,
+    )
+    return guest, kernel.vmlinux, root
 
 
 class Userland(Guest):

@@ -151,6 +151,12 @@ class Cpu(ABC):
             paging.translate(tables[0], read_physical, tables[1], address, size) if tables else []
         )
 
+    def user_may_run(self, read_physical: Read, space: Paging, address: int) -> bool | None:
+        """None if it is not mapped."""
+        tables = self.page_tables(space, address)
+        use = paging.use_at(tables[0], read_physical, tables[1], address) if tables else None
+        return None if use is None else use >= Use.CODE
+
     def user_runs(self, read_physical: Read, space: Paging) -> list[tuple[int, int, Use]]:
         """Programs are looked for where the tables reach without wrapping to the upper half."""
         if not (tables := self.page_tables(space, 0)):

@@ -7,6 +7,8 @@ from guestprof.machine import Action, Effect, Rule
 
 # Stand-ins for the system registers that a return from a trap takes its PC and privilege from.
 TRAP_PC, TRAP_STATUS = 100, 101
+# And for user mode's stack pointer, on a CPU that has one apart.
+USER_SP = 102
 
 
 def lose(register: int | None) -> tuple[Effect, ...]:

@@ -105,6 +105,18 @@ def _entries(raw: bytes, size: int) -> tuple[int, ...]:
     return struct.unpack_from(f"<{len(raw) // size}{'Q' if size == 8 else 'I'}", raw)
 
 
+def use_at(radix: Radix, read: Read, table: int, address: int) -> Use | None:
+    for shift, entries in radix.levels:
+        raw = read(table + (address >> shift) % entries * radix.entry_size, radix.entry_size)
+        entry = int.from_bytes(raw, "little")
+        if not (found := radix.decode(entry, shift, address)):
+            break
+        table, is_page = found
+        if is_page:
+            return radix.use(entry, shift)
+    return None
+
+
 def user_runs(radix: Radix, read: Read, root: int, end: int) -> list[tuple[int, int, Use]]:
     """(start, end, use) of the code and constants that user mode has below `end`, in order."""
     runs: list[tuple[int, int, Use]] = []

@@ -6,6 +6,7 @@ from time import monotonic_ns
 from guestprof.capture.engine import Engine
 from guestprof.capture.layout import Layout, LayoutFinder
 from guestprof.capture.memory import memory_in_process, open_process
+from guestprof.capture.modes import ModeChecker
 from guestprof.errors import GuestGoneError, UnavailableError
 from guestprof.machine import CpuState, Snapshot
 from guestprof.qemu.process import TracedThread
@@ -37,6 +38,7 @@ class DirectEngine(Engine):
                 self._threads[thread] = TracedThread(vm.local.pid, thread)
                 resources.callback(self._threads[thread].close)
         self.memory = memory_in_process(vm, self._process)
+        self._modes = ModeChecker(vm.cpu, self.memory)
         self._finder = LayoutFinder(vm, self._process, self.memory)
         self._find_layouts()
 
@@ -73,7 +75,9 @@ class DirectEngine(Engine):
                 # The guest has started, or turned paging on, so there is more to be found.
                 self._find_layouts()
                 return []
-            code = self.memory.code_window(state)
+            if not (settled := self._modes.settled(state)):
+                continue
+            code = self.memory.code_window(state := settled)
             if self.surveyor.is_on:
                 survey = self.surveyor.confirm(self.memory, state)
             snapshots.append(Snapshot(time_ns, cpu, state, state.halted, code, stack, survey))

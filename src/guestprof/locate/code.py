@@ -2,6 +2,7 @@
 
 import time
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 
 from guestprof.arch.descriptor import InstructionSet
 from guestprof.locate.locator import Found, Locator
@@ -77,7 +78,9 @@ class GuestCode(LocatedCode):
         self._sampled[address] = window, self.locator.version, found
         return found
 
-    def look_again(self, isa: InstructionSet, address: int) -> bool:
+    def look_again(
+        self, isa: InstructionSet, address: int, is_programs: Callable[[int], bool]
+    ) -> bool:
         """A walk refused this return address. Say whether a fresh look may change its mind."""
         page, now = (address - 1) & -PAGE, time.monotonic()
         if address < PAGE or now < self._refreshed.get(page, 0):
@@ -92,6 +95,8 @@ class GuestCode(LocatedCode):
             self._changes += live != self._pages.get(page, live)
             self._pages[page] = live
         elif isa.calls_ending_at(live[: address - page][-isa.longest_call :], address):
+            if is_programs(page):
+                return False  # Just after a trap, the link register is still user mode's.
             start = (address - 1) % PAGE & -CODE_WINDOW
             self.sampled(address - 1, live[start : start + CODE_WINDOW], search=True, isa=isa)
         else:

@@ -1,6 +1,7 @@
 """From raw snapshots to the samples of a recording: locate, unwind, name."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from functools import partial
 from typing import NamedTuple, Protocol
 
 from guestprof.arch.descriptor import Cpu, InstructionSet
@@ -81,9 +82,19 @@ class Collector:
     def _read(self, address: int, size: int) -> bytes:
         if not 0 <= address < 1 << 64:
             return b""
-        others = self._recent_spaces.values() if self._space else ()
-        spaces = dict.fromkeys([self._space, *others])
-        return next(filter(None, (self._guest.read(each, address, size) for each in spaces)), b"")
+        found = (self._guest.read(each, address, size) for each in self._spaces())
+        return next(filter(None, found), b"")
+
+    def _spaces(self) -> Iterable[Paging | None]:
+        return dict.fromkeys([self._space, *(self._recent_spaces.values() if self._space else ())])
+
+    def _is_programs(self, kernel_pc: int, address: int) -> bool:
+        """Whether user mode may run that, in a kernel that keeps its own code to itself."""
+        may_run = partial(self._cpu.user_may_run, partial(self._guest.read, None))
+        spaces = list(filter(None, self._spaces()))
+        return any(may_run(each, address) for each in spaces) and not any(
+            may_run(each, kernel_pc) for each in spaces
+        )
 
     def _sample_of(self, snapshot: Snapshot) -> _Sample:
         state = snapshot.state
@@ -133,7 +144,8 @@ class Collector:
             if isa not in self._unwinders:
                 self._unwinders[isa] = Unwinder(isa, self._code)
             walk = self._unwinders[isa].walk(snapshot.state, snapshot.exact, stack)
-            if walk.refused is None or not self._code.look_again(isa, walk.refused):
+            is_programs = partial(self._is_programs, snapshot.state.pc)
+            if walk.refused is None or not self._code.look_again(isa, walk.refused, is_programs):
                 break
         if walk.lacked is not None:
             stack.log = {}

@@ -75,7 +75,9 @@ class UserStacks:
             return []
         walk = self._unwinder(isa, space.loaded).walk_on(entry, stack)
         self._deepen_for(walk, stack)
-        frames = [CodeAddress(entry.pc, False), *walk.callers] if walk.is_declared else []
+        # A null is found anywhere, so it ends a stack only after several calls that fit.
+        is_sure = walk.is_declared or (walk.is_whole and len(walk.callers) > 1)
+        frames = [CodeAddress(entry.pc, False), *walk.callers] if is_sure else []
         return [self._location(space, at) for at in frames]
 
     def _deepen_for(self, walk: Walk, stack: Stack) -> None:

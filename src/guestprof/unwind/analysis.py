@@ -185,16 +185,25 @@ class Analyst:
                     elif self._may_fall_through(each.end, function):
                         paths.append((each.end, values.after(isa.after_call)))
                 elif each.flow is Flow.NEXT:
-                    if any(e.action is Action.LOAD and e.register == isa.sp for e in each.effects):
+                    is_switch = any(e[:2] == (Action.LOAD, isa.sp) for e in each.effects)
+                    if is_switch and not self._prepared_trap_return(values):
                         break  # What follows is another stack's business.
                     values = values.after(each.effects)
                     if self._may_fall_through(each.end, function):
                         continue
                 elif each.target is not None and self._code.is_code(each.target):
                     paths.appendleft((each.target, values))
+                elif each.target is None and (rule := self._prepared_trap_return(values)):
+                    return rule  # The rest is a trampoline's.
                 if each.flow is not Flow.BRANCH:
                     break
         return None
+
+    def _prepared_trap_return(self, values: Values) -> Rule | None:
+        """On CPUs that return from a trap through a system register, once that has been loaded."""
+        trap = self._isa.trap_rule
+        is_loaded = self._isa.link is not None and trap.pc and trap.pc[0] in values.registers
+        return values.express_rule(self._isa, trap) if is_loaded else None
 
     def _may_fall_through(self, address: int, function: Function | None) -> bool:
         """Assembly may run on into the next label. Compiled code only seems to."""

@@ -252,6 +252,13 @@ class Unwinder:
         if pc and callers and not rule.interrupted and self._is_start_up_code(pc):
             # Start-up code may push its own return address and jump.
             return Walk([*callers, CodeAddress(pc, True)], True, True, fit)
+        if (
+            rule.interrupted
+            and pc == 0
+            and callers
+            and not self._calls_null(rule, registers, stack)
+        ):
+            return Walk(callers, True, False, fit)  # A kernel thread's trap frame is left empty.
         if site.function and not rule.interrupted:
             # A new thread's stack is seeded with a null, or with the function to run at its end.
             planted = pc and self._code.function_at(pc)
@@ -262,6 +269,11 @@ class Unwinder:
             ):
                 return Walk(callers, True, False, fit)
         return Walk(callers, False, False, fit, pc, lacked)
+
+    def _calls_null(self, trap: Rule, registers: Registers, stack: Stack) -> bool:
+        """Whether a trap frame whose PC is null holds anything else, as it does after a crash."""
+        loaded = (value for _, value in trap.saved if value and len(value) > 2)
+        return self._isa.link is None or any(stack.evaluate(each, registers) for each in loaded)
 
     def _site(self, at: CodeAddress) -> _Site:
         site = self._sites.get(at)

@@ -3,8 +3,17 @@
 import struct
 from collections.abc import Iterator
 
-from guestprof.arch.linking import TRAP_PC, TRAP_STATUS, LinkingCode, lose, signed
-from guestprof.machine import CONSTANT, Action, Effect, Flow, Instruction, Privilege, Rule
+from guestprof.arch.linking import TRAP_PC, TRAP_STATUS, USER_SP, LinkingCode, lose, signed
+from guestprof.machine import (
+    CONSTANT,
+    Action,
+    Effect,
+    Expression,
+    Flow,
+    Instruction,
+    Privilege,
+    Rule,
+)
 
 _FP, _LINK, _SP = 29, 30, 31
 _WORD = (1 << 64) - 1
@@ -18,8 +27,8 @@ _REGISTER_BRANCHES = {
     8: Flow.JUMP,
     9: Flow.CALL,
 }
-# `msr` to SPSR_ELx and ELR_ELx, with the level masked out.
-_TRAP_REGISTERS = {0xD518_4000: TRAP_STATUS, 0xD518_4020: TRAP_PC}
+# `msr` to SPSR_ELx, ELR_ELx and SP_ELx, with the level masked out.
+_TRAP_REGISTERS = {0xD518_4000: TRAP_STATUS, 0xD518_4020: TRAP_PC, 0xD518_4100: USER_SP}
 _ERET = struct.pack("<I", 0xD69F_03E0)
 
 # A signature fills the bits above the address, and the usual sizes of address are these.
@@ -46,6 +55,11 @@ class Aarch64Code(LinkingCode):
 
     def __init__(self) -> None:
         super().__init__(range(19, 30))
+        self.trap_rule = self.trap_rule._replace(saved=((USER_SP, (USER_SP, 0)),))
+
+    def saved_user_sp(self, trap: Rule) -> Expression | None:
+        value = dict(trap.saved).get(USER_SP)
+        return value[:-1] if value and len(value) > 2 and not value[-1] else None
 
     def decode(self, code: bytes, address: int) -> Iterator[Instruction]:
         for (word,) in struct.iter_unpack("<I", code[: len(code) & -4]):

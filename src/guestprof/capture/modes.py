@@ -1,0 +1,40 @@
+"""Mending samples that catch QEMU half-way through a change of privilege.
+
+QEMU writes the mode and the PC one after the other. A program's PC in kernel mode would have that
+program taken for a kernel, and its names given to whatever else is linked at that address.
+"""
+
+from guestprof.arch.descriptor import Cpu
+from guestprof.capture.memory import GuestMemory
+from guestprof.machine import PAGE, CpuState, Privilege
+
+# So many kernel-mode samples in a row on user mode's pages mean a kernel that protects nothing.
+_NO_ACCIDENT = 8
+_MOST_REMEMBERED = 1 << 14
+
+
+class ModeChecker:
+    def __init__(self, cpu: Cpu, memory: GuestMemory) -> None:
+        self._cpu, self._memory = cpu, memory
+        self._kernel_pages: set[int] = set()
+        self._in_a_row = 0
+
+    def settled(self, state: CpuState) -> CpuState | None:
+        """With the privilege that its PC has. None while it is too early to tell."""
+        page, is_user = state.pc & -PAGE, state.privilege is Privilege.USER
+        if state.paging is None or state.halted or is_user != (page in self._kernel_pages):
+            self._in_a_row *= is_user or state.halted
+            return state
+        is_users = self._cpu.user_may_run(self._memory.read_physical, state.paging, page)
+        if is_users is None or is_user:
+            return state._replace(privilege=Privilege.KERNEL) if is_users is False else state
+        if not is_users:
+            if len(self._kernel_pages) >= _MOST_REMEMBERED:
+                self._kernel_pages.clear()
+            self._kernel_pages.add(page)
+            self._in_a_row = 0
+            return state
+        self._in_a_row += 1
+        if self._in_a_row > _NO_ACCIDENT:
+            return state
+        return state._replace(privilege=Privilege.USER) if self._kernel_pages else None
