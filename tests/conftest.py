@@ -1,5 +1,6 @@
 import os
 import subprocess
+import sys
 import tempfile
 from contextlib import suppress
 from pathlib import Path
@@ -7,8 +8,11 @@ from pathlib import Path
 import psutil
 import pytest
 from hypothesis import settings
+from support.browser import chromium, watched_page
 from support.product import GUESTPROF
 from support.qemu import wait_until
+
+from guestprof.cli.main import main
 
 # Fixed now, so that what outlives a test, such as a built guest, is not put in that test's folder.
 tempfile.gettempdir()
@@ -68,3 +72,34 @@ def start():
     for process in started:
         process.kill()
         process.wait(timeout=30)
+
+
+@pytest.fixture
+def cli(capfd, monkeypatch):
+    """Runs a verb in this process, which is ten times as quick as `product.run`."""
+
+    def cli(*arguments, status=0):
+        capfd.readouterr()
+        monkeypatch.setattr(sys, "argv", ["guestprof", *map(str, arguments)])
+        with pytest.raises(SystemExit) as ending:
+            main()
+        printed = capfd.readouterr()
+        assert (ending.value.code or 0) == status, printed.err
+        if "error: " in printed.err:
+            assert len(printed.err.partition("error: ")[2].splitlines()) <= 2, printed.err
+        return printed
+
+    return cli
+
+
+@pytest.fixture(scope="module")
+def browser():
+    with chromium() as browser:
+        yield browser
+
+
+@pytest.fixture
+def page(browser):
+    """Any error, alert or request beyond the page itself fails the test."""
+    with watched_page(browser) as page:
+        yield page

@@ -1,55 +1,27 @@
 """The flame graph, in a real browser."""
 
-import shutil
+import re
+import subprocess
+import xml.etree.ElementTree as ElementTree
+from collections import Counter
 from pathlib import Path
 
 import pytest
-from playwright.sync_api import sync_playwright
+from support.browser import HOSTILE, SPELLED_OUT, visit
+from support.folded import flamegraph_pl, our_totals, their_totals, write_folded
 from support.made_up import write_recording
 from support.product import run
 
-HOSTILE = [
-    "</script><script>alert(1)</script>",
-    "]]>",
-    "a&b",
-    '"onload="alert(1)',
-    "\x1b[31m",
-    "f<[u8; 2]>",
-]
-
 
 @pytest.fixture
-def open_graph():
-    """Gives the page. Any error, alert or further request fails the test."""
-    program = shutil.which("chromium") or shutil.which("chromium-browser")
-    assert program, "Chromium is needed: run ./dev test"
-    faults, answers = [], []
-
-    def on_dialog(dialog):
-        if dialog.type != "prompt":
-            faults.append(dialog.message)
-        dialog.accept(answers.pop() if answers else "")
-
+def open_graph(page, cli):
     def open_graph(stacks, *arguments):
         write_recording(stacks)
-        run("flame", "-o", "graph.svg", *arguments)
-        page.goto(Path("graph.svg").absolute().as_uri())
-        return page, answers
+        cli("flame", "-o", "graph.svg", *arguments)
+        visit(page, "graph.svg")
+        return page, page.answers
 
-    with sync_playwright() as playwright:
-        browser = playwright.chromium.launch(executable_path=program, args=["--disable-quic"])
-        page = browser.new_page(viewport={"width": 1300, "height": 600})
-        page.set_default_timeout(20_000)
-        page.on("pageerror", faults.append)
-        page.on("console", faults.append)
-        page.on(
-            "request",
-            lambda request: request.url.endswith("graph.svg") or faults.append(request.url),
-        )
-        page.on("dialog", on_dialog)
-        yield open_graph
-        browser.close()
-    assert not faults
+    return open_graph
 
 
 def box(page, name):
@@ -95,7 +67,7 @@ def test_hostile_names_are_shown_as_text(open_graph):
     page, _ = open_graph({tuple(HOSTILE): 5}, "--title", HOSTILE[0])
     page.locator("#frames rect").last.click()
     shown = page.locator("#frames text").all_text_contents()
-    assert shown == ["all", *(name.replace("\x1b", "\\x1b") for name in HOSTILE)]
+    assert shown == ["all", *SPELLED_OUT]
     assert page.locator("#title").text_content() == HOSTILE[0]
 
 
@@ -105,3 +77,35 @@ def test_the_graph_is_the_same_in_a_locale_that_is_not_utf8(monkeypatch):
     for name, value in {"LC_ALL": "C", "PYTHONCOERCECLOCALE": "0", "PYTHONUTF8": "0"}.items():
         monkeypatch.setenv(name, value)
     assert run("flame", text=False).stdout == usual
+
+
+def test_frame_totals_agree_with_flamegraph_pl_from_a_pipe_to_a_pipe():
+    text = write_folded(Path("file"), lines=300).read_text()
+    ours = run("flame", "--minwidth", 0, input=text).stdout
+    theirs = subprocess.check_output(
+        [*flamegraph_pl(), "--minwidth=0"], input=text, text=True, timeout=60
+    )
+    assert our_totals(ours) == their_totals(theirs) != Counter()
+
+
+def test_the_options_of_flamegraph_pl(cli):
+    Path("file").write_text("main;a;leaf 990\nmain;b;leaf 10\n")
+
+    def drawn(*flags):
+        root = ElementTree.fromstring(cli("flame", "file", *flags).out)
+        frames = root.findall(".//*[@data-name]")
+        return root, {(g.get("data-name"), int(g.get("data-depth"))): g for g in frames}
+
+    def y(frame):
+        return float(frame[1].get("y"))
+
+    root, frames = drawn("--title", "Mine", "--width=800", "--countname", "bytes")
+    assert (root[0].text, root.get("width")) == ("Mine", "800")
+    assert frames["a", 2][0].text == "a (990 bytes, 99.0%)"
+    assert y(frames["a", 2]) < y(frames["main", 1])
+    _, frames = drawn("--inverted")
+    assert y(frames["a", 2]) > y(frames["main", 1])
+    _, frames = drawn("--reverse")
+    assert re.match(r"leaf \(1,000 ", frames["leaf", 1][0].text) and ("main", 3) in frames
+    for narrowest, has_b in ("11", True), ("12", False), ("1%", True), ("1.1%", False):
+        assert (("b", 2) in drawn("--minwidth", narrowest)[1]) == has_b

@@ -2,7 +2,6 @@
 
 import json
 import os
-import shutil
 import subprocess
 import sys
 import tempfile
@@ -13,6 +12,7 @@ from pathlib import Path
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from support.folded import flamegraph_pl
 from support.made_up import write_recording
 from support.product import GUESTPROF, fails, report, run
 
@@ -29,7 +29,7 @@ from guestprof.transform.tree import call_tree
 STACKS = {("main", "a", "a", "a"): 10, ("main", "b"): 25, ("main",): 5, ("main", "halt"): 60}
 
 names = st.text(st.characters(codec="utf-8"), min_size=1, max_size=8).filter(
-    lambda name: name != "[unknown]"
+    lambda name: not name.startswith("[")
 )
 stack_counts = st.dictionaries(
     st.lists(names, min_size=1, max_size=6).map(tuple), st.integers(1, 9), min_size=1
@@ -46,13 +46,14 @@ def test_the_table(data):
         "100 samples in 1.0 s, 1 vCPU, engine direct at 100 Hz, 60.0% idle (left out), "
         "100.0% whole stacks\n"
         "\n"
-        " Self      %  Total      %  Function\n"
-        "   25  62.5%     25  62.5%  b\n"
-        "   10  25.0%     10  25.0%  a\n"
-        "    5  12.5%     40 100.0%  main\n"
+        "Self     %     ±   Time  Total      %     ±   Time  Function\n"
+        "  25 62.5% ±15.5 250 ms     25  62.5% ±15.5 250 ms  b\n"
+        "  10 25.0% ±15.2 100 ms     10  25.0% ±15.2 100 ms  a\n"
+        "   5 12.5% ±13.7  50 ms     40 100.0%  ±8.8 400 ms  main\n"
     )
     lines = run("report", "--sort", "total", "-n", 1, "--idle").stdout.splitlines()
-    assert lines[3].split() == ["5", "5.0%", "100", "100.0%", "main"] and "3 more" in lines[4]
+    assert " ".join(lines[3].split()) == "5 5.0% ±6.2 50 ms 100 100.0% ±3.7 1 s main"
+    assert "3 more" in lines[4]
 
 
 def test_the_json_contract(data):
@@ -77,11 +78,8 @@ def test_a_profile_comes_from_a_name_a_pipe_or_the_default(data):
 
 def test_flamegraph_pl_reads_our_folded_stacks():
     write_recording({("main", "f<[u8; 2]>"): 3, ("main", "cpu 0"): 4, ("main", "two\nlines"): 5})
-    program = shutil.which("flamegraph.pl") or next(
-        Path("/usr/share").glob("perl5/**/flamegraph.pl")
-    )
     theirs = subprocess.run(
-        ["perl", program], input=run("export").stdout, capture_output=True, text=True, timeout=30
+        flamegraph_pl(), input=run("export").stdout, capture_output=True, text=True, timeout=30
     )
     assert not theirs.stderr
     for title in ("main (12 samples", "[u8: 2]) (3 samples", "cpu_0 (4 samples"):

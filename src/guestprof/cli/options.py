@@ -126,3 +126,11 @@ def split_bias(text: str) -> tuple[Path, int | None]:
 
 profile_argument = click.argument("source", required=False, metavar="[PROFILE]")
 idle_option = click.option("--idle", is_flag=True, help="Count samples of halted vCPUs too.")
+source_option = click.option(
+    "--source-dir",
+    "source_folders",
+    multiple=True,
+    type=click.Path(exists=True, file_okay=False, path_type=Path),
+    metavar="DIR",
+    help="Look for source files here first; may be repeated.",
+)

@@ -3,8 +3,8 @@
 import os
 import stat
 import sys
-from collections.abc import Sequence
-from contextlib import suppress
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import click
@@ -18,10 +18,11 @@ from guestprof.profile.format import MAGIC
 from guestprof.profile.model import Profile
 from guestprof.profile.views import NamedStacks
 from guestprof.render.amounts import amount
-from guestprof.render.summary import notes
+from guestprof.render.summary import is_sampled_by_us, notes
 from guestprof.transform.filtering import filter_together
+from guestprof.transform.functions import hottest_functions
 from guestprof.transform.named import named_stacks
-from guestprof.transform.patterns import BadPatternError
+from guestprof.transform.patterns import BadPatternError, choose_function
 
 _NO_FLAGS = Reading()
 
@@ -40,8 +41,14 @@ def open_profiles(sources: Sequence[str | None], reading: Reading = _NO_FLAGS) -
             output.warn(warning if warning.startswith(str(source)) else prefix + warning)
         for note in notes(profile):
             output.warn(prefix + note, "note")
-    try:
+    with patterns_as_usage():
         return filter_together(profiles, reading.filters, output.warn)
+
+
+@contextmanager
+def patterns_as_usage() -> Iterator[None]:
+    try:
+        yield
     except BadPatternError as error:
         raise click.UsageError(str(error)) from error
 
@@ -64,12 +71,21 @@ def _load_over_ssh(url: str) -> Profile:
 
 
 def _named_again(profile: Profile, reading: Reading) -> Profile:
-    if not reading.elves and not reading.symbols:
+    has_files = reading.elves or reading.symbols or reading.sysroot
+    if not has_files and profile.origin != "perfcore":
+        return profile
+    if profile.origin != "perfcore" and not is_sampled_by_us(profile):
+        output.warn("This profile has its names already, so no file that was given is used.")
         return profile
     from guestprof.cli.given import given_files
+    from guestprof.record.perfcore_names import named_perfcore
     from guestprof.record.renaming import renamed
 
     with given_files(reading.elves, reading.symbols) as files:
+        if profile.origin == "perfcore":
+            return named_perfcore(profile, files, reading.sysroot)
+        if reading.sysroot:
+            output.warn("--sysroot is not used on a finished recording: give each file with --elf.")
         return renamed(profile, files)
 
 
@@ -87,6 +103,11 @@ def busy_stacks(profile: Profile, with_idle: bool) -> NamedStacks:
     if not stacks.weights:
         raise nothing_to_show(profile)
     return stacks
+
+
+def chosen_function(text: str, stacks: NamedStacks) -> str:
+    with patterns_as_usage():
+        return choose_function(text, {row.name: row.total for row in hottest_functions(stacks)})
 
 
 def nothing_to_show(profile: Profile) -> GuestprofError:

@@ -7,6 +7,8 @@ from typing import BinaryIO
 from guestprof.errors import GuestprofError
 from guestprof.importers import kinds
 from guestprof.importers.folded import read_folded
+from guestprof.importers.perf_script import is_perf_script, read_perf_script
+from guestprof.importers.perfcore import is_perfcore, read_perfcore
 from guestprof.importers.source import Source
 from guestprof.importers.tracing_flame import is_tracing_flame, read_tracing_flame
 from guestprof.profile.format import MAGIC
@@ -40,8 +42,12 @@ def _read(source: Source) -> Profile:
     profile: Profile | None
     if head.startswith(MAGIC):
         profile = read_recording(source.whole(), name)
+    elif is_perfcore(head):
+        profile = read_perfcore(source)
     elif refusal := kinds.known_to_be_foreign(head, name):
         raise refusal
+    elif is_perf_script(head):
+        profile = read_perf_script(source)
     elif is_tracing_flame(head):
         profile = read_tracing_flame(source)
     else:

@@ -36,6 +36,7 @@ class Source:
         self.warnings: list[str] = []
         self._damaged, self._first_damaged = 0, 0
         self._is_cut = False
+        self.has_last_line_end = True
         self.head, blocks = _peek(iter(partial(read, _BLOCK), b""))
         if self.head.startswith(_GZIP):
             packed = b"".join(self._limited(blocks))
@@ -65,6 +66,7 @@ class Source:
             rest = lines.pop() + held
             yield number, lines
             number += len(lines)
+        self.has_last_line_end = not rest.strip()
         if rest and self._is_cut:
             self.skip(number)  # Its weight may have lost digits.
         elif rest:

@@ -1,6 +1,7 @@
 """A profile: samples, the stacks that they point to, and the code that those are made of."""
 
 from dataclasses import dataclass, field
+from datetime import datetime
 from enum import IntEnum
 from typing import Literal, NamedTuple
 
@@ -8,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 FIRMWARE, USER, UNKNOWN, TRUNCATED = "[firmware]", "[user]", "[unknown]", "[truncated]"
+KERNEL = "[kernel]"
 # What filters leave in place of frames.
 HIDDEN, OTHER = "[hidden]", "[other]"
 
@@ -150,6 +152,14 @@ class Circumstances:
     # None if the recorder never finished.
     ended_by: str | None = None
     warnings: list[str] = field(default_factory=list)
+
+    @property
+    def start_time(self) -> float | None:
+        """In seconds since 1970, rounded down."""
+        try:
+            return datetime.fromisoformat(self.started).timestamp()
+        except (ValueError, OverflowError):
+            return None
 
     @property
     def achieved_rate(self) -> float:

@@ -1,24 +1,35 @@
 """`report --json`. Scripts rely on these keys: add to them, and never change one."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict
+from typing import Any, NamedTuple
 
 from guestprof.profile.model import Profile
-from guestprof.profile.views import FunctionWeight
+from guestprof.profile.views import FunctionWeight, Neighbours
+from guestprof.render.scale import Scale
 from guestprof.render.summary import notes
 
+_KEYS = {"own": "self", "in_kernel": "kernel"}
 
-def report_json(profile: Profile, rows: Sequence[FunctionWeight]) -> str:
+
+def report_json(
+    profile: Profile,
+    rows: Sequence[FunctionWeight],
+    with_idle: bool = False,
+    view: Mapping[str, Any] | None = None,
+) -> str:
+    """`view` has the keys of any view other than the functions."""
     about = profile.recording
     report = {
         "unit": profile.unit,
         "total": profile.total,
         "idle": profile.idle,
-        "functions": [
-            {"name": row.name, "self": row.own, "total": row.total, "file": row.file}
-            for row in rows
-        ],
+        "filtered_out": profile.filtered_out,
+        "format": profile.origin,
+        "functions": json_rows(rows, Scale.of(profile, with_idle)),
+        **(view or {}),
+        "spans": [each._asdict() for each in profile.spans],
         "recording": {
             **asdict(about),
             "achieved_rate": about.achieved_rate,
@@ -28,3 +39,30 @@ def report_json(profile: Profile, rows: Sequence[FunctionWeight]) -> str:
         },
     }
     return json.dumps(report, indent=2)
+
+
+def json_rows(rows: Sequence[NamedTuple], scale: Scale) -> list[dict[str, Any]]:
+    return [_row(row._asdict(), scale) for row in rows]
+
+
+def json_neighbours(found: Neighbours, scale: Scale) -> dict[str, Any]:
+    return {
+        "function": _row(found.function._asdict(), scale),
+        **{
+            key: [_row({"name": name, "total": weight}, scale) for name, weight in rows]
+            for key, rows in (("callers", found.callers), ("callees", found.callees))
+        },
+    }
+
+
+def _row(fields: Mapping[str, Any], scale: Scale) -> dict[str, Any]:
+    row: dict[str, Any] = {
+        _KEYS.get(key, key): hex(value) if key.endswith("address") and value is not None else value
+        for key, value in fields.items()
+    }
+    for key in [key for key in ("self", "total") if key in row]:
+        row[f"{key}_seconds"], row[f"{key}_margin"] = (
+            scale.seconds(row[key]),
+            scale.margin(row[key]),
+        )
+    return row

@@ -9,6 +9,8 @@ from guestprof.render.text import percent
 _NOTABLE_LOSS = 0.05
 _FEW_WHOLE = 0.9
 
+_NAMES_IN_TITLE = 3
+
 _FILE_KINDS = {
     "folded": "folded stacks",
     "tracing-flame": "a tracing-flame file",
@@ -17,10 +19,11 @@ _FILE_KINDS = {
 }
 
 
-def headline(profile: Profile, with_idle: bool) -> str:
-    about, size = profile.recording, amount(profile.total, profile.unit)
+def headline(profile: Profile, with_idle: bool, noun: str | None = None) -> str:
+    """`noun` is what the weights count, if the user has said."""
+    about, size = profile.recording, amount(profile.total, profile.unit, noun)
     if profile.filtered_out:
-        whole_size = amount(profile.total + profile.filtered_out, profile.unit)
+        whole_size = amount(profile.total + profile.filtered_out, profile.unit, noun)
         size = f"Filters keep {size.removesuffix(' samples')} of {whole_size}"
     if profile.origin != "recording":
         parts = [f"{size} from {_FILE_KINDS[profile.origin]}"]
@@ -45,6 +48,12 @@ def headline(profile: Profile, with_idle: bool) -> str:
     elif is_sampled_by_us(profile) and (whole := profile.whole_share()):
         parts.append(f"{percent(whole, 1)} whole stacks")
     return ", ".join(parts)
+
+
+def default_title(profile: Profile) -> str:
+    names = list(dict.fromkeys(each.path.rpartition("/")[2] for each in profile.mappings))
+    more = f" and {len(names) - _NAMES_IN_TITLE} more" * (len(names) > _NAMES_IN_TITLE)
+    return ", ".join(names[:_NAMES_IN_TITLE]) + more
 
 
 def is_sampled_by_us(profile: Profile) -> bool:
@@ -82,3 +91,21 @@ def notes(profile: Profile) -> list[str]:
             "Build with -g or -fno-omit-frame-pointer, and give every file with --elf or --sysroot."
         )
     return found
+
+
+def precision_notes(profile: Profile) -> list[str]:
+    """For views that are finer than functions."""
+    if not is_sampled_by_us(profile) or profile.recording.accelerator != "tcg":
+        return []
+    return [
+        "Under TCG a sample is exact only to its block: it is counted at the start of a straight "
+        "run of instructions, and the time may belong to any of them, up to the next jump or call."
+    ]
+
+
+def how_to_get_lines(profile: Profile) -> str:
+    return {
+        "folded": "Folded stacks have only names: read the profile that they were made from.",
+        "tracing-flame": "Trace again with `with_file_and_line(true)`.",
+        "perf script": "Build with -g, and run `perf script -F +srcline --full-source-path`.",
+    }.get(profile.origin, "Build with -g, and give that file with --elf.")

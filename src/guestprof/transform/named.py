@@ -1,15 +1,17 @@
 """A profile's stacks as function names, which is what every view starts from."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Hashable, Iterable
 from itertools import chain
 from pathlib import PurePosixPath
+from typing import TypeVar
 
-from guestprof.profile.model import OTHER, TRUNCATED, UNKNOWN, Ending, Frame, Profile, Stack
+from guestprof.profile.model import OTHER, TRUNCATED, Ending, Frame, Profile, Stack
 from guestprof.profile.views import NamedStacks
 
 # A function and its home, to the name that is shown.
 Names = dict[tuple[str, str | None], str]
+Step = TypeVar("Step", bound=Hashable)
 
 
 def named_stacks(profile: Profile, with_idle: bool = False) -> NamedStacks:
@@ -24,31 +26,47 @@ def named_stacks(profile: Profile, with_idle: bool = False) -> NamedStacks:
 
 
 def path_maker(profile: Profile, names: Names) -> Callable[[Stack], tuple[str, ...]]:
-    """The result gives a stack's names, root first. It runs millions of frames, so has no loop."""
-    by_location = [
-        tuple(names[frame.function, frame.home] for frame in reversed(location.frames))
-        for location in profile.locations
-    ]
-    has_inlined = any(len(frames) > 1 for frames in by_location)
-    frames_at, name_at = by_location.__getitem__, [frames[0] for frames in by_location].__getitem__
-    # A run of these says no more than one does. Another tool's stacks stay as it wrote them.
-    fillers = {OTHER, UNKNOWN} if profile.origin == "recording" else {OTHER}
-    fillers &= set(names.values())
-    labels, truncated = profile.root_labels, Ending.TRUNCATED
+    """The result gives a stack's names, root first."""
+    return step_maker(profile, names, lambda name, _location, _is_inlined: name)
 
-    def path_of(stack: Stack) -> tuple[str, ...]:
+
+def step_maker(
+    profile: Profile, names: Names, step: Callable[[str, int | None, bool], Step]
+) -> Callable[[Stack], tuple[Step, ...]]:
+    """The same, with a `step` for each name. The result runs millions of frames, so has no loop."""
+    # A run of these says no more than one does. Another tool's stacks stay as it wrote them.
+    filler_names = {OTHER}
+    if profile.origin in ("recording", "perfcore"):
+        filler_names = {name for name in names.values() if name[:1] + name[-1:] == "[]"}
+    by_location, fillers = list[tuple[Step, ...]](), set[Step]()
+    for index, location in enumerate(profile.locations):
+        outward = [names[frame.function, frame.home] for frame in reversed(location.frames)]
+        steps = tuple(step(name, index, depth > 0) for depth, name in enumerate(outward))
+        fillers.update(s for s, name in zip(steps, outward, strict=True) if name in filler_names)
+        by_location.append(steps)
+    has_inlined = any(len(steps) > 1 for steps in by_location)
+    steps_at, step_at = by_location.__getitem__, [steps[0] for steps in by_location].__getitem__
+    labels, truncated, mark = profile.root_labels, Ending.TRUNCATED, step(TRUNCATED, None, False)
+
+    def path_of(stack: Stack) -> tuple[Step, ...]:
         outward = stack.locations[::-1]
         path = tuple(
-            chain.from_iterable(map(frames_at, outward)) if has_inlined else map(name_at, outward)
+            chain.from_iterable(map(steps_at, outward)) if has_inlined else map(step_at, outward)
         )
         if fillers and not fillers.isdisjoint(path):
             pairs = zip(path, (None, *path), strict=False)
-            path = tuple(name for name, last in pairs if name != last or name not in fillers)
+            path = tuple(each for each, last in pairs if each != last or each not in fillers)
         if stack.ending is truncated:
-            return (*path[:labels], TRUNCATED, *path[labels:])
+            return (*path[:labels], mark, *path[labels:])
         return path
 
     return path_of
+
+
+def shown_names(profile: Profile) -> dict[Frame, str]:
+    frames = {frame for each in profile.locations for frame in each.frames}
+    names = distinct_names(frames)
+    return {frame: names[frame.function, frame.home] for frame in frames}
 
 
 def distinct_names(frames: Iterable[Frame]) -> Names:

@@ -1,18 +1,20 @@
 """What a user's pattern matches."""
 
+import difflib
 import re
 import warnings
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from pathlib import PurePosixPath
 
 from guestprof.errors import GuestprofError
-from guestprof.profile.model import FIRMWARE, TRUNCATED, UNKNOWN, USER, Frame, Profile
-from guestprof.transform.named import distinct_names
+from guestprof.profile.model import FIRMWARE, KERNEL, TRUNCATED, UNKNOWN, USER, Frame, Profile
+from guestprof.transform.named import shown_names
 
 # As regular expressions, these would match nearly every name.
-_LABELS = frozenset((FIRMWARE, TRUNCATED, UNKNOWN, USER))
+_LABELS = frozenset((FIRMWARE, KERNEL, TRUNCATED, UNKNOWN, USER))
 _LOOKS_LIKE_PATH = re.compile(r"/|\w\\?\.[A-Za-z]{1,3}\b")
 _THREAD = re.compile(r"ThreadId\((?P<id>\d+)\)-?(?P<name>.*)|(?P<comm>.*)\((?P<tid>\d+)\)")
+_MOST_LISTED = 4
 
 # For each location, which of its frames match.
 Matches = dict[int, set[Frame]]
@@ -24,6 +26,8 @@ class BadPatternError(GuestprofError):
 
 def compile_pattern(text: str, names: Collection[str]) -> re.Pattern[str]:
     """Names are full of brackets, so text that is a name, or no expression, stands for itself."""
+    if text not in names and "…" in text:
+        return re.compile(_uncut(text))
     if text not in names and text not in _LABELS:
         try:
             with warnings.catch_warnings(action="ignore"):
@@ -38,10 +42,32 @@ def compile_pattern(text: str, names: Collection[str]) -> re.Pattern[str]:
     return re.compile(re.escape(text))
 
 
-def shown_names(profile: Profile) -> dict[Frame, str]:
-    frames = {frame for each in profile.locations for frame in each.frames}
-    names = distinct_names(frames)
-    return {frame: names[frame.function, frame.home] for frame in frames}
+def _uncut(text: str) -> str:
+    """For a name as a table shortened it. The groups are atomic, or many cuts would take long."""
+    first, *middle, last = map(re.escape, text.split("…"))
+    return f"^{first}{''.join(f'(?>.*?{part})' for part in middle)}.*{last}$"
+
+
+def choose_function(text: str, weights: Mapping[str, float]) -> str:
+    """The one name that is `text`, or else ends in it as a method does, or else matches it."""
+    if text in weights:
+        return text
+    plain = re.compile(rf"(?:^|::){re.escape(text)}(?:$|\(|<| \()")
+    found = list(filter(plain.search, weights))
+    found = found or list(filter(compile_pattern(text, weights).search, weights))
+    if len(found) == 1:
+        return found[0]
+    if not found:
+        close = difflib.get_close_matches(text, weights, 1)
+        raise GuestprofError(
+            f"No sampled function matches '{text}'.",
+            f"Did you mean '{close[0]}'?" if close else "`guestprof report` lists them.",
+        )
+    hottest = sorted(found, key=lambda name: (-weights[name], name))[:_MOST_LISTED]
+    raise GuestprofError(
+        f"'{text}' matches {len(found):,} functions.",
+        f"Name one{', such as' * (len(found) > len(hottest))}: {', '.join(map(repr, hottest))}.",
+    )
 
 
 class FrameMatcher:

@@ -10,8 +10,8 @@ import numpy as np
 from guestprof.profile.model import HIDDEN, OTHER, UNKNOWN, Frame, Location, Profile, Stack
 from guestprof.transform.filters import Label
 from guestprof.transform.functions import hottest_functions
-from guestprof.transform.named import named_stacks
-from guestprof.transform.patterns import Matches, shown_names
+from guestprof.transform.named import named_stacks, shown_names
+from guestprof.transform.patterns import Matches
 
 # The most frames in one round of recursion that is folded.
 _LONGEST_CYCLE = 32
