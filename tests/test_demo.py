@@ -1,3 +1,4 @@
+import re
 from pathlib import Path
 
 import pytest
@@ -16,6 +17,13 @@ def test_the_demo_finds_the_linear_search_and_the_tree_mends_it():
     run("demo", "--tree", "-d", 1)
     shares = own_shares()
     assert "find_region_linear" not in shares and 0 < shares["find_region_tree"] < 0.3
+
+
+def test_the_whole_loop_finds_the_fix(cli):
+    shown = run("demo", "--fix", "-d", 2).stdout
+    assert "Equal work" in shown and re.search(r"gone .* less +find_region_linear", shown)
+    assert "find_region_linear" in Path("demo-diff.html").read_text()
+    cli("diff", "demo-fixed.data", "demo-slow.data", "--fail-above", 10, status=1)
 
 
 @pytest.mark.parametrize("compiler", [(), GCC], ids=["zig", "gcc"])

@@ -42,7 +42,7 @@ def test_intervals_of_means_hold_as_often_as_they_say():
 def test_count_limits_miss_no_more_than_they_say(mean, confidence):
     counts = np.arange(2000.0)
     chance = np.exp(counts * math.log(mean) - mean - [math.lgamma(n + 1) for n in counts])
-    low, high = statistics.count_limits(counts, confidence)
+    low, high = statistics.count_limits(counts, statistics.errors_within(confidence))
     assert 0 < chance[(low > mean) | (high < mean)].sum() <= 1 - confidence
 
 

@@ -92,16 +92,15 @@ def difference_interval(
     return Interval(change, change - reach, change + reach)
 
 
-def count_limits(counts: Numbers, confidence: float) -> tuple[Numbers, Numbers]:
+def count_limits(counts: Numbers, errors: Numbers | float) -> tuple[Numbers, Numbers]:
     """For the means of Poisson counts (Byar). Unlike count ± error, it holds for 0, 1 and 2."""
-    z = errors_within(confidence)
 
-    def limit(count: Numbers, errors: float) -> Numbers:
-        root = 1 - 1 / (9 * count) + errors / (3 * np.sqrt(count))
+    def limit(count: Numbers, z: Numbers | float) -> Numbers:
+        root = 1 - 1 / (9 * count) + z / (3 * np.sqrt(count))
         result: Numbers = count * np.maximum(root, 0) ** 3
         return result
 
-    return limit(np.maximum(counts, 1e-9), -z), limit(counts + 1, z)
+    return limit(np.maximum(counts, 1e-9), -errors), limit(counts + 1, errors)
 
 
 def variance_of_sum(batches: Numbers) -> Numbers:

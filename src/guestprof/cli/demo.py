@@ -1,3 +1,6 @@
+from pathlib import Path
+from typing import TYPE_CHECKING
+
 import click
 
 from guestprof.cli import options, output
@@ -5,39 +8,99 @@ from guestprof.cli.flame import DEFAULT_GRAPH, write_flame
 from guestprof.cli.report import print_report
 from guestprof.files import DEFAULT_RECORDING
 
-_ROWS = 12
+if TYPE_CHECKING:
+    from guestprof.profile.model import Profile
+
+_ROWS, _ROWS_IN_LOOP = 12, 5
+# Not the default file: two more recordings there would push the user's own out.
+_SLOW, _FIXED, _PAGE = Path("demo-slow.data"), Path("demo-fixed.data"), Path("demo-diff.html")
+# About what the slow kernel does under TCG. With fewer, the fixed one ends before it is sampled.
+_ROUNDS_A_SECOND, _FEWEST_ROUNDS = 60_000, 50_000
 
 
 @click.command()
+@click.option(
+    "--fix", is_flag=True, help="Record the same work with and without the fault, and compare."
+)
 @click.option("--tree", is_flag=True, help="Boot with `regions=tree`, which mends the fault.")
-@click.option("-d", "--duration", type=options.SECONDS, default=4, metavar="S", help="[default: 4]")
-def demo(tree: bool, duration: float) -> None:
+@click.option(
+    "-d",
+    "--duration",
+    type=options.SECONDS,
+    default=4,
+    metavar="S",
+    help="With --fix, work for about S seconds. [default: 4]",
+)
+def demo(fix: bool, tree: bool, duration: float) -> None:
     """Profile a small kernel that has a fault worth finding.
 
-    It boots the kernel, records it, prints the table and draws a flame graph.
+    It boots the kernel, records it, prints the table and draws a flame graph. --fix shows the whole
+    loop: record, read, fix, compare.
 
     \b
     guestprof demo
-    guestprof demo --tree
+    guestprof demo --fix
     """
-    from guestprof.cli.profiles import open_profile
-    from guestprof.cli.recording import run_recording
-    from guestprof.demo.build import READY, SOURCE, demo_kernel, qemu_command
-    from guestprof.record.settings import Settings
+    from guestprof.demo.build import SOURCE
 
+    if fix and tree:
+        raise click.UsageError("--fix records the kernel with and without --tree: give one.")
     output.say(f"Booting the demo kernel. Its source is in {SOURCE}")
-    command = qemu_command(demo_kernel(), tree)
-    outcome = run_recording(
-        Settings(command=command, start_on=READY, duration=duration, is_quiet=True)
-    )
-    if outcome.failure:
-        raise outcome.failure
-    output.say("")
-    profile = open_profile(str(DEFAULT_RECORDING))
+    if fix:
+        _show_loop(max(round(duration * _ROUNDS_A_SECOND), _FEWEST_ROUNDS))
+        return
+    profile = _record(DEFAULT_RECORDING, tree, duration=duration)
     print_report(profile, limit=_ROWS)
     output.say("")
     write_flame(profile, DEFAULT_GRAPH)
     if not tree:
-        output.say(
-            "Then `guestprof demo --tree` shows the same kernel with a tree in place of its list."
-        )
+        output.say("Then `guestprof demo --fix` mends the fault, and measures how much that helps.")
+
+
+def _show_loop(rounds: int) -> None:
+    from guestprof.cli.comparisons import print_comparison, write_comparison
+    from guestprof.profile.comparison import Run
+    from guestprof.transform.diff.comparing import compare
+
+    output.say("")
+    output.say(f"1. Record {rounds:,} rounds of page faults, system calls and timer ticks.")
+    slow = _record(_SLOW, tree=False, rounds=rounds)
+    output.say(f"2. Read: guestprof report {_SLOW}")
+    print_report(slow, limit=_ROWS_IN_LOOP)
+    output.say("")
+    output.say("3. Fix: keep the memory regions in a tree, not a list. Record the same work again.")
+    fixed = _record(_FIXED, tree=True, rounds=rounds)
+    output.say(f"4. Compare: guestprof diff {_SLOW} {_FIXED}")
+    comparison = compare([Run(str(_SLOW), slow)], [Run(str(_FIXED), fixed)])
+    print_comparison(comparison)
+    output.say("")
+    write_comparison(comparison, _PAGE)
+
+
+def _record(
+    destination: Path, tree: bool, duration: float | None = None, rounds: int | None = None
+) -> "Profile":
+    from guestprof.cli.recording import run_recording
+    from guestprof.demo.build import DONE, READY, demo_kernel, qemu_command
+    from guestprof.importers.load import load_profile
+    from guestprof.record.settings import Settings
+    from guestprof.render.summary import notes, sampling_notes
+
+    settings = Settings(
+        command=qemu_command(demo_kernel(), tree, rounds),
+        output=destination,
+        start_on=READY,
+        stop_on=DONE if rounds else None,
+        duration=duration,
+        is_quiet=True,
+    )
+    if failure := run_recording(settings).failure:
+        raise failure
+    profile = load_profile(destination)
+    for warning in profile.recording.warnings:
+        output.warn(warning)
+    for note in notes(profile):
+        if note not in sampling_notes(profile.recording):  # The recording has just said those.
+            output.warn(note, "note")
+    output.say("")
+    return profile

@@ -1,6 +1,141 @@
+from pathlib import Path
+from typing import TYPE_CHECKING
+
 import click
+
+from guestprof.cli.filters import Reading, reading_options
+from guestprof.cli.options import FILE, Positive
+from guestprof.errors import GuestprofError
+from guestprof.files import DEFAULT_RECORDING
+
+if TYPE_CHECKING:
+    from guestprof.profile.comparison import Equal
+
+_KINDS = (".svg", ".html", ".htm", ".md", ".json")
+
+
+def _limit_of_growth(
+    context: click.Context, option: click.Parameter, text: str | None
+) -> float | None:
+    if text is None:
+        return None
+    return float(Positive(0, 1e6).convert(text.removesuffix("%"), option, context)) / 100
 
 
 @click.command()
-def diff() -> None:
-    raise click.UsageError("This verb is not built yet.")
+@click.argument("pair", nargs=-1, metavar="[BEFORE AFTER]")
+@click.option("--before", multiple=True, metavar="PROFILE", help="A run before; may be repeated.")
+@click.option("--after", multiple=True, metavar="PROFILE", help="A run after; may be repeated.")
+@click.option("--shares", is_flag=True, help="Compare each function's share of its profile.")
+@click.option(
+    "--equal",
+    type=click.Choice(["work", "length"]),
+    help="What the two sides have in common. [default: go by how the recordings ended]",
+)
+@click.option(
+    "--fail-above",
+    metavar="PERCENT",
+    callback=_limit_of_growth,
+    help="Exit with status 1 on a clear regression of more than this.",
+)
+@click.option(
+    "-n",
+    "--limit",
+    type=click.IntRange(0),
+    metavar="N",
+    help="Show N functions; 0 is all. [default: all clear changes and a few more; in JSON, all]",
+)
+@click.option("--json", "as_json", is_flag=True, help="Print JSON in place of the table.")
+@click.option("--markdown", is_flag=True, help="Print Markdown in place of the table.")
+@click.option(
+    "-o",
+    "--output",
+    "destination",
+    type=FILE,
+    metavar="FILE",
+    help="Also write a differential flame graph (.svg or .html), or the tables (.md or .json).",
+)
+@reading_options
+def diff(
+    pair: tuple[str, ...],
+    before: tuple[str, ...],
+    after: tuple[str, ...],
+    shares: bool,
+    equal: "Equal | None",
+    fail_above: float | None,
+    limit: int | None,
+    as_json: bool,
+    markdown: bool,
+    destination: Path | None,
+    reading: Reading,
+) -> None:
+    """Show what changed between profiles, and how sure that is.
+
+    By default, it compares the last two recordings. Record the same work on both sides, with
+    --while or --stop-on, and three times a side to measure the noise.
+
+    \b
+    guestprof diff
+    guestprof diff old.data new.data -o diff.html
+    guestprof diff --before=old{1,2,3}.data --after=new{1,2,3}.data --fail-above 5
+    """
+    if as_json and markdown:
+        raise click.UsageError("Give --json or --markdown. -o FILE.md writes the other as well.")
+    if shares and fail_above is not None:
+        raise click.UsageError("Shares cannot show a slowdown: give --fail-above or --shares.")
+    if destination and destination.suffix.lower() not in _KINDS:
+        raise click.UsageError(
+            f"-o needs a name that ends in .svg, .html, .md or .json, not {destination}."
+        )
+    before, after = _sides(pair, before, after)
+
+    from guestprof.cli.comparisons import check_regressions, print_comparison, write_comparison
+    from guestprof.cli.profiles import open_profiles
+    from guestprof.profile.comparison import Run
+    from guestprof.transform.diff.comparing import compare
+
+    sources = [*before, *after]
+    names = ["standard input" if source == "-" else source for source in sources]
+    runs = list(map(Run, names, open_profiles(sources, reading)))
+    comparison = compare(runs[: len(before)], runs[len(before) :], reading.filters, shares, equal)
+    # A reader that stops early must not turn a failed check into a pass.
+    try:
+        if destination:
+            write_comparison(comparison, destination, limit)
+        print_comparison(comparison, "json" if as_json else "md" if markdown else "table", limit)
+    except SystemExit:
+        if fail_above is None:
+            raise
+    if fail_above is not None:
+        check_regressions(comparison, fail_above)
+
+
+def _sides(
+    pair: tuple[str, ...], before: tuple[str, ...], after: tuple[str, ...]
+) -> tuple[tuple[str, ...], tuple[str, ...]]:
+    if pair and (before or after or len(pair) != 2):
+        raise click.UsageError(
+            "Name two profiles, or put --before or --after in front of each of several."
+        )
+    if bool(before) != bool(after):
+        raise click.UsageError("--before and --after need each other.")
+    if pair:
+        before, after = pair[:1], pair[1:]
+    if [*before, *after].count("-") > 1:
+        raise click.UsageError("Only one profile can come from standard input.")
+    for side in (before, after):
+        if len({Path(source).absolute() for source in side}) < len(side):
+            raise click.UsageError("A run is named twice on one side, which would hide its noise.")
+    return (before, after) if before else _last_two()
+
+
+def _last_two() -> tuple[tuple[str], tuple[str]]:
+    from guestprof.profile.writer import previous_of
+
+    previous = previous_of(DEFAULT_RECORDING)
+    if missing := [path for path in (DEFAULT_RECORDING, previous) if not path.exists()]:
+        raise GuestprofError(
+            f"There is no {missing[0]}, so there are not two recordings to compare.",
+            "Record before and after your change, or name two profiles.",
+        )
+    return (str(previous),), (str(DEFAULT_RECORDING),)

@@ -15,7 +15,7 @@ from guestprof.files import cache_directory, replace_file
 
 SOURCE = Path(__file__).with_name("kernel")
 QEMU = "qemu-system-x86_64"
-READY = "demo kernel: running"
+READY, DONE = "demo kernel: running", "demo kernel: done"
 
 _FLAGS = (
     *("-O2", "-g", "-Wall", "-ffreestanding", "-nostdlib", "-static", "-fno-pic", "-fno-pie"),
@@ -85,13 +85,15 @@ def demo_kernel() -> Path:
     return kernel
 
 
-def qemu_command(kernel: Path, tree: bool) -> list[str]:
+def qemu_command(kernel: Path, tree: bool, rounds: int | None = None) -> list[str]:
+    """Without `rounds`, the kernel works for ever."""
     if not shutil.which(QEMU):
         raise GuestprofError(
             f"{QEMU} is not installed.",
             "On Debian and Ubuntu it is in the package qemu-system-x86.",
         )
+    options = f"regions={'tree' if tree else 'list'}" + (f" rounds={rounds}" if rounds else "")
     return [
-        *(QEMU, "-kernel", str(kernel), "-append", f"regions={'tree' if tree else 'list'}"),
+        *(QEMU, "-kernel", str(kernel), "-append", options),
         *("-accel", "tcg", "-display", "none", "-serial", "stdio", "-nic", "none", "-no-reboot"),
     ]

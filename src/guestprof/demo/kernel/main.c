@@ -1,6 +1,7 @@
 /*
  * The demo kernel. It serves made-up page faults, system calls and timer ticks for ever.
  * With `regions=tree` on its command line, it finds memory regions in a tree and not in a list.
+ * With `rounds=N` it stops after N rounds, so that two recordings can be of the same work.
  */
 #include "regions.h"
 
@@ -95,9 +96,9 @@ static NOINLINE void schedule(void)
     context_switches++;
 }
 
-static NOINLINE void run_workload(void)
+static NOINLINE void run_workload(uint64_t rounds)
 {
-    for (;;) {
+    while (rounds--) {
         handle_page_fault(random_user_address());
         handle_page_fault(random_user_address());
         sys_write(random_user_address());
@@ -105,9 +106,27 @@ static NOINLINE void run_workload(void)
     }
 }
 
+/* The number after `prefix` on the command line, which may be null. */
+static uint64_t number_option(const char *line, const char *prefix, uint64_t otherwise)
+{
+    for (; line && *line; line++) {
+        const char *at = line, *rest = prefix;
+        while (*rest && *at == *rest)
+            at++, rest++;
+        if (*rest)
+            continue;
+        uint64_t number = 0;
+        while ('0' <= *at && *at <= '9')
+            number = 10 * number + (uint64_t)(*at++ - '0');
+        return number;
+    }
+    return otherwise;
+}
+
 void kernel_main(const char *command_line)
 {
     regions_create(has_option(command_line, "regions=tree"));
     console_write("demo kernel: running\n");
-    run_workload();
+    run_workload(number_option(command_line, "rounds=", UINT64_MAX));
+    console_write("demo kernel: done\n");
 }

@@ -1,0 +1,87 @@
+"""A comparison for the terminal, and in Markdown."""
+
+import re
+from collections.abc import Callable, Iterator, Sequence
+from textwrap import wrap
+
+from guestprof.profile.comparison import Comparison, Verdict
+from guestprof.render.diff import words
+from guestprof.render.diff.sections import Section, self_changes
+from guestprof.render.text import printable
+
+# Given a line and its verdict, or None for a heading.
+Painter = Callable[[str, Verdict | None], str]
+
+_WIDTH = 100
+_VERDICT = 5
+
+
+def diff_table(comparison: Comparison, sections: Sequence[Section], paint: Painter) -> str:
+    lines = [
+        f"Before: {printable(words.side(comparison.before, comparison.with_idle))}",
+        f"After:  {printable(words.side(comparison.after, comparison.with_idle))}",
+        *wrap(words.basis(comparison), _WIDTH),
+    ]
+    everything = [
+        *(each.headings for each in sections),
+        *(r.cells for s in sections for r in s.rows),
+    ]
+    widths = [max(len(cells[column]) for cells in everything) for column in range(_VERDICT + 1)]
+
+    def line(cells: Sequence[str], name: str) -> str:
+        figures = (cell.rjust(width) for cell, width in zip(cells, widths[:_VERDICT], strict=False))
+        return "  ".join([*figures, cells[_VERDICT].ljust(widths[_VERDICT]), printable(name)])
+
+    for title, headings, rows, left_out in sections:
+        lines += ["", paint(title, None), paint(line(headings, headings[-1]), None)]
+        lines += [paint(line(row.cells, row.name), row.change.verdict) for row in rows]
+        if left_out:
+            lines.append(f"... and {left_out:,} more; -n 0 shows all.")
+    lines += ["", *wrap(words.conclusion(comparison), _WIDTH)]
+    for note in words.notes(comparison, self_changes(sections)):
+        lines += wrap(
+            printable(f"Note: {note}"),
+            _WIDTH,
+            subsequent_indent="      ",
+            break_on_hyphens=False,
+            break_long_words=False,
+        )
+    return "\n".join([*lines, ""])
+
+
+def diff_markdown(comparison: Comparison, sections: Sequence[Section]) -> str:
+    doubts = *words.warnings(comparison), *words.own_doubts(comparison)
+    lines = [
+        f"**{_plain(words.conclusion(comparison))}**",
+        "",
+        f"- Before: {_plain(words.side(comparison.before, comparison.with_idle))}",
+        f"- After: {_plain(words.side(comparison.after, comparison.with_idle))}",
+        f"- {_plain(words.basis(comparison))}",
+        *(f"- **Warning:** {_plain(each)}" for each in doubts),
+    ]
+    for section in sections:
+        lines += ["", f"#### {section.title}", "", *_markdown_table(section)]
+    notes = [words.interval_meaning(comparison)] * (comparison.whole.low is not None)
+    notes += words.notes(comparison, self_changes(sections))
+    return "\n".join([*lines, "", *(f"- {_plain(note)}" for note in notes), ""])
+
+
+def _markdown_table(section: Section) -> Iterator[str]:
+    *headings, first = section.headings
+    yield f"| {' | '.join([first, *headings])} |"
+    yield "|---|--:|--:|--:|--:|--:|---|"
+    for name, change, (*figures, verdict) in section.rows:
+        stressed = verdict if change.verdict == "unclear" else f"**{verdict}**"
+        yield f"| {' | '.join([_code(name), *figures, stressed])} |"
+    if section.left_out:
+        yield f"\n... and {section.left_out:,} more."
+
+
+def _plain(text: str) -> str:
+    return re.sub(r"[\\`*_\[\]<>|&~$@!]", r"\\\g<0>", printable(text))
+
+
+def _code(name: str) -> str:
+    name = printable(name).replace("|", "\\|")
+    fence = "`" * (1 + max(map(len, re.findall("`+", name)), default=0))
+    return f"{fence} {name} {fence}" if "`" in name else f"`{name}`"

@@ -1,0 +1,188 @@
+// The flame graph. A box is a range of the sorted paths, so only what can be seen is ever visited.
+const ROW = 18, NARROWEST = 0.4;
+const HINT = "Click a frame to zoom. With the keyboard: arrows move, Enter zooms, Escape resets.";
+
+class Graph {
+  constructor(model, onChoose) {
+    Object.assign(this, { model, onChoose, canvas: byId("graph"), scroller: byId("scroller") });
+    const pointed = (event) => this.boxAt(event.offsetX, event.offsetY);
+    this.canvas.onmousemove = (event) => this.point(pointed(event));
+    this.canvas.onmouseleave = () => this.point(undefined);
+    this.canvas.onclick = (event) => pointed(event) && this.zoom(pointed(event), true);
+    this.scroller.onscroll = () => this.paint();
+    this.scroller.onkeydown = (event) => this.press(event);
+  }
+
+  show(isInverted) {
+    this.isInverted = isInverted;
+    this.order = isInverted ? this.model.invertedOrder : this.model.lengths.map((_, path) => path);
+    this.root = this.zoomed = { depth: 0, first: 0, end: this.order.length };
+    this.weigh();
+  }
+
+  weigh() {
+    this.sums = new Float64Array(this.order.length + 1);
+    this.order.forEach((path, at) => (this.sums[at + 1] = this.sums[at] + this.model.weights[path]));
+    let box = this.zoomed;
+    while (box.parent && !this.weight(box)) box = box.parent;
+    this.zoom(box);
+  }
+
+  weight = (box) => this.sums[box.end] - this.sums[box.first];
+
+  // The step above `depth` in the path at this place. -4 where the path has ended, as it sorts first.
+  step(place, depth) {
+    const { starts, steps, lengths } = this.model, path = this.order[place];
+    if (depth >= lengths[path]) return -4;
+    return steps[this.isInverted ? starts[path + 1] - 1 - depth : starts[path] + depth];
+  }
+
+  children(parent, least) {
+    const found = [];
+    for (let first = parent.first, end; first < parent.end; first = end) {
+      const id = this.step(first, parent.depth) >> 2;
+      end = bisect(first, parent.end, (place) => this.step(place, parent.depth) >> 2 > id);
+      const box = { id, depth: parent.depth + 1, first, end, parent };
+      if (id >= 0 && this.weight(box) > least) found.push(box);
+    }
+    return found;
+  }
+
+  zoom(box, isChoice = false) {
+    this.zoomed = box;
+    this.pointed = isChoice ? box : undefined;
+    byId("reset").hidden = !box.parent;
+    this.layOut();
+    if (isChoice && box.parent) this.onChoose(box.id);
+  }
+
+  layOut() {
+    const width = this.scroller.clientWidth, whole = this.weight(this.zoomed);
+    this.boxes = [this.zoomed];
+    for (const box of this.boxes) {
+      for (const child of this.children(box, (whole * NARROWEST) / width)) this.boxes.push(child);
+    }
+    const rows = this.boxes.at(-1).depth + 1;
+    for (let box = this.zoomed.parent; box; box = box.parent) this.boxes.push(box);
+    // The graph keeps its height while zoomed, so that the page does not jump under the pointer.
+    this.rows = this.zoomed.parent ? Math.max(rows, this.rows) : rows;
+    byId("extent").style.height = `${this.rows * ROW}px`;
+    this.canvas.style.height = "0";
+    this.canvas.style.height = `${this.scroller.clientHeight}px`;
+    this.reveal(this.zoomed);
+    this.describe();
+    this.paint();
+  }
+
+  top = (box) => ROW * (this.isInverted ? box.depth : this.rows - 1 - box.depth);
+
+  reveal(box) {
+    const { scrollTop, clientHeight } = this.scroller, top = this.top(box);
+    this.scroller.scrollTop = Math.min(Math.max(scrollTop, top + ROW - clientHeight), top);
+  }
+
+  place(box) {
+    const width = this.canvas.clientWidth, y = this.top(box) - this.scroller.scrollTop;
+    if (box.depth <= this.zoomed.depth) return [0, y, width];
+    const scale = width / this.weight(this.zoomed);
+    return [(this.sums[box.first] - this.sums[this.zoomed.first]) * scale, y, this.weight(box) * scale];
+  }
+
+  boxAt(left, top) {
+    return this.boxes.find((box) => {
+      const [x, y, width] = this.place(box);
+      return y <= top && top < y + ROW && x <= left && left < x + width;
+    });
+  }
+
+  name = (box) => (box.parent ? this.model.functions[box.id] : "all");
+
+  // One box may hold both calls and inlined copies. It looks like its middle sample.
+  flags(box) {
+    const middle = this.sums[box.first] + this.weight(box) / 2;
+    const place = bisect(box.first, box.end - 1, (at) => this.sums[at + 1] >= middle);
+    return box.parent ? this.step(place, box.depth - 1) & 3 : 0;
+  }
+
+  paint() {
+    const [pen, , height] = cleared(this.canvas), ink = theme("--ink"), font = `12px ${theme("--mono")}`;
+    pen.font = font;
+    const letter = pen.measureText("m").width;
+    for (const box of this.boxes) {
+      const [x, y, width] = this.place(box);
+      if (y < -ROW || y > height) continue;
+      const name = this.name(box), flags = this.flags(box);
+      let kind = flags & IS_USER ? "user" : "kernel";
+      if (!box.parent || /^\[.*\]$/.test(name)) kind = "label";
+      if (this.model.matches[box.id]) kind = "match";
+      pen.globalAlpha = box.depth < this.zoomed.depth ? 0.5 : 1;
+      pen.fillStyle = colour(kind, flags & IS_INLINED, (box.id * 0.618) % 1);
+      pen.fillRect(x, y, width - Math.min(width / 3, 1), ROW - 1);
+      const room = Math.floor((width - 7) / letter);
+      if (room < 3) continue;
+      pen.fillStyle = ink;
+      pen.font = flags & IS_INLINED ? `italic ${font}` : font;
+      pen.fillText(name.length > room ? `${name.slice(0, room - 1)}…` : name, x + 4, y + ROW / 2);
+    }
+    if (this.pointed) {
+      const [x, y, width] = this.place(this.pointed);
+      Object.assign(pen, { strokeStyle: ink, globalAlpha: 1, lineWidth: 1.5 });
+      pen.strokeRect(x + 0.75, y + 0.75, Math.max(width - 2.5, 0.1), ROW - 2.5);
+    }
+  }
+
+  point(box) {
+    if (box === this.pointed) return;
+    this.pointed = box;
+    this.canvas.style.cursor = box ? "pointer" : "";
+    this.describe();
+    this.paint();
+  }
+
+  describe() {
+    const { model, pointed: box } = this;
+    byId("status").className = box ? "" : "faint";
+    if (!box) return void (byId("status").textContent = model.whole ? HINT : "No samples are chosen.");
+    const weight = this.weight(box);
+    let inlined = 0;
+    for (let at = box.first; box.parent && at < box.end; at++) {
+      if (this.step(at, box.depth - 1) & IS_INLINED) inlined += model.weights[this.order[at]];
+    }
+    byId("status").textContent = [
+      `${percent(weight, model.whole)} (${model.amount(weight)})`,
+      this.name(box),
+      inlined && (inlined < 0.9995 * weight ? `inlined in ${percent(inlined, weight)}` : "inlined"),
+      this.flags(box) & IS_USER && "user mode",
+      box.parent && model.files[box.id],
+    ].filter(Boolean).join(" · ");
+  }
+
+  press(event) {
+    const box = this.pointed ?? this.zoomed;
+    const row = this.boxes.filter((each) => each.depth === box.depth);
+    const heaviest = (a, b) => (this.weight(b) > this.weight(a) ? b : a);
+    const inner = this.boxes.filter((each) => each.parent === box);
+    const child = inner.length ? inner.reduce(heaviest) : box;
+    const moves = {
+      ArrowUp: this.isInverted ? box.parent : child,
+      ArrowDown: this.isInverted ? child : box.parent,
+      ArrowLeft: row[row.indexOf(box) - 1],
+      ArrowRight: row[row.indexOf(box) + 1],
+    };
+    if (event.key === "Enter") this.zoom(box, true);
+    if (!(event.key in moves)) return;
+    event.preventDefault();
+    this.reveal(moves[event.key] ?? box);
+    this.point(moves[event.key] ?? box);
+  }
+}
+
+// The first place from `low` on that passes, or `high`.
+function bisect(low, high, passes) {
+  while (low < high) {
+    const middle = (low + high) >> 1;
+    if (passes(middle)) high = middle;
+    else low = middle + 1;
+  }
+  return low;
+}

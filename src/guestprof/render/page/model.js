@@ -1,0 +1,119 @@
+// The samples, and sums over those that are chosen. Paths arrive merged and sorted.
+const IS_USER = 1, IS_INLINED = 2, IDLE = 2;
+
+class Model {
+  constructor(data) {
+    Object.assign(this, data);
+    // Each path is sent as the length that it shares with the one before, and the rest.
+    this.starts = new Uint32Array(data.lengths.length + 1);
+    data.lengths.forEach((length, path) => (this.starts[path + 1] = this.starts[path] + length));
+    this.steps = new Uint32Array(this.starts.at(-1));
+    let next = 0;
+    data.shared.forEach((shared, path) => {
+      const start = this.starts[path], before = this.starts[Math.max(path - 1, 0)];
+      this.steps.copyWithin(start, before, before + shared);
+      for (let at = start + shared; at < this.starts[path + 1]; at++) {
+        this.steps[at] = data.newSteps[next++];
+      }
+    });
+    this.ticks = data.entries.tick.at(-1) + 1;
+    this.range = [0, this.ticks];
+    this.hiddenLanes = new Set();
+    this.search("");
+    this.choose();
+  }
+
+  choose() {
+    const { tick, lane, path, weight } = this.entries, [from, to] = this.range;
+    this.weights = new Float64Array(this.lengths.length);
+    this.whole = 0;
+    for (let at = 0; at < tick.length && tick[at] < to; at++) {
+      if (tick[at] < from || path[at] < 0 || this.hiddenLanes.has(lane[at])) continue;
+      this.weights[path[at]] += weight[at];
+      this.whole += weight[at];
+    }
+  }
+
+  // Names are full of brackets, so the text itself is tried before the text as a pattern.
+  search(text) {
+    let test = (name) => text !== "" && name.includes(text);
+    if (text && !this.functions.some(test)) {
+      try {
+        const pattern = new RegExp(text, text === text.toLowerCase() ? "i" : "");
+        test = (name) => pattern.test(name);
+      } catch {} // Half typed.
+    }
+    this.isSearching = text !== "";
+    this.matches = Uint8Array.from(this.functions, test);
+    this.pathMatches = new Uint8Array(this.lengths.length);
+    for (let path = 0; text && path < this.lengths.length; path++) {
+      this.pathMatches[path] = this.stepsOf(path).some((step) => this.matches[step >> 2]);
+    }
+  }
+
+  stepsOf(path) {
+    return this.steps.subarray(this.starts[path], this.starts[path + 1]);
+  }
+
+  matchedWeight() {
+    return this.weights.reduce((sum, weight, path) => sum + weight * this.pathMatches[path], 0);
+  }
+
+  // A sample counts once for a function, however often that recurses.
+  functionRows() {
+    const rows = this.functions.map((name, id) => ({ id, name, own: 0, total: 0, last: -1 }));
+    this.weights.forEach((weight, path) => {
+      if (!weight) return;
+      const end = this.starts[path + 1];
+      rows[this.steps[end - 1] >> 2].own += weight;
+      for (let at = this.starts[path]; at < end; at++) {
+        const row = rows[this.steps[at] >> 2];
+        if (row.last !== path) row.total += weight;
+        row.last = path;
+      }
+    });
+    return rows.filter((row) => row.total);
+  }
+
+  // Its callers if `side` is -1, and its callees if it is 1.
+  neighbours(id, side) {
+    const rows = new Map();
+    this.weights.forEach((weight, path) => {
+      const start = this.starts[path], end = this.starts[path + 1];
+      for (let at = start; weight && at < end; at++) {
+        if (this.steps[at] >> 2 !== id || at + side < start || at + side >= end) continue;
+        const other = this.steps[at + side] >> 2;
+        if (!rows.has(other)) rows.set(other, { id: other, total: 0, last: -1 });
+        const row = rows.get(other);
+        if (row.last !== path) row.total += weight;
+        row.last = path;
+      }
+    });
+    return [...rows.values()];
+  }
+
+  lineRows() {
+    const rows = this.lines.map(([id, file, line, text]) => ({ id, file, line, text, own: 0 }));
+    this.weights.forEach((weight, path) => (rows[this.lineOfPath[path]].own += weight));
+    return rows.filter((row) => row.own && row.line);
+  }
+
+  plain(weight) {
+    return this.unit === "nanoseconds" ? duration(weight / 1e9) : count(weight);
+  }
+
+  amount(weight) {
+    if (this.unit === "nanoseconds") return this.plain(weight);
+    const time = this.secondsPerWeight ? `, ${duration(weight * this.secondsPerWeight)}` : "";
+    return `${count(weight)} ${this.noun ?? (weight === 1 ? "sample" : "samples")}${time}`;
+  }
+}
+
+const count = (value) => value.toLocaleString("en", { maximumSignificantDigits: 12 });
+const percent = (part, whole) => `${(whole ? (100 * part) / whole : 0).toFixed(1)}%`;
+
+function duration(seconds) {
+  const units = [[1, "s"], [1e-3, "ms"], [1e-6, "µs"], [1e-9, "ns"]];
+  const [size, name] = units.find(([size]) => seconds >= 0.9995 * size) ?? units[0];
+  return `${count(seconds >= 1000 ? Math.round(seconds) : +(seconds / size).toPrecision(3))} ${name}`;
+}

@@ -1,0 +1,84 @@
+// Joins the parts of the viewer.
+async function unpacked(text) {
+  const characters = atob(text), bytes = new Uint8Array(characters.length);
+  for (let at = 0; at < bytes.length; at++) bytes[at] = characters.charCodeAt(at);
+  return new Response(new Blob([bytes]).stream().pipeThrough(new DecompressionStream("gzip"))).json();
+}
+
+function showLegend(model) {
+  const flags = model.newSteps.reduce((seen, step) => seen | (step & 3), 0);
+  const keys = [
+    model.hasModes && ["kernel", colour("kernel")],
+    flags & IS_USER && ["user", colour("user")],
+    flags & IS_INLINED && [element("i", {}, "inlined"), colour("kernel", true)],
+  ];
+  byId("legend").replaceChildren(...keys.filter(Boolean).map(([words, swatch]) => (
+    element("span", { className: "key", style: `--swatch: ${swatch}` }, words)
+  )));
+}
+
+unpacked(byId("data").textContent).then((data) => {
+  const model = new Model(data), tables = new Tables(model);
+  const graph = new Graph(model, (id) => tables.choose(id));
+  const timeline = model.tickSeconds ? new Timeline(model, chooseSamples) : null;
+  const everything = model.whole;
+
+  function showSums() {
+    const part = model.whole < everything ? ` (${percent(model.whole, everything)} of all)` : "";
+    byId("selection").textContent = model.amount(model.whole) + part;
+    byId("matched").textContent =
+      model.isSearching ? `Matched: ${percent(model.matchedWeight(), model.whole)}` : "";
+  }
+
+  function chooseSamples() {
+    model.choose();
+    showSums();
+    timeline.paint();
+    graph.weigh();
+    tables.weigh();
+  }
+
+  function redraw() {
+    showLegend(model);
+    timeline?.tally();
+    timeline?.paint();
+    graph.layOut();
+  }
+
+  function search(text) {
+    byId("search").value = text;
+    model.search(text);
+    showSums();
+    tables.filter();
+    timeline?.tally();
+    timeline?.paint();
+    graph.paint();
+  }
+
+  function showGraph(isInverted) {
+    byId("upright").ariaPressed = String(!isInverted);
+    byId("inverted").ariaPressed = String(isInverted);
+    graph.show(isInverted);
+  }
+
+  byId("upright").onclick = () => showGraph(false);
+  byId("inverted").onclick = () => showGraph(true);
+  byId("reset").onclick = () => (graph.zoom(graph.root), byId("scroller").focus());
+  byId("search").oninput = ({ target }) => search(target.value);
+  addEventListener("keydown", (event) => {
+    if (event.key === "/" && !event.target.matches("input")) {
+      event.preventDefault();
+      byId("search").select();
+    } else if (event.key === "Escape") {
+      search("");
+      graph.zoom(graph.root);
+    }
+  });
+  addEventListener("resize", redraw);
+  addEventListener("theme", redraw);
+  showGraph(model.startsInverted);
+  showSums();
+  tables.weigh();
+  redraw();
+  document.body.dataset.ready = "";
+});

@@ -1,0 +1,1 @@
+"""Comparing profiles. docs/comparing.md gives the method."""

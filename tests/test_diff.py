@@ -1,0 +1,180 @@
+"""`diff`."""
+
+import json
+import re
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import pytest
+from support.browser import HOSTILE, SPELLED_OUT, visit
+from support.made_up import write_recording
+from support.simulated import sampled, save, shuffled
+from support.trials import TRIALS
+
+from guestprof.profile.model import CounterSeries, Frame
+
+STEADY = {"main;a": 3000, "main;b": 2000, "main;c": 1000}
+
+
+@pytest.fixture
+def diff(cli):
+    """Each side is a folded text, a profile or a list of them. Gives the JSON and all the text."""
+
+    def diff(before, after, *flags, status=0):
+        arguments = list(flags)
+        for side, runs in ("before", before), ("after", after):
+            for number, run in enumerate(runs if isinstance(runs, list) else [runs]):
+                path = Path(f"{side}{number}")
+                path.write_text(run) if isinstance(run, str) else save(run, path)
+                arguments.append(f"--{side}={path}")
+        printed = cli("diff", *arguments, status=status)
+        found = json.loads(cli("diff", "--json", *arguments, status=status).out or "{}")
+        found["rows"] = {row["name"]: row for row in found.get("functions", ())}
+        return found, " ".join((printed.out + printed.err).split())
+
+    return diff
+
+
+def verdicts(found, kind="self"):
+    every = {name: row[kind]["verdict"] for name, row in found["rows"].items()}
+    return {name: verdict for name, verdict in every.items() if verdict != "unclear"}
+
+
+def test_what_tripled_what_went_and_what_came(diff):
+    found, text = diff("p;a 1000\np;b 1000\ngone 3000", "p;a 3000\np;b 3000\nnew 3000")
+    assert found["unit"] == "samples"
+    tripled = found["rows"]["p"]["total"]
+    assert (tripled["before"], tripled["after"], tripled["verdict"]) == (2000, 6000, "more")
+    assert tripled["low"] < 4000 < tripled["high"]
+    assert verdicts(found) == {"a": "more", "b": "more", "gone": "less", "new": "more"}
+    assert re.search(r"gone .{0,30} less gone", text) and re.search(r"new .{0,30} more new", text)
+
+
+def test_the_sampling_rate_is_no_change(diff):
+    tenth = {path: count // 10 for path, count in STEADY.items()}
+    found, _ = diff(shuffled(tenth, rate=100), shuffled(STEADY, rate=1000))
+    assert found["unit"] == "seconds" and not verdicts(found) and not verdicts(found, "total")
+    assert found["rows"]["a"]["self"].items() >= {"before": 3, "after": 3}.items()
+
+
+def test_equal_length_cannot_show_a_slowdown(diff):
+    before = shuffled({"main;hot": 1500, "main;a": 600, "main;b": 400}, ended_by="duration")
+    after = shuffled({"main;a": 1500, "main;b": 1000}, ended_by="duration")
+    found, text = diff(before, after, "--fail-above", 5)
+    assert found["equal"] == "length" and verdicts(found)["hot"] == "less"
+    assert "the rest rise only because the time is fixed" in text
+    assert "--fail-above checked nothing" in text
+
+
+def test_four_samples_to_two_is_unclear_and_says_how_long_to_record(diff):
+    found, text = diff(*(shuffled({"main;f": n, "main;g": 496}) for n in (4, 2)))
+    change = found["rows"]["f"]["self"]
+    assert change["verdict"] == "unclear" and change["needs_seconds"] > 10
+    assert re.search(r"to find out about f, record \d+ times as long, about \d+ s", text)
+    times = round(change["needs_times"])
+    longer, _ = diff(*(shuffled({"main;f": n * times, "main;g": 496 * times}) for n in (4, 2)))
+    assert verdicts(longer) == {"f": "less"}
+
+
+def test_nanoseconds_against_counts_is_an_error_and_shares_work(diff):
+    trace, counts = "ThreadId(1); a 3000000\nThreadId(1); b 1000000", "a 10\nb 30"
+    _, text = diff(trace, counts, status=1)
+    assert "nanoseconds" in text and "counts" in text and "--shares" in text
+    found, _ = diff(trace, counts, "--shares")
+    assert found["rows"]["a"]["self"].items() >= {"before": 0.75, "after": 0.25}.items()
+
+
+def test_nanoseconds_get_a_verdict_only_from_repeated_runs(diff):
+    def traces(*weights):
+        return [f"ThreadId(1); a {n}000000\nThreadId(1); b 50000000" for n in weights]
+
+    found, text = diff(traces(100), traces(10))
+    assert found["rows"]["a"]["self"]["low"] is None and not verdicts(found)
+    assert "not counts of samples" in text
+    assert verdicts(diff(traces(100, 101, 99), traces(10, 11, 10))[0]) == {"a": "less"}
+    assert not verdicts(diff(traces(100, 20, 60), traces(10, 90, 30))[0])
+
+
+def test_a_function_is_matched_across_builds(diff):
+    def build(folder, suffix):
+        twins = [Frame("init", home=f"{folder}/{name}.c") for name in ("disk", "net")]
+        return shuffled({(twins[0],): 900, (twins[1],): 100, f"f::h{suffix}": 500})
+
+    found, _ = diff(build("/old", "0123456789abcdef"), build("/new", "fedcba9876543210"))
+    assert set(found["rows"]) == {"init (disk.c)", "init (net.c)", "f"} and not verdicts(found)
+
+
+def test_unlike_circumstances_are_warned_of(diff):
+    _, text = diff(shuffled(STEADY), shuffled(STEADY, engine="stop", accelerator="kvm", vcpus=2))
+    assert all(f"differ in {what}" in text for what in ("engine", "accelerator", "vCPU count"))
+
+
+def test_fail_above_is_for_clear_regressions(diff):
+    slower = shuffled({**STEADY, "main;c": 3000})
+    _, text = diff(shuffled(STEADY), slower, "--fail-above", "10%", status=1)
+    assert "A clear regression of more than 10%" in text and "c +200%" in text
+    diff(shuffled(STEADY), slower, "--fail-above", 250)
+    diff(slower, shuffled(STEADY), "--fail-above", 10)
+    diff(shuffled(STEADY), shuffled({**STEADY, "main;c": 1030}), "--fail-above", 1)
+
+
+def test_samples_that_come_in_long_runs_count_for_less(diff):
+    def in_runs(*lengths):
+        return sampled([["a"], ["b"]], np.repeat([0, 1] * 2, lengths), ended_by="duration")
+
+    assert not verdicts(diff(in_runs(2000, 500, 1500, 1000), in_runs(500, 2000, 1000, 1500))[0])
+    mixed = [shuffled({"a": n, "b": 5000 - n}, ended_by="duration") for n in (3500, 1500)]
+    assert verdicts(diff(*mixed)[0]) == {"a": "less", "b": "more"}
+
+
+def test_counters_are_compared(diff):
+    def run(faults):
+        series = CounterSeries("faults", False, "", [0, 12 * 10**9], [7, 7 + faults])
+        return replace(shuffled(STEADY), counters=[series])
+
+    found, text = diff([run(n) for n in (900, 905, 910)], [run(n) for n in (100, 95, 105)])
+    assert found["counters"][0].items() >= {"before": 905, "after": 100, "verdict": "less"}.items()
+    assert "less faults" in text
+
+
+def test_the_last_two_recordings_are_the_default(cli):
+    write_recording({("old",): 500})
+    assert "guestprof.data.old" in cli("diff", status=1).err
+    write_recording({("new",): 500})
+    assert re.search(r"\| `old` \| 1,000 \| 0 \|.*\*\*less", cli("diff", "--markdown").out)
+
+
+def test_the_graph_colours_only_what_is_clear(diff, page):
+    before = shuffled({**STEADY, "main;gone": 2000})
+    diff(before, shuffled({**STEADY, "main;b": 2030, "main;new": 1000}), "-o", "diff.svg")
+    visit(page, "diff.svg")
+
+    def redness(name):
+        fill = page.locator(f'g[data-name="{name}"] rect').get_attribute("fill")
+        return round((int(fill[1:3], 16) - int(fill[5:], 16)) / 100)
+
+    assert [redness(name) for name in ("gone", "b", "new")] == [-1, 0, 1]
+    page.locator('g[data-name="gone"] rect').click()
+    assert page.locator("#details").text_content() == "gone (4,000 ms before, 0 ms after, gone)"
+
+
+def test_hostile_names_stay_text_in_every_output(diff, cli, page):
+    sides = [shuffled({tuple(HOSTILE): n, "other": 2000}) for n in (3000, 300)]
+    _, text = diff(*sides, "-o", "diff.html")
+    assert "\x1b" not in text and all(name in text for name in SPELLED_OUT)
+    visit(page, "diff.html")
+    assert set(SPELLED_OUT) <= set(page.locator("td.name").all_text_contents())
+    page.locator('g[data-name="a&b"] rect').click()
+    assert page.locator("#reset").is_visible() and "less" in page.inner_text("#conclusion")
+    assert f"| `{HOSTILE[0]}` |" in cli("diff", "before0", "after0", "--markdown").out
+
+
+def test_in_simulation_unchanged_pairs_are_unclear_and_a_change_is_found():
+    trial = TRIALS["equal length"]
+    assert trial.false_alarms(60) <= 0.05 and trial.found(60) >= 0.95
+
+
+@pytest.mark.parametrize("name", ["folded", "bursts of 10", "3 runs, host 25%, functions 3%"])
+def test_in_simulation_other_noise_raises_few_alarms(name):
+    assert TRIALS[name].false_alarms(40) <= 0.05
