@@ -26,8 +26,12 @@ NOINLINE void event(uint32_t number)
 
 void kernel_main(void)
 {
+#if !USER
+    console_write("counts: running\n");
+#endif
     for (uint32_t number = 0; number < EVENTS; number++)
         event(number);
+    (void)huge, (void)four_bytes[0], (void)ratio; /* Or the linker would drop them. */
     narrow = -5, grid[1][2] = 65535, users.counter = -3, cpus[2].depth = -7;
 #if !USER
     console_write("counts: done\n");
@@ -35,3 +39,7 @@ void kernel_main(void)
     for (;;)
         spins++;
 }
+
+#ifdef FAR
+__asm__(".globl far; .set far, hits + 0x50000000; .type far, @object; .size far, 8");
+#endif

@@ -79,7 +79,7 @@ class Guest:
         return self._console.read_text(errors="replace")
 
     def wait_for(self, text):
-        wait_until(lambda: text in self.console, f"{text!r} on the console", timeout=180)
+        wait_until(lambda: text in self.console, f"{text!r} on the console", timeout=90)
 
     @property
     def status(self):

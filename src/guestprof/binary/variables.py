@@ -32,6 +32,7 @@ class DataSymbol(NamedTuple):
     is_thread_local: bool = False
     # For one of Linux's per-CPU variables, where their section was linked.
     per_cpu_section: int | None = None
+    section: str = ""
 
 
 class Variables:
@@ -80,6 +81,7 @@ class Variables:
                     self._name(file_at) or None,
                     its_kind == _THREAD_LOCAL,
                     per_cpu.get(number),
+                    self._sections[number].name,
                 )
 
     def _is_code(self, section: int) -> bool:

@@ -7,7 +7,7 @@ from typing import ClassVar
 from guestprof.capture.memory import GuestMemory
 from guestprof.capture.spaces import Surveyor
 from guestprof.capture.stacks import StackCopier
-from guestprof.machine import Paging, Snapshot
+from guestprof.machine import CpuState, Paging, Snapshot
 from guestprof.qemu.vm import Vm
 
 
@@ -35,6 +35,14 @@ class Engine(ABC):
     @abstractmethod
     def sample(self, time_ns: int) -> list[Snapshot]:
         """One snapshot for each vCPU that could be read. Empty if the guest turns out paused."""
+
+    def states(self) -> list[CpuState]:
+        # A survey's pages are handed over once, so they must not go with a sample that is dropped.
+        was_on, self.surveyor.is_on = self.surveyor.is_on, False
+        try:
+            return [snapshot.state for snapshot in self.sample(0)]
+        finally:
+            self.surveyor.is_on = was_on
 
     def read(self, space: Paging | None, address: int, size: int) -> bytes:
         """Memory that does not change, such as code, while the guest runs."""

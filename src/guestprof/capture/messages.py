@@ -65,6 +65,18 @@ class ReadMemory(NamedTuple):
     size: int
 
 
+class AskQemu(NamedTuple):
+    """A command of QMP's, or of the human monitor's. Answered with its reply, or an error."""
+
+    command: str
+    arguments: dict[str, str] | None = None
+    is_human: bool = False
+
+
+class AskStates(NamedTuple):
+    """Answered with each vCPU's state, or an error. No sample is counted."""
+
+
 class Attached(NamedTuple):
     engine: str
     summary: str
@@ -77,6 +89,10 @@ class Attached(NamedTuple):
     qemu_version: str
     pid: int | None
     kernel: Path | None
+    # The host's thread for each vCPU.
+    threads: tuple[int, ...] = ()
+    has_qmp: bool = False
+    memory_is_slow: bool = False
 
 
 @dataclass
@@ -90,6 +106,8 @@ class Tally:
     sampling_ns: int = 0
     paused_ns: int = 0
     held_ns: int = 0
+    # On the host's monotonic clock, the zero of the samples' times. 0 until sampling starts.
+    origin_ns: int = 0
 
 
 def flatten(snapshot: Snapshot) -> tuple[Any, ...]:

@@ -6,9 +6,10 @@ import subprocess
 import sys
 import threading
 from contextlib import suppress
+from typing import Any
 
 from guestprof.capture.messages import Attached, Batch, Channel, Ended, ReadMemory
-from guestprof.errors import GuestprofError
+from guestprof.errors import GuestGoneError, GuestprofError
 from guestprof.machine import Paging
 
 _READ_TIMEOUT_S = 10.0
@@ -31,8 +32,8 @@ class RemoteSampler:
                 start_new_session=True,
             )
         self._orders, self._results = Channel(orders), Channel(results)
-        self._sending = threading.Lock()
-        self._answers_reads = True
+        self._sending, self._asking = threading.Lock(), threading.Lock()
+        self._still_answers = True
 
     @property
     def pid(self) -> int:
@@ -55,19 +56,28 @@ class RemoteSampler:
 
     def read(self, space: Paging | None, address: int, size: int) -> bytes:
         """Guest memory as it is now. Empty once the guest cannot be reached."""
-        if self._answers_reads:
-            self.order(ReadMemory(space, address, size))
-            with suppress(EOFError):
-                if self._orders.is_readable(_READ_TIMEOUT_S):
-                    data: bytes = self._orders.receive()
-                    return data
-        # A late answer would be taken for the next one.
-        self._answers_reads = False
+        with suppress(GuestprofError):
+            return bytes(self.ask(ReadMemory(space, address, size)))
         return b""
+
+    def ask(self, question: object) -> Any:
+        """Safe from any thread."""
+        with self._asking:
+            if self._still_answers:
+                self.order(question)
+                with suppress(EOFError):
+                    if self._orders.is_readable(_READ_TIMEOUT_S):
+                        if isinstance(answer := self._orders.receive(), GuestprofError):
+                            raise answer
+                        return answer
+            # A late answer would be taken for the next one.
+            self._still_answers = False
+        raise GuestGoneError("QEMU has stopped answering.")
 
     def close(self) -> None:
         """Returns when the guest has been let go."""
-        with self._sending:
+        with self._asking, self._sending:
+            self._still_answers = False
             self._orders.close()
         self._results.close()
         try:

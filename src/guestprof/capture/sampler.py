@@ -16,6 +16,8 @@ from guestprof.capture.choose import choose_engine
 from guestprof.capture.clock import Clock
 from guestprof.capture.engine import Engine
 from guestprof.capture.messages import (
+    AskQemu,
+    AskStates,
     Attach,
     Attached,
     Batch,
@@ -161,7 +163,7 @@ class Sampler:
                 self._flush()
                 self._is_wanted = sampling
                 if sampling and self._origin is None:
-                    self._origin = monotonic_ns()
+                    self._origin = self._tally.origin_ns = monotonic_ns()
             case Finish(reason):
                 self.ending = self.ending or Ended(reason)
             case Deepen(depth) if copier:
@@ -178,6 +180,19 @@ class Sampler:
                 with suppress(GuestprofError):
                     data = self._engine.read(space, address, size)
                 self._orders.send(data)
+            case AskQemu() | AskStates():
+                try:
+                    answer = self._answer(order)
+                except GuestprofError as error:
+                    answer = error
+                self._orders.send(answer)
+
+    def _answer(self, question: AskQemu | AskStates) -> object:
+        if isinstance(question, AskStates):
+            return self._engine.states()
+        if question.is_human or not self._vm.qmp:
+            return self._vm.human(question.command)
+        return self._vm.qmp.execute(question.command, question.arguments)
 
     def serve_reads(self) -> None:
         """The recorder may still need code for its last samples. It hangs up when it is done."""
@@ -189,7 +204,9 @@ class Sampler:
                 self._vm.drain()
             if room:
                 self._results.push()
-            if ready and isinstance(order := self._orders.receive(), ReadMemory):
+            if ready and isinstance(
+                order := self._orders.receive(), ReadMemory | AskQemu | AskStates
+            ):
                 self._obey(order)
 
 
@@ -221,6 +238,9 @@ def _serve(orders: Channel, results: Channel) -> None:
                     ".".join(map(str, vm.version)),
                     vm.local.pid if vm.local else None,
                     vm.local.arguments.kernel if vm.local else None,
+                    tuple(vm.threads),
+                    vm.qmp is not None,
+                    engine.memory.is_slow,
                 )
             )
             sampler = Sampler(engine, rate, request.duration, orders, results)

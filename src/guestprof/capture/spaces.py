@@ -70,7 +70,9 @@ class Surveyor:
 
     def confirm(self, memory: GuestMemory, state: CpuState) -> Survey | None:
         """After a sample: the survey from before it, if that still holds."""
-        space = self._spaces.get(state.paging) if state.paging and not state.halted else None
+        if not self.is_on or state.halted or state.paging is None:
+            return None
+        space = self._spaces.get(state.paging)
         return _hand_over(space) if space and _is_unchanged(memory, space) else None
 
     def of_stopped(self, memory: GuestMemory, state: CpuState) -> Survey | None:

@@ -2,7 +2,7 @@ from pathlib import Path
 
 import click
 
-from guestprof.cli import options, output
+from guestprof.cli import guest, options, output
 
 # A QEMU that has only just been started is still in its firmware.
 _AFTER_LAUNCH_S = 3.0
@@ -36,6 +36,13 @@ _AFTER_LAUNCH_S = 3.0
     f"[default: {_AFTER_LAUNCH_S:g} for a COMMAND without --start-on, else 0]",
 )
 @click.option("--start-on", metavar="TEXT", help="Wait until the guest's console shows TEXT.")
+@click.option(
+    "--process",
+    type=click.IntRange(1, 2**31 - 1),
+    metavar="PID",
+    help="With --guest: show the threads of this Linux process, in place of the vCPUs.",
+)
+@guest.guest_options
 def dump(
     qmp: str | None,
     gdb: str | None,
@@ -49,6 +56,7 @@ def dump(
     interval: float,
     after: float | None,
     start_on: str | None,
+    process: int | None,
 ) -> None:
     """Show every vCPU's stack now, for a guest that hangs, spins or has panicked.
 
@@ -58,7 +66,29 @@ def dump(
     guestprof dump --qmp /tmp/qmp.sock -e kernel.elf
     guestprof dump --pid 4321 --repeat 10
     guestprof dump --start-on PANIC -e kernel.elf -- make run
+    guestprof dump --guest ssh://root@localhost:2222 --process 812
     """
+    if process or guest.given_guest():
+        from guestprof.cli.dump_process import dump_process
+
+        if not (process and guest.given_guest()):
+            raise click.UsageError("--guest and --process go together.")
+        if (
+            qmp
+            or gdb
+            or pid
+            or command
+            or elves
+            or symbols
+            or sysroot
+            or repeat > 1
+            or after
+            or start_on
+        ):
+            raise click.UsageError("--process asks the guest's shell, and takes only --json.")
+        dump_process(process, as_json)
+        return
+
     from guestprof.cli.notes import Notes
     from guestprof.cli.recording import list_qemus, run_session
     from guestprof.profile.unsaved import UnsavedRecording

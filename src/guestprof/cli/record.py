@@ -1,9 +1,12 @@
+from contextlib import ExitStack
+from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import click
 
-from guestprof.cli import options, output
-from guestprof.files import DEFAULT_RECORDING
+from guestprof.cli import guest, options, stats_options
+from guestprof.cli.session_options import conclude, session_options, settings_of
 
 
 @click.command(context_settings=options.TAKES_COMMAND)
@@ -18,7 +21,6 @@ from guestprof.files import DEFAULT_RECORDING
     metavar="HZ",
     help="Samples a second for each vCPU. [default: 500 for direct, else 100]",
 )
-@click.option("-d", "--duration", type=options.SECONDS, metavar="S", help="Stop after S seconds.")
 @click.option(
     "--engine",
     type=click.Choice(["auto", "direct", "stop", "monitor"]),
@@ -26,43 +28,17 @@ from guestprof.files import DEFAULT_RECORDING
     help="How to sample. `guestprof doctor` tells which work. [default: auto]",
 )
 @click.option("--no-stacks", is_flag=True, help="Take PCs alone, without pausing where possible.")
-@click.option(
-    "--while",
-    "while_command",
-    metavar="COMMAND",
-    help="Record while this shell command runs on the host.",
-)
-@click.option("--start-on", metavar="TEXT", help="Start when the guest's console shows TEXT.")
-@click.option("--stop-on", metavar="TEXT", help="Stop when the guest's console shows TEXT.")
-@click.option("--send", metavar="TEXT", help="Type this line once --start-on has matched.")
-@click.option("--keep-running", is_flag=True, help="Do not end the QEMU that COMMAND started.")
-@click.option(
-    "-o",
-    "--output",
-    "destination",
-    type=options.FILE,
-    default=DEFAULT_RECORDING,
-    metavar="FILE",
-    help=f"The one before becomes FILE.old. [default: {DEFAULT_RECORDING}]",
-)
+@session_options
+@stats_options.counter_option("Store this counter along the recording.")
+@guest.guest_options
 def record(
-    qmp: str | None,
-    gdb: str | None,
-    pid: int | None,
-    command: tuple[str, ...],
-    elves: tuple[str, ...],
     symbols: tuple[str, ...],
     sysroot: Path | None,
     rate: float | None,
-    duration: float | None,
     engine: str,
     no_stacks: bool,
-    while_command: str | None,
-    start_on: str | None,
-    stop_on: str | None,
-    send: str | None,
-    keep_running: bool,
-    destination: Path,
+    counters: tuple[str, ...],
+    **session: Any,
 ) -> None:
     """Sample a guest, until Ctrl-C or its exit.
 
@@ -74,47 +50,22 @@ def record(
     guestprof record -e build/kernel.elf -d 10 -- make run
     guestprof record --qmp /tmp/qmp.sock -e vmlinux --while 'ssh guest run-tests'
     """
-    from guestprof.cli.recording import list_qemus, run_recording
-    from guestprof.record.settings import ElfFile, Settings
+    from guestprof.cli.recording import run_recording
+    from guestprof.record.settings import ElfFile
 
-    target = options.target_of(qmp, gdb, pid, command)
-    texts = {"--start-on": start_on, "--stop-on": stop_on, "--while": while_command}
-    if empty := [flag for flag, text in texts.items() if text == ""]:
-        raise click.UsageError(f"{empty[0]} needs some text.")
-    if send is not None and not start_on:
-        raise click.UsageError(
-            "--send needs --start-on: a guest mangles what is typed before it is ready."
-        )
-    if not command and (start_on or stop_on or keep_running):
-        raise click.UsageError(
-            "--start-on, --stop-on, --send and --keep-running need a command after `--`."
-        )
-    if str(destination) == "-":
-        raise click.UsageError("A recording has to go to a file: standard output is the guest's.")
-    if not (command or any(target)):
-        list_qemus("record")
-        raise click.UsageError("Say which guest: --qmp, --gdb, --pid, or a command after `--`.")
-    settings = Settings(
-        target=target,
-        command=command,
-        files=[ElfFile(*options.split_bias(text)) for text in elves],
+    specs = stats_options.specs_of(counters)
+    if any(spec.provider == "guest" for spec in specs) != bool(guest.given_guest()):
+        raise click.UsageError("--guest and a --counter of the provider guest go together.")
+    settings = replace(
+        settings_of("record", **session),
         symbol_lists=[ElfFile(*options.split_bias(text)) for text in symbols],
         sysroot=sysroot,
-        output=destination,
         engine=engine,
         rate=rate,
         stacks=not no_stacks,
-        duration=duration,
-        while_command=while_command,
-        start_on=start_on,
-        stop_on=stop_on,
-        send=send,
-        keep_running=keep_running,
+        counters=specs,
     )
-    outcome = run_recording(settings)
-    for warning in outcome.circumstances.warnings:
-        output.warn(warning)
-    name = "" if destination == DEFAULT_RECORDING else f" {output.quoted(destination)}"
-    output.say(f"Wrote {destination}. Next: guestprof report{name}")
-    if outcome.failure:
-        raise outcome.failure
+    with ExitStack() as resources:
+        shell = resources.enter_context(guest.open_guest()) if guest.given_guest() else None
+        outcome = run_recording(replace(settings, shell=shell))
+    conclude(outcome, settings.output)

@@ -1,6 +1,6 @@
 """The flags of every verb that reads counters."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
 import click
@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 _KEY = "guestprof.counters"
 
 
-def counter_option(purpose: str) -> Any:
+def counter_option(purpose: str) -> Callable[[Verb], Verb]:
     """The verb gets `counters`, texts for `specs_of`."""
     return click.option(
         "--counter",
@@ -72,6 +72,7 @@ def source_options(verb: Verb) -> Verb:
 
 
 def given_target(command: tuple[str, ...] = ()) -> "Target | None":
+    """`command` is one that would start QEMU, which those flags rule out."""
     flags = _kept("qmp"), _kept("gdb"), _kept("pid")
     return options.target_of(*flags, command) if any(flags) else None
 
@@ -85,3 +86,20 @@ def given_sources(shell: "Shell | None", target: "Target | None" = None) -> "Sou
     from guestprof.counters.opening import Sources
 
     return Sources(target or given_target(), list(map(options.split_bias, given_elves())), shell)
+
+
+json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON in place of text.")
+scope_option = click.option("--scope", metavar="SCOPE", help="The scope of every SPEC.")
+
+
+class SplitAtDashes(click.Command):
+    """Words before `--` are the verb's own arguments. It gets those after it as `command`."""
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        cut = args.index("--") if "--" in args else len(args)
+        rest = super().parse_args(ctx, args[:cut])
+        ctx.params["command"] = tuple(args[cut + 1 :])
+        return rest
+
+    def collect_usage_pieces(self, ctx: click.Context) -> list[str]:
+        return [*super().collect_usage_pieces(ctx), "[-- COMMAND]"]

@@ -56,9 +56,9 @@ class LinuxProvider:
         merged = {metric.name: metric for metric in self._system}
         for metric in self._of_any_process():
             other = merged.get(metric.name)
-            scopes = f"{other.scopes or 'none'} or PID" if other else metric.scopes
+            scopes = f"{other.scopes} or PID".removeprefix(" or ") if other else "PID only"
             merged[metric.name] = (other or metric)._replace(scopes=scopes)
-        return chosen_metrics(spec, merged.values())
+        return chosen_metrics(spec, sorted(merged.values(), key=lambda each: each.is_detail))
 
     def _of_any_process(self) -> Table:
         """The reader's own, whose one thread's files are the same as its process's."""
@@ -76,12 +76,13 @@ class LinuxProvider:
         try:
             return chosen_counters(spec, table)
         except GuestprofError:
-            names = {metric.name for metric in table}
+            of_processes = set()
             with suppress(GuestprofError):
-                if spec.metric in {metric.name for metric in self._of_any_process()} - names:
-                    name = f"{spec.provider}:{spec.metric}"
-                    error = GuestprofError(f"{name} is of one process.", f"Write {name}:PID.")
-            raise error from None
+                of_processes = {metric.name for metric in self._of_any_process()}
+            if spec.metric not in of_processes - {metric.name for metric in table}:
+                raise
+        name = f"{spec.provider}:{spec.metric}"
+        raise GuestprofError(f"{name} is of one process.", f"Write {name}:PID.")
 
     def read(self, counters: Sequence[Counter]) -> Mapping[Counter, Parts | GuestprofError]:
         pids = {each.scope for each in counters if _is_pid(each.scope)}

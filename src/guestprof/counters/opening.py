@@ -9,8 +9,8 @@ with Sources(target, files, shell) as sources:
 """
 
 import time
-from collections.abc import Callable, Sequence
-from contextlib import ExitStack, closing
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, closing, contextmanager
 from functools import cached_property
 from typing import TYPE_CHECKING, Self
 
@@ -24,6 +24,7 @@ from guestprof.remote.shell import Shell
 
 if TYPE_CHECKING:
     from guestprof.counters.machine import Machine
+    from guestprof.counters.variables import GuestVariables
     from guestprof.locate.given import Files
     from guestprof.qemu.vm import Target
 
@@ -55,6 +56,7 @@ class Sources:
         self._target, self._files, self.shell, self._given_machine = target, files, shell, machine
         self.has_qemu = bool(machine or (target and any(target)))
         self._providers: dict[str, Provider] = {}
+        self._variables: GuestVariables | None = None
         self._resources = ExitStack()
 
     def __enter__(self) -> Self:
@@ -87,6 +89,18 @@ class Sources:
             )
         return self._resources.enter_context(closing(Connection(self._target)))
 
+    @contextmanager
+    def impatient(self) -> Iterator[None]:
+        """In here, a variable that is out of sight fails at once, and is not waited for."""
+        if not self._variables:
+            yield
+            return
+        patience, self._variables.patience = self._variables.patience, 0
+        try:
+            yield
+        finally:
+            self._variables.patience = patience
+
     def _guest(self) -> Provider:
         if not self.shell:
             raise GuestprofError(
@@ -108,14 +122,15 @@ class Sources:
         given = open_given(self._files)
         self._resources.callback(lambda: close_files(given))
         given = with_kernel(given, self.machine)
-        return SymbolProvider(GuestVariables(self.machine, given))
+        self._variables = GuestVariables(self.machine, given)
+        return SymbolProvider(self._variables)
 
 
 class Counters:
     """Those that some specs name. A name that is not there raises at once, with the nearest."""
 
     def __init__(self, sources: Sources, specs: Sequence[Spec]) -> None:
-        self._sources = sources
+        self.sources = sources
         chosen = (each for spec in specs for each in sources.provider(spec.provider).select(spec))
         self.all: list[Counter] = list({each.name: each for each in chosen}.values())
 
@@ -128,20 +143,19 @@ class Counters:
         wanted, found = self.all if only is None else only, Reading()
         for name in reversed(PROVIDERS) if is_closing else PROVIDERS:
             if counters := [each for each in wanted if each.provider == name]:
-                found |= _timed(self._sources.provider(name), counters)
+                found |= timed_reading(self.sources.provider(name), counters)
         return {counter: found[counter] for counter in wanted}
 
-    def read_all(self) -> dict[Counter, Value]:
+    def read_all(self) -> Reading:
         """Raises unless every one can be read."""
-        values = {}
-        for counter, value in self.read().items():
+        reading = self.read()
+        for value in reading.values():
             if isinstance(value, GuestprofError):
                 raise value
-            values[counter] = value
-        return values
+        return reading
 
 
-def _timed(provider: Provider, counters: Sequence[Counter]) -> Reading:
+def timed_reading(provider: Provider, counters: Sequence[Counter]) -> Reading:
     start = time.monotonic_ns()
     try:
         found = provider.read(counters)

@@ -1,5 +1,6 @@
 """Linux's files about one process."""
 
+import re
 from typing import NamedTuple
 
 from guestprof.counters.model import BYTES, NANOSECONDS, Metric
@@ -54,8 +55,9 @@ def fields_of(text: str) -> dict[str, str]:
     return {key: value.strip() for key, colon, value in rows if colon}
 
 
-def kibibytes(field: str) -> int:
-    return int(field.removesuffix("kB")) * 1024
+def sizes_in(text: str) -> dict[str, int]:
+    """Lines of `Key: N kB`, in bytes."""
+    return {key: int(n) * 1024 for key, n in re.findall(r"^(\S+):\s+(\d+) kB$", text, re.MULTILINE)}
 
 
 def no_process(pid: int | str, proc: Proc) -> GuestprofError:
@@ -72,7 +74,7 @@ def process_patterns(pid: str) -> list[str]:
 
 def process_table(pid: str, files: dict[str, str], proc: Proc) -> Table:
     """What Linux keeps only for each thread has a part for each."""
-    stat, status = parse_stat(files[f"{pid}/stat"]), fields_of(files.get(f"{pid}/status", ""))
+    stat, sizes = parse_stat(files[f"{pid}/stat"]), sizes_in(files.get(f"{pid}/status", ""))
     io, word = fields_of(files.get(f"{pid}/io", "")), 1 << proc.word_bits
     user, system = stat.user_ticks * proc.tick_ns, stat.system_ticks * proc.tick_ns
     faults = stat.minor_faults + stat.major_faults
@@ -82,7 +84,7 @@ def process_table(pid: str, files: dict[str, str], proc: Proc) -> Table:
         Metric("page_faults", "Minor and major", modulus=word): faults,
         Metric("major_faults", "Faults that waited for a disk", modulus=word): stat.major_faults,
         Metric("threads", "Threads now", "gauge"): stat.threads,
-        **{metric: kibibytes(status[key]) for key, metric in _MEMORY.items() if key in status},
+        **{metric: sizes[key] for key, metric in _MEMORY.items() if key in sizes},
         **{metric: int(io[key]) for key, metric in _IO.items() if key in io},
     }
     table: Table = {metric: {"": value} for metric, value in whole.items()}

@@ -3,7 +3,8 @@
 from collections.abc import Callable
 
 from guestprof.counters.model import BYTES, NANOSECONDS, Metric
-from guestprof.counters.proc_process import fields_of, kibibytes
+from guestprof.counters.overview import memory_in
+from guestprof.counters.proc_process import sizes_in
 from guestprof.counters.procfs import Proc
 from guestprof.counters.tables import Table
 
@@ -95,12 +96,11 @@ def _interrupts(text: str, _: Proc) -> Table:
 
 
 def _meminfo(text: str, _: Proc) -> Table:
-    fields = fields_of(text)
-    sizes = {key: kibibytes(value) for key, value in fields.items() if value.endswith("kB")}
-    used = sizes["MemTotal"] - sizes.get("MemAvailable", sizes["MemFree"])
+    used = memory_in(text).used_bytes
     table: Table = {Metric("memory.used", "Total less available", "gauge", BYTES): {"": used}}
-    for key, size in sizes.items():
-        name = f"memory.{_MEMORY[key]}" if key in _MEMORY else f"meminfo.{key}"
+    for key, size in sizes_in(text).items():
+        plain = key.replace("(", "_").rstrip(")")  # Brackets would need quoting.
+        name = f"memory.{_MEMORY[key]}" if key in _MEMORY else f"meminfo.{plain}"
         table[Metric(name, f"{key} in /proc/meminfo", "gauge", BYTES, is_detail=True)] = {"": size}
     return table
 

@@ -1,7 +1,9 @@
 """Files of Linux's /proc, here or through a shell, many at one go."""
 
+import fnmatch
 import glob
 import os
+import re
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
@@ -12,6 +14,7 @@ from guestprof.remote.shell import Shell
 
 _START, _END = "proc-start", "proc-end"
 _TRIES = 3
+_SOCKET = r"socket:\[(\d+)\]"
 # Every line comes after its file's name, so that no text can pass for another file's. The loop is
 # for a system that has a shell and nothing else; it is slower, and drops NULs.
 _SCRIPT = (
@@ -33,6 +36,10 @@ class Proc(ABC):
 
         The patterns are ours, and go to a shell as they are.
         """
+
+    @abstractmethod
+    def socket_owners(self) -> dict[int, set[int]]:
+        """For each socket's inode, the PIDs that are seen to hold it."""
 
     @property
     @abstractmethod
@@ -69,6 +76,14 @@ class LocalProc(Proc):
                     files[path] = content.decode(errors="replace")
         return files
 
+    def socket_owners(self) -> dict[int, set[int]]:
+        owners: dict[int, set[int]] = {}
+        for path in glob.glob("[0-9]*/fd/*", root_dir="/proc"):
+            with suppress(OSError):
+                if found := re.fullmatch(_SOCKET, os.readlink(f"/proc/{path}")):
+                    owners.setdefault(int(found[1]), set()).add(int(path.partition("/")[0]))
+        return owners
+
     @property
     def word_bits(self) -> int:
         return _word_bits(os.uname().machine)
@@ -85,13 +100,22 @@ class ShellProc(Proc):
     def read(self, patterns: Sequence[str]) -> dict[str, str]:
         script = _SCRIPT.format(patterns=" ".join(patterns), start=_START, end=_END)
         for _ in range(_TRIES):
-            files = split_files(self._shell.check(script, "read /proc").text)
+            files = split_files(self._shell.check(script, "read /proc").text, patterns)
             if files is not None:
                 return files
         raise GuestprofError(
             f"Other text keeps falling into what is read from {self.name}.",
             "Quieten the console (`dmesg -n 1`), or use ssh.",
         )
+
+    def socket_owners(self) -> dict[int, set[int]]:
+        """A shell cannot read a link by itself, so with no `ls` there are none."""
+        listing = self._shell.run("cd /proc && LC_ALL=C ls -ln [0-9]*/fd self/fd 2>/dev/null").text
+        owners: dict[int, set[int]] = {}
+        for pid, lines in re.findall(r"^(\d+)/fd:\n((?:.+\n)*)", listing, re.MULTILINE):
+            for inode in re.findall(rf" -> '?{_SOCKET}'?$", lines, re.MULTILINE):
+                owners.setdefault(int(inode), set()).add(int(pid))
+        return owners
 
     @cached_property
     def word_bits(self) -> int:
@@ -110,16 +134,17 @@ def _word_bits(machine: str) -> int:
     return 64 if "64" in machine or machine == "s390x" else 32
 
 
-def split_files(output: str) -> dict[str, str] | None:
+def split_files(output: str, patterns: Sequence[str]) -> dict[str, str] | None:
     """None if something else, such as a kernel's message, has come between the lines."""
     body, end, _ = output.partition(f"{_START}\n")[2].rpartition(f"{_END}\n")
     if not end or (body and not body.endswith("\n")):
         return None
     files: dict[str, list[str]] = {}
+    is_wanted = re.compile("|".join(map(fnmatch.translate, patterns))).match
     for line in body.split("\n")[:-1]:
         path, colon, text = line.partition(":")
         # A message may also cut a line in two, and then the second half has no such name.
-        if not (colon and path.replace("/", "_").replace("_", "").isalnum()):
+        if not (colon and is_wanted(path)):
             return None
         files.setdefault(path, []).append(text)
     return {path: "\n".join(lines) + "\n" for path, lines in files.items()}

@@ -4,10 +4,11 @@ import re
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 
+from guestprof.binary.variables import DataSymbol
 from guestprof.counters.model import Counter, Metric, Parts
 from guestprof.counters.nearest import unknown
 from guestprof.counters.spec import Spec, is_pattern, matching
-from guestprof.counters.variables import GuestVariables, Integers
+from guestprof.counters.variables import GuestVariables, Integers, source_name
 from guestprof.errors import GuestGoneError, GuestprofError
 
 SUM = "sum"
@@ -17,9 +18,9 @@ _MOST_VARIABLES, _MOST_ELEMENTS = 256, 4096
 _SUBSCRIPT = re.compile(r"(.+)\[([0-9]+)\]")
 
 
-def variable_metrics(spec: Spec, sizes: Iterable[tuple[str, int]]) -> list[Metric]:
+def variable_metrics(spec: Spec, symbols: Iterable[DataSymbol]) -> list[Metric]:
     """From the symbol table alone, so not all of them are integers."""
-    by_name = dict(sorted(sizes))
+    by_name = dict(sorted((source_name(each), each.size) for each in symbols))
     if not (names := matching(spec.metric, list(by_name))):
         raise unknown(f"There is no variable {spec.metric}.", spec.metric, by_name)
     return [Metric(name, f"{by_name[name]:,} bytes", None) for name in names if by_name[name]]
@@ -31,7 +32,7 @@ class SymbolProvider:
         self._integers: dict[str, Integers] = {}
 
     def metrics(self, spec: Spec) -> list[Metric]:
-        return variable_metrics(spec, ((each.name, each.size) for each in self.guest.all))
+        return variable_metrics(spec, (each.symbol for each in self.guest.all))
 
     def select(self, spec: Spec) -> list[Counter]:
         if spec.metric and (self.guest.named(spec.metric) or not is_pattern(spec.metric)):

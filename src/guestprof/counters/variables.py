@@ -29,6 +29,10 @@ _INNER_STATIC = re.compile(r"(\w+)\.\d+|\w+\.([A-Za-z_]\w*)(?:\.\d+)?")
 _READS = 3
 
 
+def source_name(symbol: DataSymbol) -> str:
+    return demangle(symbol.name) if is_mangled(symbol.name) else symbol.name
+
+
 class Variable(NamedTuple):
     # As the source spells it.
     name: str
@@ -66,9 +70,7 @@ class GuestVariables:
     @cached_property
     def all(self) -> list[Variable]:
         return [
-            Variable(
-                demangle(each.name) if is_mangled(each.name) else each.name, each, program, table
-            )
+            Variable(source_name(each), each, program, table)
             for program, table in self._programs
             for each in table
         ]
@@ -119,6 +121,11 @@ class GuestVariables:
         if found[0].symbol.is_thread_local:
             raise GuestprofError(
                 f"{name} is thread-local, so it has no one address.", "Count in a global variable."
+            )
+        if found[0].symbol.section.startswith(".init.") and self.named("linux_banner"):
+            raise GuestprofError(
+                f"Linux frees {name} after booting, and its memory then holds something else.",
+                "Declare it without __initdata.",
             )
         return found[0]
 

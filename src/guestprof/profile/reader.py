@@ -189,7 +189,9 @@ class _Loader:
         for name, is_gauge, unit, times, values in rows:
             readings = [(_expect(at, int), _number(v)) for at, v in zip(times, values, strict=True)]
             empty = CounterSeries(_expect(name, str), bool(is_gauge), _expect(unit, str), [], [])
-            series = self._counters.setdefault(name, empty)
+            # A variable is known for a gauge only once it has fallen.
+            series = self._counters.get(name, empty)._replace(is_gauge=empty.is_gauge)
+            self._counters[name] = series
             series.times_ns.extend(at for at, _ in readings)
             series.values.extend(value for _, value in readings)
 

@@ -18,6 +18,7 @@ from guestprof.profile.model import Circumstances
 from guestprof.profile.writer import RecordingWriter, check_destination
 from guestprof.qemu.vm import Target
 from guestprof.record.collector import Collector
+from guestprof.record.counting import Counting
 from guestprof.record.settings import Observer, Settings
 
 _FLUSH_EVERY_S = 0.5
@@ -42,6 +43,8 @@ class Recorder:
         self._writer = settings.writer or RecordingWriter(settings.output)
         self._sampler = settings.source or RemoteSampler()
         self._collector: Collector | None = None
+        self._counting: Counting | None = None
+        self._is_wanted, self._origin_ns = False, 0
         self._next_flush = 0.0
         self._finish_by = float("inf")
         self._guest_is_paused = False
@@ -61,6 +64,9 @@ class Recorder:
 
     def run(self, sampling: bool = True) -> None:
         self._sampler.order(Run(sampling))
+        self._is_wanted |= sampling
+        if self._counting and sampling:
+            self._counting.start()
 
     def finish(self, reason: Reason) -> None:
         self._finish_by = min(self._finish_by, time.monotonic() + _FINISH_TIMEOUT_S)
@@ -99,6 +105,10 @@ class Recorder:
         for image in images if self._writer.wants_lines else ():
             note = f"Indexing the lines of {image.path.name}, once for this build."
             self._collector.locations.namer(image).prepare(partial(self._observer.note, note))
+        if self._settings.counters and isinstance(self._sampler, RemoteSampler):
+            self._counting = Counting(self._settings, self._sampler, attached)
+            if self._is_wanted:
+                self._counting.start()
         about = self.circumstances
         about.engine, about.rate, about.stacks = attached.engine, attached.rate, attached.stacks
         about.cpu, about.vcpus, about.accelerator = cpu.name, attached.vcpus, attached.accelerator
@@ -131,10 +141,16 @@ class Recorder:
         self._observer.progress(self.samples, batch.tally)
         if self.samples and time.monotonic() >= self._next_flush:
             self._next_flush = time.monotonic() + _FLUSH_EVERY_S
-            self._writer.flush(self.circumstances)
+            self._flush()
             self._observer.doubts(self._collector.warnings())
 
+    def _flush(self) -> None:
+        if self._counting and (readings := self._counting.take(self._origin_ns)):
+            self._writer.add_counters(readings)
+        self._writer.flush(self.circumstances)
+
     def _count(self, tally: Tally) -> None:
+        self._origin_ns = tally.origin_ns
         about = self.circumstances
         about.ticks, about.late, about.missed = tally.ticks, tally.late, tally.missed
         about.failed = tally.failed
@@ -142,18 +158,23 @@ class Recorder:
         about.held = tally.held_ns / 1e9
 
     def let_go(self) -> None:
+        if self._counting:
+            self._counting.finish()
         self._sampler.close()
 
     def complete(self, warnings: Sequence[str] = ()) -> None:
         """Write the last samples, and how it ended."""
         if self._collector and self.ended and self.samples:
             self.circumstances.warnings += [*self._collector.warnings(), *warnings]
+            self.circumstances.warnings += self._counting.warnings() if self._counting else []
             self.circumstances.ended_by = self.ended.reason
-            self._writer.flush(self.circumstances)
+            self._flush()
 
     def close(self) -> None:
         self.let_go()
         self._writer.close()
+        if self._counting:
+            self._counting.close()
         if self._catalog:
             self._catalog.close()
         for image, _ in self._files:

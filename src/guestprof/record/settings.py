@@ -6,11 +6,13 @@ from pathlib import Path
 from typing import NamedTuple, Protocol
 
 from guestprof.capture.messages import Attached, Batch, Ended, Reason, Tally
+from guestprof.counters.spec import Spec
 from guestprof.files import DEFAULT_RECORDING
 from guestprof.machine import Paging
 from guestprof.profile.model import Circumstances
 from guestprof.profile.writer import RecordingWriter
 from guestprof.qemu.vm import Target
+from guestprof.remote.shell import Shell
 
 
 class ElfFile(NamedTuple):
@@ -74,6 +76,9 @@ class Settings:
     stop_on: str | None = None
     send: str | None = None
     keep_running: bool = False
+    counters: Sequence[Spec] = ()
+    # For the counters of the provider `guest`. It stays the caller's to close.
+    shell: Shell | None = None
     # Keep the launched guest's console off our own input and output.
     is_quiet: bool = False
     # In place of the sampler process, and of the file `output`.

@@ -30,6 +30,10 @@ def report_json(
         "functions": json_rows(rows, Scale.of(profile, with_idle)),
         **(view or {}),
         "spans": [each._asdict() for each in profile.spans],
+        "counters": [
+            {"name": name, "gauge": is_gauge, "unit": unit, "times_ns": times, "values": values}
+            for name, is_gauge, unit, times, values in profile.counters
+        ],
         "recording": {
             **asdict(about),
             "achieved_rate": about.achieved_rate,

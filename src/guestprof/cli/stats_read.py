@@ -1,0 +1,185 @@
+"""`stats providers`, `list` and `get`."""
+
+from typing import TYPE_CHECKING
+
+import click
+
+from guestprof.cli import guest, options, output, stats_options
+from guestprof.cli.stats_options import SplitAtDashes, json_option, scope_option, source_options
+from guestprof.counters.spec import Spec
+from guestprof.errors import GuestprofError
+
+if TYPE_CHECKING:
+    from guestprof.counters.model import Metric
+    from guestprof.counters.opening import Sources
+
+_ABOUT = {
+    "symbol": "Integer variables in the guest's memory",
+    "vm": "What QEMU and the host know about the guest",
+    "guest": "Linux's /proc or Motor OS's stats, through a shell",
+    "host": "This machine's /proc",
+}
+# A QEMU that has only just been started is still in its firmware.
+_AFTER_LAUNCH_S = 3.0
+
+
+def _lacks(name: str, sources: "Sources") -> str | None:
+    """The flags that a provider needs and was not given."""
+    if name == "guest":
+        return None if sources.shell else "--guest"
+    return None if name == "host" or sources.has_qemu else "--qmp, --gdb or --pid"
+
+
+@click.command(cls=SplitAtDashes)
+@source_options
+@guest.guest_options
+@json_option
+def providers(command: tuple[str, ...], as_json: bool) -> None:
+    """Show where counters come from, and which of those can be read with these flags.
+
+    \b
+    guestprof stats providers --qmp /tmp/qmp.sock --guest ssh://root@localhost:2222
+    """
+    from guestprof.cli.stats_sources import open_sources
+    from guestprof.cli.stats_text import columns, print_json, print_lines
+    from guestprof.counters.motor import MotorProvider
+
+    rows: list[tuple[str, str, str | None]] = []
+    with open_sources((), command) as sources:
+        for name, about in _ABOUT.items():
+            if flags := _lacks(name, sources):
+                rows.append((name, about, f"Needs {flags}."))
+                continue
+            try:
+                provider = sources.provider(name)
+            except GuestprofError as error:
+                rows.append((name, about, str(error)))
+                continue
+            rows.append((name, about, None))
+            if isinstance(provider, MotorProvider):
+                rows += [
+                    (f"guest:{each.id}", f"Motor OS's {each.name}, by {each.transport}", None)
+                    for each in provider.providers
+                ]
+    if as_json:
+        found = [
+            {"name": name, "about": about, "available": not why, "obstacle": why}
+            for name, about, why in rows
+        ]
+        print_json({"providers": found})
+    else:
+        table = ((name, about, why or "Ready") for name, about, why in rows)
+        print_lines(columns(("Provider", "Reads", "State"), table))
+
+
+def _metrics(spec: Spec, sources: "Sources") -> list["Metric"]:
+    if spec.provider != "symbol" or sources.has_qemu:
+        return sources.provider(spec.provider).metrics(spec)
+
+    from guestprof.binary.variables import Variables
+    from guestprof.cli.given import given_files
+    from guestprof.counters.symbol import variable_metrics
+
+    with given_files(stats_options.given_elves(), ()) as files:
+        return variable_metrics(spec, (each for image, _ in files for each in Variables(image)))
+
+
+@click.command("list", cls=SplitAtDashes)
+@click.argument("texts", nargs=-1, metavar="[PROVIDER[:METRIC]]...")
+@source_options
+@guest.guest_options
+@json_option
+def list_metrics(texts: tuple[str, ...], command: tuple[str, ...], as_json: bool) -> None:
+    """List a provider's metrics, or those of each that the flags lead to.
+
+    \b
+    guestprof stats list vm --qmp /tmp/qmp.sock
+    guestprof stats list 'symbol:*fault*' -e kernel.elf
+    """
+    from guestprof.binary.image import is_elf
+    from guestprof.cli.stats_sources import open_sources, usual_specs
+    from guestprof.cli.stats_text import columns, print_json, print_lines
+
+    specs, has_files = stats_options.specs_of(texts), bool(stats_options.given_elves())
+    needing_more = [each for each in specs if not (each.provider == "symbol" and has_files)]
+    with open_sources(needing_more, command) as sources:
+        if not specs:
+            kernel = sources.machine.kernel if sources.has_qemu else None
+            specs = [Spec("symbol")] * bool(has_files or (kernel and is_elf(kernel)))
+            specs += [Spec(each.provider) for each in usual_specs(sources)]
+        found = [(spec.provider, each) for spec in specs for each in _metrics(spec, sources)]
+    if as_json:
+        metrics = [
+            {
+                "name": f"{provider}:{each.name}",
+                "provider": provider,
+                "metric": each.name,
+                "kind": each.kind,
+                "unit": each.unit,
+                "scopes": each.scopes,
+                "about": each.about,
+            }
+            for provider, each in found
+        ]
+        print_json({"metrics": metrics})
+    else:
+        rows = (
+            (f"{provider}:{each.name}", each.kind or "", each.unit, each.scopes, each.about)
+            for provider, each in found
+        )
+        print_lines(columns(("Metric", "Kind", "Unit", "Scope", "About"), rows))
+
+
+@click.command(cls=SplitAtDashes)
+@click.argument("texts", nargs=-1, required=True, metavar="SPEC...")
+@scope_option
+@source_options
+@guest.guest_options
+@click.option("--start-on", metavar="TEXT", help="Wait until COMMAND's console shows TEXT.")
+@click.option(
+    "--after",
+    type=options.Positive(0, 10_000_000),
+    metavar="S",
+    help=f"Wait S seconds first. [default: {_AFTER_LAUNCH_S:g} for a COMMAND without --start-on]",
+)
+@json_option
+def get(
+    texts: tuple[str, ...],
+    scope: str | None,
+    command: tuple[str, ...],
+    start_on: str | None,
+    after: float | None,
+    as_json: bool,
+) -> None:
+    """Print counters' values now. One value is a bare number.
+
+    SPEC is PROVIDER[:METRIC[:SCOPE]]. COMMAND starts QEMU, which is ended afterwards.
+
+    \b
+    guestprof stats get symbol:hits --qmp /tmp/qmp.sock -e kernel.elf
+    guestprof stats get symbol:mm::FAULTS --scope 1 --pid 4321
+    guestprof stats get guest:memory.resident:812 --guest ssh://root@localhost:2222
+    guestprof stats get symbol:hits -e kernel.elf --start-on DONE -- make run
+    """
+    from guestprof.cli.stats_sources import open_sources
+    from guestprof.cli.stats_text import print_json, print_lines, value_lines, values_json
+    from guestprof.counters.model import Value
+    from guestprof.counters.opening import Counters
+
+    specs = stats_options.specs_of(texts, scope)
+    if start_on is not None and not (start_on and command):
+        raise click.UsageError("--start-on needs some text, and a command after `--`.")
+    if after is None:
+        after = _AFTER_LAUNCH_S if command and not start_on else 0
+    with open_sources(specs, command, start_on, after) as sources:
+        reading = Counters(sources, specs).read()
+    values = [each for each in reading.values() if isinstance(each, Value)]
+    failures = [each for each in reading.values() if isinstance(each, GuestprofError)]
+    if values and as_json:
+        print_json({"counters": values_json(reading)})
+    elif values:
+        print_lines(value_lines(reading) if len(reading) > 1 else [str(values[0].number)])
+    for cause in dict.fromkeys(each.cause for each in failures if each.cause != failures[0].cause):
+        output.warn(cause)
+    if failures:
+        raise failures[0]

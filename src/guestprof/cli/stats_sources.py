@@ -1,0 +1,81 @@
+"""Opening what the flags of a `stats` verb name, a QEMU that it has to start included."""
+
+import shlex
+import threading
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from typing import TYPE_CHECKING
+
+import click
+
+from guestprof.cli import guest, stats_options
+from guestprof.counters.opening import Sources
+from guestprof.counters.spec import Spec
+from guestprof.errors import GuestprofError
+
+if TYPE_CHECKING:
+    from guestprof.qemu.vm import Target
+
+_LOOK_EVERY_S = 0.05
+
+
+@contextmanager
+def open_sources(
+    specs: Sequence[Spec],
+    command: tuple[str, ...] = (),
+    start_on: str | None = None,
+    after: float = 0,
+) -> Iterator[Sources]:
+    """`command` starts QEMU. Its console is to show `start_on`, and then `after` seconds pass."""
+    target = stats_options.given_target(command)
+    _check_flags(specs, bool(target or command))
+    with ExitStack() as resources:
+        if command:
+            target = resources.enter_context(_launched(command, start_on))
+        time.sleep(after)
+        shell = resources.enter_context(guest.open_guest()) if guest.given_guest() else None
+        yield resources.enter_context(stats_options.given_sources(shell, target))
+
+
+def _check_flags(specs: Sequence[Spec], has_qemu: bool) -> None:
+    providers = {spec.provider for spec in specs}
+    if "guest" in providers and not guest.given_guest():
+        raise click.UsageError("The provider guest needs --guest ssh://HOST or serial:SOCKET.")
+    if providers & {"vm", "symbol"} and not has_qemu:
+        from guestprof.cli.recording import list_qemus
+
+        context = click.get_current_context()
+        texts = (*context.params.get("texts", ()), *context.params.get("counters", ()))
+        list_qemus(shlex.join(["stats", str(context.info_name), *texts]))
+        raise click.UsageError("For vm and symbol, say which guest: --qmp, --gdb or --pid.")
+
+
+def usual_specs(sources: Sources) -> list[Spec]:
+    """For a verb that was given none."""
+    providers = ["guest"] * bool(sources.shell) + ["vm"] * sources.has_qemu
+    return [Spec(provider, is_brief=True) for provider in providers or ["host"]]
+
+
+@contextmanager
+def _launched(command: Sequence[str], start_on: str | None) -> Iterator["Target | None"]:
+    from guestprof.qemu.launch import Launch
+    from guestprof.record.console import Console
+    from guestprof.record.markers import Markers
+
+    shown = threading.Event()
+    markers = Markers(start_on, None, None, shown.set, lambda: None)
+    with ExitStack() as cleanup:
+        console = Console(markers.feed, False, True)
+        cleanup.callback(console.close, False)
+        launch = Launch(command, False, console.stdin, console.stdout)
+        cleanup.callback(launch.end)
+        target = launch.wait_for_qemu(lambda: False)
+        launch.start_guest(lambda: False)
+        while start_on and not shown.wait(_LOOK_EVERY_S):
+            if not launch.is_running():
+                raise GuestprofError(
+                    f"QEMU ended before its console showed {start_on!r}.",
+                    "It has to be on QEMU's standard output, as with -nographic or -serial stdio.",
+                )
+        yield target

@@ -1,0 +1,73 @@
+"""`stats watch`."""
+
+import click
+
+from guestprof.cli import guest, options, stats_options
+from guestprof.cli.stats_options import SplitAtDashes, scope_option, source_options
+
+
+@click.command(cls=SplitAtDashes)
+@click.argument("texts", nargs=-1, metavar="[SPEC]...")
+@stats_options.counter_option("The same as a SPEC.")
+@scope_option
+@source_options
+@guest.guest_options
+@click.option(
+    "--interval",
+    type=options.Positive(0.1, 86_400),
+    default=1.0,
+    metavar="S",
+    help="Seconds between tables. [default: 1]",
+)
+@click.option("-d", "--duration", type=options.SECONDS, metavar="S", help="Stop after S seconds.")
+@click.option("--count", type=click.IntRange(1), metavar="N", help="Stop after N tables.")
+@click.option(
+    "-n",
+    "--limit",
+    type=click.IntRange(0),
+    metavar="N",
+    help="Show N processes; 0 is all. [default: what fits on a terminal, else 10]",
+)
+@click.option("--sort", type=click.Choice(["cpu", "memory"]), default="cpu", show_default=True)
+@click.option("--json", "as_json", is_flag=True, help="Print a line of JSON for each table.")
+def watch(
+    texts: tuple[str, ...],
+    counters: tuple[str, ...],
+    scope: str | None,
+    interval: float,
+    duration: float | None,
+    count: int | None,
+    limit: int | None,
+    sort: str,
+    as_json: bool,
+    command: tuple[str, ...],
+) -> None:
+    """Watch counters and their rates, with each process's CPU and memory on Linux.
+
+    Keys: s sorts, p pauses, and q quits. COMMAND starts QEMU, whose console is not shown. With no
+    SPEC, the main counters of what the flags lead to are read.
+
+    \b
+    guestprof stats watch --guest ssh://root@localhost:2222
+    guestprof stats watch symbol:hits vm:cpu_time -e kernel.elf -- make run
+    """
+    from contextlib import ExitStack
+
+    from guestprof.cli import output
+    from guestprof.cli.screen import Screen
+    from guestprof.cli.stats_live import JsonView, PlainView, ScreenView, keep_showing
+    from guestprof.cli.stats_sources import open_sources, usual_specs
+    from guestprof.counters.opening import Counters
+    from guestprof.counters.watching import Watch
+
+    specs = stats_options.specs_of([*texts, *counters], scope)
+    view = JsonView(sort, limit) if as_json else PlainView(sort, limit)
+    with ExitStack() as resources:
+        if output.is_terminal(1) and not as_json:
+            view = ScreenView(resources.enter_context(Screen()), sort, limit)
+        sources = resources.enter_context(open_sources(specs, command))
+        watched = Watch(Counters(sources, specs or usual_specs(sources)), is_booting=bool(command))
+        keep_showing(watched, view, interval, duration, count)
+    view.finish()
+    if watched.has_lost_qemu:
+        output.say("The guest has ended.")
