@@ -85,6 +85,7 @@ def port_kernel(name, source="phases.c", unwinding="eh-frame"):
     command = [
         *(sys.executable, "-m", "ziglang", "cc", *port.flags, "-O2", "-g", "-ffreestanding"),
         *("-nostdlib", "-static", "-fno-pic", "-fno-stack-protector", f"-I{SOURCE}"),
+        f"-I{SOURCE.parents[1] / 'tracing'}",
         f"-DUSER={int(source == 'user.c')}",
         *(flag for flag in UNWIND_FLAGS[unwinding] if flag != "-g0"),
         *("-T", folder / "link.ld", SOURCES / "ports" / port.boot, SOURCES / source),

@@ -1,0 +1,154 @@
+/*
+ * Nested spans of known length, with spans in a trap handler, and threads that take turns.
+ * On x86-64 with `smp`, a second vCPU runs them too, and the first has a timer.
+ * Lengths are in the guest's own ticks, and what they really came to is added up in `spent`.
+ */
+#include "machine.h"
+
+#ifndef ROUNDS
+#define ROUNDS 100
+#endif
+#define GUESTPROF_ENABLED 1
+#define GUESTPROF_IMPLEMENTATION
+#ifdef __x86_64__
+#define GUESTPROF_CPUS 2
+#define GUESTPROF_CPU() this_cpu()
+#define UNIT 1000000
+#ifndef NO_THREAD_HOOK
+#define GUESTPROF_THREAD() current
+#endif
+static volatile unsigned current;
+/* The second vCPU's stack is low in memory, below the kernel. */
+static inline unsigned this_cpu(void) { return (uintptr_t)__builtin_frame_address(0) < 0x100000; }
+#else
+#define UNIT 10000
+static inline unsigned this_cpu(void) { return 0; }
+#endif
+#include "guestprof.h"
+
+volatile uint64_t spent[2], traps, finished;
+
+static void wait(uint64_t ticks)
+{
+    for (uint64_t start = clock_ticks(); clock_ticks() - start < ticks;) {
+    }
+}
+
+void serve_trap(void)
+{
+    GUESTPROF_FUNCTION();
+    traps++;
+}
+
+#ifndef __x86_64__
+/* The ports' stubs save few registers, so nothing is kept in them here. */
+NOINLINE void trap(void)
+{
+    take_trap();
+    __asm__ volatile("nop");
+}
+#endif
+
+NOINLINE void read_block(void)
+{
+    GUESTPROF_FUNCTION();
+    wait(3 * UNIT);
+}
+
+NOINLINE void serve(void)
+{
+    uint64_t start = clock_ticks();
+    {
+        GUESTPROF_FUNCTION();
+        read_block();
+        GUESTPROF_BLOCK("copy out");
+        wait(UNIT);
+#ifndef __x86_64__
+        trap();
+#endif
+    }
+    spent[this_cpu()] += clock_ticks() - start;
+}
+
+NOINLINE void quick(void) { GUESTPROF_FUNCTION(); }
+
+static void work(void)
+{
+    for (int i = 0; i < ROUNDS; i++)
+        serve();
+#ifdef QUICK_CALLS
+    for (int i = 0; i < QUICK_CALLS; i++)
+        quick();
+#endif
+    __atomic_fetch_add(&finished, 1, __ATOMIC_SEQ_CST);
+}
+
+#ifdef __x86_64__
+#include "pc.h"
+
+__attribute__((interrupt)) void on_timer(void *frame)
+{
+    (void)frame;
+    serve_trap();
+}
+
+void start_second_cpu(void (*work)(void)), switch_stacks(void **ours, void *theirs);
+
+static void *stacks[3];
+
+static void yield(void)
+{
+    current = 3 - current;
+    switch_stacks(&stacks[3 - current], stacks[current]);
+}
+
+static void second_thread(void)
+{
+    for (;;) {
+        GUESTPROF_BLOCK("second");
+        read_block();
+        yield();
+    }
+}
+
+/* Each thread's span ends while the other's is open. */
+static void take_turns(void)
+{
+    spare_stack[1007] = (uint64_t)second_thread;
+    current = 1, stacks[2] = &spare_stack[1001];
+    for (int i = 0; i < ROUNDS; i++) {
+        GUESTPROF_BLOCK("first");
+        yield();
+    }
+}
+
+void kernel_main(const char *line)
+{
+    unsigned cpus = 1 + has_option(line, "smp");
+    load_descriptors();
+    console_write("spans: running\n");
+    if (has_option(line, "threads")) {
+        take_turns();
+    } else {
+        start_timer(on_timer, 0, 500);
+        if (cpus > 1)
+            start_second_cpu(work);
+        do
+            work();
+        while (has_option(line, "endless"));
+        while (finished < cpus) {
+        }
+        __asm__ volatile("cli");
+    }
+    console_write("spans: done\n");
+}
+#else
+void kernel_main(void)
+{
+    console_write("spans: running\n");
+    work();
+    console_write("spans: done\n");
+    for (;;)
+        finished = 1;
+}
+#endif
