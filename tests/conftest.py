@@ -9,6 +9,7 @@ import psutil
 import pytest
 from hypothesis import settings
 from support.browser import chromium, watched_page
+from support.linux import HOME
 from support.product import GUESTPROF
 from support.qemu import wait_until
 
@@ -19,6 +20,9 @@ tempfile.gettempdir()
 
 # numpy's idle threads spin at each start of guestprof, on cores that the guests need.
 os.environ["OPENBLAS_NUM_THREADS"] = "1"
+
+# Tests get a cache of their own, in which zig would build each target's libraries anew.
+os.environ.setdefault("ZIG_GLOBAL_CACHE_DIR", str(HOME / "zig"))
 
 settings.register_profile("seeded", derandomize=True, database=None, deadline=None)
 settings.load_profile("seeded")

@@ -18,7 +18,7 @@ import guestprof.tracing
 from guestprof.tracing.instrumented import qualified_name
 
 INCLUDE = f"-I{Path(guestprof.tracing.__file__).parent}"
-ROUNDS = 100
+ROUNDS = 400
 
 
 def kernel(*flags):
@@ -64,23 +64,25 @@ def assert_right(spans, own, cpus, unit):
 def test_nested_spans_with_interrupts_on_two_vcpus():
     spans, own, told = traced(kernel(), "smp")
     assert "warning" not in told and "; 0 lost" in told
-    assert_right(spans, own, cpus=2, unit=1_000_000)
+    assert_right(spans, own, cpus=2, unit=250_000)
     lines = run("export", "--split-by", "cpu").stdout
     assert "cpu0;serve;read_block;serve_trap " in lines and "cpu1;serve;copy out " in lines
     assert not re.search("cpu1.*serve_trap", lines)
     # The timer is an independent clock: it ticks at 500 Hz.
     assert 0.5 < own["traps"] / 500 / recording().recording.duration < 1.05
-    assert re.search(r"200 .* read_block", run("report").stdout.partition("p99")[2])
+    assert re.search(r"800 .* read_block", run("report").stdout.partition("p99")[2])
 
 
-@pytest.mark.parametrize(("name", "hz"), [("aarch64", {62.5e6, 1e9}), ("riscv64-flat", {1e7})])
-def test_other_cpus(name, hz):
+@pytest.mark.parametrize(
+    ("name", "hz", "unit"), [("aarch64", 62.5e6, 10_000), ("riscv64-flat", 1e7, 1000)]
+)
+def test_other_cpus(name, hz, unit):
     port = PORTS[name]
     command = [f"qemu-system-{port.qemu}", *HEADLESS, *port.machine, "-serial", "stdio"]
     spans, own, _ = traced_command([*command, "-kernel", port_kernel(name, "spans.c")])
-    assert round(1e9 / own["tick_ns"]) in hz
+    assert round(1e9 / own["tick_ns"]) == hz
     assert spans.pop("copy out")["calls"] == spans["serve_trap"]["calls"] == ROUNDS
-    assert spans["read_block"]["p50_ns"] == pytest.approx(30_000 * own["tick_ns"], rel=0.05)
+    assert spans["read_block"]["p50_ns"] == pytest.approx(3 * unit * own["tick_ns"], rel=0.05)
     assert spans["serve"]["total_ns"] == pytest.approx(own["spent"] * own["tick_ns"], rel=0.05)
 
 

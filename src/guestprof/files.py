@@ -45,7 +45,7 @@ def cannot_write(path: Path, error: OSError) -> GuestprofError:
     )
 
 
-def replace_file(path: Path, content: bytes) -> None:
+def replace_file(path: Path, content: bytes, is_program: bool = False) -> None:
     """Write `path` whole or not at all."""
     try:
         if path.exists() and not path.is_file():
@@ -55,6 +55,8 @@ def replace_file(path: Path, content: bytes) -> None:
         partial = target.with_name(f".{target.name}.{os.getpid()}.partial")
         try:
             partial.write_bytes(content)
+            if is_program:
+                partial.chmod(0o755)
             partial.replace(target)
         finally:
             partial.unlink(missing_ok=True)
@@ -70,3 +72,14 @@ def write_all(descriptor: int, data: bytes) -> None:
             rest = rest[os.write(descriptor, rest) :]
         except BlockingIOError:
             select.select([], [descriptor], [], 1)
+
+
+def check_writable(path: Path) -> None:
+    """So that long work is not lost at its end."""
+    try:
+        if not path.exists() or path.is_file():
+            probe = path.with_name(f".{path.name}.{os.getpid()}.probe")
+            probe.touch()
+            probe.unlink()
+    except OSError as error:
+        raise cannot_write(path, error) from error

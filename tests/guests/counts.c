@@ -31,7 +31,7 @@ void kernel_main(void)
 #endif
     for (uint32_t number = 0; number < EVENTS; number++)
         event(number);
-    (void)huge, (void)four_bytes[0], (void)ratio; /* Or the linker would drop them. */
+    (void)huge, (void)four_bytes[0], (void)*(volatile char *)&ratio; /* Or the linker would drop them. */
     narrow = -5, grid[1][2] = 65535, users.counter = -3, cpus[2].depth = -7;
 #if !USER
     console_write("counts: done\n");

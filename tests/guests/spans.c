@@ -6,14 +6,14 @@
 #include "machine.h"
 
 #ifndef ROUNDS
-#define ROUNDS 100
+#define ROUNDS 400
 #endif
 #define GUESTPROF_ENABLED 1
 #define GUESTPROF_IMPLEMENTATION
 #ifdef __x86_64__
 #define GUESTPROF_CPUS 2
 #define GUESTPROF_CPU() this_cpu()
-#define UNIT 1000000
+#define UNIT 250000
 #ifndef NO_THREAD_HOOK
 #define GUESTPROF_THREAD() current
 #endif
@@ -21,7 +21,11 @@ static volatile unsigned current;
 /* The second vCPU's stack is low in memory, below the kernel. */
 static inline unsigned this_cpu(void) { return (uintptr_t)__builtin_frame_address(0) < 0x100000; }
 #else
+#ifdef __riscv
+#define UNIT 1000
+#else
 #define UNIT 10000
+#endif
 static inline unsigned this_cpu(void) { return 0; }
 #endif
 #include "guestprof.h"

@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING
 import click
 
 from guestprof.cli.filters import Reading, reading_options
-from guestprof.cli.options import FILE, Positive
+from guestprof.cli.options import FILE, fail_above_option
 from guestprof.errors import GuestprofError
 from guestprof.files import DEFAULT_RECORDING
 
@@ -12,14 +12,6 @@ if TYPE_CHECKING:
     from guestprof.profile.comparison import Equal
 
 _KINDS = (".svg", ".html", ".htm", ".md", ".json")
-
-
-def _limit_of_growth(
-    context: click.Context, option: click.Parameter, text: str | None
-) -> float | None:
-    if text is None:
-        return None
-    return float(Positive(0, 1e6).convert(text.removesuffix("%"), option, context)) / 100
 
 
 @click.command()
@@ -32,12 +24,7 @@ def _limit_of_growth(
     type=click.Choice(["work", "length"]),
     help="What the two sides have in common. [default: go by how the recordings ended]",
 )
-@click.option(
-    "--fail-above",
-    metavar="PERCENT",
-    callback=_limit_of_growth,
-    help="Exit with status 1 on a clear regression of more than this.",
-)
+@fail_above_option
 @click.option(
     "-n",
     "--limit",

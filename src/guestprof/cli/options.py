@@ -134,3 +134,19 @@ source_option = click.option(
     metavar="DIR",
     help="Look for source files here first; may be repeated.",
 )
+
+
+def _limit_of_growth(
+    context: click.Context, option: click.Parameter, text: str | None
+) -> float | None:
+    if text is None:
+        return None
+    return float(Positive(0, 1e6).convert(text.removesuffix("%"), option, context)) / 100
+
+
+fail_above_option = click.option(
+    "--fail-above",
+    metavar="PERCENT",
+    callback=_limit_of_growth,
+    help="Exit with status 1 on a clear regression of more than this.",
+)

@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from guestprof.errors import GuestprofError
-from guestprof.files import cannot_write, write_all
+from guestprof.files import cannot_write, check_writable, write_all
 from guestprof.profile import format
 from guestprof.profile.model import (
     Circumstances,
@@ -41,13 +41,9 @@ def check_destination(path: Path) -> None:
                     raise GuestprofError(
                         f"{path} exists and is not a recording.", "Choose another name with -o."
                     )
-        elif path.exists():
-            return
-        probe = path.with_name(f".{path.name}.{os.getpid()}.probe")
-        probe.touch()
-        probe.unlink()
     except OSError as error:
         raise cannot_write(path, error) from error
+    check_writable(path)
 
 
 class RecordingWriter:

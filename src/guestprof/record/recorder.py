@@ -14,7 +14,7 @@ from guestprof.locate.catalog import Catalog
 from guestprof.locate.given import check_machines, joined_with, open_given
 from guestprof.locate.locator import Given, Placement
 from guestprof.locate.sysroot import Shelf
-from guestprof.profile.model import Circumstances
+from guestprof.profile.model import Circumstances, Phase
 from guestprof.profile.writer import RecordingWriter, check_destination
 from guestprof.qemu.vm import Target
 from guestprof.record.collector import Collector
@@ -156,6 +156,11 @@ class Recorder:
         about.failed = tally.failed
         about.duration, about.paused = tally.sampling_ns / 1e9, tally.paused_ns / 1e9
         about.held = tally.held_ns / 1e9
+
+    def add_phases(self, phases: Sequence[Phase]) -> None:
+        """Their times are on the host's monotonic clock."""
+        origin = self._origin_ns
+        self._writer.add_phases([Phase(name, a - origin, b - origin) for name, a, b in phases])
 
     def let_go(self) -> None:
         if self._counting:

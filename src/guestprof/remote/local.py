@@ -8,8 +8,8 @@ from guestprof.remote.shell import COPY_TIMEOUT_S, Job, Shell
 class LocalShell(Shell):
     name = "host"
 
-    def start(self, command: str) -> Job:
-        return ProcessJob(self.name, ["/bin/sh", "-c", command], own_group=True)
+    def start(self, command: str, is_answered: bool = False) -> Job:
+        return ProcessJob(self.name, ["/bin/sh", "-c", command], b"", is_answered, own_group=True)
 
     def put(self, content: bytes, path: str, timeout: float = COPY_TIMEOUT_S) -> None:
         try:

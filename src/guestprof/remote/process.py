@@ -19,12 +19,17 @@ _EXIT_POLL_S = 0.25
 
 class ProcessJob(Job):
     def __init__(
-        self, place: str, arguments: Sequence[str], given: bytes = b"", own_group: bool = False
+        self,
+        place: str,
+        arguments: Sequence[str],
+        given: bytes,
+        is_answered: bool,
+        own_group: bool = False,
     ) -> None:
         super().__init__(place)
         self._process = subprocess.Popen(
             arguments,
-            stdin=subprocess.PIPE if given else subprocess.DEVNULL,
+            stdin=subprocess.PIPE if given or is_answered else subprocess.DEVNULL,
             stdout=subprocess.PIPE,
             stderr=subprocess.PIPE,
             start_new_session=own_group,
@@ -36,7 +41,7 @@ class ProcessJob(Job):
         for pipe in (self._process.stdout, self._process.stderr):
             assert pipe
             self._pipes.register(pipe, selectors.EVENT_READ)
-        if self._process.stdin:
+        if given and self._process.stdin:
             os.set_blocking(self._process.stdin.fileno(), False)
             self._pipes.register(self._process.stdin, selectors.EVENT_WRITE)
 
@@ -59,6 +64,11 @@ class ProcessJob(Job):
             return None
         self.errors = self._errors.decode(errors="replace")
         return b""
+
+    def answer(self) -> None:
+        assert self._process.stdin
+        with suppress(BrokenPipeError):
+            os.write(self._process.stdin.fileno(), b"\n")
 
     def _serve(self, key: selectors.SelectorKey) -> bytes:
         if key.fileobj is self._process.stdin:

@@ -58,8 +58,8 @@ class SerialShell(Shell):
             self.close()
             raise
 
-    def start(self, command: str) -> Job:
-        return self._start(command, "</dev/null")
+    def start(self, command: str, is_answered: bool = False) -> Job:
+        return self._start(command, "" if is_answered else "</dev/null")
 
     def _start(self, command: str, redirection: str) -> "_SerialJob":
         if command.isascii() and command.isprintable():
@@ -164,6 +164,9 @@ class _SerialJob(Job):
                 return None
             is_late = time.monotonic() > deadline
         return b""
+
+    def answer(self) -> None:
+        self._console.send(b"\n", COMMAND_TIMEOUT_S)
 
     def _take_output(self) -> bytes:
         received = self._console.received

@@ -47,6 +47,10 @@ class Job(ABC):
         """More of standard output; empty at the end, and None if nothing came in time."""
 
     @abstractmethod
+    def answer(self) -> None:
+        """Send an empty line to a job that `is_answered`."""
+
+    @abstractmethod
     def close(self) -> None: ...
 
     def lines(self, silence: float) -> Iterator[str]:
@@ -83,8 +87,8 @@ class Shell(ABC):
     name: str
 
     @abstractmethod
-    def start(self, command: str) -> Job:
-        """Its standard input is empty."""
+    def start(self, command: str, is_answered: bool = False) -> Job:
+        """Its standard input is empty, unless it `is_answered`."""
 
     @abstractmethod
     def put(self, content: bytes, path: str, timeout: float = COPY_TIMEOUT_S) -> None:

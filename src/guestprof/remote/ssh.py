@@ -55,11 +55,11 @@ class SshShell(Shell):
         ):
             self._ssh += [word for value in values if value for word in (flag, str(value))]
 
-    def start(self, command: str, given: bytes = b"") -> Job:
-        return _SshJob(self, [*self._ssh, "--", self._host, command], given)
+    def start(self, command: str, is_answered: bool = False, given: bytes = b"") -> Job:
+        return _SshJob(self, [*self._ssh, "--", self._host, command], given, is_answered)
 
     def put(self, content: bytes, path: str, timeout: float = COPY_TIMEOUT_S) -> None:
-        with self.start(f"set -C; cat > {quote_path(path)}", content) as job:
+        with self.start(f"set -C; cat > {quote_path(path)}", given=content) as job:
             self._checked(job.finish(timeout), f"write {path}")
 
     def is_connected(self) -> bool:
@@ -85,8 +85,10 @@ class SshShell(Shell):
 
 
 class _SshJob(ProcessJob):
-    def __init__(self, shell: SshShell, arguments: list[str], given: bytes) -> None:
-        super().__init__(shell.name, arguments, given)
+    def __init__(
+        self, shell: SshShell, arguments: list[str], given: bytes, is_answered: bool
+    ) -> None:
+        super().__init__(shell.name, arguments, given, is_answered)
         self._shell = shell
 
     def read(self, timeout: float) -> bytes | None:

@@ -1,12 +1,12 @@
 """A comparison for the terminal, and in Markdown."""
 
-import re
 from collections.abc import Callable, Iterator, Sequence
 from textwrap import wrap
 
 from guestprof.profile.comparison import Comparison, Verdict
 from guestprof.render.diff import words
 from guestprof.render.diff.sections import Section, self_changes
+from guestprof.render.markdown import code, plain
 from guestprof.render.text import printable
 
 # Given a line and its verdict, or None for a heading.
@@ -52,18 +52,18 @@ def diff_table(comparison: Comparison, sections: Sequence[Section], paint: Paint
 def diff_markdown(comparison: Comparison, sections: Sequence[Section]) -> str:
     doubts = *words.warnings(comparison), *words.own_doubts(comparison)
     lines = [
-        f"**{_plain(words.conclusion(comparison))}**",
+        f"**{plain(words.conclusion(comparison))}**",
         "",
-        f"- Before: {_plain(words.side(comparison.before, comparison.with_idle))}",
-        f"- After: {_plain(words.side(comparison.after, comparison.with_idle))}",
-        f"- {_plain(words.basis(comparison))}",
-        *(f"- **Warning:** {_plain(each)}" for each in doubts),
+        f"- Before: {plain(words.side(comparison.before, comparison.with_idle))}",
+        f"- After: {plain(words.side(comparison.after, comparison.with_idle))}",
+        f"- {plain(words.basis(comparison))}",
+        *(f"- **Warning:** {plain(each)}" for each in doubts),
     ]
     for section in sections:
         lines += ["", f"#### {section.title}", "", *_markdown_table(section)]
     notes = [words.interval_meaning(comparison)] * (comparison.whole.low is not None)
     notes += words.notes(comparison, self_changes(sections))
-    return "\n".join([*lines, "", *(f"- {_plain(note)}" for note in notes), ""])
+    return "\n".join([*lines, "", *(f"- {plain(note)}" for note in notes), ""])
 
 
 def _markdown_table(section: Section) -> Iterator[str]:
@@ -72,16 +72,6 @@ def _markdown_table(section: Section) -> Iterator[str]:
     yield "|---|--:|--:|--:|--:|--:|---|"
     for name, change, (*figures, verdict) in section.rows:
         stressed = verdict if change.verdict == "unclear" else f"**{verdict}**"
-        yield f"| {' | '.join([_code(name), *figures, stressed])} |"
+        yield f"| {' | '.join([code(name), *figures, stressed])} |"
     if section.left_out:
         yield f"\n... and {section.left_out:,} more."
-
-
-def _plain(text: str) -> str:
-    return re.sub(r"[\\`*_\[\]<>|&~$@!]", r"\\\g<0>", printable(text))
-
-
-def _code(name: str) -> str:
-    name = printable(name).replace("|", "\\|")
-    fence = "`" * (1 + max(map(len, re.findall("`+", name)), default=0))
-    return f"{fence} {name} {fence}" if "`" in name else f"`{name}`"

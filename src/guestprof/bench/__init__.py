@@ -1,0 +1,1 @@
+"""The benchmark kit. A C program measures; statistics and presentation are here."""

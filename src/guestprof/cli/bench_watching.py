@@ -1,0 +1,77 @@
+"""`bench --counter` and `bench --profile`."""
+
+from collections.abc import Callable, Sequence
+from contextlib import closing
+from pathlib import Path
+
+from guestprof.bench.model import Side
+from guestprof.bench.running import Agent
+from guestprof.bench.watching import count_per_op, record_phases
+from guestprof.capture.messages import Attached
+from guestprof.cli import guest, options, output, stats_options
+from guestprof.cli.bench_options import Running
+from guestprof.cli.flame import write_flame
+from guestprof.cli.notes import Notes
+from guestprof.cli.profiles import open_profile
+from guestprof.counters.machine import Connection
+from guestprof.counters.opening import Counters
+from guestprof.counters.variables import close_files
+from guestprof.locate.given import open_given
+from guestprof.profile.model import Profile
+from guestprof.profile.writer import check_destination
+from guestprof.record.settings import ElfFile, Settings
+from guestprof.render.text import percent
+from guestprof.transform.filtering import apply_filters
+from guestprof.transform.filters import Filters
+from guestprof.transform.functions import hottest_functions
+from guestprof.transform.named import named_stacks
+
+_PAGE = Path("guestprof-bench.html")
+_MOST_NAMED = 3
+
+
+class _Narrator(Notes):
+    def attached(self, attached: Attached, on_terminal: bool, ctrl_c_goes_to_guest: bool) -> None:
+        self.note(f"Recording one more run, with engine {attached.engine}.")
+
+
+def watchers(
+    agent: Agent, arguments: Sequence[str], side: Side, silence: float, running: Running
+) -> list[Callable[[], None]]:
+    """The passes that are to follow the timed runs. What is wrong with their flags raises now."""
+    specs, shell = stats_options.specs_of(running.counters), guest.given_guest() and agent.shell
+    with stats_options.given_sources(shell or None) as sources:
+        Counters(sources, specs)
+
+    def count() -> None:
+        output.say("One more run, for the counters.")
+        with stats_options.given_sources(shell or None) as sources:
+            count_per_op(agent, arguments, side, silence, Counters(sources, specs))
+
+    found = [count] * bool(specs)
+    if not (running.profile and (target := stats_options.given_target())):
+        return found
+    files = [ElfFile(*options.split_bias(text)) for text in stats_options.given_elves()]
+    settings = Settings(target=target, files=files, sysroot=running.sysroot)
+    check_destination(settings.output)
+    with closing(Connection(target)):
+        close_files(open_given(files))
+
+    def profile() -> None:
+        stretched = [*arguments, "--stretch", str(max(round(1000 * running.profile_seconds), 1))]
+        patience = silence + running.profile_seconds
+        names = record_phases(agent, stretched, patience, settings, _Narrator())
+        recorded = open_profile(str(settings.output))
+        for name in names:
+            output.say(f"{name}: {_hottest(recorded, name)}")
+        write_flame(recorded, _PAGE)
+        if names:
+            output.say(f"Wrote {settings.output}. Next: guestprof report --phase {names[0]}")
+
+    return [*found, profile]
+
+
+def _hottest(profile: Profile, phase: str) -> str:
+    rows = hottest_functions(named_stacks(apply_filters(profile, Filters(phases=(phase,)))))
+    whole = sum(row.own for row in rows)
+    return ", ".join(f"{r.name} {percent(r.own, whole)}" for r in rows[:_MOST_NAMED]) or "all idle"
