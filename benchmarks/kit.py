@@ -5,6 +5,7 @@ Each round runs ours and theirs in turn. Run it with `./dev bench kit` while not
 
 import argparse
 import json
+import os
 import platform
 import re
 import socket
@@ -12,6 +13,7 @@ import statistics
 import subprocess
 import tempfile
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 
 import psutil
@@ -27,9 +29,10 @@ def output(command):
     ).stdout
 
 
-def ours(arguments):
-    printed = run("bench", *arguments.split(), "--runs", 1, "--warmup", 0, "--json").stdout
-    return json.loads(printed)["results"]
+def ours(arguments, on_one_cpu=False):
+    pin = (lambda: os.sched_setaffinity(0, [0])) if on_one_cpu else None
+    flags = ("--runs", 1, "--warmup", 0, "--json")
+    return json.loads(run("bench", *arguments.split(), *flags, preexec_fn=pin).stdout)["results"]
 
 
 @contextmanager
@@ -51,9 +54,12 @@ def fio(folder, flags):
 
 
 def pairs(folder, sockperf, iperf):
-    def iperf3(size):
-        result = json.loads(output(f"iperf3 -c 127.0.0.1 -p {iperf} -N -t 1 -l {size} -J"))
-        return result["end"]["sum_received"]["bits_per_second"] / 8 / 2**20
+    def iperf3(size, on_one_cpu):
+        command = f"iperf3 -c 127.0.0.1 -p {iperf} -N -t 1 -l {size} -J" + " -A 0,0" * on_one_cpu
+        return json.loads(output(command))["end"]["sum_received"]["bits_per_second"] / 8 / 2**20
+
+    def upload(size, on_one_cpu):
+        return ours(f"net client -t 1 -b {2 * size}", on_one_cpu)[0]["value"]
 
     def ping_pong():
         said = output(f"sockperf ping-pong --tcp -i 127.0.0.1 -p {sockperf} -m 64 -t 1 --full-rtt")
@@ -80,10 +86,10 @@ def pairs(folder, sockperf, iperf):
             null_calls,
         ),
         **{
-            f"Throughput with writes of {size:,} bytes, MiB/s | iperf3": (
-                lambda size=size: ours(f"net client -t 1 -b {2 * size}")[0]["value"],
-                lambda size=size: iperf3(size),
-            )
+            f"Writes of {size:,} bytes, {placement}, MiB/s | iperf3": [
+                partial(each, size, placement == "one CPU") for each in (upload, iperf3)
+            ]
+            for placement in ("unpinned", "one CPU")
             for size in (512, 65536)
         },
     }

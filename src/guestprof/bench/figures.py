@@ -29,7 +29,12 @@ def nearest_rank(ordered: Sequence[float], percent: str) -> float:
 
 
 def _each(unit: str, size: float) -> Measure:
-    return Measure(unit, lambda run: run.ns / run.ops / size if run.ops and run.ns else None)
+    def of(run: Run) -> float | None:
+        # Single operations' own times leave out the checking that is done between them.
+        ns, ops = (sum(run.samples), len(run.samples)) if run.samples else (run.ns, run.ops)
+        return ns / ops / size if ops and ns else None
+
+    return Measure(unit, of)
 
 
 def _rate(unit: str) -> Measure:

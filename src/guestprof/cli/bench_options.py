@@ -83,7 +83,7 @@ _RUNS = (
         "--runs",
         type=click.IntRange(1, 100_000),
         metavar="N",
-        help="[default: 5; 10 with two sides; 3 for net, 1 for probes]",
+        help="[default: 5; 16 with two sides; 3 for net, 1 for probes]",
     ),
     click.option(
         "--timeout",

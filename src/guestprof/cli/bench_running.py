@@ -22,7 +22,8 @@ from guestprof.remote.shell import Shell
 from guestprof.remote.where import SerialPlace, Where, parse_where
 
 _HOST = "host"
-_USUAL_RUNS, _RUNS_IN_TURN, _FEWER_RUNS = 5, 10, {"net": 3, "probe": 1}
+# On a noisy host, ten pairs miss one slowdown of 30% in five.
+_USUAL_RUNS, _RUNS_IN_TURN, _FEWER_RUNS = 5, 16, {"net": 3, "probe": 1}
 _SILENCE_S, _SILENCE_OF_A_COMMAND_S = 120, 3600
 
 

@@ -91,7 +91,7 @@ static void timed_phase(Row *row, const void *argument) {
     for (size_t i = 0; i < count; i++) {
         workers[i].command = command;
         workers[i].stream = (Stream){open_connection(command), (size_t)options.buffer, 0, 0, i,
-                                     zeroed(1, (size_t)options.buffer)};
+                                     noise_buffer((size_t)options.buffer)};
     }
     if (command != ROUND_TRIPS) {
         row_fact_number(row, "streams", count);
@@ -135,7 +135,7 @@ static void flows(Row *row, const void *unused) {
     if (!find_server(row))
         return;
     u64 *times = row_samples(row, options.flow_count);
-    unsigned char *buffer = zeroed(1, (size_t)options.buffer);
+    unsigned char *buffer = noise_buffer((size_t)options.buffer);
     row_fact_number(row, "flow_bytes", options.flow_bytes);
     row_fact_number(row, "buffer", options.buffer);
     payload_at(0);

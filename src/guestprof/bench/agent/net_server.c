@@ -28,8 +28,14 @@ static void echo(int socket) {
 
 static void take_upload(Stream *stream) {
     Step step;
+    void *buffer;
+    /* Aligned, as on some CPUs the kernel's copy is otherwise several times slower. */
+    if (posix_memalign(&buffer, BLOCK, stream->buffer_size))
+        return;
+    stream->buffer = buffer;
     while ((step = receive_some(stream)) == GOING) {
     }
+    free(buffer);
     if (step == WRONG_BYTE) {
         /* A reset, so that the client cannot take this for the normal end. */
         struct linger abortive = {1, 0};
@@ -72,9 +78,8 @@ static void converse(int socket) {
         send_download(&stream);
     else if (command == FLOW)
         send_flow(&stream, flow_size);
-    else if ((stream.buffer = malloc(stream.buffer_size)))
+    else
         take_upload(&stream);
-    free(stream.buffer);
 }
 
 static void *serve_one(void *argument) {

@@ -9,19 +9,26 @@ Step send_some(Stream *stream) {
     return GOING;
 }
 
+/* With no branch in it, compilers use vectors, which musl's memcmp does not. */
+static bool is_same_period(const unsigned char *seen, const unsigned char *expected) {
+    u64 difference = 0;
+    for (size_t i = 0; i < PAYLOAD_PERIOD; i += sizeof difference) {
+        u64 one, other;
+        memcpy(&one, seen + i, sizeof one), memcpy(&other, expected + i, sizeof other);
+        difference |= one ^ other;
+    }
+    return !difference;
+}
+
 Step receive_some(Stream *stream) {
     ssize_t got = read(stream->socket, stream->buffer, stream->buffer_size);
     if (got <= 0)
         return !got ? (errno = 0, ENDED) : errno == EINTR ? GOING : BROKEN;
-    /* Sixteen bytes at a time, which musl's memcmp does not do. */
     const unsigned char *expected = payload_at(stream->bytes), *seen = stream->buffer;
     size_t size = (size_t)got, same = 0;
-    for (u64 a[2], b[2]; same + sizeof a <= size; same += sizeof a) {
-        memcpy(a, seen + same, sizeof a), memcpy(b, expected + same, sizeof b);
-        if ((a[0] ^ b[0]) | (a[1] ^ b[1]))
-            break;
-    }
-    while (same < size && seen[same] == expected[same])
+    while (same + PAYLOAD_PERIOD <= size && is_same_period(seen + same, expected))
+        same += PAYLOAD_PERIOD;
+    while (same < size && seen[same] == expected[same % PAYLOAD_PERIOD])
         same++;
     stream->bytes += same, stream->calls++;
     return same == size ? GOING : WRONG_BYTE;

@@ -123,5 +123,5 @@ static void fill_payload(void) {
 const unsigned char *payload_at(u64 offset) {
     static pthread_once_t once = PTHREAD_ONCE_INIT;
     pthread_once(&once, fill_payload);
-    return payload + offset % 256;
+    return payload + offset % PAYLOAD_PERIOD;
 }

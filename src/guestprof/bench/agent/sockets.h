@@ -40,6 +40,7 @@ bool is_timeout(int error);
 /* Keeps errno, and takes -1. */
 void close_quietly(int socket);
 
+#define PAYLOAD_PERIOD 256
 /* Byte i of a stream is i mod 256. This gives up to 1 MB of it from an offset. */
 const unsigned char *payload_at(u64 offset);
 
