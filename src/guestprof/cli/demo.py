@@ -6,6 +6,7 @@ import click
 from guestprof.cli import options, output
 from guestprof.cli.flame import DEFAULT_GRAPH, write_flame
 from guestprof.cli.report import print_report
+from guestprof.errors import GuestprofError
 from guestprof.files import DEFAULT_RECORDING
 
 if TYPE_CHECKING:
@@ -31,7 +32,8 @@ _ROUNDS_A_SECOND, _FEWEST_ROUNDS = 60_000, 50_000
     metavar="S",
     help="With --fix, work for about S seconds. [default: 4]",
 )
-def demo(fix: bool, tree: bool, duration: float) -> None:
+@click.option("--kernel", type=options.FILE, metavar="FILE", help="Only write the kernel there.")
+def demo(fix: bool, tree: bool, duration: float, kernel: Path | None) -> None:
     """Profile a small kernel that has a fault worth finding.
 
     It boots the kernel, records it, prints the table and draws a flame graph. --fix shows the whole
@@ -41,8 +43,15 @@ def demo(fix: bool, tree: bool, duration: float) -> None:
     guestprof demo
     guestprof demo --fix
     """
-    from guestprof.demo.build import SOURCE
+    from guestprof.cli.profiles import deliver
+    from guestprof.demo.build import QEMU, SOURCE, demo_kernel
 
+    if kernel:
+        content = demo_kernel().read_bytes()
+        if kernel.is_file() and kernel.read_bytes() != content:
+            raise GuestprofError(f"{kernel} exists, and is another file.", "Choose another name.")
+        deliver(content, kernel, f"guestprof record -- {QEMU} -kernel {output.quoted(kernel)}")
+        return
     if fix and tree:
         raise click.UsageError("--fix records the kernel with and without --tree: give one.")
     output.say(f"Booting the demo kernel. Its source is in {SOURCE}")

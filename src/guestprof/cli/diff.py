@@ -5,13 +5,12 @@ import click
 
 from guestprof.cli.filters import Reading, reading_options
 from guestprof.cli.options import FILE, fail_above_option
+from guestprof.documents.kinds import kind_of_comparison
 from guestprof.errors import GuestprofError
 from guestprof.files import DEFAULT_RECORDING
 
 if TYPE_CHECKING:
     from guestprof.profile.comparison import Equal
-
-_KINDS = (".svg", ".html", ".htm", ".md", ".json")
 
 
 @click.command()
@@ -70,7 +69,7 @@ def diff(
         raise click.UsageError("Give --json or --markdown. -o FILE.md writes the other as well.")
     if shares and fail_above is not None:
         raise click.UsageError("Shares cannot show a slowdown: give --fail-above or --shares.")
-    if destination and destination.suffix.lower() not in _KINDS:
+    if destination and not kind_of_comparison(destination):
         raise click.UsageError(
             f"-o needs a name that ends in .svg, .html, .md or .json, not {destination}."
         )

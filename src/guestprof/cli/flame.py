@@ -1,37 +1,22 @@
 import os
 import re
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any
 
 import click
 
 from guestprof.cli import output
 from guestprof.cli.filters import Reading, reading_options
 from guestprof.cli.options import FILE, profile_argument, source_option
+from guestprof.documents.drawing import Drawing
+from guestprof.documents.kinds import kind_of_profile
 
 if TYPE_CHECKING:
     from guestprof.profile.model import Profile
 
 DEFAULT_GRAPH = Path("guestprof.svg")
 
-_LINES_WITH_TEXT = 300
 _NARROWEST = re.compile(r"(\d{1,6}\.?\d*|\.\d+)(%?)")
-
-
-class Drawing(NamedTuple):
-    """Most of these are flags that flamegraph.pl and inferno have too."""
-
-    title: str | None = None
-    subtitle: str | None = None
-    width: int = 1200
-    height: int = 18
-    reverse: bool = False
-    inverted: bool = False
-    countname: str | None = None
-    # A number, and whether it is a percentage and not pixels.
-    minwidth: tuple[float, bool] | None = None
-    no_source: bool = False
-    source_folders: tuple[Path, ...] = ()
 
 
 _USUAL = Drawing()
@@ -111,58 +96,8 @@ def write_flame(
     profile: "Profile", destination: Path | None, idle: bool = False, drawing: Drawing = _USUAL
 ) -> None:
     from guestprof.cli.profiles import deliver
+    from guestprof.documents.graphs import flame_graph, flame_page
 
-    is_page = destination and destination.suffix.lower() in (".html", ".htm")
-    graph = (_page if is_page else _svg)(profile, idle, drawing)
+    is_page = kind_of_profile(destination) == "html"
+    graph = (flame_page if is_page else flame_graph)(profile, idle, drawing)
     deliver(graph, destination, f"open {output.quoted(destination or DEFAULT_GRAPH)} in a browser.")
-
-
-def _page(profile: "Profile", idle: bool, drawing: Drawing) -> str:
-    from guestprof.cli.profiles import nothing_to_show
-    from guestprof.render.page.viewer import Wording, viewer_html
-    from guestprof.render.summary import default_title
-    from guestprof.symbolize.sources import line_texts
-    from guestprof.transform.browsing import browsable
-    from guestprof.transform.hot_lines import hottest_lines
-
-    if not any(profile.weights(idle)):
-        raise nothing_to_show(profile)
-    began, sources = profile.recording.start_time, {}
-    if began and not drawing.no_source:
-        hottest = hottest_lines(profile, idle)[:_LINES_WITH_TEXT]
-        places = [(frame.file, frame.line) for frame, _ in hottest if frame.file]
-        sources = line_texts(places, drawing.source_folders, began + 1)
-    title = drawing.title or default_title(profile) or "Flame graph"
-    wording = Wording(title, drawing.subtitle, drawing.countname)
-    return viewer_html(profile, browsable(profile, idle), idle, wording, sources, drawing.reverse)
-
-
-def _svg(profile: "Profile", idle: bool, drawing: Drawing) -> str:
-    from guestprof.cli.profiles import busy_stacks
-    from guestprof.render.flame import Style, flame_svg
-    from guestprof.render.summary import default_title, headline, notes
-    from guestprof.transform.reshaping import least_weight
-    from guestprof.transform.tree import call_tree, inverted
-
-    style = Style(
-        drawing.width,
-        drawing.height,
-        hangs=drawing.inverted,
-        unit=profile.unit,
-        noun=drawing.countname,
-    )
-    if drawing.minwidth:
-        size, is_percent = drawing.minwidth
-        style = style._replace(
-            smallest=least_weight(size / (100 if is_percent else style.graph_width), 1)
-        )
-    stacks = busy_stacks(profile, idle)
-    stacks = inverted(stacks) if drawing.reverse else stacks
-    summary = headline(profile, idle, drawing.countname) + ", stacks reversed" * drawing.reverse
-    return flame_svg(
-        call_tree(stacks, style.smallest * sum(stacks.weights.values())),
-        drawing.title or default_title(profile) or "Flame graph",
-        " · ".join(filter(None, (drawing.subtitle, summary))),
-        [*profile.recording.warnings, *notes(profile)],
-        style,
-    )

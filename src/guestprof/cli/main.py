@@ -8,6 +8,7 @@ import click
 from guestprof.cli import output
 from guestprof.cli.annotate import annotate
 from guestprof.cli.bench import bench
+from guestprof.cli.completion import completion, offer_files
 from guestprof.cli.demo import demo
 from guestprof.cli.diff import diff
 from guestprof.cli.doctor import doctor
@@ -29,7 +30,7 @@ _INTERRUPTED = 130
 @click.group(
     commands=[
         *(demo, record, top, dump, report, annotate, flame, export, diff, symbolize),
-        *(bench, stats, trace, doctor, qprofiler),
+        *(bench, stats, trace, doctor, qprofiler, completion),
     ],
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
@@ -45,6 +46,7 @@ def guestprof() -> None:
 
 
 def main() -> None:
+    offer_files(guestprof)
     try:
         sys.exit(guestprof(prog_name="guestprof", standalone_mode=False))
     except click.exceptions.NoArgsIsHelpError as error:

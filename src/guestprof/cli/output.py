@@ -25,9 +25,9 @@ def styled(text: str, style: str, descriptor: int) -> str:
     return f"\x1b[{style}m{text}\x1b[0m" if wanted else text
 
 
-def result(text: str) -> None:
+def result(content: str | bytes) -> None:
     try:
-        write_all(1, text.encode(errors="replace"))
+        write_all(1, content.encode(errors="replace") if isinstance(content, str) else content)
     except BrokenPipeError:
         sys.exit(0)  # The reader has all that it wants.
     except OSError as failure:

@@ -12,16 +12,14 @@ import click
 from guestprof.cli import output
 from guestprof.cli.filters import Reading
 from guestprof.errors import GuestprofError
-from guestprof.files import DEFAULT_RECORDING, replace_file, write_all
+from guestprof.files import DEFAULT_RECORDING
 from guestprof.importers.load import load_profile
-from guestprof.profile.format import MAGIC
 from guestprof.profile.model import Profile
 from guestprof.profile.views import NamedStacks
-from guestprof.render.amounts import amount
+from guestprof.profile.writer import replace_unless_recording
 from guestprof.render.summary import is_sampled_by_us, notes
 from guestprof.transform.filtering import filter_together
 from guestprof.transform.functions import hottest_functions
-from guestprof.transform.named import named_stacks
 from guestprof.transform.patterns import BadPatternError, choose_function
 
 _NO_FLAGS = Reading()
@@ -98,48 +96,15 @@ def _has_piped_input() -> bool:
     return False
 
 
-def busy_stacks(profile: Profile, with_idle: bool) -> NamedStacks:
-    stacks = named_stacks(profile, with_idle)
-    if not stacks.weights:
-        raise nothing_to_show(profile)
-    return stacks
-
-
 def chosen_function(text: str, stacks: NamedStacks) -> str:
     with patterns_as_usage():
         return choose_function(text, {row.name: row.total for row in hottest_functions(stacks)})
 
 
-def nothing_to_show(profile: Profile) -> GuestprofError:
-    if not profile.total:
-        return GuestprofError("The filters leave no samples.", "Loosen them, or leave one out.")
-    return GuestprofError(
-        f"All of the profile's {amount(profile.total, profile.unit)} are idle.",
-        "Record while the guest has work to do, or give --idle to see where it waits.",
-    )
-
-
 def deliver(content: str | bytes, destination: Path | None, next_step: str) -> None:
     data = content.encode(errors="replace") if isinstance(content, str) else content
     if destination is None or str(destination) == "-":
-        _to_standard_output(data)
+        output.result(data)
         return
-    with suppress(OSError):
-        if destination.is_file():
-            with destination.open("rb") as file:
-                if file.read(len(MAGIC)) == MAGIC:
-                    raise GuestprofError(
-                        f"{destination} is a recording, and would be lost.",
-                        "-o names the file to write.",
-                    )
-    replace_file(destination, data)
+    replace_unless_recording(destination, data)
     output.say(f"Wrote {destination}. Next: {next_step}")
-
-
-def _to_standard_output(data: bytes) -> None:
-    try:
-        write_all(1, data)
-    except BrokenPipeError:
-        sys.exit(0)  # The reader has all that it wants.
-    except OSError as failure:
-        raise GuestprofError(f"Cannot write to standard output: {failure.strerror}.") from failure

@@ -6,7 +6,8 @@ from functools import cached_property, partial
 from typing import Any, Literal, NamedTuple, TypeVar
 
 from guestprof.cli import output
-from guestprof.cli.profiles import busy_stacks, chosen_function
+from guestprof.cli.profiles import chosen_function
+from guestprof.documents.emptiness import busy_stacks
 from guestprof.errors import GuestprofError
 from guestprof.profile.model import Profile
 from guestprof.profile.views import FunctionWeight, LineWeight, NamedStacks

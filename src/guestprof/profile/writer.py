@@ -3,13 +3,14 @@
 import json
 import os
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import asdict
 from pathlib import Path
 
 import numpy as np
 
 from guestprof.errors import GuestprofError
-from guestprof.files import cannot_write, check_writable, write_all
+from guestprof.files import cannot_write, check_writable, replace_file, write_all
 from guestprof.profile import format
 from guestprof.profile.model import (
     Circumstances,
@@ -44,6 +45,18 @@ def check_destination(path: Path) -> None:
     except OSError as error:
         raise cannot_write(path, error) from error
     check_writable(path)
+
+
+def replace_unless_recording(path: Path, content: bytes) -> None:
+    """For what is made from a recording, which can be made again."""
+    with suppress(OSError):
+        if path.is_file():
+            with path.open("rb") as file:
+                if file.read(len(format.MAGIC)) == format.MAGIC:
+                    raise GuestprofError(
+                        f"{path} is a recording, and would be lost.", "Name another file to write."
+                    )
+    replace_file(path, content)
 
 
 class RecordingWriter:

@@ -83,6 +83,7 @@ class X86(MonitoredCpu):
         self.name, self.stub_architecture = ("x86_64", "i386:x86-64") if wide else ("i386", "i386")
         # Multiboot loaders want a 32-bit file, so many 64-bit kernels are copied into one.
         self.elf_machines = ("EM_X86_64", "EM_386") if wide else ("EM_386",)
+        self._possible_hflags = -1 if wide else ~(_HFLAGS_CS64 | _HFLAGS_LONG_MODE)
         general, word = _GENERAL[: 16 if wide else 8], "Q" if wide else "I"
         segment = ("I", "4x", "Q", "I", "4x") if wide else ("I", "I", "I", "4x")
         parts = (s + part for s in ("ES", "CS", "SS") for part in ("", ".base", ".limit"))
@@ -135,6 +136,7 @@ class X86(MonitoredCpu):
 
     def state_from_process(self, values: tuple[int, ...]) -> CpuState:
         ip, hflags, _, _, _, _, cs_base, _, _, _, _, cr0, _, cr3, cr4 = values[-15:]
+        hflags &= self._possible_hflags
         return _state(
             values[1:-15],
             ip,

@@ -1,0 +1,35 @@
+import re
+
+import click
+from click.shell_completion import CompletionItem, get_completion_class
+
+_MAY_BE_A_FILE = re.compile("FILE|PROFILE|ADDR|PATH|DIR|LOG|BEFORE|^[AB]$")
+
+
+@click.command()
+@click.argument("shell", type=click.Choice(["bash", "zsh", "fish"]))
+def completion(shell: str) -> None:
+    """Print the script that completes guestprof's verbs and flags in a shell.
+
+    \b
+    guestprof completion bash > ~/.local/share/bash-completion/completions/guestprof
+    """
+    kind, root = get_completion_class(shell), click.get_current_context().find_root().command
+    assert kind
+    click.echo(kind(root, {}, "guestprof", "_GUESTPROF_COMPLETE").source())
+
+
+class _TextOrFile(click.types.StringParamType):
+    def shell_complete(
+        self, ctx: click.Context, param: click.Parameter, incomplete: str
+    ) -> list[CompletionItem]:
+        return [CompletionItem(incomplete, type="file")]
+
+
+def offer_files(command: click.Command) -> None:
+    """For values that are kept as text, since they may also be a URL or end in @BIAS."""
+    for each in command.params:
+        if each.type is click.STRING and _MAY_BE_A_FILE.search(each.metavar or ""):
+            each.type = _TextOrFile()
+    for verb in getattr(command, "commands", {}).values():
+        offer_files(verb)

@@ -1,0 +1,1 @@
+"""From a profile or a comparison to a file's content: which transform feeds which output."""

@@ -1,0 +1,22 @@
+"""Saying why a profile has nothing to show."""
+
+from guestprof.errors import GuestprofError
+from guestprof.profile.model import Profile
+from guestprof.profile.views import NamedStacks
+from guestprof.render.amounts import amount
+from guestprof.transform.named import named_stacks
+
+
+def require_samples(profile: Profile, with_idle: bool) -> None:
+    if not profile.total:
+        raise GuestprofError("The filters leave no samples.", "Loosen them, or leave one out.")
+    if not with_idle and profile.total == profile.idle:
+        raise GuestprofError(
+            f"All of the profile's {amount(profile.total, profile.unit)} are idle.",
+            "Record while the guest has work to do, or give --idle to see where it waits.",
+        )
+
+
+def busy_stacks(profile: Profile, with_idle: bool) -> NamedStacks:
+    require_samples(profile, with_idle)
+    return named_stacks(profile, with_idle)

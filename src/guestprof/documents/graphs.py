@@ -1,0 +1,52 @@
+"""Flame graphs, as SVG and as a page."""
+
+from guestprof.documents.drawing import Drawing
+from guestprof.documents.emptiness import busy_stacks, require_samples
+from guestprof.profile.model import Profile
+from guestprof.render.flame import Style, flame_svg
+from guestprof.render.page.viewer import Wording, viewer_html
+from guestprof.render.summary import default_title, headline, notes
+from guestprof.symbolize.sources import line_texts
+from guestprof.transform.browsing import browsable
+from guestprof.transform.hot_lines import hottest_lines
+from guestprof.transform.reshaping import least_weight
+from guestprof.transform.tree import call_tree, inverted
+
+_LINES_WITH_TEXT = 300
+
+
+def flame_page(profile: Profile, idle: bool, drawing: Drawing) -> str:
+    require_samples(profile, idle)
+    began, sources = profile.recording.start_time, {}
+    if began and not drawing.no_source:
+        hottest = hottest_lines(profile, idle)[:_LINES_WITH_TEXT]
+        places = [(frame.file, frame.line) for frame, _ in hottest if frame.file]
+        sources = line_texts(places, drawing.source_folders, began + 1)
+    title = drawing.title or default_title(profile) or "Flame graph"
+    wording = Wording(title, drawing.subtitle, drawing.countname)
+    return viewer_html(profile, browsable(profile, idle), idle, wording, sources, drawing.reverse)
+
+
+def flame_graph(profile: Profile, idle: bool, drawing: Drawing) -> str:
+    style = Style(
+        drawing.width,
+        drawing.height,
+        hangs=drawing.inverted,
+        unit=profile.unit,
+        noun=drawing.countname,
+    )
+    if drawing.minwidth:
+        size, is_percent = drawing.minwidth
+        style = style._replace(
+            smallest=least_weight(size / (100 if is_percent else style.graph_width), 1)
+        )
+    stacks = busy_stacks(profile, idle)
+    stacks = inverted(stacks) if drawing.reverse else stacks
+    summary = headline(profile, idle, drawing.countname) + ", stacks reversed" * drawing.reverse
+    return flame_svg(
+        call_tree(stacks, style.smallest * sum(stacks.weights.values())),
+        drawing.title or default_title(profile) or "Flame graph",
+        " · ".join(filter(None, (drawing.subtitle, summary))),
+        [*profile.recording.warnings, *notes(profile)],
+        style,
+    )

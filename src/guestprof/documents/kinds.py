@@ -1,0 +1,26 @@
+"""Which kind of file a name asks for."""
+
+from pathlib import Path
+
+EXPORTS = ("folded", "pprof", "speedscope")
+
+_OF_PROFILES = {
+    "svg": (".svg",),
+    "html": (".html", ".htm"),
+    "pprof": (".pb.gz", ".pb", ".pprof"),
+    "speedscope": (".json",),
+}
+_OF_COMPARISONS = {"svg": (".svg",), "html": (".html", ".htm"), "md": (".md",), "json": (".json",)}
+
+
+def kind_of_profile(path: Path | None) -> str:
+    return _kind(path, _OF_PROFILES) or "folded"
+
+
+def kind_of_comparison(path: Path) -> str | None:
+    return _kind(path, _OF_COMPARISONS)
+
+
+def _kind(path: Path | None, kinds: dict[str, tuple[str, ...]]) -> str | None:
+    name = str(path).lower()
+    return next((kind for kind, endings in kinds.items() if name.endswith(endings)), None)
