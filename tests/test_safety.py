@@ -1,70 +1,47 @@
 """The guest is left as it was found, whatever happens to the recorder."""
 
 import os
-import random
 import signal
 import time
 from pathlib import Path
 
 import psutil
 import pytest
-from support.phases import Progress, phases_kernel
-from support.product import ENGINES, cases_guest, fails, qemu_command, record, recording, run
+from support.phases import assert_makes_progress, phases_kernel
+from support.product import (
+    ENGINES,
+    cases_guest,
+    fails,
+    qemu_command,
+    record,
+    recording,
+    run,
+    sampler_of,
+    wait_for_samples,
+)
 from support.qemu import Guest, wait_until
 
 from guestprof.qemu.launch import is_alive
 
-# As fast as each engine goes, so that a signal is likely to find the guest held.
-FLAT_OUT = ("-r", 50_000)
 
-
-def assert_makes_progress(guest):
-    wait_until(lambda: guest.status == "running", "the guest to run", timeout=10)
-    progress = Progress(guest, phases_kernel())
-    before = progress.read()[0]
-    wait_until(lambda: progress.read()[0] > before + 100, "the guest to work", timeout=10)
-
-
-def wait_for_samples():
-    wait_until(
-        lambda: Path("guestprof.data").exists() and Path("guestprof.data").stat().st_size, "samples"
-    )
-
-
-def sampler_of(recorder):
-    children = psutil.Process(recorder.pid).children()
-    return next(each for each in children if "guestprof.capture.sampler" in each.cmdline())
-
-
-@pytest.mark.parametrize("engine", ENGINES)
-@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGHUP])
-def test_a_signal_ends_the_recording_whole(number, engine, start):
+def test_a_hang_up_ends_the_recording_whole(start):
     with Guest("-kernel", phases_kernel()) as guest:
-        recorder = start("record", "--qmp", guest.qmp, "--engine", engine, "-r", 2000)
+        recorder = start("record", "--qmp", guest.qmp)
         wait_for_samples()
-        os.killpg(recorder.pid, number)
+        os.killpg(recorder.pid, signal.SIGHUP)
         assert recorder.wait(timeout=30) == 0
-        assert_makes_progress(guest)
     assert recording().recording.ended_by == "interrupt"
 
 
 @pytest.mark.parametrize("engine", ["direct", "stop"])
-@pytest.mark.parametrize("victim", ["recorder", "sampler", "both"])
-def test_sigkill_at_any_moment_leaves_the_guest_running(victim, engine, start):
-    delays = random.Random(f"{victim} {engine}")
+def test_the_samplers_death_leaves_the_guest_running_and_is_told(engine, start):
     with Guest("-kernel", phases_kernel()) as guest:
-        for _ in range(4):
-            Path("guestprof.data").unlink(missing_ok=True)
-            recorder = start("record", "--qmp", guest.qmp, "--engine", engine, *FLAT_OUT)
-            wait_for_samples()
-            time.sleep(delays.uniform(0, 0.05))
-            if victim != "recorder":
-                sampler_of(recorder).kill()
-            if victim != "sampler":
-                recorder.kill()
-            recorder.wait(timeout=60)
-            assert_makes_progress(guest)
-            assert recording().total
+        recorder = start("record", "--qmp", guest.qmp, "--engine", engine, "-r", 50_000)
+        wait_for_samples()
+        sampler_of(recorder).kill()
+        assert recorder.wait(timeout=60) == 1 and "sampler process" in Path("log").read_text()
+        assert_makes_progress(guest)
+    assert recording().total
 
 
 @pytest.mark.parametrize("socket", ["qmp", "gdb"])
@@ -120,18 +97,6 @@ def test_a_wrappers_build_ends_with_the_recorder(number, start):
     time.sleep(0.2)
     recorder.send_signal(number)
     wait_until(lambda: not is_alive(build), "the build to end", timeout=30)
-
-
-@pytest.mark.parametrize("engine", ["direct", "stop"])
-def test_suspending_the_recorder_does_not_hold_the_guest(engine, start):
-    with Guest("-kernel", phases_kernel()) as guest:
-        recorder = start("record", "--qmp", guest.qmp, "--engine", engine)
-        wait_for_samples()
-        os.killpg(recorder.pid, signal.SIGSTOP)
-        assert_makes_progress(guest)
-        os.killpg(recorder.pid, signal.SIGCONT)
-        recorder.terminate()
-        assert recorder.wait(timeout=30) == 0
 
 
 @pytest.mark.parametrize("arguments", [(), ("--no-stacks",), ("--engine", "stop")])

@@ -5,6 +5,7 @@ import struct
 from collections import Counter
 
 from support.guests import UNWIND_FLAGS, address_of, build, physical_stacks
+from support.qemu import wait_until
 
 PHASES = [
     f"phase_{name}" for name in ("arithmetic", "calls", "straight", "tlb", "masking", "ports")
@@ -69,3 +70,10 @@ class Progress:
         with open(f"/proc/{self._pid}/mem", "rb", buffering=0) as memory:
             memory.seek(self._address)
             return struct.unpack("<8Q", memory.read(64))
+
+
+def assert_makes_progress(guest):
+    wait_until(lambda: guest.status == "running", "the guest to run", timeout=10)
+    progress = Progress(guest, phases_kernel())
+    before = progress.read()[0]
+    wait_until(lambda: progress.read()[0] > before + 100, "the guest to work", timeout=10)

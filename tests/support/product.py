@@ -4,11 +4,14 @@ import json
 import subprocess
 import sys
 from collections import Counter
+from contextlib import suppress
 from pathlib import Path
+
+import psutil
 
 from guestprof.profile.reader import read_recording
 from support.guests import UNWIND_FLAGS, build
-from support.qemu import HEADLESS, QEMU, Guest
+from support.qemu import HEADLESS, QEMU, Guest, wait_until
 
 GUESTPROF = (sys.executable, "-m", "guestprof")
 ENGINES = ("direct", "stop", "monitor")
@@ -60,3 +63,16 @@ def qemu_command(case, *arguments):
 def record(guest, *arguments, seconds=0.6):
     """What the user was told. The recording is guestprof.data."""
     return run("record", "--qmp", guest.qmp, "-d", seconds, *arguments).stderr
+
+
+def wait_for_samples():
+    data = Path("guestprof.data")
+    wait_until(lambda: data.exists() and data.stat().st_size, "samples")
+
+
+def sampler_of(recorder):
+    for each in psutil.Process(recorder.pid).children():
+        with suppress(psutil.Error):
+            if "guestprof.capture.sampler" in each.cmdline():
+                return each
+    return None

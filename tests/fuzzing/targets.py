@@ -1,0 +1,157 @@
+"""Each target takes any bytes, and may raise nothing but GuestprofError."""
+
+import io
+import json
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+from types import SimpleNamespace
+from typing import NamedTuple
+
+from support.guests import build
+
+from guestprof.arch import cpu_named
+from guestprof.bench import plot, tables
+from guestprof.bench.as_json import results_json
+from guestprof.bench.comparing import compare as compare_results
+from guestprof.bench.doubts import doubts
+from guestprof.bench.file import read_results
+from guestprof.bench.model import Results
+from guestprof.binary.cfi import CfiTable
+from guestprof.binary.image import Image
+from guestprof.documents.comparisons import comparison_as
+from guestprof.documents.drawing import Drawing
+from guestprof.documents.exports import exported
+from guestprof.documents.graphs import flame_graph, flame_page
+from guestprof.errors import GuestGoneError, GuestprofError
+from guestprof.importers.load import load_profile
+from guestprof.profile import format
+from guestprof.profile.comparison import Run
+from guestprof.qemu.registers import StubRegisters
+from guestprof.qemu.stub import Stub, packet
+from guestprof.render.report_json import report_json
+from guestprof.transform.diff.comparing import compare
+from guestprof.transform.functions import hottest_functions
+from guestprof.transform.named import named_stacks
+
+DATA = Path(__file__).parents[1] / "data"
+# Between the parts of one input.
+CUT = b"\n--cut--\n"
+
+
+class Target(NamedTuple):
+    parse: Callable[[bytes], None]
+    seeds: Callable[[], list[bytes]]
+
+    def run(self, data):
+        with suppress(GuestprofError):
+            self.parse(data)
+
+
+def gdb_packets(data):
+    pieces = iter(data.split(CUT))
+
+    def receive(*_):
+        if (piece := next(pieces, None)) is None:
+            raise GuestGoneError
+        return piece
+
+    guardian = SimpleNamespace(arm=len, disarm=list)
+    link = SimpleNamespace(send=len, receive=receive, poll=bytes, guardian=guardian, address="a")
+    if (stub := Stub(link)).greet(0):
+        registers = StubRegisters(stub, cpu_named("riscv64"))
+        registers.read(stub.ask(*registers.requests))
+        assert len(stub.read_physical(0, 4)) <= 4
+        stub.human("info")
+
+
+def _gdb_seeds():
+    names = cpu_named("riscv64").stub_registers
+    xml = "".join(f'<reg name="{name}" bitsize="64"/>' for name in names)
+    replies = ["PacketSize=1000", f"l<architecture>riscv</architecture>{xml}", "m01", "l"]
+    replies += 2 * ["OK", "00" * 8 * len(names)]
+    replies += ["52756e6e696e67", "OK", "01020304", "OK", "O41", "OK"]
+    return [
+        CUT.join(map(packet, replies)),
+        CUT.join(map(packet, [replies[0], *replies[2:4], replies[1], *replies[4:]])),
+    ]
+
+
+def unwind_tables(data):
+    first, _, second = data.partition(CUT)
+    x86, arm = cpu_named("x86_64").instruction_set(64), cpu_named("arm").instruction_set(32)
+    sections = dict.fromkeys(
+        (".eh_frame", ".debug_frame", ".orc_unwind_ip", ".ARM.exidx"), (0x100000, first)
+    )
+    sections |= dict.fromkeys((".orc_unwind", ".ARM.extab", ".eh_frame_hdr"), (0x101000, second))
+    found = [CfiTable(x86, name, sections.get) for name in (".eh_frame", ".debug_frame")]
+    for table in (*found, *x86.own_tables(sections.get), *arm.own_tables(sections.get)):
+        for address in range(0xFF000, 0x101000, 0x101):
+            table.rule_at(address)
+
+
+def _table_seeds():
+    files = (build("phases.c", flags=(f"-f{no}asynchronous-unwind-tables",)) for no in ("", "no-"))
+    found = (Image(each).section(name) for each in files for name in (".eh_frame", ".debug_frame"))
+    return [each[1][:1500] for each in found if each] + [bytes(range(48)) + CUT + bytes(range(72))]
+
+
+def _show(profile):
+    json.loads(report_json(profile, hottest_functions(named_stacks(profile))))
+    for form in ("folded", "pprof", "speedscope"):
+        exported(profile, True, form)
+    flame_graph(profile, True, Drawing())
+    flame_page(profile, True, Drawing(no_source=True))
+
+
+def recordings(data):
+    """The checksums are made right, or nothing would get past them."""
+    chunks = (format.pack_chunk(each[:4].ljust(4), each[4:]) for each in data.split(CUT))
+    _show(profile := load_profile(format.HEADER + b"".join(chunks)))
+    comparison_as("table", compare([Run("a", profile)], [Run("b", profile)]), None)
+
+
+def _recording_seeds():
+    files = (each.read_bytes() for each in sorted(DATA.glob("version-1/*.data")))
+    return [CUT.join(kind + content for kind, content in format.unpack_chunks(f)) for f in files]
+
+
+def importers(data):
+    _show(load_profile(data))
+
+
+def _importer_seeds():
+    from test_importers import MAPPED, SAMPLE, TEXTS, perfcore
+
+    return [text.encode() for text in (*TEXTS.values(), perfcore(MAPPED, SAMPLE, SAMPLE))]
+
+
+def agent_lines(data):
+    """A line that starts with `!` gets a right checksum."""
+    from test_bench_results import line
+
+    lines = data.decode("latin-1").split("\n")
+    text = "".join(line(each[1:]) if each[:1] == "!" else f"{each}\n" for each in lines)
+    side = read_results(io.BytesIO(text.encode()).read, "log").sides[-1]
+    tables.as_text(list(tables.side_tables(side)), list(doubts(side)))
+    results = Results([side, side])
+    comparison = compare_results(results)
+    tables.comparison_table(results, comparison)
+    json.loads(results_json(results, comparison, []))
+    plot.plot(results, comparison)
+
+
+def _agent_seeds():
+    from test_bench_results import LOG, MOTOR
+
+    unchecked = "".join(f"!{each[5:-11]}\n" for each in LOG)
+    return [unchecked.encode(), MOTOR.encode(), (DATA / "version-1/bench.json").read_bytes()]
+
+
+TARGETS = {
+    "gdb-packets": Target(gdb_packets, _gdb_seeds),
+    "unwind-tables": Target(unwind_tables, _table_seeds),
+    "recordings": Target(recordings, _recording_seeds),
+    "importers": Target(importers, _importer_seeds),
+    "agent-lines": Target(agent_lines, _agent_seeds),
+}
