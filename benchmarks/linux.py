@@ -15,11 +15,14 @@ from sampling import Method, Ours
 from support.linux import READY, debian_kernel
 from support.qemu import Guest
 
+from guestprof.capture.clock import Clock
+from guestprof.capture.scheduling import CoreChooser
 from guestprof.counters.variables import open_variables
 from guestprof.qemu.address import Address
+from guestprof.qemu.process import TracedThread
 from guestprof.qemu.vm import Target
 
-WINDOW_S, WARM_UP_S = 0.05, 8
+RATE, WINDOW_S, WARM_UP_S = 1000, 0.05, 8
 
 
 def busiest_counter(guest, vmlinux):
@@ -40,6 +43,45 @@ def busiest_counter(guest, vmlinux):
     return lambda: events()[index]
 
 
+def bare_holds(guest):
+    """Stopping and releasing the vCPU's thread with nothing read, which no stack can do without."""
+    vcpu = guest.monitor.execute("query-cpus-fast")[0]["thread-id"]
+
+    def work(seconds):
+        end = time.monotonic() + seconds
+        with (
+            closing(TracedThread(guest.pid, vcpu)) as thread,
+            closing(CoreChooser(guest.pid, [vcpu])) as cores,
+        ):
+            thread.has_own_core = bool(cores.step_aside())
+            (clock := Clock(RATE)).restart(time.monotonic_ns())
+            while time.monotonic() < end:
+                time.sleep(max(clock.due - time.monotonic_ns(), 0) / 1e9)
+                clock.tick(time.monotonic_ns())
+                thread.hold()
+                thread.release()
+
+    return work
+
+
+def keep_a_core_busy(seconds):
+    end = time.monotonic() + seconds
+    while time.monotonic() < end:
+        pass
+
+
+def speed_kept(progress, work, windows):
+    def speed(work):
+        start, before = time.monotonic(), progress()
+        work(WINDOW_S)
+        return (progress() - before) / (time.monotonic() - start)
+
+    pairs = [(speed(work), speed(time.sleep)) for _ in range(windows)]
+    disturbed, quiet = map(statistics.mean, zip(*pairs, strict=True))
+    error = 1.96 * statistics.stdev(a - b for a, b in pairs) / windows**0.5 / quiet
+    return f"{disturbed / quiet:.1%} ± {100 * error:.1f}"
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--windows", type=int, default=600)
@@ -49,25 +91,19 @@ def main():
         tempfile.TemporaryDirectory() as folder,
     ):
         progress = busiest_counter(guest, linux.vmlinux)
-
-        def speed(work):
-            start, before = time.monotonic(), progress()
-            work(WINDOW_S)
-            return (progress() - before) / (time.monotonic() - start)
-
-        method = Method("direct", 1000, True)
+        method = Method("direct", RATE, True)
         with closing(Ours(guest, linux.vmlinux, method, Path(folder))) as sampler:
             sampler.sample_for(WARM_UP_S)  # Until it has met the code that runs.
-            pairs = [(speed(sampler.sample_for), speed(time.sleep)) for _ in range(windows)]
+            kept = speed_kept(progress, sampler.sample_for, windows)
             profile = sampler.profile()
-    sampled, quiet = map(statistics.mean, zip(*pairs, strict=True))
-    error = 1.96 * statistics.stdev(a - b for a, b in pairs) / windows**0.5 / quiet
-    about = profile.recording
-    print(
-        f"Speed kept: {sampled / quiet:.1%} ± {100 * error:.1f} at {about.achieved_rate:,.0f} Hz; "
-        f"held for at most {1e6 * about.held / profile.total:.0f} µs a sample; "
-        f"{profile.whole_share():.1%} whole stacks."
-    )
+        about = profile.recording
+        print(
+            f"Speed kept: {kept} at {about.achieved_rate:,.0f} Hz; "
+            f"held for at most {1e6 * about.held / profile.total:.0f} µs a sample; "
+            f"{profile.whole_share():.1%} whole stacks."
+        )
+        print("With bare holds:", speed_kept(progress, bare_holds(guest), windows))
+        print("Beside a busy core:", speed_kept(progress, keep_a_core_busy, windows))
 
 
 if __name__ == "__main__":

@@ -1,14 +1,17 @@
 """Reaching a running QEMU, choosing an engine, and what each sample says."""
 
+import os
 import signal
 import socket
 import subprocess
+import sys
 import threading
 import time
 from contextlib import closing, contextmanager
 from pathlib import Path
 
 import numpy as np
+import psutil
 import pytest
 from support.guests import physical_stacks
 from support.phases import POSSIBLE_STACKS, phases_kernel
@@ -33,6 +36,7 @@ from guestprof.capture.memory import (
     memory_through_stub,
     open_process,
 )
+from guestprof.capture.scheduling import CoreChooser
 from guestprof.qemu.address import Address
 from guestprof.qemu.process import TracedThread
 from guestprof.qemu.vm import Target, Vm
@@ -337,3 +341,19 @@ def test_doctor_says_what_works_and_what_does_not():
             in run("doctor", "--pid", guest.pid, "-e", phases_kernel(), status=1).stdout
         )
         assert guest.status == "running"
+
+
+def test_the_choice_of_cores_reaches_neither_qemu_nor_a_command():
+    everywhere = sorted(os.sched_getaffinity(0))
+    with cases_guest("last-call") as guest:
+        script = "import os; print(sorted(os.sched_getaffinity(0)))"
+        command = f"sleep 0.3; {sys.executable} -c '{script}'"
+        assert run("record", "--qmp", guest.qmp, "--while", command).stdout == f"{everywhere}\n"
+        for thread in psutil.Process(guest.pid).threads():
+            assert sorted(os.sched_getaffinity(thread.id)) == everywhere
+        vcpu = guest.monitor.execute("query-cpus-fast")[0]["thread-id"]
+        os.sched_setaffinity(vcpu, everywhere[:1])
+        with closing(CoreChooser(guest.pid, [vcpu])) as cores:
+            wait_until(lambda: bool(cores.step_aside()) == bool(everywhere[1:]), "a running vCPU")
+            assert sorted(os.sched_getaffinity(0)) == (everywhere[1:] or everywhere)
+    assert sorted(os.sched_getaffinity(0)) == everywhere

@@ -7,6 +7,7 @@ from guestprof.capture.engine import Engine
 from guestprof.capture.layout import Layout, LayoutFinder
 from guestprof.capture.memory import memory_in_process, open_process
 from guestprof.capture.modes import ModeChecker
+from guestprof.capture.scheduling import CoreChooser
 from guestprof.errors import GuestGoneError, UnavailableError
 from guestprof.machine import CpuState, Snapshot
 from guestprof.qemu.process import TracedThread
@@ -32,8 +33,10 @@ class DirectEngine(Engine):
         self._process = open_process(vm)
         resources.callback(self._process.close)
         self._threads: dict[int, TracedThread] = {}
+        assert vm.local
+        self._cores = CoreChooser(vm.local.pid, set(vm.threads))
+        resources.callback(self._cores.close)
         if self.copier:
-            assert vm.local
             for thread in dict.fromkeys(vm.threads):
                 self._threads[thread] = TracedThread(vm.local.pid, thread)
                 resources.callback(self._threads[thread].close)
@@ -90,5 +93,10 @@ class DirectEngine(Engine):
         return self.vm.cpu.state_from_process(values)
 
     def tend(self) -> None:
-        for thread in self._threads.values():
+        apart = self._cores.step_aside()
+        for number, thread in self._threads.items():
+            thread.has_own_core = number in apart
             thread.tend()
+
+    def spare_cores(self) -> set[int]:
+        return self._cores.spare

@@ -48,6 +48,10 @@ class Engine(ABC):
         """Memory that does not change, such as code, while the guest runs."""
         return self.memory.read(space, address, size)
 
+    def spare_cores(self) -> set[int]:
+        """The host's cores on which work would not slow the guest. Empty if none are known."""
+        return set()
+
     def tend(self) -> None:  # noqa: B027 - most engines have no chores
         """Called many times a second, whatever the rate."""
 

@@ -121,6 +121,8 @@ class Batch(NamedTuple):
     flattened: list[tuple[Any, ...]]
     tally: Tally
     guest_is_paused: bool
+    # Where the recorder had best run. Empty for anywhere.
+    cores: set[int]
 
     def snapshots(self) -> list[Snapshot]:
         result = []

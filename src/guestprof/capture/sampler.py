@@ -43,6 +43,8 @@ _CHORES_EVERY_NS = 25_000_000
 _BATCH_BYTES, _SNAPSHOT_BYTES = 128 * 1024, 2048
 # If the recorder falls this far behind, further samples count as failed.
 _LARGEST_BACKLOG = 256 << 20
+# Beyond this, the recorder may share the guest's cores to catch up.
+_SMALL_BACKLOG = 4 << 20
 
 
 class Sampler:
@@ -153,7 +155,9 @@ class Sampler:
         tally = self._tally
         tally.late, tally.missed = self._clock.late, self._clock.missed
         tally.held_ns = self._engine.held_ns
-        self._results.post(Batch(self._batch, tally, self._is_paused))
+        is_behind = self._results.backlog > _SMALL_BACKLOG
+        cores = set() if is_behind else self._engine.spare_cores()
+        self._results.post(Batch(self._batch, tally, self._is_paused, cores))
         self._batch, self._batch_bytes = [], 0
 
     def _obey(self, order: object) -> None:

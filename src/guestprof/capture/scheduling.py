@@ -5,10 +5,15 @@ import os
 import platform
 import struct
 import sys
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
 
 _PR_SET_TIMERSLACK = 29
 _SCHED_SETATTR = {"x86_64": 314, "aarch64": 274, "riscv64": 274}
 _SLICE_NS = 300_000
+# Among the fields of /proc's `stat` that follow the name.
+_PROCESSOR = 36
 
 
 def be_prompt() -> None:
@@ -22,3 +27,45 @@ def be_prompt() -> None:
     if number and os.sched_getscheduler(0) == os.SCHED_OTHER:
         request = struct.pack("=IIQiIQQQ", 48, os.SCHED_OTHER, 0, os.nice(0), 0, _SLICE_NS, 0, 0)
         libc.syscall(word(number), word(0), request, word(0))
+
+
+class CoreChooser:
+    """Keeps the sampler off the cores that run vCPUs, where all its time would be the guest's.
+
+    The host's scheduler does not: it wakes us beside a vCPU whenever the recorder is busy.
+    """
+
+    def __init__(self, pid: int, threads: Iterable[int]) -> None:
+        self._paths = {each: Path(f"/proc/{pid}/task/{each}/stat") for each in threads}
+        self._allowed = os.sched_getaffinity(0)
+        # Empty while there is none to prefer.
+        self.spare: set[int] = set()
+
+    def step_aside(self) -> set[int]:
+        """Returns the threads that run on other cores than we do."""
+        try:
+            stats = {each: path.read_bytes() for each, path in self._paths.items()}
+            fields = {each: stat.rpartition(b")")[2].split() for each, stat in stats.items()}
+            busy = {each: int(f[_PROCESSOR]) for each, f in fields.items() if f[0] == b"R"}
+            spare = self._allowed - set(busy.values())
+            if spare != self.spare:
+                os.sched_setaffinity(0, spare or self._allowed)
+        except (OSError, IndexError):
+            return set()
+        self.spare = spare
+        return set(busy) if spare else set()
+
+    def close(self) -> None:
+        with suppress(OSError):
+            os.sched_setaffinity(0, self._allowed)
+
+
+@contextmanager
+def on_cores(cores: set[int]) -> Iterator[None]:
+    """Only for the while, so that no command that this thread starts inherits the choice."""
+    with ExitStack() as undoing:
+        if cores:
+            with suppress(OSError):
+                undoing.callback(os.sched_setaffinity, 0, os.sched_getaffinity(0))
+                os.sched_setaffinity(0, cores)
+        yield

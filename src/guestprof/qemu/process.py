@@ -9,6 +9,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
+from time import monotonic_ns
 from typing import Any
 
 from guestprof.errors import GuestGoneError, UnavailableError
@@ -16,6 +17,7 @@ from guestprof.errors import GuestGoneError, UnavailableError
 _CONT, _DETACH, _SEIZE, _INTERRUPT, _LISTEN = 7, 17, 0x4206, 0x4207, 0x4208
 _EVENT_STOP = 128
 _ALL_THREADS = 0x4000_0000
+_SPIN_NS = 150_000
 
 
 def tracing_obstacle() -> UnavailableError | None:
@@ -100,6 +102,8 @@ class TracedThread:
 
     def __init__(self, pid: int, thread: int) -> None:
         self._thread = thread
+        # Whether it runs on another core than we do, so that it can stop while we spin.
+        self.has_own_core = False
         self._ptrace = _ptrace()
         if self._ptrace(_SEIZE, thread, 0, 0) < 0:
             if ctypes.get_errno() == errno.ESRCH:
@@ -109,7 +113,7 @@ class TracedThread:
     def hold(self) -> bool:
         """Stop the thread until `release`. False if all of QEMU is suspended, as by Ctrl-Z."""
         self._ptrace(_INTERRUPT, self._thread, 0, 0)
-        while (outcome := self._handle(self._wait(0))) is None:
+        while (outcome := self._handle(self._await_stop())) is None:
             # Passing a signal on may have used up our interrupt.
             self._ptrace(_INTERRUPT, self._thread, 0, 0)
         return outcome
@@ -122,6 +126,15 @@ class TracedThread:
         while status := self._wait(os.WNOHANG):
             if self._handle(status):
                 self.release()
+
+    def _await_stop(self) -> int:
+        """Asleep, we would give our core away, and the vCPU would wait until we had it back."""
+        if self.has_own_core:
+            deadline = monotonic_ns() + _SPIN_NS
+            while monotonic_ns() < deadline:
+                if status := self._wait(os.WNOHANG):
+                    return status
+        return self._wait(0)
 
     def _wait(self, flags: int) -> int:
         try:

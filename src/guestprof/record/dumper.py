@@ -133,7 +133,9 @@ class Dumper:
 
     def _batch(self, still: Still) -> Batch:
         self._samples += len(still.snapshots)
-        return Batch(list(map(flatten, still.snapshots)), Tally(), guest_is_paused=False)
+        return Batch(
+            list(map(flatten, still.snapshots)), Tally(), guest_is_paused=False, cores=set()
+        )
 
 
 def _attached(vm: Vm) -> Attached:

@@ -9,6 +9,7 @@ from guestprof.arch import cpu_named
 from guestprof.binary.image import Image, is_elf
 from guestprof.capture.messages import Attach, Attached, Batch, Ended, Finish, Reason, Run, Tally
 from guestprof.capture.remote import RemoteSampler
+from guestprof.capture.scheduling import on_cores
 from guestprof.errors import GuestprofError
 from guestprof.locate.catalog import Catalog
 from guestprof.locate.given import check_machines, joined_with, open_given
@@ -46,6 +47,7 @@ class Recorder:
         self._counting: Counting | None = None
         self._is_wanted, self._origin_ns = False, 0
         self._next_flush = 0.0
+        self._cores: set[int] = set()
         self._finish_by = float("inf")
         self._guest_is_paused = False
         self.circumstances = Circumstances()
@@ -74,11 +76,13 @@ class Recorder:
 
     def pump(self, timeout: float = 0.05) -> None:
         """Deal with the sampler's next message."""
-        message = self._sampler.receive(timeout)
+        with on_cores(self._cores):
+            message = self._sampler.receive(timeout)
+            if isinstance(message, Batch):
+                self._take(message)
+                return
         if isinstance(message, Attached):
             self._prepare(message)
-        elif isinstance(message, Batch):
-            self._take(message)
         elif isinstance(message, Ended):
             self.ended = message
         elif time.monotonic() > self._finish_by:
@@ -129,6 +133,7 @@ class Recorder:
 
     def _take(self, batch: Batch) -> None:
         assert self._collector
+        self._cores = batch.cores
         self._collector.add(batch.snapshots())
         self._count(batch.tally)
         if batch.guest_is_paused != self._guest_is_paused:
