@@ -15,9 +15,12 @@ from sampling import Method, Ours
 from support.linux import READY, debian_kernel
 from support.qemu import Guest
 
+from guestprof.binary.image import Image
 from guestprof.capture.clock import Clock
 from guestprof.capture.scheduling import CoreChooser
-from guestprof.counters.variables import open_variables
+from guestprof.counters.machine import Connection
+from guestprof.counters.variables import GuestVariables
+from guestprof.locate.locator import Given
 from guestprof.qemu.address import Address
 from guestprof.qemu.process import TracedThread
 from guestprof.qemu.vm import Target
@@ -27,7 +30,8 @@ RATE, WINDOW_S, WARM_UP_S = 1000, 0.05, 8
 
 def busiest_counter(guest, vmlinux):
     """It is read from QEMU's process, which the guest does not notice."""
-    with open_variables(Target(Address(str(guest.qmp))), [(vmlinux, None)]) as kernel:
+    with closing(Connection(Target(Address(str(guest.qmp))))) as machine:
+        kernel = GuestVariables(machine, [Given(Image(vmlinux))])
         offset = int.from_bytes(kernel.read(kernel.find("__per_cpu_offset"), 0, 8), "little")
         start = offset + kernel.find("vm_event_states").symbol.address
     physical = guest.monitor.human(f"gva2gpa {start:#x}").split()[-1]

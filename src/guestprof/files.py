@@ -1,8 +1,10 @@
 """Where we keep files, and how we write them without losing what was there."""
 
+import hashlib
 import os
 import select
 import tempfile
+from collections.abc import Iterable
 from pathlib import Path
 
 from guestprof.errors import GuestprofError
@@ -18,6 +20,22 @@ _LARGEST_CACHE = 1 << 30
 def cache_directory(name: str) -> Path:
     """The folder for one kind of cached file. It may not exist yet."""
     return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "guestprof" / name
+
+
+def built_file(kind: str, name: str, how: object, sources: Iterable[Path]) -> Path:
+    """Where the cache has, or is to have, what `how` builds from `sources`. Alone in its folder."""
+    digest = hashlib.sha256(repr(how).encode())
+    for source in sources:
+        digest.update(source.read_bytes())
+    folder = cache_directory(kind) / digest.hexdigest()[:16]
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise GuestprofError(
+            f"Cannot make {folder}: {error.strerror}.",
+            "Set XDG_CACHE_HOME to a folder that you can write to.",
+        ) from error
+    return folder / name
 
 
 def trim_cache(folder: Path) -> None:

@@ -1,6 +1,5 @@
 """Compiling the agent, and writing its source out."""
 
-import hashlib
 import importlib.util
 import io
 import platform
@@ -14,7 +13,7 @@ from pathlib import Path
 from elftools.elf.elffile import ELFFile
 
 from guestprof.errors import GuestprofError
-from guestprof.files import cache_directory, cannot_write, replace_file
+from guestprof.files import built_file, cannot_write, replace_file
 
 SOURCE = Path(__file__).with_name("agent")
 # Every agent has this, in its usage.
@@ -84,19 +83,9 @@ def compile_agent(compiler: Sequence[str]) -> tuple[bytes, str]:
 def cached_agent(target: str | None, on_build: Callable[[], None]) -> Path:
     """It is alone in its folder."""
     compiler = compiler_for(target)
-    digest = hashlib.sha256(repr((compiler, _FLAGS)).encode())
-    for source in sources():
-        digest.update(source.read_bytes())
-    agent = cache_directory("agents") / digest.hexdigest()[:16] / "guestprof-agent"
+    agent = built_file("agents", "guestprof-agent", (compiler, _FLAGS), sources())
     if not agent.exists():
         on_build()
-        try:
-            agent.parent.mkdir(parents=True, exist_ok=True)
-        except OSError as error:
-            raise GuestprofError(
-                f"Cannot make {agent.parent}: {error.strerror}.",
-                "Set XDG_CACHE_HOME to a folder that you can write to.",
-            ) from error
         replace_file(agent, compile_agent(compiler)[0], is_program=True)
     return agent
 

@@ -43,7 +43,7 @@ class LineReader:
         self._side = side
         self._parts: list[dict[str, str]] = []
         self._cut = ""
-        self.understood = self.damaged = 0
+        self.damaged = 0
 
     def feed(self, line: str) -> Message | None:
         line = _COLOUR.sub("", line)
@@ -54,7 +54,6 @@ class LineReader:
                 self._cut = line[start.start() :]
             return None
         self._cut = ""
-        self.understood += 1
         self._take(message)
         return message
 

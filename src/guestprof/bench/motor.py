@@ -26,7 +26,7 @@ _PLACEMENTS = {"unaffined": "unpinned", "samecpu": "one_cpu", "diffcpu": "two_cp
 
 class MotorReader:
     def __init__(self, side: Side) -> None:
-        self._side, self.understood = side, 0
+        self._side = side
         self._latencies: dict[str, float] | None = None
 
     def feed(self, line: str) -> None:
@@ -68,7 +68,6 @@ class MotorReader:
             self._add(family, name, Run(0, 1e9, MB * megabytes))
 
     def _add(self, family: str, name: str, run: Run) -> None:
-        self.understood += 1
         self._side.system.setdefault("name", "Motor OS's own tools")
         self._side.row(family, name).runs.append(run)
 

@@ -9,6 +9,7 @@ from guestprof.bench.comparing import ASSUMED_DRIFT, CONFIDENCE, Comparison
 from guestprof.bench.figures import PERCENTILES, Figures
 from guestprof.bench.model import MB, Results, Side
 from guestprof.render.amounts import duration
+from guestprof.render.columns import columns
 from guestprof.render.markdown import plain
 from guestprof.render.text import printable
 
@@ -165,18 +166,10 @@ def comparison_notes(results: Results, comparison: Comparison) -> list[str]:
 
 
 def as_text(tables: Sequence[Table], notes: Sequence[str]) -> str:
-    blocks = []
-    for titles, headings, rows in tables:
-        cells = [
-            [each.removeprefix(">") for each in headings],
-            *(list(map(printable, r)) for r in rows),
-        ]
-        forms = [
-            f"{'>' if title.startswith('>') else '<'}{max(len(row[at]) for row in cells)}"
-            for at, title in enumerate(headings)
-        ]
-        lines = ("  ".join(map(format, row, forms)).rstrip() for row in cells)
-        blocks.append("\n".join([*map(printable, titles), *lines]))
+    blocks = [
+        "\n".join([*map(printable, titles), *columns(headings, rows)])
+        for titles, headings, rows in tables
+    ]
     return "\n\n".join([*blocks, *filter(None, ["\n".join(notes)])]) + "\n"
 
 

@@ -125,7 +125,6 @@ def split_bias(text: str) -> tuple[Path, int | None]:
 
 
 profile_argument = click.argument("source", required=False, metavar="[PROFILE]")
-idle_option = click.option("--idle", is_flag=True, help="Count samples of halted vCPUs too.")
 source_option = click.option(
     "--source-dir",
     "source_folders",
@@ -149,4 +148,22 @@ fail_above_option = click.option(
     metavar="PERCENT",
     callback=_limit_of_growth,
     help="Exit with status 1 on a clear regression of more than this.",
+)
+
+
+rate_option = click.option(
+    "-r",
+    "--rate",
+    type=RATE,
+    metavar="HZ",
+    help="Samples a second for each vCPU. [default: 500 for direct, else 100]",
+)
+engine_option = click.option(
+    "--engine",
+    type=click.Choice(["auto", "direct", "stop", "monitor"]),
+    default="auto",
+    help="How to sample. `guestprof doctor` tells which work. [default: auto]",
+)
+no_stacks_option = click.option(
+    "--no-stacks", is_flag=True, help="Take PCs alone, without pausing where possible."
 )

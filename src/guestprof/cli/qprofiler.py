@@ -32,7 +32,7 @@ def qprofiler(path: str, duration: float, interval: float, filename: str | None)
     from guestprof.record.settings import ElfFile, Settings
     from guestprof.render.qprofiler import qprofiler_rows
     from guestprof.render.text import percent
-    from guestprof.transform.hot_lines import hottest_lines
+    from guestprof.transform.places import hottest_lines
 
     if not path:
         raise click.UsageError("--path needs QEMU's QMP socket.")

@@ -14,20 +14,9 @@ from guestprof.cli.session_options import conclude, session_options, settings_of
 @options.elf_option
 @options.symbols_option
 @options.sysroot_option
-@click.option(
-    "-r",
-    "--rate",
-    type=options.RATE,
-    metavar="HZ",
-    help="Samples a second for each vCPU. [default: 500 for direct, else 100]",
-)
-@click.option(
-    "--engine",
-    type=click.Choice(["auto", "direct", "stop", "monitor"]),
-    default="auto",
-    help="How to sample. `guestprof doctor` tells which work. [default: auto]",
-)
-@click.option("--no-stacks", is_flag=True, help="Take PCs alone, without pausing where possible.")
+@options.rate_option
+@options.engine_option
+@options.no_stacks_option
 @session_options
 @stats_options.counter_option("Store this counter along the recording.")
 @guest.guest_options

@@ -41,8 +41,9 @@ def providers(command: tuple[str, ...], as_json: bool) -> None:
     guestprof stats providers --qmp /tmp/qmp.sock --guest ssh://root@localhost:2222
     """
     from guestprof.cli.stats_sources import open_sources
-    from guestprof.cli.stats_text import columns, print_json, print_lines
+    from guestprof.cli.stats_text import print_json, print_lines
     from guestprof.counters.motor import MotorProvider
+    from guestprof.render.columns import columns
 
     rows: list[tuple[str, str, str | None]] = []
     with open_sources((), command) as sources:
@@ -98,7 +99,8 @@ def list_metrics(texts: tuple[str, ...], command: tuple[str, ...], as_json: bool
     """
     from guestprof.binary.image import is_elf
     from guestprof.cli.stats_sources import open_sources, usual_specs
-    from guestprof.cli.stats_text import columns, print_json, print_lines
+    from guestprof.cli.stats_text import print_json, print_lines
+    from guestprof.render.columns import columns
 
     specs, has_files = stats_options.specs_of(texts), bool(stats_options.given_elves())
     needing_more = [each for each in specs if not (each.provider == "symbol" and has_files)]

@@ -70,11 +70,12 @@ def pstat(pid: int, as_json: bool) -> None:
     \b
     guestprof stats pstat 812 --guest ssh://root@localhost:2222
     """
-    from guestprof.cli.stats_text import columns, process_lines, value_lines, values_json
+    from guestprof.cli.stats_text import process_lines, value_lines, values_json
     from guestprof.counters.linux import LinuxProvider
     from guestprof.counters.opening import timed_reading
     from guestprof.counters.processes import census, threads_of
     from guestprof.counters.spec import Spec
+    from guestprof.render.columns import columns
 
     def on_linux(proc: "Proc") -> Shown:
         (process,), threads = census(proc, pid).processes, threads_of(proc, pid)
@@ -105,8 +106,9 @@ def free(as_json: bool) -> None:
     \b
     guestprof stats free --guest serial:/tmp/serial.sock
     """
-    from guestprof.cli.stats_text import columns, size
+    from guestprof.cli.stats_text import size
     from guestprof.counters.overview import memory
+    from guestprof.render.columns import columns
 
     def on_linux(proc: "Proc") -> Shown:
         found = memory(proc)
@@ -154,8 +156,8 @@ def ss(as_json: bool) -> None:
     \b
     guestprof stats ss --guest serial:/tmp/serial.sock
     """
-    from guestprof.cli.stats_text import columns
     from guestprof.counters.overview import sockets
+    from guestprof.render.columns import columns
 
     def endpoint(address: str, port: int) -> str:
         return (f"[{address}]" if ":" in address else address) + f":{port or '*'}"

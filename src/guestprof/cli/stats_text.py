@@ -1,27 +1,16 @@
 """Counters, changes and processes as tables and as JSON."""
 
 import json
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 
 from guestprof.cli import output
 from guestprof.counters.changes import Change
 from guestprof.counters.model import BYTES, NANOSECONDS, Counter, Number, Reading, Value
 from guestprof.counters.processes import Process
 from guestprof.render.amounts import duration
-from guestprof.render.text import printable
+from guestprof.render.columns import columns
 
 UNKNOWN = "?"
-
-
-def columns(heading: Sequence[str], rows: Iterable[Sequence[object]]) -> list[str]:
-    """A heading that starts with `>` is of a column that lines up on the right."""
-    table = [[each.removeprefix(">") for each in heading]]
-    table += [[printable(str(cell)) for cell in row] for row in rows]
-    forms = [
-        f"{'>' if title.startswith('>') else '<'}{max(len(row[at]) for row in table)}"
-        for at, title in enumerate(heading)
-    ]
-    return ["  ".join(map(format, row, forms)).rstrip() for row in table]
 
 
 def print_lines(lines: Iterable[str]) -> None:

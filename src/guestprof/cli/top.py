@@ -12,21 +12,10 @@ _ON_SCREEN_S, _IN_LOG_S = 1.0, 10.0
 @options.elf_option
 @options.symbols_option
 @options.sysroot_option
-@click.option(
-    "-r",
-    "--rate",
-    type=options.RATE,
-    metavar="HZ",
-    help="Samples a second for each vCPU. [default: 500 for direct, else 100]",
-)
+@options.rate_option
 @click.option("-d", "--duration", type=options.SECONDS, metavar="S", help="Stop after S seconds.")
-@click.option(
-    "--engine",
-    type=click.Choice(["auto", "direct", "stop", "monitor"]),
-    default="auto",
-    help="How to sample. `guestprof doctor` tells which work. [default: auto]",
-)
-@click.option("--no-stacks", is_flag=True, help="Take PCs alone, without pausing where possible.")
+@options.engine_option
+@options.no_stacks_option
 @click.option(
     "--interval",
     type=options.Positive(0.1, 86_400),

@@ -1,27 +1,19 @@
-"""A guest's variables, by name.
-
-with open_variables(target, [(Path("kernel.elf"), None)]) as guest:
-    ring = guest.find("ring")
-    data = guest.read(ring)                 # or (ring, offset, size)
-    hits = guest.integers("hits").read()    # one number for each element
-"""
+"""A guest's variables, by name."""
 
 import re
-from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, closing, contextmanager
+from collections.abc import Sequence
 from functools import cached_property
 from typing import NamedTuple
 
 from guestprof.binary.image import Image, is_elf
 from guestprof.binary.variable_types import Shape
 from guestprof.binary.variables import DataSymbol, Variables
-from guestprof.counters.machine import Connection, Machine
+from guestprof.counters.machine import Machine
 from guestprof.counters.nearest import unknown
 from guestprof.counters.program import PATIENCE_S, Program
 from guestprof.errors import GuestprofError
-from guestprof.locate.given import Files, check_machines, joined_with, open_given
+from guestprof.locate.given import check_machines, joined_with
 from guestprof.locate.locator import Given
-from guestprof.qemu.vm import Target
 from guestprof.symbolize.demangle import demangle, is_mangled
 
 # What gcc and clang make of a static variable inside a function: `hits.0` and `function.hits`.
@@ -224,14 +216,3 @@ def with_kernel(files: list[Given], machine: Machine) -> list[Given]:
 def close_files(files: Sequence[Given]) -> None:
     for each in files:
         each.image.close()
-
-
-@contextmanager
-def open_variables(target: Target, files: Files = ()) -> Iterator[GuestVariables]:
-    """`files` are paths, each with its bias or None. This holds QEMU's socket until it ends."""
-    with ExitStack() as resources:
-        given = open_given(files)
-        resources.callback(lambda: close_files(given))
-        machine = resources.enter_context(closing(Connection(target)))
-        given = with_kernel(given, machine)
-        yield GuestVariables(machine, given)

@@ -1,6 +1,5 @@
 """Compiling the demo kernel, once, with whichever compiler this machine has."""
 
-import hashlib
 import importlib.util
 import platform
 import shutil
@@ -11,7 +10,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from guestprof.errors import GuestprofError
-from guestprof.files import cache_directory, replace_file
+from guestprof.files import built_file, replace_file
 
 SOURCE = Path(__file__).with_name("kernel")
 QEMU = "qemu-system-x86_64"
@@ -67,18 +66,8 @@ def compile_kernel(
 
 
 def demo_kernel() -> Path:
-    digest = hashlib.sha256(repr((find_compiler(), _FLAGS)).encode())
-    for source in sorted(SOURCE.iterdir()):
-        digest.update(source.read_bytes())
-    kernel = cache_directory("demo") / digest.hexdigest()[:16] / "demo-kernel"
+    kernel = built_file("demo", "demo-kernel", (find_compiler(), _FLAGS), sorted(SOURCE.iterdir()))
     if not kernel.exists():
-        try:
-            kernel.parent.mkdir(parents=True, exist_ok=True)
-        except OSError as error:
-            raise GuestprofError(
-                f"Cannot make {kernel.parent}: {error.strerror}.",
-                "Set XDG_CACHE_HOME to a folder that you can write to.",
-            ) from error
         with tempfile.TemporaryDirectory() as folder:
             compile_kernel(sorted(SOURCE.glob("*.c")), built := Path(folder, "kernel"))
             replace_file(kernel, built.read_bytes())

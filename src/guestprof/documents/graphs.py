@@ -8,7 +8,7 @@ from guestprof.render.page.viewer import Wording, viewer_html
 from guestprof.render.summary import default_title, headline, notes
 from guestprof.symbolize.sources import line_texts
 from guestprof.transform.browsing import browsable
-from guestprof.transform.hot_lines import hottest_lines
+from guestprof.transform.places import hottest_lines
 from guestprof.transform.reshaping import least_weight
 from guestprof.transform.tree import call_tree, inverted
 

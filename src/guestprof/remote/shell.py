@@ -10,7 +10,6 @@ from guestprof.errors import GuestprofError
 
 COMMAND_TIMEOUT_S = 30
 COPY_TIMEOUT_S = 300
-NOT_FOUND = 127
 
 
 class NoAnswerError(GuestprofError):

@@ -5,7 +5,7 @@ from collections.abc import Hashable, Sequence
 from itertools import chain
 from typing import TypeVar
 
-from guestprof.profile.model import FIRMWARE, UNKNOWN, USER, Location, Profile
+from guestprof.profile.model import FIRMWARE, UNKNOWN, USER, Frame, Location, Profile
 from guestprof.profile.views import AddressWeight, FunctionWeight, LineWeight, Site
 from guestprof.transform.named import shown_names
 
@@ -32,6 +32,12 @@ def line_weights(profile: Profile, with_idle: bool) -> list[LineWeight]:
     own, total = weigh(profile, with_idle, keys)
     rows = [LineWeight(*key, own[key], weight) for key, weight in total.items()]
     return sorted(rows, key=lambda row: (-row.own, -row.total, row.name, row.file or "", row.line))
+
+
+def hottest_lines(profile: Profile, with_idle: bool) -> list[tuple[Frame, int]]:
+    """Inlined code counts for the function that it was written in."""
+    own, _ = weigh(profile, with_idle, [each.frames[:1] for each in profile.locations])
+    return sorted(own.items(), key=lambda row: (-row[1], row[0].function, row[0].line))
 
 
 def address_weights(profile: Profile, with_idle: bool) -> list[AddressWeight]:
