@@ -12,6 +12,9 @@ from support.phases import assert_makes_progress, phases_kernel
 from support.product import ENGINES, recording, run, sampler_of, wait_for_samples
 from support.qemu import Guest, wait_until
 
+from guestprof.qemu.address import Address
+from guestprof.qemu.vm import Target, Vm
+
 DATA = Path("guestprof.data")
 SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGKILL, signal.SIGSTOP)
 
@@ -99,6 +102,17 @@ def test_a_second_recorder_works_or_says_why_and_harms_nothing(start, engine):
         assert first.wait(timeout=60) == 0
         assert_makes_progress(guest)
     assert recording().total and recording("second").total
+
+
+def test_a_guest_that_someone_resumes_within_a_stop_sample_goes_on_running():
+    with Guest("-kernel", phases_kernel()) as guest, Vm(Target(Address(str(guest.qmp)))) as vm:
+        for _ in range(3):
+            with vm.stub().held():
+                guest.monitor.execute("cont")
+            time.sleep(0.1)
+            assert_makes_progress(guest)
+            vm.drain()
+            assert vm.is_running()
 
 
 @pytest.mark.parametrize("engine", ENGINES)

@@ -100,7 +100,8 @@ class Stub:
 
     def _release(self) -> None:
         if self._must_resume:
-            self.link.send(_CONTINUE)
+            # Someone may have resumed it meanwhile, and then a bare `c` would stop it for good.
+            self.link.send(_ACKNOWLEDGE + _INTERRUPT + _CONTINUE)
         self.is_paused = not self._must_resume
         self._runs_by_our_word = self._must_resume
         self._is_held = self.saw_stop = False
