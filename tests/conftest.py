@@ -8,6 +8,7 @@ from pathlib import Path
 import psutil
 import pytest
 from hypothesis import settings
+from support import forked
 from support.browser import chromium, watched_page
 from support.linux import HOME
 from support.product import GUESTPROF
@@ -26,6 +27,11 @@ os.environ.setdefault("ZIG_GLOBAL_CACHE_DIR", str(HOME / "zig"))
 
 settings.register_profile("seeded", derandomize=True, database=None, deadline=None)
 settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def forking():
+    forked.start()
 
 
 @pytest.fixture(scope="session")

@@ -34,9 +34,8 @@ def ssh(guest):
 
 @pytest.fixture(scope="module")
 def agent_in_image(guest):
-    run(
-        "bench", "agent", "--target", "x86_64-linux-musl", "-o", guest.folder / "agent", timeout=200
-    )
+    build = ("bench", "agent", "--target", "x86_64-linux-musl", "-o", "agent")
+    run(*build, cwd=guest.folder, timeout=200)
     guest.shell(
         "cat > /bin/agent; chmod +x /bin/agent", given=(guest.folder / "agent").read_bytes()
     )

@@ -7,6 +7,7 @@ import shutil
 import subprocess
 import sys
 import tempfile
+from functools import partial
 from pathlib import Path
 
 import pytest
@@ -93,7 +94,7 @@ def test_bash_completes_verbs_flags_and_files(cli):
     assert completed("report gue") == ["-o", "default"]
 
 
-def test_with_nothing_of_linuxs_stop_and_the_reading_verbs_still_run(monkeypatch):
+def test_with_nothing_of_linuxs_stop_and_the_reading_verbs_still_run():
     """As near to macOS as this machine gets."""
     Path("sitecustomize.py").write_text(
         "import os, sys, select, capstone, psutil, subprocess, symbolic._lowlevel, uuid\n"
@@ -103,11 +104,12 @@ def test_with_nothing_of_linuxs_stop_and_the_reading_verbs_still_run(monkeypatch
         "        if name.lower().startswith(('sched_', 'epoll', 'pidfd', 'memfd', 'pipe2')):\n"
         "            delattr(module, name)\n"
     )
-    monkeypatch.setenv("PYTHONPATH", f"{Path().absolute()}:{os.environ.get('PYTHONPATH', '')}")
+    path = f"{Path().absolute()}:{os.environ.get('PYTHONPATH', '')}"
+    as_macos = partial(run, env={**os.environ, "PYTHONPATH": path})
     with Guest("-kernel", phases_kernel()) as guest:
         for engine in ("monitor", "auto"):
-            told = run("record", "--qmp", guest.qmp, "-d", 0.3, "--engine", engine).stderr
+            told = as_macos("record", "--qmp", guest.qmp, "-d", 0.3, "--engine", engine).stderr
     assert "Only a Linux host" in told and "Using engine stop" in told
     assert any(name.startswith("phase_") for name in own_shares())
     for verb in ("flame -o x.html", "diff", "annotate phase_ports"):
-        run(*verb.split())
+        as_macos(*verb.split())

@@ -22,6 +22,7 @@ ENTRY_POINT = re.compile(
     r"entry_SYSCALL_64.*|asm_.*|ret_from_fork.*|(secondary|common)_startup_64.*"
     r"|common_interrupt_return|error_(entry|return)|rewind_stack_and_make_dead"
 )
+KERNELS = (SUITES[0], pytest.param(SUITES[1], marks=[pytest.mark.slow, pytest.mark.timeout(900)]))
 RETPOLINE = re.compile(r"__x86_indirect_.*")
 
 
@@ -62,7 +63,7 @@ class CallGraph:
         return name == "call" and bool({None, self._image.symbols.at(callee)} & self.reach(operand))
 
 
-@pytest.mark.parametrize("suite", SUITES)
+@pytest.mark.parametrize("suite", KERNELS)
 def test_a_busy_linux_is_named_and_unwound(suite):
     linux = debian_kernel(suite)
     image = Image(linux.vmlinux)
@@ -113,7 +114,7 @@ def test_a_busy_linux_is_named_and_unwound(suite):
     assert any(len(each.frames) > 2 and each.frames[0].line for each in profile.locations)
 
 
-@pytest.mark.parametrize("suite", SUITES)
+@pytest.mark.parametrize("suite", KERNELS)
 def test_orc_and_debug_frame_agree_in_compiled_code(suite):
     image, isa = Image(debian_kernel(suite).vmlinux), cpu_named("x86_64").instruction_set(64)
     orc = OrcTable(*image.section(".orc_unwind_ip"), image.section(".orc_unwind")[1])

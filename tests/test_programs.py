@@ -66,6 +66,8 @@ def in_user_mode(_program, is_user, _names, _is_whole):
     return is_user
 
 
+@pytest.mark.slow
+@pytest.mark.timeout(900)
 def test_debians_arm64_kernel_with_two_programs_at_one_address():
     guest, vmlinux, sysroot = arm64_userland()
     with guest:
@@ -115,7 +117,7 @@ def test_two_dynamic_programs_and_a_static_one(guest, engine):
 def test_short_lived_programs_that_hand_on_their_page_tables(guest):
     """Two of them are linked at the same address."""
     with guest.running("gamma 12; delta 12; alpha 12; beta 12"):
-        record(guest, "-e", guest.vmlinux, "--sysroot", guest.sysroot, seconds=4)
+        record(guest, "-e", guest.vmlinux, "--sysroot", guest.sysroot, "-r", 2000, seconds=4)
     counts = samples()
     assert_none_is_wrong(counts)
     in_own_code = share(

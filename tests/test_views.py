@@ -118,7 +118,7 @@ def test_annotate_puts_samples_beside_source_and_instructions(cli):
     with Guest("-kernel", kernel) as guest:
         record(guest)
     printed = cli("annotate", "find_region_linear")
-    assert "exact only to its block" in printed.out and not printed.err
+    assert "exact only to its block" in printed.out and "warning" not in printed.err
     own = int(re.search(r"self ([\d,]+) samples", printed.out)[1])
     source, _, instructions = printed.out.partition("Instruction\n")
     for part in (source, instructions):

@@ -225,7 +225,7 @@ void kernel_main(const char *line)
         use_trampoline();
     if (has_option(line, "far")) {
         level3_table[128] = (uint64_t)far_level2 | 3;
-        far_level2[1] = 0x83;
+        far_level2[1] = 0x83, far_level2[2] = 0x200083;
         void (*volatile target)(void) = far_away;
         ((void (*)(void))((uint64_t)target + 0x2000200000))();
     }

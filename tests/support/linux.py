@@ -1,6 +1,6 @@
 """Debian's cloud kernels with a busybox shell, fetched once and never installed.
 
-Run this file to fetch them ahead of the tests.
+Run this file to fetch the usual one ahead of the tests. The slow tests fetch the others.
 """
 
 import os
@@ -131,6 +131,4 @@ def _fetch(suite, work, cpu):
 
 
 if __name__ == "__main__":
-    for each in SUITES:
-        debian_kernel(each)
-    debian_kernel(cpu="arm64")
+    debian_kernel()

@@ -10,6 +10,7 @@ from pathlib import Path
 import psutil
 
 from guestprof.profile.reader import read_recording
+from support import forked
 from support.guests import UNWIND_FLAGS, build
 from support.qemu import HEADLESS, QEMU, Guest, wait_until
 
@@ -18,10 +19,15 @@ ENGINES = ("direct", "stop", "monitor")
 
 
 def run(*arguments, status=0, timeout=120, **options):
-    options.setdefault("stdin", None if "input" in options else subprocess.DEVNULL)
-    options.setdefault("text", True)
-    command = [*GUESTPROF, *map(str, arguments)]
-    result = subprocess.run(command, capture_output=True, timeout=timeout, **options)
+    """With any of subprocess's options, and outside the tests, it is a new interpreter."""
+    words = list(map(str, arguments))
+    if forked.is_started and not options:
+        result = forked.run(words, timeout)
+    else:
+        options.setdefault("stdin", None if "input" in options else subprocess.DEVNULL)
+        options.setdefault("text", True)
+        command = [*GUESTPROF, *words]
+        result = subprocess.run(command, capture_output=True, timeout=timeout, **options)
     assert result.returncode == status, result.stderr
     assert "Traceback" not in str(result.stderr), result.stderr
     return result

@@ -30,7 +30,8 @@ TWINS = {"castor": ("1", "'c'"), "pollux": ("2", "'p'"), "romulus": ("3", "0"), 
 
 def _compile(output, *arguments):
     command = [*ZIG, "-O2", "-g", "-fomit-frame-pointer", "-funwind-tables", *arguments]
-    subprocess.run([*map(str, command), "-o", output], check=True, timeout=400)
+    # From a folder that holds zig itself, zig would build its libraries a second time.
+    subprocess.run([*map(str, command), "-o", output], cwd=output.parent, check=True, timeout=400)
 
 
 @cache
