@@ -178,3 +178,14 @@ def test_our_stub_is_taken_away_afterwards():
     assert [label for label in labels if not label.startswith("#")] == [
         each["label"] for each in before
     ]
+
+
+def test_a_traced_vcpu_is_served_while_the_sampler_waits_for_qemu(start):
+    """SIGCONT traps the vCPU. QEMU then says that it is ending, and waits for that vCPU."""
+    with Guest("-kernel", phases_kernel()) as guest:
+        recorder = start("record", "--qmp", guest.qmp, "-r", 10)
+        wait_for_samples()
+        guest.process.send_signal(signal.SIGCONT)
+        guest.process.terminate()
+        guest.process.wait(timeout=20)
+        assert recorder.wait(timeout=20) == 0

@@ -10,6 +10,7 @@ from guestprof.capture.modes import ModeChecker
 from guestprof.capture.scheduling import CoreChooser
 from guestprof.errors import GuestGoneError, UnavailableError
 from guestprof.machine import CpuState, Snapshot
+from guestprof.qemu.link import while_waiting
 from guestprof.qemu.process import TracedThread
 
 
@@ -40,6 +41,7 @@ class DirectEngine(Engine):
             for thread in dict.fromkeys(vm.threads):
                 self._threads[thread] = TracedThread(vm.local.pid, thread)
                 resources.callback(self._threads[thread].close)
+                resources.enter_context(while_waiting(self._threads[thread].tend))
         self.memory = memory_in_process(vm, self._process)
         self._modes = ModeChecker(vm.cpu, self.memory)
         self._finder = LayoutFinder(vm, self._process, self.memory)

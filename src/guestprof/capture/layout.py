@@ -71,19 +71,21 @@ class LayoutFinder:
 
     def _narrow(self, index: int, fields: Fields, copies: dict[int, bytes]) -> None:
         runs = self._vm.cpu.process_runs
-        matches = {at: [_matches(run, fields, data) for run in runs] for at, data in copies.items()}
-        fitting = [at for at, found in matches.items() if all(found)]
+        sought = [_Sought(run, fields) for run in runs]
+        firsts = {
+            at: [next(each.places(data), -1) for each in sought] for at, data in copies.items()
+        }
+        fitting = [at for at, found in firsts.items() if -1 not in found]
         if not fitting:
             raise _disagreement(index)
         # A stale copy of the flag's surroundings is further from the registers than the real one.
-        flag = min(fitting, key=lambda at: min(matches[at][0]))
-        self._flags[index] = [flag]
-        for number, (run, found) in enumerate(zip(runs, matches[flag], strict=True)):
-            earlier = self._offsets[number]
-            if earlier is not None or any(
-                fields.get(name or "", 0) & 0xFFFF_FFFF for name in run.names
-            ):
-                self._offsets[number] = found if earlier is None else found & earlier
+        flag = min(fitting, key=lambda at: firsts[at][0])
+        self._flags[index], data = [flag], copies[flag]
+        for number, each in enumerate(sought):
+            if (earlier := self._offsets[number]) is not None:
+                self._offsets[number] = {at for at in earlier if each.pattern.match(data, at)}
+            elif each.telling:
+                self._offsets[number] = set(each.places(data))
 
     def _checked(self, index: int, expected: CpuState, copies: dict[int, bytes]) -> Layout:
         (flag,) = self._flags[index]
@@ -107,16 +109,31 @@ def _disagreement(index: int) -> UnavailableError:
     )
 
 
-def _matches(run: Run, fields: Fields, data: bytes) -> set[int]:
-    """Only low halves are compared, since a CPU in a narrow mode shows the monitor no more."""
-    pattern, names = b"", iter(run.names)
-    for code in run.layout:
-        size = struct.calcsize(code)
-        name = None if code.endswith("x") else next(names)
-        known = struct.pack("<I", fields[name] & 0xFFFF_FFFF) if name and name in fields else b""
-        pattern += re.escape(known) + b".{%d}" % (size - len(known))
-    found = re.finditer(b"(?=%s)" % pattern, data, re.DOTALL)
-    return {match.start() for match in found if match.start() % 4 == 0}
+class _Sought:
+    """A run's values. Only low halves count, since a CPU in a narrow mode shows no more."""
+
+    def __init__(self, run: Run, fields: Fields) -> None:
+        pattern, position, names = b"", 0, iter(run.names)
+        # A value that is not zero, and its place in the run.
+        self.telling: tuple[bytes, int] | None = None
+        for code in run.layout:
+            size = struct.calcsize(code)
+            name = None if code.endswith("x") else next(names)
+            value = fields.get(name or "")
+            known = b"" if value is None else struct.pack("<I", value & 0xFFFF_FFFF)
+            if any(known):
+                self.telling = known, position
+            pattern += re.escape(known) + b".{%d}" % (size - len(known))
+            position += size
+        self.pattern = re.compile(pattern, re.DOTALL)
+
+    def places(self, data: bytes) -> Iterator[int]:
+        """Most of QEMU's structure is zeros, so trying every place would stall the sampler."""
+        known, position = self.telling or (b"", 0)
+        found = position - 1
+        while (found := data.find(known, found + 1)) >= 0:
+            if (at := found - position) % 4 == 0 and self.pattern.match(data, at):
+                yield at
 
 
 def _nearest_layout(

@@ -3,7 +3,8 @@
 import select
 import socket
 import time
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 
 import psutil
 
@@ -13,6 +14,19 @@ from guestprof.qemu.guardian import Guardian
 
 # Stopping a guest flushes its disks, which can be slow.
 REPLY_TIMEOUT_S = 30.0
+
+_CHORES_EVERY_S = 0.05
+_chores: list[Callable[[], None]] = []
+
+
+@contextmanager
+def while_waiting(chore: Callable[[], None]) -> Iterator[None]:
+    """Have every link do `chore` when an answer is slow, as QEMU may be waiting for just that."""
+    _chores.append(chore)
+    try:
+        yield
+    finally:
+        _chores.remove(chore)
 
 
 class SilenceError(GuestprofError):
@@ -58,7 +72,9 @@ class Link:
     def receive(self, timeout: float = REPLY_TIMEOUT_S) -> bytes:
         """The next bytes. Time for which QEMU is suspended, as by Ctrl-Z, does not count."""
         deadline = time.monotonic() + timeout
-        while not (data := self.poll(min(timeout, 1))):
+        while not (data := self.poll(min(timeout, _CHORES_EVERY_S))):
+            for chore in _chores:
+                chore()
             if is_suspended(self._process):
                 deadline = time.monotonic() + timeout
             elif time.monotonic() >= deadline:
