@@ -11,6 +11,7 @@ from support.agents import BRIEF, SANITIZED, agent, faulty
 from support.qemu import wait_until
 
 from guestprof.bench.building import compile_agent, compiler_for
+from guestprof.binary.image import Image
 
 SHAPES = ("wake_wait", "one_call", "hand_over")
 ROWS = {
@@ -187,3 +188,10 @@ def test_a_counters_change_for_each_operation(cli):
     )
     assert rows_of(printed)["page_faults"]["per_op"]["host:page_faults"] >= 1
     assert "Nearest" in cli("bench", "suite", "--counter", "host:faults", status=1).err
+
+
+@pytest.mark.slow
+@pytest.mark.timeout(900)
+def test_zig_builds_the_agent_for_a_cpu_that_has_no_compiler_here(cli):
+    cli("bench", "agent", "--target", "riscv64-linux-musl", "-o", "agent")
+    assert Image(Path("agent")).main.machine == "EM_RISCV"

@@ -192,10 +192,12 @@ def test_o_direct_on_one_side_only_is_flagged():
 
 
 def test_the_plot_has_ratios_and_distributions_and_names_stay_text(cli, page):
-    sides = [side(HOSTILE[0], **{HOSTILE[-1]: [n, n + 1], "\x1b[2J": [5, 6]}) for n in (100, 900)]
+    sides = [
+        side(HOSTILE[0], **{HOSTILE[-1]: [n, n + 1, n + 2], "\x1b[2J": [5, 6]}) for n in (100, 900)
+    ]
     for each in sides:
         first = each.rows[0].runs[0]
-        first.samples = [50, first.ns, 2000]
+        first.samples = [first.ns - 50, first.ns, first.ns + 50]
     assert "\x1b" not in cli("bench", "read", save("file", *sides), "--plot", "plot.svg").out
     visit(page, "plot.svg")
     texts = page.locator("text").all_text_contents()

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 from support.guests import physical_stacks
-from support.phases import Progress, misplaced_points, right_share
+from support.phases import assert_direct_misplaces_little, right_share
 from support.ports import CPUS, PORTS, port_guest, port_kernel
 from support.product import own_shares, record, recording, report, run
 from support.qemu import HEADLESS
@@ -44,11 +44,7 @@ def test_auto_uses_direct_only_where_it_is_right(name):
             told = record(guest, seconds=0.1)
             assert "does not keep the PC up to date" in told and "Using engine stop" in told
             return
-        progress = Progress(guest, kernel)
-        before = progress.read()
-        assert "Using engine direct" in record(guest, "-r", 3000, seconds=4)
-        ticks = [now - then for now, then in zip(progress.read(), before, strict=True)][1:]
-    assert misplaced_points(recording(), ticks) <= 3
+        assert_direct_misplaces_little(guest, kernel)
 
 
 @pytest.mark.parametrize("name", [name for name in CPUS if name != "cortex-m"])

@@ -116,7 +116,7 @@ def test_two_dynamic_programs_and_a_static_one(guest, engine):
 
 def test_short_lived_programs_that_hand_on_their_page_tables(guest):
     """Two of them are linked at the same address."""
-    with guest.running("gamma 12; delta 12; alpha 12; beta 12"):
+    with guest.running("gamma 40; delta 40; alpha 40; beta 40"):
         record(guest, "-e", guest.vmlinux, "--sysroot", guest.sysroot, "-r", 2000, seconds=4)
     counts = samples()
     assert_none_is_wrong(counts)

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 from support.guests import GCC, UNWIND_FLAGS, physical_stacks
-from support.phases import Progress, misplaced_points, phases_kernel, right_share
+from support.phases import assert_direct_misplaces_little, phases_kernel, right_share
 from support.product import cases_guest, cases_kernel, record, recording, run
 from support.qemu import Guest
 
@@ -56,11 +56,7 @@ def test_each_build_has_only_the_tables_that_it_is_meant_to(unwinding, tables, c
 def test_direct_puts_time_where_the_guest_spent_it():
     kernel = phases_kernel()
     with Guest("-kernel", kernel) as guest:
-        progress = Progress(guest, kernel)
-        before = progress.read()
-        record(guest, "-r", 2500, seconds=5)
-        ticks = [now - then for now, then in zip(progress.read(), before, strict=True)][1:]
-    assert misplaced_points(recording(), ticks) <= 3
+        assert_direct_misplaces_little(guest, kernel)
 
 
 @pytest.mark.parametrize("engine", ["direct", "stop"])

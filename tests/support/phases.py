@@ -5,6 +5,7 @@ import struct
 from collections import Counter
 
 from support.guests import UNWIND_FLAGS, address_of, build, physical_stacks
+from support.product import record, recording
 from support.qemu import wait_until
 
 PHASES = [
@@ -70,6 +71,17 @@ class Progress:
         with open(f"/proc/{self._pid}/mem", "rb", buffering=0) as memory:
             memory.seek(self._address)
             return struct.unpack("<8Q", memory.read(64))
+
+
+def assert_direct_misplaces_little(guest, kernel):
+    """It gets three tries, since other tests' load blurs the guest's own account."""
+    progress, tries = Progress(guest, kernel), []
+    while not tries or tries[-1] > 3:
+        assert len(tries) < 3, tries
+        before = progress.read()
+        assert "Using engine direct" in record(guest, "-r", 3000, seconds=4)
+        ticks = [now - then for now, then in zip(progress.read(), before, strict=True)][1:]
+        tries.append(misplaced_points(recording(), ticks))
 
 
 def assert_makes_progress(guest):

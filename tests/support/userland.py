@@ -7,6 +7,7 @@ from contextlib import contextmanager
 from functools import cache
 from pathlib import Path
 
+from guestprof.bench.building import compiler_for
 from support import linux, ssh_guest
 from support.guests import SOURCES, build_folder
 from support.programs import ZIG
@@ -19,17 +20,16 @@ mount -t proc proc /proc; mount -t devtmpfs dev /dev; mount -t sysfs sys /sys
 echo {linux.READY}
 exec sh < /dev/ttyS1
 """
-_GLIBC = ("-target", "x86_64-linux-gnu.2.31")
-_MUSL = ("-target", "x86_64-linux-musl", "-static")
-_BARE = ("-target", "x86_64-freestanding-none", "-nostdlib", "-static", "-Wl,--build-id=none")
+_GLIBC = (*ZIG, "-target", "x86_64-linux-gnu.2.31")
+_BARE = (*ZIG, "-target", "x86_64-freestanding-none", "-nostdlib", "-static", "-Wl,--build-id=none")
 
 DYNAMIC, STATIC = ("alpha", "beta"), ("gamma", "delta")
 # The first two differ in their constants too.
 TWINS = {"castor": ("1", "'c'"), "pollux": ("2", "'p'"), "romulus": ("3", "0"), "remus": ("4", "0")}
 
 
-def _compile(output, *arguments):
-    command = [*ZIG, "-O2", "-g", "-fomit-frame-pointer", "-funwind-tables", *arguments]
+def _compile(output, compiler, *arguments):
+    command = [*compiler, "-O2", "-g", "-fomit-frame-pointer", "-funwind-tables", *arguments]
     # From a folder that holds zig itself, zig would build its libraries a second time.
     subprocess.run([*map(str, command), "-o", output], cwd=output.parent, check=True, timeout=400)
 
@@ -44,14 +44,17 @@ def sysroot():
     (root / "bin/busybox").write_bytes((linux.HOME / "bookworm/root/bin/busybox").read_bytes())
     (root / "init").write_text(_INIT)
     library = root / "lib/libshared.so"
-    _compile(library, *_GLIBC, "-shared", "-fPIC", "-Wl,-soname,libshared.so", sources / "shared.c")
+    _compile(library, _GLIBC, "-shared", "-fPIC", "-Wl,-soname,libshared.so", sources / "shared.c")
     for step, name in enumerate(DYNAMIC + STATIC):
         own = (f"-DNAME={name}", f"-DSTEP={101 + 2 * step}", sources / "worker.c")
-        rest = (*_GLIBC, "-pie", library) if name in DYNAMIC else (*_MUSL, sources / "shared.c")
-        _compile(root / "bin" / name, *own, *rest)
+        if name in DYNAMIC:
+            _compile(root / "bin" / name, _GLIBC, *own, "-pie", library)
+        else:
+            musl = compiler_for("x86_64-linux-musl")
+            _compile(root / "bin" / name, musl, *own, sources / "shared.c")
     for name, (step, word) in TWINS.items():
         _compile(
-            root / "bin" / name, *_BARE, f'-DSTEP="{step}"', f"-DWORD={word}", sources / "twin.c"
+            root / "bin" / name, _BARE, f'-DSTEP="{step}"', f"-DWORD={word}", sources / "twin.c"
         )
     for path in (root / "init", root / "bin/busybox"):
         path.chmod(0o755)
@@ -64,8 +67,8 @@ def arm64_userland():
     shutil.copytree(kernel.vmlinux.with_name("root"), root)
     sources = [SOURCES / "programs" / name for name in ("worker.c", "shared.c")]
     for step, name in enumerate(STATIC):
-        flags = ("-target", "aarch64-linux-musl", "-static", f"-DNAME={name}", f"-DSTEP={7 + step}")
-        _compile(root / "bin" / name, *flags, *sources)
+        flags = (f"-DNAME={name}", f"-DSTEP={7 + step}")
+        _compile(root / "bin" / name, compiler_for("aarch64-linux-musl"), *flags, *sources)
     (root / "init").write_text(_INIT.replace("exec sh < /dev/ttyS1", " & ".join(STATIC)))
     (initramfs := root.with_name("initramfs")).write_bytes(ssh_guest.archive(root))
     guest = Guest(

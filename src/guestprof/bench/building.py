@@ -20,6 +20,7 @@ SOURCE = Path(__file__).with_name("agent")
 MARK = b"Usage: guestprof-agent"
 
 _FLAGS = ("-std=c99", "-Wall", "-Wextra", "-pthread")
+_MUSL = ("-static", '-DAGENT_LIBRARY="musl"')
 _TIMEOUT_S = 600
 # What `uname -m` says, where zig has another word for it.
 _CPUS = {"i386": "x86", "i586": "x86", "i686": "x86", "amd64": "x86_64", "arm64": "aarch64"}
@@ -46,10 +47,14 @@ def target_for(system: str, machine: str) -> str | None:
 
 
 def compiler_for(target: str | None) -> list[str]:
+    is_musl = target and "musl" in target
+    # zig would first spend minutes on building the C library.
+    if is_musl and shutil.which(f"{target}-gcc"):
+        return [f"{target}-gcc", "-g", *_MUSL]
     if importlib.util.find_spec("ziglang"):
         zig = [sys.executable, "-m", "ziglang", "cc", "-g"]
-        if target and "musl" in target:
-            return [*zig, "-target", target, "-static", '-DAGENT_LIBRARY="musl"']
+        if target and is_musl:
+            return [*zig, "-target", target, *_MUSL]
         return [*zig, *(("-target", target) if target else ())]
     cpu = target and target.partition("-")[0]
     is_native = not target or (sys.platform == "linux" and cpu == platform.machine())

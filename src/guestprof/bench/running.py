@@ -67,7 +67,7 @@ def agent_on(shell: Shell, given: str | None, note: Callable[[str], None]) -> It
     target = target_for(system, machine)
     built = cached_agent(
         target,
-        lambda: note(f"Building the agent for {target or system}, once. It may take a minute."),
+        lambda: note(f"Building the agent for {target or system}, once. It may take minutes."),
     )
     if is_local:
         yield Agent(shell, quote_path(str(built)), built)

@@ -26,6 +26,12 @@ class Loaded(NamedTuple):
     def span(self) -> range:
         return _span(self.files[0], self.bias)
 
+    @property
+    def header(self) -> int:
+        """GNU ld may give it a page of its own, below the span."""
+        first = self.files[0].extents[0]
+        return first.address - first.offset + self.bias
+
 
 class Space(NamedTuple):
     loaded: tuple[Loaded, ...] = ()
@@ -110,7 +116,7 @@ class Programs:
             each.name
             for each in loaded
             if not each.files[0].is_library
-            if any(page in each.span for page in survey.witnesses[:1])
+            if any(page in each.span or page == each.header for page in survey.witnesses[:1])
             or (is_lowest_known and any(start in each.span for start, _ in survey.code))
         )
         strange = tuple(each for each in pages.items() if each[0] not in witnessed)
