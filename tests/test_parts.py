@@ -6,6 +6,7 @@ import re
 import struct
 from collections import Counter
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 from hypothesis import given
@@ -17,6 +18,7 @@ from guestprof.arch import cpu_named
 from guestprof.binary.cfi import CfiTable
 from guestprof.binary.image import Image
 from guestprof.capture.clock import Clock
+from guestprof.capture.modes import ModeChecker
 from guestprof.errors import GuestprofError
 from guestprof.locate.code import GuestCode
 from guestprof.locate.locator import Given, Locator
@@ -215,3 +217,19 @@ def test_random_registers_and_stacks_never_crash_a_walk(unwinding):
         walk = unwinder.walk(state, generator.random() < 0.5, stack)
         assert len(walk.callers) <= DEEPEST
         assert all(text.start <= each.lookup < text.end for each in walk.callers)
+
+
+def test_a_sample_taken_half_way_through_a_change_of_mode_gets_the_privilege_of_its_pc():
+    users, kernels = 0x1000, 0x2000
+    tables = struct.pack("<I4092x3I", 0x1007, 0, 0x5007, 0x6003)
+    memory = SimpleNamespace(read_physical=lambda start, size: tables[start : start + size])
+    modes = ModeChecker(X86, memory)
+
+    def settled(pc, privilege):
+        return modes.settled(CpuState(pc, 0, (), 32, privilege, False, Paging(2, 0))).privilege
+
+    for _ in range(2):
+        assert settled(kernels, Privilege.USER) is Privilege.KERNEL
+        assert settled(kernels, Privilege.KERNEL) is Privilege.KERNEL
+        assert settled(users, Privilege.KERNEL) is Privilege.USER
+        assert settled(users, Privilege.USER) is Privilege.USER

@@ -17,23 +17,27 @@ class ModeChecker:
     def __init__(self, cpu: Cpu, memory: GuestMemory) -> None:
         self._cpu, self._memory = cpu, memory
         self._kernel_pages: set[int] = set()
+        self._user_pages: set[int] = set()
         self._in_a_row = 0
 
     def settled(self, state: CpuState) -> CpuState | None:
         """With the privilege that its PC has. None while it is too early to tell."""
         page, is_user = state.pc & -PAGE, state.privilege is Privilege.USER
-        if state.paging is None or state.halted or is_user != (page in self._kernel_pages):
+        agreed = self._user_pages if is_user else self._kernel_pages
+        if state.paging is None or state.halted or page in agreed:
             self._in_a_row *= is_user or state.halted
             return state
         is_users = self._cpu.user_may_run(self._memory.read_physical, state.paging, page)
-        if is_users is None or is_user:
-            return state._replace(privilege=Privilege.KERNEL) if is_users is False else state
-        if not is_users:
-            if len(self._kernel_pages) >= _MOST_REMEMBERED:
-                self._kernel_pages.clear()
-            self._kernel_pages.add(page)
-            self._in_a_row = 0
+        if is_users is None:
             return state
+        if is_users == is_user:
+            if len(agreed) >= _MOST_REMEMBERED:
+                agreed.clear()
+            agreed.add(page)
+            self._in_a_row *= is_user
+            return state
+        if is_user:
+            return state._replace(privilege=Privilege.KERNEL)
         self._in_a_row += 1
         if self._in_a_row > _NO_ACCIDENT:
             return state

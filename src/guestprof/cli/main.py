@@ -1,5 +1,7 @@
 """The `guestprof` command. A verb imports what it needs when it runs, to keep start-up short."""
 
+import atexit
+import gc
 import os
 import sys
 
@@ -25,6 +27,7 @@ from guestprof.cli.trace import trace
 from guestprof.errors import GuestprofError
 
 _INTERRUPTED = 130
+_OBJECTS_PER_COLLECTION = 50_000
 
 
 @click.group(
@@ -46,6 +49,9 @@ def guestprof() -> None:
 
 
 def main() -> None:
+    # Tables and caches are many small objects that last, so looking for cycles is mostly wasted.
+    gc.set_threshold(_OBJECTS_PER_COLLECTION)
+    atexit.register(gc.freeze)
     offer_files(guestprof)
     try:
         sys.exit(guestprof(prog_name="guestprof", standalone_mode=False))

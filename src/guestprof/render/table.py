@@ -1,7 +1,6 @@
 """Tables: figures on the left, then a name, then where that is."""
 
 from collections.abc import Iterator, Sequence
-from pathlib import PurePosixPath
 from typing import NamedTuple
 
 from guestprof.profile.views import FunctionWeight
@@ -60,7 +59,7 @@ def _figures(rows: Sequence[Row]) -> Iterator[str]:
 
 
 def file_name(path: str | None) -> str:
-    return PurePosixPath((path or "").replace("\\", "/")).name
+    return (path or "").replace("\\", "/").rpartition("/")[2]
 
 
 def table_lines(rows: Sequence[FunctionWeight], whole: int) -> Iterator[str]:
