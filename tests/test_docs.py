@@ -62,7 +62,7 @@ def test_every_other_command_has_only_flags_that_exist():
     for words in found:
         command = guestprof
         while isinstance(command, click.Group):
-            command, words = command.commands[words[0]], words[1:]
+            command, words = command.get_command(None, words[0]), words[1:]
         command.make_context("guestprof", words).close()
 
 

@@ -10,6 +10,7 @@ import tempfile
 from functools import partial
 from pathlib import Path
 
+import click
 import pytest
 from support.phases import phases_kernel
 from support.product import GUESTPROF, own_shares, run
@@ -65,8 +66,8 @@ def test_it_works_in_a_new_environment_as_a_user_who_is_not_root(way):
 
 def verbs(command=guestprof, path=()):
     yield path, command
-    for name, verb in getattr(command, "commands", {}).items():
-        yield from verbs(verb, (*path, name))
+    for name in command.list_commands(None) if isinstance(command, click.Group) else ():
+        yield from verbs(command.get_command(None, name), (*path, name))
 
 
 def test_every_help_has_an_example(cli):

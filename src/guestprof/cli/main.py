@@ -4,37 +4,38 @@ import atexit
 import gc
 import os
 import sys
+from importlib import import_module
 
 import click
 
 from guestprof.cli import output
-from guestprof.cli.annotate import annotate
-from guestprof.cli.bench import bench
-from guestprof.cli.completion import completion, offer_files
-from guestprof.cli.demo import demo
-from guestprof.cli.diff import diff
-from guestprof.cli.doctor import doctor
-from guestprof.cli.dump import dump
-from guestprof.cli.export import export
-from guestprof.cli.flame import flame
-from guestprof.cli.qprofiler import qprofiler
-from guestprof.cli.record import record
-from guestprof.cli.report import report
-from guestprof.cli.stats import stats
-from guestprof.cli.symbolize import symbolize
-from guestprof.cli.top import top
-from guestprof.cli.trace import trace
+from guestprof.cli.completion import offer_files
 from guestprof.errors import GuestprofError
 
 _INTERRUPTED = 130
 _OBJECTS_PER_COLLECTION = 50_000
 
+# Each is defined by the module of its name.
+_VERBS = (
+    *("annotate", "bench", "completion", "demo", "diff", "doctor", "dump", "export"),
+    *("flame", "qprofiler", "record", "report", "stats", "symbolize", "top", "trace"),
+)
+
+
+class _Verbs(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(_VERBS)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        # A mistyped verb needs them all, for click to suggest one.
+        for name in {cmd_name} & set(_VERBS) or _VERBS:
+            self.add_command(getattr(import_module(f"guestprof.cli.{name}"), name))
+        offer_files(self)
+        return self.commands.get(cmd_name)
+
 
 @click.group(
-    commands=[
-        *(demo, record, top, dump, report, annotate, flame, export, diff, symbolize),
-        *(bench, stats, trace, doctor, qprofiler, completion),
-    ],
+    cls=_Verbs,
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
 @click.version_option(package_name="guestprof", message="guestprof %(version)s")
@@ -52,7 +53,6 @@ def main() -> None:
     # Tables and caches are many small objects that last, so looking for cycles is mostly wasted.
     gc.set_threshold(_OBJECTS_PER_COLLECTION)
     atexit.register(gc.freeze)
-    offer_files(guestprof)
     try:
         sys.exit(guestprof(prog_name="guestprof", standalone_mode=False))
     except click.exceptions.NoArgsIsHelpError as error:
