@@ -136,7 +136,7 @@ class Stub:
         data = b""
         with self.held((_PHYSICAL_ON, *reads, _PHYSICAL_OFF)) as replies:
             for reply in replies[1:-1]:
-                if not (piece := decode_hex(reply)):
+                if len(piece := decode_hex(reply)) != min(_LARGEST_READ, size - len(data)):
                     break
                 data += piece
         return data
@@ -148,6 +148,8 @@ class Stub:
             while reply.startswith(b"m"):
                 found += reply[1:].decode(errors="replace").split(",")
                 (reply,) = self.ask("qsThreadInfo")
+        if not found:
+            raise self._unlike_qemu("lists no vCPU")
         return found
 
     def describe(self) -> tuple[str, dict[str, Register]]:
@@ -159,17 +161,22 @@ class Stub:
         number = position = 0
         for tag in re.findall(r"<reg\s[^>]*>", re.sub(r"<!--.*?-->", "", xml, flags=re.DOTALL)):
             attributes = dict(re.findall(r'(\w+)="(.*?)"', tag))
-            number = int(attributes.get("regnum", number))
-            end = position + int(attributes["bitsize"]) // 4
-            registers[attributes["name"]] = Register(number, position, end)
+            try:
+                number = int(attributes.get("regnum", number))
+                end = position + int(attributes["bitsize"]) // 4
+                registers[attributes["name"]] = Register(number, position, end)
+            except (KeyError, ValueError):
+                raise self._unlike_qemu("describes a register wrongly") from None
             number, position = number + 1, end
         architecture = re.search(r"<architecture>(.*?)<", xml)
         if not architecture:
-            raise GuestprofError(
-                f"The stub at {self.link.address} does not describe its CPU.",
-                "Give the socket of QEMU's -gdb flag.",
-            )
+            raise self._unlike_qemu("does not describe its CPU")
         return architecture[1], registers
+
+    def _unlike_qemu(self, fault: str) -> GuestprofError:
+        return GuestprofError(
+            f"The stub at {self.link.address} {fault}.", "Give the socket of QEMU's -gdb flag."
+        )
 
     def _document(self, name: str) -> str:
         text, more = b"", True
