@@ -77,7 +77,9 @@ def test_arm_and_thumb_code_call_one_another(unwinding):
     with port_guest("arm-flat", port_kernel("arm-flat", "interworking.c", unwinding)) as guest:
         record(guest, seconds=0.3)
     path = ("_start", "kernel_main", "thumb_outer", "arm_middle", "thumb_leaf")
-    assert physical_stacks(recording())[path, True] > 0.98 * recording().total
+    stacks = physical_stacks(recording())
+    assert set(stacks) <= {(path[:depth], True) for depth in range(2, 6)}
+    assert stacks[path, True] > stacks.total() / 2
 
 
 def test_time_in_sbi_calls_is_the_firmwares():

@@ -152,14 +152,21 @@ def test_a_program_that_is_not_in_the_sysroot_is_not_taken_for_its_sibling(guest
     assert {"shared_mix", "[user]"} <= leaves and not owners(leaves)
 
 
+def programs_in_loop(after_s):
+    counts = Counter()
+    for (program, _, names, _), count in samples(after_s).items():
+        counts[program] += count * (names[-1] == "twin_loop")
+    return +counts
+
+
 def test_constants_tell_twins_apart_and_a_tie_names_only_the_function(guest):
     for name, expected in ("castor", "castor"), ("pollux", "pollux"), ("romulus", None):
         with guest.running(name):
-            record(guest, "--sysroot", guest.sysroot, seconds=1)
-        counts = Counter()
-        for (program, _, names, _), count in samples().items():
-            counts[program] += count * (names[-1] == "twin_loop")
-        assert set(+counts) <= {expected, None} and counts[expected] > 0.6 * counts.total() > 0
+            record(guest, "--sysroot", guest.sysroot, seconds=2)
+        assert set(programs_in_loop(after_s=0)) <= {expected, None}
+        # The sampler has first to be told which pages tell them apart.
+        counts = programs_in_loop(after_s=1)
+        assert counts[expected] > 0.6 * counts.total() > 0
     assert not any("romulus" in each.path or "remus" in each.path for each in recording().mappings)
 
 

@@ -72,7 +72,9 @@ def test_a_killed_recording_has_all_but_its_last_second(start):
         recorder = start("record", "--qmp", guest.qmp)
         wait_for_samples()
         time.sleep(2.5)
-        sampler_of(recorder).kill()
+        sampler = sampler_of(recorder)
+        recorder.send_signal(signal.SIGSTOP)  # Or it might see its sampler go, and finish the file.
+        sampler.kill()
         recorder.kill()
     assert recording().samples.time_ns[-1] > 1.5e9
     shown = run("report")
