@@ -34,7 +34,7 @@ def test_it_works_in_a_new_environment_as_a_user_who_is_not_root(way):
     pip = (sys.executable, "-m", "pip", "--quiet", "--disable-pip-version-check")
     with tempfile.TemporaryDirectory(dir="/tmp") as name:
         home, user = Path(name), pwd.getpwnam("nobody") if os.getuid() == 0 else None
-        wanted = f"guestprof[zig] @ git+file://{ROOT}"
+        wanted = f"git+file://{ROOT}#egg=guestprof[zig]"
         if way == "wheel":  # From a copy, since building leaves files behind.
             unwanted = shutil.ignore_patterns(".*", "tests", "*.egg-info", "__pycache__")
             shutil.copytree(ROOT, "copy", ignore=unwanted)
