@@ -177,6 +177,12 @@ def test_a_real_perf_recording_agrees_with_perf_report():
         assert rows["main"].total >= sum(counts.values()) - 2 and not profile.recording.warnings
 
 
+def test_a_source_line_of_perfs_may_have_no_file():
+    profile = load_profile(b"w 1 2.5: 1 cpu-clock:\n\t1ab78 _dl_start_user+0x0 (ld.so)\n  :0\n\n")
+    assert profile.locations[0].frames[0][:2] == ("_dl_start_user", None)
+    assert not profile.recording.warnings
+
+
 def test_perfcore_is_named_from_a_kernel_and_a_sysroot(cli):
     Path("root/bin").mkdir(parents=True)
     kernel, program = link("kern", *AT_ZERO), link("ls", *AT_ZERO).rename("root/bin/ls")

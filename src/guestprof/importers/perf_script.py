@@ -20,7 +20,7 @@ _HEADER = re.compile(
 _FRAME = re.compile(rb"\s*(?P<address>[0-9a-f]{1,16})(?: (?P<rest>.*))?")
 _OFFSET = re.compile(r"\+0x[0-9a-f]+$")
 _SOURCE_LINE = re.compile(
-    rb"  (\S.*?)(?::(\d{1,9})|\[[0-9a-f]+\])( \(discriminator \d+\))?( \(inlined\))?"
+    rb"  (\S.*?|)(?::(\d{1,9})|\[[0-9a-f]+\])( \(discriminator \d+\))?( \(inlined\))?"
 )
 _FIRST_KERNEL_ADDRESS = 0xFF00 << 48
 # Linux's entry points for interrupts, on x86 and on Arm.
