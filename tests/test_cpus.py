@@ -18,7 +18,9 @@ def direct_serves(name, guest):
     return not name.startswith("riscv") or major >= 10
 
 
-@pytest.mark.parametrize("unwinding", ["frame-pointers", "eh-frame", "debug-frame"])
+@pytest.mark.parametrize(
+    "unwinding", ["frame-pointers", "eh-frame", pytest.param("debug-frame", marks=pytest.mark.slow)]
+)
 @pytest.mark.parametrize("name", CPUS)
 def test_stacks_are_exactly_right(name, unwinding):
     with port_guest(name, port_kernel(name, unwinding=unwinding)) as guest:
