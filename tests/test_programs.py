@@ -162,10 +162,10 @@ def programs_in_loop(after_s):
 def test_constants_tell_twins_apart_and_a_tie_names_only_the_function(guest):
     for name, expected in ("castor", "castor"), ("pollux", "pollux"), ("romulus", None):
         with guest.running(name):
-            record(guest, "--sysroot", guest.sysroot, seconds=2)
+            record(guest, "--sysroot", guest.sysroot, "-r", 200, seconds=4 if expected else 2)
         assert set(programs_in_loop(after_s=0)) <= {expected, None}
         # The sampler has first to be told which pages tell them apart.
-        counts = programs_in_loop(after_s=1)
+        counts = programs_in_loop(after_s=2.5 if expected else 0)
         assert counts[expected] > 0.6 * counts.total() > 0
     assert not any("romulus" in each.path or "remus" in each.path for each in recording().mappings)
 

@@ -1,6 +1,7 @@
 """Stacks from real guests whose call graphs are known."""
 
 from collections import Counter
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -10,6 +11,7 @@ from support.product import cases_guest, cases_kernel, record, recording, run
 from support.qemu import Guest
 
 from guestprof.binary.image import Image
+from guestprof.profile.model import Samples
 
 MAIN = ("_start", "kernel_main")
 
@@ -71,17 +73,25 @@ def test_direct_puts_time_where_the_guest_spent_it():
     ],
 )
 def test_a_stack_goes_on_through_an_interrupt(case, handler, unwinding, engine):
-    stacks = stacks_of(
-        case, "--engine", engine, "-r", 1000, kernel=cases_kernel(unwinding), seconds=1
-    )
-    inside = Counter({key: n for key, n in stacks.items() if key[0][-1] == handler[-1]})
-    beneath = [(*MAIN, "interrupted"), (*MAIN, "interrupted", "interrupted_leaf")]
-    assert inside.total() >= 10
-    assert {path for path, is_whole in inside if is_whole} <= {path + handler for path in beneath}
+    def in_handler(stacks):
+        return Counter({key: n for key, n in stacks.items() if key[0][-1] == handler[-1]})
+
     # The way to a second stack has to be learned from the first samples.
-    assert share(inside, *(path + handler for path in beneath)) >= (
-        0.6 if case == "own-stack" else 0.98
-    )
+    learning_s = 2 if case == "own-stack" else 0
+    right = {(*MAIN, "interrupted", *more, *handler) for more in ((), ("interrupted_leaf",))}
+    kernel, later = cases_kernel(unwinding), Counter()
+    # On a busy host, quick stops leave the guest's timer too little time to fire.
+    for rate, seconds in (1000, 1), (200, 3), (100, 10):
+        flags = "--engine", engine, "-r", rate
+        every = in_handler(stacks_of(case, *flags, kernel=kernel, seconds=learning_s + seconds))
+        assert {path for path, is_whole in every if is_whole} <= right
+        profile = recording()
+        is_later = profile.samples.time_ns >= learning_s * 1e9
+        samples = Samples(*(column[is_later] for column in profile.samples))
+        later += in_handler(physical_stacks(replace(profile, samples=samples)))
+        if later.total() >= 10:
+            break
+    assert later.total() >= 10 and share(later, *right) >= 0.98
 
 
 def test_a_gap_that_cannot_be_crossed_is_marked():
