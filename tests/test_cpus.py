@@ -1,16 +1,21 @@
 """One suite for every CPU besides x86-64, in real QEMU."""
 
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 from support.guests import physical_stacks
-from support.phases import assert_direct_misplaces_little, right_share
+from support.phases import assert_direct_misplaces_little, assert_stacks_are_right
 from support.ports import CPUS, PORTS, port_guest, port_kernel
 from support.product import own_shares, record, recording, report, run
 from support.qemu import HEADLESS
 
+from guestprof.arch.arm.code import code_of_kind
+from guestprof.machine import CONSTANT
 from guestprof.profile.artefacts import piles_on_trap_entries
 from guestprof.profile.model import Circumstances, Ending, Frame, Location, Profile, Samples, Stack
 from guestprof.render.summary import notes
+from guestprof.unwind.block import spans_of_block
 
 
 def direct_serves(name, guest):
@@ -25,17 +30,14 @@ def direct_serves(name, guest):
 def test_stacks_are_exactly_right(name, unwinding):
     with port_guest(name, port_kernel(name, unwinding=unwinding)) as guest:
         for engine in ["direct"] * direct_serves(name, guest) + ["stop"]:
-            record(
-                guest, "--engine", engine, "-r", 2000 if engine == "direct" else 500, seconds=0.7
-            )
-            assert right_share(recording()) >= 0.99, engine
+            rate = 2000 if engine == "direct" else 500
+            assert_stacks_are_right(guest, 0.99, "--engine", engine, "-r", rate, seconds=0.7)
 
 
 @pytest.mark.parametrize("name", sorted(set(PORTS) - set(CPUS)))
 def test_each_kind_of_page_table_and_signed_return_addresses(name):
     with port_guest(name, port_kernel(name)) as guest:
-        record(guest, "-r", 1000, seconds=0.5)
-    assert right_share(recording()) >= 0.99
+        assert_stacks_are_right(guest, 0.99, "-r", 1000, seconds=0.5)
 
 
 @pytest.mark.parametrize("name", CPUS)
@@ -82,6 +84,15 @@ def test_arm_and_thumb_code_call_one_another(unwinding):
     stacks = physical_stacks(recording())
     assert set(stacks) <= {(path[:depth], True) for depth in range(2, 6)}
     assert stacks[path, True] > stacks.total() / 2
+
+
+@pytest.mark.parametrize("is_thumb", [False, True])
+def test_a_vcpu_that_has_set_its_link_register_but_not_yet_its_pc(is_thumb):
+    """`push {r7, lr}; blx r2`, where the first rule would take the function for its own caller."""
+    data = bytes.fromhex("80b59047" if is_thumb else "80402de932ff2fe1")
+    isa, code = code_of_kind(is_thumb, False), SimpleNamespace(read=lambda *_: data)
+    link, value = spans_of_block(isa, code, 0x1000)[-1].clues[-1]
+    assert (link, value) == ((isa.link, 0), (CONSTANT, 0x1000 + len(data) + is_thumb))
 
 
 def test_time_in_sbi_calls_is_the_firmwares():

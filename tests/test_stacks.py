@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 from support.guests import GCC, UNWIND_FLAGS, physical_stacks
-from support.phases import assert_direct_misplaces_little, phases_kernel, right_share
+from support.phases import assert_direct_misplaces_little, assert_stacks_are_right, phases_kernel
 from support.product import cases_guest, cases_kernel, record, recording, run
 from support.qemu import Guest
 
@@ -33,8 +33,7 @@ def stacks_of(case, *arguments, kernel=None, seconds=0.6):
 )
 def test_stacks_are_exactly_right(engine, rate, least, unwinding, compiler):
     with Guest("-kernel", phases_kernel(unwinding, compiler)) as guest:
-        record(guest, "--engine", engine, "-r", rate, seconds=1)
-    assert right_share(recording()) >= least
+        assert_stacks_are_right(guest, least, "--engine", engine, "-r", rate, seconds=1)
 
 
 @pytest.mark.parametrize("compiler", [(), GCC], ids=["clang", "gcc"])

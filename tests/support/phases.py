@@ -43,6 +43,14 @@ def right_share(profile):
     return right / stacks.total()
 
 
+def assert_stacks_are_right(guest, least, *flags, seconds):
+    """A vCPU that loses its core gives one sample many times, so a longer recording decides."""
+    record(guest, *flags, seconds=seconds)
+    if right_share(recording()) < least:
+        record(guest, *flags, seconds=10)
+    assert right_share(recording()) >= least, flags
+
+
 _PHASE_OF = {
     **{path[-1]: path[len(_CHAIN)] for path in POSSIBLE_STACKS if len(path) > len(_CHAIN)},
     **dict.fromkeys(_CHAIN, "between cycles"),

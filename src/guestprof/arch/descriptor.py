@@ -43,6 +43,8 @@ class InstructionSet(ABC):
     preserved: tuple[int, ...]
     # Those of them that a frame's address is ever worked out from.
     frame_bases: tuple[int, ...]
+    # What a call adds to its return address, as Thumb does.
+    mode_bit = 0
     longest_call: int
     # The step out of a function from its first instruction, and from its return instruction.
     entry_rule: Rule

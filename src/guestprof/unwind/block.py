@@ -82,7 +82,7 @@ def spans_of_block(isa: InstructionSet, code: Code, start: int) -> list[Span]:
         if each.flow in (Flow.CALL, Flow.RETURN):
             shift = _sp_shift(isa, each)
             if each.flow is Flow.CALL and isa.entry_rule.pc:
-                called = isa.entry_rule.pc, (CONSTANT, each.end)
+                called = isa.entry_rule.pc, (CONSTANT, each.end | isa.mode_bit)
                 spans.append(Span(each.address, shift, (*clues.known, called)))
             elif shift:
                 spans.append(Span(each.address, shift, tuple(clues.known), True, True))

@@ -50,6 +50,7 @@ class ArmCode(LinkingCode):
         super().__init__(range(4, 12), register_count=15)
         self.frame_record_rule = Rule((fp, 4, 0), (fp, 8), ((fp, (fp, 0, 0)),))
         self._is_thumb, self._is_microcontroller = is_thumb, is_microcontroller
+        self.mode_bit = int(is_thumb)
         self._mode = capstone.CS_MODE_THUMB if is_thumb else capstone.CS_MODE_ARM
         self._mode |= capstone.CS_MODE_MCLASS if is_microcontroller else 0
         self._capstone = capstone.Cs(capstone.CS_ARCH_ARM, self._mode)
