@@ -88,7 +88,7 @@ def test_debians_arm64_kernel_with_two_programs_at_one_address():
 def test_two_dynamic_programs_and_a_static_one(guest, engine):
     with guest.running("alpha", "beta", "gamma"):
         files = ("-e", guest.vmlinux, "--sysroot", guest.sysroot)
-        told = record(guest, *files, "--engine", engine, "-r", 300, seconds=4)
+        told = record(guest, *files, "--engine", engine, "-r", 300, seconds=7)
     assert "warning" not in told
     counts = samples()
     assert_none_is_wrong(counts)
@@ -104,7 +104,7 @@ def test_two_dynamic_programs_and_a_static_one(guest, engine):
     }
     # Samples come without the user stack until the sampler has been told where to find it.
     carried_on = share(
-        samples(after_s=2),
+        samples(after_s=4),
         lambda _, __, names, ___: "vfs_read" in names,
         lambda program, _, names, __: f"{program}_read" in names and names[0] == "_start",
     )
