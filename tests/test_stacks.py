@@ -11,7 +11,6 @@ from support.product import cases_guest, cases_kernel, record, recording, run
 from support.qemu import Guest
 
 from guestprof.binary.image import Image
-from guestprof.profile.model import Samples
 
 MAIN = ("_start", "kernel_main")
 
@@ -85,8 +84,7 @@ def test_a_stack_goes_on_through_an_interrupt(case, handler, unwinding, engine):
         every = in_handler(stacks_of(case, *flags, kernel=kernel, seconds=learning_s + seconds))
         assert {path for path, is_whole in every if is_whole} <= right
         profile = recording()
-        is_later = profile.samples.time_ns >= learning_s * 1e9
-        samples = Samples(*(column[is_later] for column in profile.samples))
+        samples = profile.samples.where(profile.samples.time_ns >= learning_s * 1e9)
         later += in_handler(physical_stacks(replace(profile, samples=samples)))
         if later.total() >= 10:
             break

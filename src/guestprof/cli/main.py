@@ -29,8 +29,9 @@ class _Verbs(click.Group):
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         # A mistyped verb needs them all, for click to suggest one.
         for name in {cmd_name} & set(_VERBS) or _VERBS:
-            self.add_command(getattr(import_module(f"guestprof.cli.{name}"), name))
-        offer_files(self)
+            verb = getattr(import_module(f"guestprof.cli.{name}"), name)
+            offer_files(verb)
+            self.add_command(verb)
         return self.commands.get(cmd_name)
 
 

@@ -92,6 +92,9 @@ class Samples(NamedTuple):
         """From an array with one row for each column."""
         return cls(*table.reshape(len(cls._fields), -1))
 
+    def where(self, keep: NDArray[np.bool_]) -> "Samples":
+        return Samples(*(column[keep] for column in self))
+
 
 class Phase(NamedTuple):
     """A named stretch of a recording, on its samples' clock."""

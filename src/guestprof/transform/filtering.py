@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from guestprof.errors import GuestprofError
-from guestprof.profile.model import TRUNCATED, Ending, Profile, Samples
+from guestprof.profile.model import TRUNCATED, Ending, Profile
 from guestprof.transform import reshaping
 from guestprof.transform.filters import Filters
 from guestprof.transform.patterns import FrameMatcher, Matches, choose_names
@@ -132,7 +132,7 @@ def _in_contexts(profile: Profile, kind: str, texts: Sequence[str]) -> Mask:
 
 
 def _only(profile: Profile, keep: Mask) -> Profile:
-    samples = Samples(*(column[keep] for column in profile.samples))
+    samples = profile.samples.where(keep)
     used, numbers = np.unique(samples.stack, return_inverse=True)
     return replace(
         profile,

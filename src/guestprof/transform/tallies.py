@@ -13,7 +13,7 @@ from guestprof.transform.named import distinct_names, path_maker, shown_names
 def _counted(profile: Profile, with_idle: bool) -> Samples:
     samples = profile.samples
     keep = (samples.weight > 0) & (with_idle | (samples.idle == 0))
-    return Samples(*(column[keep] for column in samples))
+    return samples.where(keep)
 
 
 def tallies(profile: Profile, with_idle: bool) -> list[Tally]:
