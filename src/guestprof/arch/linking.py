@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from guestprof.arch.descriptor import InstructionSet
+from guestprof.arch.instruction_set import InstructionSet
 from guestprof.machine import Action, Effect, Rule
 
 # Stand-ins for the system registers that a return from a trap takes its PC and privilege from.

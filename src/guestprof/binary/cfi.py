@@ -9,7 +9,7 @@ from contextlib import suppress
 from functools import cached_property, lru_cache
 from typing import NamedTuple
 
-from guestprof.arch.descriptor import InstructionSet, Sections
+from guestprof.arch.instruction_set import InstructionSet, Sections
 from guestprof.binary.cfi_program import Common, rule_after
 from guestprof.binary.cursor import Cursor
 from guestprof.machine import Rule

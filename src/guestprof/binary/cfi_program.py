@@ -3,7 +3,7 @@
 from enum import IntEnum
 from typing import NamedTuple
 
-from guestprof.arch.descriptor import InstructionSet
+from guestprof.arch.instruction_set import InstructionSet
 from guestprof.binary.cursor import Cursor
 from guestprof.machine import CONSTANT, OUTERMOST, Expression, Rule, plus, word_at
 

@@ -4,7 +4,7 @@ from bisect import bisect_right
 from collections.abc import Sequence
 from pathlib import Path
 
-from guestprof.arch.descriptor import InstructionSet, UnwindTable
+from guestprof.arch.instruction_set import InstructionSet, UnwindTable
 from guestprof.binary.cfi import CfiTable
 from guestprof.binary.container import Container, Piece
 from guestprof.binary.debug_files import find_debug_file

@@ -4,7 +4,7 @@ import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 
-from guestprof.arch.descriptor import InstructionSet
+from guestprof.arch.instruction_set import InstructionSet
 from guestprof.locate.locator import Found, Locator
 from guestprof.machine import CODE_WINDOW, PAGE, Function, Read, Rule
 

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from guestprof.arch.descriptor import InstructionSet
+from guestprof.arch.instruction_set import InstructionSet
 from guestprof.binary.image import Image
 from guestprof.machine import PAGE, Flow, Read
 

@@ -4,7 +4,7 @@ from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from guestprof.arch.descriptor import InstructionSet
+from guestprof.arch.instruction_set import InstructionSet
 from guestprof.binary.image import Image, Piece
 from guestprof.binary.symbols import Symbol
 from guestprof.locate import landing, matching

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from guestprof.arch.descriptor import InstructionSet
+from guestprof.arch.instruction_set import InstructionSet
 from guestprof.binary.image import Image
 from guestprof.locate import landing, matching
 from guestprof.locate.locator import REBUILD, SURE_OF_BIAS, Given

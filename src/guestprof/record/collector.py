@@ -4,7 +4,8 @@ from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 from typing import NamedTuple, Protocol
 
-from guestprof.arch.descriptor import Cpu, InstructionSet
+from guestprof.arch.descriptor import Cpu
+from guestprof.arch.instruction_set import InstructionSet
 from guestprof.capture.messages import Deepen, FollowLink
 from guestprof.locate.catalog import Catalog
 from guestprof.locate.code import GuestCode

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from functools import lru_cache
 
-from guestprof.arch.descriptor import InstructionSet
+from guestprof.arch.instruction_set import InstructionSet
 from guestprof.capture.messages import Deepen, FollowUserLink, SurveySpaces
 from guestprof.locate.catalog import Catalog
 from guestprof.locate.programs import Loaded, Programs, Space

@@ -14,7 +14,7 @@ Each span has its own unwind rule, and clues that must be true if the vCPU is in
 
 from typing import NamedTuple
 
-from guestprof.arch.descriptor import InstructionSet
+from guestprof.arch.instruction_set import InstructionSet
 from guestprof.machine import CONSTANT, Action, Effect, Expression, Flow, Instruction, word_at
 from guestprof.unwind.code import Code
 

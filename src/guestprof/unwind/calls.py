@@ -4,7 +4,7 @@ from collections import deque
 from enum import IntEnum
 from typing import NamedTuple
 
-from guestprof.arch.descriptor import InstructionSet
+from guestprof.arch.instruction_set import InstructionSet
 from guestprof.machine import Flow, Function
 from guestprof.unwind.analysis import LARGEST_FUNCTION, retpoline_target
 from guestprof.unwind.code import Code

@@ -2,7 +2,7 @@
 
 from typing import Protocol
 
-from guestprof.arch.descriptor import InstructionSet
+from guestprof.arch.instruction_set import InstructionSet
 from guestprof.machine import Function, Rule
 
 

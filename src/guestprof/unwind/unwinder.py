@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from itertools import groupby
 from typing import NamedTuple
 
-from guestprof.arch.descriptor import InstructionSet
+from guestprof.arch.instruction_set import InstructionSet
 from guestprof.machine import OUTERMOST, CodeAddress, CpuState, Function, Privilege, Rule
 from guestprof.unwind.analysis import LARGEST_FUNCTION, Analyst
 from guestprof.unwind.block import Span, spans_of_block

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from guestprof.arch.descriptor import InstructionSet
+from guestprof.arch.instruction_set import InstructionSet
 from guestprof.machine import CONSTANT, Action, Effect, Expression, Rule, plus, word_at
 
 

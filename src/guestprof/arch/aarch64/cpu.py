@@ -3,7 +3,8 @@
 from functools import lru_cache
 
 from guestprof.arch.aarch64.code import Aarch64Code
-from guestprof.arch.descriptor import Cpu, Fields, InstructionSet, Run
+from guestprof.arch.descriptor import Cpu, Fields, Run
+from guestprof.arch.instruction_set import InstructionSet
 from guestprof.arch.paging import Radix, Use, use_of
 from guestprof.machine import CpuState, Paging, Privilege
 

@@ -7,7 +7,7 @@ from functools import cache
 import capstone
 
 from guestprof.arch.arm.exidx import ExidxTable
-from guestprof.arch.descriptor import Sections, UnwindTable
+from guestprof.arch.instruction_set import Sections, UnwindTable
 from guestprof.arch.linking import LinkingCode, lose
 from guestprof.machine import CONSTANT, Action, Effect, Flow, Instruction, Privilege, Rule
 

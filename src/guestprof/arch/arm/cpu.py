@@ -4,7 +4,8 @@ from collections.abc import Collection
 from functools import cache
 
 from guestprof.arch.aarch64.cpu import long_descriptors
-from guestprof.arch.descriptor import Cpu, Fields, InstructionSet, Run
+from guestprof.arch.descriptor import Cpu, Fields, Run
+from guestprof.arch.instruction_set import InstructionSet
 from guestprof.arch.paging import Radix, Use, use_of
 from guestprof.machine import CpuState, Paging, Privilege
 

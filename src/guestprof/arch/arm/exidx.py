@@ -4,7 +4,7 @@ import struct
 from bisect import bisect_right
 from collections.abc import Iterator
 
-from guestprof.arch.descriptor import InstructionSet
+from guestprof.arch.instruction_set import InstructionSet
 from guestprof.arch.linking import signed
 from guestprof.machine import Expression, Rule, plus, word_at
 

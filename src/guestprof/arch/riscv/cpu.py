@@ -1,7 +1,8 @@
 """The registers and page tables of qemu-system-riscv64 and qemu-system-riscv32."""
 
 from guestprof.arch import paging
-from guestprof.arch.descriptor import Cpu, Fields, InstructionSet, Run
+from guestprof.arch.descriptor import Cpu, Fields, Run
+from guestprof.arch.instruction_set import InstructionSet
 from guestprof.arch.paging import Radix, Use, use_of
 from guestprof.arch.riscv.code import RiscvCode
 from guestprof.machine import CpuState, Paging, Privilege

@@ -6,7 +6,7 @@ from functools import cache
 
 import capstone
 
-from guestprof.arch.descriptor import InstructionSet, Sections, UnwindTable
+from guestprof.arch.instruction_set import InstructionSet, Sections, UnwindTable
 from guestprof.arch.x86.orc import OrcTable, interrupt_frame_rule
 from guestprof.machine import (
     CONSTANT,

@@ -4,7 +4,8 @@ import re
 from operator import itemgetter
 
 from guestprof.arch import paging
-from guestprof.arch.descriptor import Fields, InstructionSet, MonitoredCpu, Run
+from guestprof.arch.descriptor import Fields, MonitoredCpu, Run
+from guestprof.arch.instruction_set import InstructionSet
 from guestprof.arch.paging import Radix, Use, use_of
 from guestprof.machine import CpuState, Paging, Privilege
 

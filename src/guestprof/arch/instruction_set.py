@@ -1,0 +1,81 @@
+"""What the unwinder needs to know about one kind of machine code."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator
+from typing import Protocol
+
+from guestprof.machine import Effect, Expression, Instruction, Privilege, Rule
+
+# A section's name to its address and content.
+Sections = Callable[[str], tuple[int, bytes] | None]
+
+
+class UnwindTable(Protocol):
+    def rule_at(self, address: int) -> Rule | None: ...
+
+
+class InstructionSet(ABC):
+    """One kind of code, as the unwinder sees it."""
+
+    word_size: int
+    sp: int
+    fp: int
+    # Where a call leaves its return address, if not on the stack.
+    link: int | None = None
+    # What has become of the registers that are followed, once a call has returned.
+    after_call: tuple[Effect, ...] = ()
+    # Whether unwind tables can be trusted in prologues and epilogues.
+    has_exact_tables = True
+    # Registers, besides sp, that a call preserves and that are followed from frame to frame.
+    preserved: tuple[int, ...]
+    # Those of them that a frame's address is ever worked out from.
+    frame_bases: tuple[int, ...]
+    # What a call adds to its return address, as Thumb does.
+    mode_bit = 0
+    longest_call: int
+    # The step out of a function from its first instruction, and from its return instruction.
+    entry_rule: Rule
+    # The step out of a handler from its return-from-trap instruction.
+    trap_rule: Rule
+    # The step along a chain of frame records.
+    frame_record_rule: Rule
+    # How many bytes may lie between a handler's first stack pointer and the CPU's own frame.
+    trap_frame_offsets: tuple[int, ...]
+
+    @abstractmethod
+    def decode(self, code: bytes, address: int) -> Iterator[Instruction]:
+        """Instructions in a row, up to the first that is invalid or incomplete."""
+
+    @abstractmethod
+    def calls_ending_at(self, code: bytes, address: int) -> list[int | None]:
+        """The targets of each call that `code`, which ends at `address`, could end with."""
+
+    @abstractmethod
+    def may_return_from_trap(self, code: bytes) -> bool:
+        """A quick test that errs towards yes."""
+
+    @abstractmethod
+    def interrupted_privilege(self, status: int) -> Privilege | None:
+        """What a trap frame's status word says, or None if it is no such word."""
+
+    def saved_user_sp(self, trap: Rule) -> Expression | None:
+        """The address of user mode's stack pointer, in a frame that it entered the kernel by."""
+        return trap.sp[:-1] if len(trap.sp) > 2 and not trap.sp[-1] else None
+
+    def unsigned(self, address: int) -> Iterator[int]:
+        """What a saved return address may stand for, the likeliest first."""
+        yield address
+
+    def other_kind(self, saved: int) -> "InstructionSet | None":
+        """The CPU's other instruction set, if a saved return address leads into that."""
+        return None
+
+    def exception_frame(
+        self, saved: int, sp: int, read_word: Callable[[int], int | None]
+    ) -> Rule | None:
+        """If a return address is the CPU's mark for its own frame at `sp`, the step through."""
+        return None
+
+    def own_tables(self, sections: Sections) -> list[UnwindTable]:
+        """Unwind tables in formats that only this CPU has. They come before DWARF's."""
+        return []
