@@ -17,13 +17,13 @@ from support.qemu import Guest
 
 from guestprof.binary.image import Image
 from guestprof.capture.clock import Clock
-from guestprof.capture.scheduling import CoreChooser
 from guestprof.counters.machine import Connection
-from guestprof.counters.variables import GuestVariables
+from guestprof.guest.address import Address
+from guestprof.guest_os.variables import GuestVariables
+from guestprof.host.process import TracedThread
+from guestprof.host.scheduling import CoreChooser
 from guestprof.locate.locator import Given
-from guestprof.qemu.address import Address
-from guestprof.qemu.process import TracedThread
-from guestprof.qemu.vm import Target
+from guestprof.vmm.qemu.vm import Target
 
 RATE, WINDOW_S, WARM_UP_S = 1000, 0.05, 8
 

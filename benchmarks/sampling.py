@@ -17,11 +17,11 @@ from typing import NamedTuple
 from support.phases import Progress, misplaced_points, phases_kernel, right_share
 from support.qemu import QEMU, Guest
 
+from guestprof.guest.address import Address
 from guestprof.profile.reader import read_recording
-from guestprof.qemu.address import Address
-from guestprof.qemu.vm import Target
 from guestprof.record.recorder import Recorder
 from guestprof.record.settings import ElfFile, Observer, Settings
+from guestprof.vmm.qemu.vm import Target
 
 WINDOW_S = 0.1
 

@@ -14,7 +14,7 @@ from support.ports import port_guest, port_kernel
 from support.product import run
 from support.qemu import Guest
 
-import guestprof.tracing
+import guestprof.guest_trace
 from guestprof.spans import instrument
 
 
@@ -42,7 +42,7 @@ def in_python():
 
 
 def main():
-    kernel = build("span_cost.c", flags=(f"-I{Path(guestprof.tracing.__file__).parent}",))
+    kernel = build("span_cost.c", flags=(f"-I{Path(guestprof.guest_trace.__file__).parent}",))
     print(f"x86-64: a span costs {in_c(Guest('-kernel', kernel)):.2f} times two clock reads")
     for name in ("aarch64", "riscv64"):
         ratio = in_c(port_guest(name, port_kernel(name, "span_cost.c")))

@@ -23,7 +23,7 @@ from guestprof.counters.procfs import ShellProc
 from guestprof.counters.spec import Spec, parse_spec
 from guestprof.counters.vm import kvm_table
 from guestprof.errors import GuestprofError
-from guestprof.remote.local import LocalShell
+from guestprof.shell.local import LocalShell
 
 EVENTS = 123_457
 
@@ -100,7 +100,7 @@ def test_what_is_not_there_is_an_error_and_no_value(cli, guest, spec, said):
 
 
 def test_a_stale_file_or_an_unmapped_variable_gives_no_value(cli, guest, monkeypatch):
-    monkeypatch.setattr("guestprof.counters.variables.PATIENCE_S", 0.1)
+    monkeypatch.setattr("guestprof.guest_os.variables.PATIENCE_S", 0.1)
     stale = build("counts.c", compiler=GCC)
     assert not cli("stats", "get", "symbol:hits", "--qmp", guest.qmp, "-e", stale, status=1).out
     far = build("counts.c", flags=("-DFAR",), compiler=GCC)

@@ -10,11 +10,11 @@ from support.ports import CPUS, PORTS, port_guest, port_kernel
 from support.product import own_shares, record, recording, report, run
 from support.qemu import HEADLESS
 
+from guestprof.analysis.artefacts import piles_on_trap_entries
 from guestprof.arch.arm.code import code_of_kind
 from guestprof.machine import CONSTANT
-from guestprof.profile.artefacts import piles_on_trap_entries
+from guestprof.output.summary import notes
 from guestprof.profile.model import Circumstances, Ending, Frame, Location, Profile, Samples, Stack
-from guestprof.render.summary import notes
 from guestprof.unwind.block import spans_of_block
 
 

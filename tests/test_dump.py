@@ -13,19 +13,19 @@ from support.ports import CPUS, PORTS, port_guest, port_kernel
 from support.product import GUESTPROF, cases_guest, cases_kernel, fails, run
 from support.qemu import HEADLESS, QEMU, Guest, wait_until
 
-from guestprof.capture import still
+from guestprof.analysis.dump import dump_of, motions
+from guestprof.analysis.dump_model import Dump, Motion, StackFrame, VcpuDump, VcpuStack
+from guestprof.capture import snapshot
+from guestprof.capture.dump_source import Dumper
 from guestprof.errors import UnavailableError
+from guestprof.guest.address import Address
 from guestprof.machine import CpuState, Privilege
-from guestprof.profile.dump import Dump, Motion, StackFrame, VcpuDump, VcpuStack
+from guestprof.output.dump_text import dump_text
+from guestprof.profile.memory_sink import UnsavedRecording
 from guestprof.profile.model import Ending, Frame
-from guestprof.profile.unsaved import UnsavedRecording
-from guestprof.qemu.address import Address
-from guestprof.qemu.vm import Target
-from guestprof.record.dumper import Dumper
 from guestprof.record.session import Session
 from guestprof.record.settings import Observer, Settings
-from guestprof.render.dump_text import dump_text
-from guestprof.transform.motion import dump_of, motions
+from guestprof.vmm.qemu.vm import Target
 
 MAIN = ["_start", "kernel_main"]
 DEADLOCK = ["deadlock", "wait_for_lock"]
@@ -109,7 +109,7 @@ def test_deep_stacks_and_second_stacks_are_whole_at_the_first_try(memory, case, 
         raise UnavailableError("QEMU is on another machine.")
 
     if memory != "process":
-        monkeypatch.setattr(still, "open_process", out_of_sight)
+        monkeypatch.setattr(snapshot, "open_process", out_of_sight)
     dumper, recording = Dumper(1, 1, 0), UnsavedRecording()
     with stuck(case) as guest:
         way = "gdb" if memory == "gdb" else "qmp"

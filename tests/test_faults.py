@@ -12,8 +12,8 @@ from support.phases import assert_makes_progress, phases_kernel
 from support.product import ENGINES, recording, run, sampler_of, wait_for_samples
 from support.qemu import Guest, wait_until
 
-from guestprof.qemu.address import Address
-from guestprof.qemu.vm import Target, Vm
+from guestprof.guest.address import Address
+from guestprof.vmm.qemu.vm import Target, Vm
 
 DATA = Path("guestprof.data")
 SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGKILL, signal.SIGSTOP)

@@ -10,11 +10,11 @@ from hypothesis import strategies as st
 from support.product import cases_guest, record
 from support.simulated import sampled, save, shuffled
 
+from guestprof.analysis.filtering import apply_filters
+from guestprof.analysis.filters import Filters
+from guestprof.analysis.functions import hottest_functions
+from guestprof.analysis.named import named_stacks
 from guestprof.profile.model import Phase
-from guestprof.transform.filtering import apply_filters
-from guestprof.transform.filters import Filters
-from guestprof.transform.functions import hottest_functions
-from guestprof.transform.named import named_stacks
 
 PATHS = [
     ("main", "read", "copy"),

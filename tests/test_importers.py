@@ -17,15 +17,15 @@ from support.guests import address_of
 from support.product import GUESTPROF
 from support.programs import AT_ZERO, link, return_address
 
+from guestprof.analysis.browsing import browsable
+from guestprof.analysis.functions import hottest_functions
+from guestprof.analysis.named import named_stacks
+from guestprof.analysis.tallies import tallies
 from guestprof.errors import GuestprofError
 from guestprof.importers import source
 from guestprof.importers.load import load_profile
-from guestprof.render.folded import folded
-from guestprof.render.pprof import pprof
-from guestprof.transform.browsing import browsable
-from guestprof.transform.functions import hottest_functions
-from guestprof.transform.named import named_stacks
-from guestprof.transform.tallies import tallies
+from guestprof.output.folded import folded
+from guestprof.output.pprof import pprof
 
 TRACE = Path(__file__).with_name("data") / "tracing-flame-0.2.0.folded"
 PERF = """\

@@ -17,7 +17,7 @@ from support.terminal import Tmux
 
 from guestprof.demo.build import compile_kernel
 from guestprof.errors import GuestprofError
-from guestprof.qemu.launch import Launch
+from guestprof.vmm.qemu.launch import Launch
 
 MARKERS = ("--start-on", "prompt>", "--send", "work until finished", "--stop-on", "finished")
 

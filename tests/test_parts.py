@@ -18,16 +18,16 @@ from guestprof.arch import cpu_named
 from guestprof.binary.cfi import CfiTable
 from guestprof.binary.image import Image
 from guestprof.capture.clock import Clock
-from guestprof.capture.modes import ModeChecker
+from guestprof.capture.privilege import ModeChecker
 from guestprof.errors import GuestprofError
+from guestprof.guest.address import Address, parse_address
 from guestprof.locate.code import GuestCode
 from guestprof.locate.locator import Given, Locator
 from guestprof.machine import CpuState, Paging, Privilege
-from guestprof.qemu.address import Address, parse_address
-from guestprof.qemu.arguments import read_arguments
-from guestprof.record.markers import Markers
 from guestprof.unwind.stack import Stack
 from guestprof.unwind.unwinder import DEEPEST, Unwinder
+from guestprof.vmm.markers import Markers
+from guestprof.vmm.qemu.arguments import read_arguments
 
 X86 = cpu_named("x86_64")
 ISA = X86.instruction_set(64)

@@ -16,15 +16,15 @@ from support.folded import flamegraph_pl
 from support.made_up import write_recording
 from support.product import GUESTPROF, fails, report, run
 
+from guestprof.analysis.functions import hottest_functions
+from guestprof.analysis.named import named_stacks
+from guestprof.analysis.tree import call_tree
 from guestprof.errors import GuestprofError
+from guestprof.output.flame import flame_svg
+from guestprof.output.folded import folded
+from guestprof.output.report_json import report_json
 from guestprof.profile import format
 from guestprof.profile.reader import read_recording
-from guestprof.render.flame import flame_svg
-from guestprof.render.folded import folded
-from guestprof.render.report_json import report_json
-from guestprof.transform.functions import hottest_functions
-from guestprof.transform.named import named_stacks
-from guestprof.transform.tree import call_tree
 
 STACKS = {("main", "a", "a", "a"): 10, ("main", "b"): 25, ("main",): 5, ("main", "halt"): 60}
 

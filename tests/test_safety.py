@@ -21,7 +21,7 @@ from support.product import (
 )
 from support.qemu import Guest, wait_until
 
-from guestprof.qemu.launch import is_alive
+from guestprof.vmm.qemu.launch import is_alive
 
 
 def test_a_hang_up_ends_the_recording_whole(start):
@@ -49,8 +49,8 @@ def test_the_guardian_resumes_a_guest_that_is_certainly_stopped(socket):
     with Guest("-kernel", phases_kernel(), gdb=True) as guest:
         child = os.fork()
         if child == 0:
-            from guestprof.qemu.address import Address
-            from guestprof.qemu.vm import Target, Vm
+            from guestprof.guest.address import Address
+            from guestprof.vmm.qemu.vm import Target, Vm
 
             try:
                 with Vm(Target(**{socket: Address(str(getattr(guest, socket)))})).held():

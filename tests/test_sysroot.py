@@ -12,7 +12,7 @@ from support.programs import link
 
 from guestprof.arch import cpu_named
 from guestprof.arch.paging import Use
-from guestprof.capture.modes import ModeChecker
+from guestprof.capture.privilege import ModeChecker
 from guestprof.files import cache_directory
 from guestprof.locate.catalog import Catalog
 from guestprof.locate.sysroot import open_sysroot

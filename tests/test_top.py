@@ -16,13 +16,13 @@ from support.product import GUESTPROF, cases_guest, cases_kernel, fails, qemu_co
 from support.qemu import QEMU, wait_until
 from support.terminal import Tmux
 
+from guestprof.analysis.live import LiveCounts, VcpuShares
 from guestprof.arch import cpu_named
 from guestprof.locate.catalog import Catalog
 from guestprof.machine import CpuState, Privilege, Snapshot
-from guestprof.profile.live import LiveCounts, VcpuShares
+from guestprof.output.live import vcpu_lines
 from guestprof.profile.model import Ending, Frame, Location
 from guestprof.record import collector
-from guestprof.render.live import vcpu_lines
 
 STATE = "(stty -g; grep flags /proc/self/fdinfo/0)"
 FIRST_ROW = r"Function.*\n.*%  (\S+)"

@@ -14,10 +14,10 @@ from support.product import GUESTPROF, fails, recording, report, run
 from support.programs import ZIG
 from support.qemu import HEADLESS, QEMU, Guest, wait_until
 
-import guestprof.tracing
-from guestprof.tracing.instrumented import qualified_name
+import guestprof.guest_trace
+from guestprof.guest_trace.instrumented import qualified_name
 
-INCLUDE = f"-I{Path(guestprof.tracing.__file__).parent}"
+INCLUDE = f"-I{Path(guestprof.guest_trace.__file__).parent}"
 ROUNDS = 400
 
 

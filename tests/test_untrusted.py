@@ -19,10 +19,10 @@ from support.qemu import Guest, wait_until
 import guestprof
 from guestprof.arch import cpu_named
 from guestprof.binary.image import Image
-from guestprof.capture.memory import GuestMemory, Region
-from guestprof.capture.modes import ModeChecker
-from guestprof.capture.spaces import Surveyor
-from guestprof.capture.stacks import StackCopier
+from guestprof.capture.privilege import ModeChecker
+from guestprof.capture.stack_copier import StackCopier
+from guestprof.capture.surveyor import Surveyor
+from guestprof.guest.memory import GuestMemory, Region
 from guestprof.locate.catalog import Catalog
 from guestprof.locate.locator import Given
 from guestprof.machine import Snapshot

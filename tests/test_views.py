@@ -14,8 +14,8 @@ from support.qemu import Guest
 from support.simulated import save, shuffled
 
 from guestprof.demo.build import SOURCE, compile_kernel
+from guestprof.output.scale import Scale
 from guestprof.profile.model import Frame
-from guestprof.render.scale import Scale
 
 COPY = [Frame("copy", "/src/mem.c", line, "/src/mem.c") for line in (10, 20)]
 COUNTS = {

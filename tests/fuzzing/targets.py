@@ -10,6 +10,10 @@ from typing import NamedTuple
 
 from support.guests import build
 
+from guestprof.analysis.diff.comparing import compare
+from guestprof.analysis.diff.comparison import Run
+from guestprof.analysis.functions import hottest_functions
+from guestprof.analysis.named import named_stacks
 from guestprof.arch import cpu_named
 from guestprof.bench import plot, tables
 from guestprof.bench.as_json import results_json
@@ -19,20 +23,16 @@ from guestprof.bench.file import read_results
 from guestprof.bench.model import Results
 from guestprof.binary.cfi import CfiTable
 from guestprof.binary.image import Image
-from guestprof.documents.comparisons import comparison_as
-from guestprof.documents.drawing import Drawing
-from guestprof.documents.exports import exported
-from guestprof.documents.graphs import flame_graph, flame_page
 from guestprof.errors import GuestGoneError, GuestprofError
 from guestprof.importers.load import load_profile
+from guestprof.output.diff.forms import comparison_as
+from guestprof.output.drawing import Drawing
+from guestprof.output.exports import exported
+from guestprof.output.graphs import flame_graph, flame_page
+from guestprof.output.report_json import report_json
 from guestprof.profile import format
-from guestprof.profile.comparison import Run
-from guestprof.qemu.registers import StubRegisters
-from guestprof.qemu.stub import Stub, packet
-from guestprof.render.report_json import report_json
-from guestprof.transform.diff.comparing import compare
-from guestprof.transform.functions import hottest_functions
-from guestprof.transform.named import named_stacks
+from guestprof.vmm.qemu.registers import StubRegisters
+from guestprof.vmm.qemu.stub import Stub, packet
 
 DATA = Path(__file__).parents[1] / "data"
 # Between the parts of one input.

@@ -4,9 +4,9 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from guestprof.profile.comparison import Run
+from guestprof.analysis.diff.comparing import compare
+from guestprof.analysis.diff.comparison import Run
 from guestprof.profile.model import Circumstances, Samples
-from guestprof.transform.diff.comparing import compare
 from support.simulated import sampled
 
 SAMPLES, LEAVES, CALLERS = 10_000, 480, 19

@@ -9,8 +9,8 @@ from guestprof.bench.comparing import Comparison
 from guestprof.bench.figures import Figures
 from guestprof.bench.model import Results
 from guestprof.bench.tables import describe, figure
-from guestprof.render.amounts import duration
-from guestprof.render.text import printable
+from guestprof.output.amounts import duration
+from guestprof.output.text import printable
 
 MARK = "Drawn by guestprof bench"
 

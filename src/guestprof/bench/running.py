@@ -12,9 +12,9 @@ from guestprof.bench.building import cached_agent, loaded_part, target_for
 from guestprof.bench.lines import AgentError, LineReader, Message, failure_of
 from guestprof.bench.model import Side
 from guestprof.errors import GuestprofError
-from guestprof.remote.local import LocalShell
-from guestprof.remote.serial import SerialShell
-from guestprof.remote.shell import Shell, last_line, quote_path
+from guestprof.shell.local import LocalShell
+from guestprof.shell.serial import SerialShell
+from guestprof.shell.shell import Shell, last_line, quote_path
 
 _CLEAN_UP_TIMEOUT_S = 5
 _CANNOT_RUN = (126, 127)

@@ -8,10 +8,10 @@ from typing import NamedTuple
 from guestprof.bench.comparing import ASSUMED_DRIFT, CONFIDENCE, Comparison
 from guestprof.bench.figures import PERCENTILES, Figures
 from guestprof.bench.model import MB, Results, Side
-from guestprof.render.amounts import duration
-from guestprof.render.columns import columns
-from guestprof.render.markdown import plain
-from guestprof.render.text import printable
+from guestprof.output.amounts import duration
+from guestprof.output.columns import columns
+from guestprof.output.markdown import plain
+from guestprof.output.text import printable
 
 _COUNTERS = {
     "waits": "Waits",

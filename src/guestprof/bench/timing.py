@@ -11,7 +11,7 @@ from statistics import median
 
 from guestprof.bench.model import Run, Side
 from guestprof.errors import GuestprofError
-from guestprof.remote.shell import Shell, last_line
+from guestprof.shell.shell import Shell, last_line
 
 _EMPTY_RUNS = 5
 _MARK = "guestprof-status"

@@ -2,12 +2,12 @@
 
 from typing import NamedTuple
 
-from guestprof.capture.direct import DirectEngine
 from guestprof.capture.engine import Engine
-from guestprof.capture.monitor import MonitorEngine
-from guestprof.capture.stop import StopEngine
+from guestprof.capture.engines.direct import DirectEngine
+from guestprof.capture.engines.monitor import MonitorEngine
+from guestprof.capture.engines.stop import StopEngine
 from guestprof.errors import GuestGoneError, GuestprofError
-from guestprof.qemu.vm import Vm
+from guestprof.vmm.qemu.vm import Vm
 
 ENGINES: dict[str, type[Engine]] = {
     engine.name: engine for engine in (DirectEngine, StopEngine, MonitorEngine)

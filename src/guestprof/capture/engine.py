@@ -4,11 +4,11 @@ from abc import ABC, abstractmethod
 from contextlib import ExitStack
 from typing import ClassVar
 
-from guestprof.capture.memory import GuestMemory
-from guestprof.capture.spaces import Surveyor
-from guestprof.capture.stacks import StackCopier
+from guestprof.capture.stack_copier import StackCopier
+from guestprof.capture.surveyor import Surveyor
+from guestprof.guest.memory import GuestMemory
 from guestprof.machine import CpuState, Paging, Snapshot
-from guestprof.qemu.vm import Vm
+from guestprof.vmm.qemu.vm import Vm
 
 
 class Engine(ABC):

@@ -12,7 +12,7 @@ from typing import Any, Literal, NamedTuple
 from guestprof.capture.choose import Obstacle
 from guestprof.errors import GuestprofError
 from guestprof.machine import CpuState, Paging, Privilege, Snapshot
-from guestprof.qemu.vm import Target
+from guestprof.vmm.qemu.vm import Target
 
 Reason = Literal[
     "duration", "command", "marker", "interrupt", "guest exit", "guest paused", "error"

@@ -33,10 +33,10 @@ from guestprof.capture.messages import (
     Tally,
     flatten,
 )
-from guestprof.capture.scheduling import be_prompt
 from guestprof.errors import GuestGoneError, GuestprofError
-from guestprof.qemu.link import Link, is_suspended
-from guestprof.qemu.vm import Vm
+from guestprof.host.scheduling import be_prompt
+from guestprof.vmm.qemu.link import Link, is_suspended
+from guestprof.vmm.qemu.vm import Vm
 
 _CHORES_EVERY_NS = 25_000_000
 # Small batches keep the recorder's turns short, when it shares a core with us.

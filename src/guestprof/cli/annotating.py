@@ -5,22 +5,22 @@ from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
-from guestprof.cli import output
+from guestprof.analysis.listing import listings
+from guestprof.analysis.named import shown_names
+from guestprof.analysis.neighbours import neighbours
+from guestprof.analysis.places import line_weights, sites_of
+from guestprof.analysis.views import LineWeight
+from guestprof.cli import terminal
 from guestprof.cli.profiles import chosen_function
-from guestprof.documents.emptiness import busy_stacks
 from guestprof.errors import GuestprofError
+from guestprof.output.amounts import amount
+from guestprof.output.annotation import Annotated, Annotator
+from guestprof.output.emptiness import busy_stacks
+from guestprof.output.scale import Scale
+from guestprof.output.summary import how_to_get_lines, is_sampled_by_us, precision_notes
+from guestprof.output.text import percent, printable
 from guestprof.profile.model import Profile
-from guestprof.profile.views import LineWeight
-from guestprof.record.listing import listings
-from guestprof.render.amounts import amount
-from guestprof.render.annotation import Annotated, Annotator
-from guestprof.render.scale import Scale
-from guestprof.render.summary import how_to_get_lines, is_sampled_by_us, precision_notes
-from guestprof.render.text import percent, printable
 from guestprof.symbolize.sources import SourceFile, read_source
-from guestprof.transform.named import shown_names
-from guestprof.transform.neighbours import neighbours
-from guestprof.transform.places import line_weights, sites_of
 
 # A small function may have been inlined in hundreds of places.
 _MOST_LISTINGS = 5
@@ -48,7 +48,9 @@ class Annotation:
             if source:
                 self._check_age(source, max(row.line for row in rows))
             elif file:
-                output.warn(f"{file} was not found. Name the folder that has it with --source-dir.")
+                terminal.warn(
+                    f"{file} was not found. Name the folder that has it with --source-dir."
+                )
             title = str(source.path) if source else file or "Code with no source line"
             self._add(title, self._annotator.source(rows, source.lines if source else []))
 
@@ -61,7 +63,9 @@ class Annotation:
         if began := self._profile.recording.start_time:
             built.append(began + 1)
         if last_line > len(source.lines) or source.modified > min(built, default=source.modified):
-            output.warn(f"{source.path} has changed since the build, so its lines may have moved.")
+            terminal.warn(
+                f"{source.path} has changed since the build, so its lines may have moved."
+            )
 
     def add_instructions(self) -> None:
         profile = self._profile
@@ -69,7 +73,7 @@ class Annotation:
             return
         names = shown_names(profile)
         functions = {frame.function for frame, name in names.items() if name == self._function.name}
-        found = listings(profile, functions, self._sites, output.warn)
+        found = listings(profile, functions, self._sites, terminal.warn)
         for title, rows in found[:_MOST_LISTINGS]:
             self._add(title, self._annotator.instructions(rows, functions))
         if rest := len(found[_MOST_LISTINGS:]):
@@ -77,8 +81,8 @@ class Annotation:
 
     def _add(self, title: str, table: Sequence[Annotated]) -> None:
         heading, *rows = table
-        self._lines += ["", printable(title), output.styled(heading.text, output.BOLD, 1)]
-        self._lines += (output.styled(t, output.RED, 1) if is_hot else t for t, is_hot in rows)
+        self._lines += ["", printable(title), terminal.styled(heading.text, terminal.BOLD, 1)]
+        self._lines += (terminal.styled(t, terminal.RED, 1) if is_hot else t for t, is_hot in rows)
 
     def print(self) -> None:
         name, own, total, _ = self._function
@@ -92,4 +96,4 @@ class Annotation:
             for title, weight in (("self", own), ("total", total))
         )
         top = f"{printable(name)}: {', '.join(parts)}. Shares below are of that total."
-        output.result("\n".join([top, *precision_notes(self._profile), *self._lines, ""]))
+        terminal.result("\n".join([top, *precision_notes(self._profile), *self._lines, ""]))

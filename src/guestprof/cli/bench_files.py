@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 import click
 
-from guestprof.cli import guest, options, output
+from guestprof.cli import guest, options, terminal
 from guestprof.cli.bench_options import Running, Showing, comparing_options, showing_options
 from guestprof.errors import GuestprofError
 
@@ -47,7 +47,7 @@ def agent(
         raise click.UsageError("Give -o FILE, with --target or --cc if need be, or --source DIR.")
     if source:
         building.write_source(source)
-        output.say(f"Wrote {source}. Next: read agent.h there, and port portable.c.")
+        terminal.say(f"Wrote {source}. Next: read agent.h there, and port portable.c.")
     if destination:
         refuse_foreign(destination, building.MARK)
         try:
@@ -57,16 +57,16 @@ def agent(
         triple = target or building.target_for(platform.system(), platform.machine())
         program, said = building.compile_agent(words or building.compiler_for(triple))
         for line in said.splitlines():
-            output.say(line)
+            terminal.say(line)
         replace_file(destination, program, is_program=True)
-        output.say(f"Wrote {destination}. Next: put it in the guest, and give --agent PATH.")
+        terminal.say(f"Wrote {destination}. Next: put it in the guest, and give --agent PATH.")
 
 
 def _load(name: str) -> "Results":
     import io
 
     from guestprof.bench.file import read_results
-    from guestprof.remote.opening import fetch_url
+    from guestprof.shell.opening import fetch_url
 
     if name == "-":
         return read_results(sys.stdin.buffer.read, "standard input")

@@ -10,7 +10,7 @@ import click
 from guestprof.bench.lines import Message
 from guestprof.bench.model import Side
 from guestprof.bench.running import agent_on
-from guestprof.cli import guest, output
+from guestprof.cli import guest, terminal
 from guestprof.cli.bench_options import Running
 from guestprof.errors import GuestprofError
 
@@ -36,14 +36,14 @@ def serve(port: int, bind: str, running: Running) -> None:
     def hear(message: Message) -> None:
         fields = message.fields
         if message.kind == "listening":
-            output.say(f"Listening on {fields['address']} port {fields['port']}. Ctrl-C ends it.")
+            terminal.say(f"Listening on {fields['address']} port {fields['port']}. Ctrl-C ends it.")
         elif message.kind == "note":
-            output.say(f"{fields.get('text')}.")
+            terminal.say(f"{fields.get('text')}.")
 
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     with (
         suppress(KeyboardInterrupt),
         guest.open_guest() as shell,
-        agent_on(shell, running.agent, output.say) as agent,
+        agent_on(shell, running.agent, terminal.say) as agent,
     ):
         agent.run(["net", "-s", "-p", str(port), "--bind", bind], Side(""), _FOR_EVER_S, hear)

@@ -10,7 +10,7 @@ from guestprof.bench.comparing import Comparison, compare, failed_probes, regres
 from guestprof.bench.doubts import doubts
 from guestprof.bench.file import FORMAT, results_text
 from guestprof.bench.model import Results
-from guestprof.cli import output
+from guestprof.cli import terminal
 from guestprof.cli.bench_options import Showing
 from guestprof.errors import GuestprofError
 from guestprof.files import cannot_write, check_writable, replace_file
@@ -50,8 +50,8 @@ def show(results: Results, showing: Showing, is_whole: bool = True) -> None:
     """Of results that are not whole, a side may have no rows yet."""
     if showing.destination:
         replace_file(showing.destination, results_text(results).encode())
-        name = output.quoted(showing.destination)
-        output.say(f"Wrote {showing.destination}. Next: guestprof bench compare {name} OTHER")
+        name = terminal.quoted(showing.destination)
+        terminal.say(f"Wrote {showing.destination}. Next: guestprof bench compare {name} OTHER")
     comparison = None
     try:
         comparison = compare(results) if len(results.sides) > 1 else None
@@ -67,13 +67,15 @@ def show(results: Results, showing: Showing, is_whole: bool = True) -> None:
     warnings += comparison.warnings if comparison else []
     if showing.plot:
         replace_file(showing.plot, plot.plot(results, comparison).encode())
-        output.say(f"Wrote {showing.plot}. Next: open {output.quoted(showing.plot)} in a browser.")
+        terminal.say(
+            f"Wrote {showing.plot}. Next: open {terminal.quoted(showing.plot)} in a browser."
+        )
     # A reader that stops early must not turn a failed check into a pass.
     try:
-        output.result(_text(results, comparison, warnings, showing))
+        terminal.result(_text(results, comparison, warnings, showing))
     finally:
         for warning in warnings:
-            output.warn(warning)
+            terminal.warn(warning)
         if is_whole:
             _check(results, comparison, showing.fail_above)
 
@@ -102,6 +104,6 @@ def _check(results: Results, comparison: Comparison | None, limit: float | None)
         named = ", ".join(f"{row.after.name} {row.ratio:.2f}x" for row in found)
         raise GuestprofError(f"A clear regression of more than {100 * limit:g}%: {named}.")
     if not any(row.low for row in comparison.rows):
-        output.warn("--fail-above checked nothing: a verdict needs two or more runs a side.")
+        terminal.warn("--fail-above checked nothing: a verdict needs two or more runs a side.")
     else:
-        output.say(f"No clear regression of more than {100 * limit:g}%.")
+        terminal.say(f"No clear regression of more than {100 * limit:g}%.")

@@ -13,13 +13,13 @@ from guestprof.bench.lines import Message, UsageError
 from guestprof.bench.model import Results, Side
 from guestprof.bench.running import Agent, agent_on
 from guestprof.bench.timing import time_command
-from guestprof.cli import guest, output, stats_options
+from guestprof.cli import guest, stats_options, terminal
 from guestprof.cli.bench_options import Running, Showing
 from guestprof.cli.bench_results import check_showing, show
 from guestprof.errors import GuestprofError
-from guestprof.remote.opening import open_shell
-from guestprof.remote.shell import Shell
-from guestprof.remote.where import SerialPlace, Where, parse_where
+from guestprof.shell.opening import open_shell
+from guestprof.shell.shell import Shell
+from guestprof.shell.where import SerialPlace, Where, parse_where
 
 _HOST = "host"
 # On a noisy host, ten pairs miss one slowdown of 30% in five.
@@ -60,7 +60,7 @@ def _session(
     try:
         with ExitStack() as resources:
             resources.callback(signal.signal, signal.SIGTERM, earlier)
-            resources.callback(output.status, "")
+            resources.callback(terminal.status, "")
             # A serial console takes one client, so one place is one shell.
             shells = {
                 each: resources.enter_context(open_shell(each, guest.ssh_settings()))
@@ -81,15 +81,15 @@ def _take_turns(runs: int, turns: Sequence[Callable[[str], None]], noun: str = "
     """In the order A B, B A, so that a drift favours neither."""
     for number in range(runs):
         progress = f"{noun} {number + 1} of {runs}"
-        if not output.is_terminal(2):
-            output.say(progress)
+        if not terminal.is_terminal(2):
+            terminal.say(progress)
         for turn in turns[:: -1 if number % 2 else 1]:
             turn(progress)
 
 
 def _status(text: str) -> None:
-    if output.is_terminal(2):
-        output.status(text)
+    if terminal.is_terminal(2):
+        terminal.status(text)
 
 
 def run_family(
@@ -117,7 +117,7 @@ def run_family(
     with _session(places, showing) as (sides, shells, resources):
         given = [running.vs_agent, running.agent][-len(places) :]
         agents = [
-            resources.enter_context(agent_on(shell, path, output.say))
+            resources.enter_context(agent_on(shell, path, terminal.say))
             for shell, path in zip(shells, given, strict=True)
         ]
         watchers = _watchers(agents[-1], arguments, sides[-1], silence, running)

@@ -4,27 +4,27 @@ from collections.abc import Callable, Sequence
 from contextlib import closing
 from pathlib import Path
 
+from guestprof.analysis.filtering import apply_filters
+from guestprof.analysis.filters import Filters
+from guestprof.analysis.functions import hottest_functions
+from guestprof.analysis.named import named_stacks
 from guestprof.bench.model import Side
 from guestprof.bench.running import Agent
 from guestprof.bench.watching import count_per_op, record_phases
 from guestprof.capture.messages import Attached
-from guestprof.cli import guest, options, output, stats_options
+from guestprof.cli import guest, options, stats_options, terminal
 from guestprof.cli.bench_options import Running
 from guestprof.cli.flame import write_flame
 from guestprof.cli.notes import Notes
 from guestprof.cli.profiles import open_profile
 from guestprof.counters.machine import Connection
 from guestprof.counters.opening import Counters
-from guestprof.counters.variables import close_files
+from guestprof.guest_os.variables import close_files
 from guestprof.locate.given import open_given
+from guestprof.output.text import percent
 from guestprof.profile.model import Profile
 from guestprof.profile.writer import check_destination
 from guestprof.record.settings import ElfFile, Settings
-from guestprof.render.text import percent
-from guestprof.transform.filtering import apply_filters
-from guestprof.transform.filters import Filters
-from guestprof.transform.functions import hottest_functions
-from guestprof.transform.named import named_stacks
 
 _PAGE = Path("guestprof-bench.html")
 _MOST_NAMED = 3
@@ -44,7 +44,7 @@ def watchers(
         Counters(sources, specs)
 
     def count() -> None:
-        output.say("One more run, for the counters.")
+        terminal.say("One more run, for the counters.")
         with stats_options.given_sources(shell or None) as sources:
             count_per_op(agent, arguments, side, silence, Counters(sources, specs))
 
@@ -63,10 +63,10 @@ def watchers(
         names = record_phases(agent, stretched, patience, settings, _Narrator())
         recorded = open_profile(str(settings.output))
         for name in names:
-            output.say(f"{name}: {_hottest(recorded, name)}")
+            terminal.say(f"{name}: {_hottest(recorded, name)}")
         write_flame(recorded, _PAGE)
         if names:
-            output.say(f"Wrote {settings.output}. Next: guestprof report --phase {names[0]}")
+            terminal.say(f"Wrote {settings.output}. Next: guestprof report --phase {names[0]}")
 
     return [*found, profile]
 

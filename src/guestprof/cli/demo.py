@@ -3,7 +3,7 @@ from typing import TYPE_CHECKING
 
 import click
 
-from guestprof.cli import options, output
+from guestprof.cli import options, terminal
 from guestprof.cli.flame import DEFAULT_GRAPH, write_flame
 from guestprof.cli.report import print_report
 from guestprof.errors import GuestprofError
@@ -50,39 +50,43 @@ def demo(fix: bool, tree: bool, duration: float, kernel: Path | None) -> None:
         content = demo_kernel().read_bytes()
         if kernel.is_file() and kernel.read_bytes() != content:
             raise GuestprofError(f"{kernel} exists, and is another file.", "Choose another name.")
-        deliver(content, kernel, f"guestprof record -- {QEMU} -kernel {output.quoted(kernel)}")
+        deliver(content, kernel, f"guestprof record -- {QEMU} -kernel {terminal.quoted(kernel)}")
         return
     if fix and tree:
         raise click.UsageError("--fix records the kernel with and without --tree: give one.")
-    output.say(f"Booting the demo kernel. Its source is in {SOURCE}")
+    terminal.say(f"Booting the demo kernel. Its source is in {SOURCE}")
     if fix:
         _show_loop(max(round(duration * _ROUNDS_A_SECOND), _FEWEST_ROUNDS))
         return
     profile = _record(DEFAULT_RECORDING, tree, duration=duration)
     print_report(profile, limit=_ROWS)
-    output.say("")
+    terminal.say("")
     write_flame(profile, DEFAULT_GRAPH)
     if not tree:
-        output.say("Then `guestprof demo --fix` mends the fault, and measures how much that helps.")
+        terminal.say(
+            "Then `guestprof demo --fix` mends the fault, and measures how much that helps."
+        )
 
 
 def _show_loop(rounds: int) -> None:
+    from guestprof.analysis.diff.comparing import compare
+    from guestprof.analysis.diff.comparison import Run
     from guestprof.cli.comparisons import print_comparison, write_comparison
-    from guestprof.profile.comparison import Run
-    from guestprof.transform.diff.comparing import compare
 
-    output.say("")
-    output.say(f"1. Record {rounds:,} rounds of page faults, system calls and timer ticks.")
+    terminal.say("")
+    terminal.say(f"1. Record {rounds:,} rounds of page faults, system calls and timer ticks.")
     slow = _record(_SLOW, tree=False, rounds=rounds)
-    output.say(f"2. Read: guestprof report {_SLOW}")
+    terminal.say(f"2. Read: guestprof report {_SLOW}")
     print_report(slow, limit=_ROWS_IN_LOOP)
-    output.say("")
-    output.say("3. Fix: keep the memory regions in a tree, not a list. Record the same work again.")
+    terminal.say("")
+    terminal.say(
+        "3. Fix: keep the memory regions in a tree, not a list. Record the same work again."
+    )
     fixed = _record(_FIXED, tree=True, rounds=rounds)
-    output.say(f"4. Compare: guestprof diff {_SLOW} {_FIXED}")
+    terminal.say(f"4. Compare: guestprof diff {_SLOW} {_FIXED}")
     comparison = compare([Run(str(_SLOW), slow)], [Run(str(_FIXED), fixed)])
     print_comparison(comparison)
-    output.say("")
+    terminal.say("")
     write_comparison(comparison, _PAGE)
 
 
@@ -92,8 +96,8 @@ def _record(
     from guestprof.cli.recording import run_recording
     from guestprof.demo.build import DONE, READY, demo_kernel, qemu_command
     from guestprof.importers.load import load_profile
+    from guestprof.output.summary import notes, sampling_notes
     from guestprof.record.settings import Settings
-    from guestprof.render.summary import notes, sampling_notes
 
     settings = Settings(
         command=qemu_command(demo_kernel(), tree, rounds),
@@ -107,9 +111,9 @@ def _record(
         raise failure
     profile = load_profile(destination)
     for warning in profile.recording.warnings:
-        output.warn(warning)
+        terminal.warn(warning)
     for note in notes(profile):
         if note not in sampling_notes(profile.recording):  # The recording has just said those.
-            output.warn(note, "note")
-    output.say("")
+            terminal.warn(note, "note")
+    terminal.say("")
     return profile

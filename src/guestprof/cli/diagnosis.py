@@ -13,18 +13,18 @@ import psutil
 from guestprof.arch import CPUS
 from guestprof.binary.image import Image, is_elf
 from guestprof.capture.choose import ENGINES
-from guestprof.cli import output
+from guestprof.cli import terminal
 from guestprof.demo.build import find_compiler
 from guestprof.errors import GuestprofError
+from guestprof.host.process import tracing_obstacle
 from guestprof.locate.locator import Given
-from guestprof.qemu.launch import Launch
-from guestprof.qemu.process import tracing_obstacle
-from guestprof.qemu.vm import Target, Vm
-from guestprof.record.checkup import check_guest
-from guestprof.record.console import Console
-from guestprof.render.text import printable
+from guestprof.ops.checkup import check_guest
+from guestprof.output.text import printable
+from guestprof.vmm.console import Console
+from guestprof.vmm.qemu.launch import Launch
+from guestprof.vmm.qemu.vm import Target, Vm
 
-_STYLES = {"ok": "32", "note": output.YELLOW, "fail": output.RED}
+_STYLES = {"ok": "32", "note": terminal.YELLOW, "fail": terminal.RED}
 _TABLES = (".orc_unwind", ".eh_frame", ".debug_frame")
 
 
@@ -34,8 +34,8 @@ class Diagnosis:
 
     def _say(self, verdict: str, text: object) -> None:
         self.has_failed |= verdict == "fail"
-        output.result(
-            f"{output.styled(f'{verdict:<4}', _STYLES[verdict], 1)}  {printable(str(text))}\n"
+        terminal.result(
+            f"{terminal.styled(f'{verdict:<4}', _STYLES[verdict], 1)}  {printable(str(text))}\n"
         )
 
     def check_host(self, needs_qemu: bool) -> None:

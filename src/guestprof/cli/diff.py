@@ -5,12 +5,12 @@ import click
 
 from guestprof.cli.filters import Reading, reading_options
 from guestprof.cli.options import FILE, fail_above_option
-from guestprof.documents.kinds import kind_of_comparison
 from guestprof.errors import GuestprofError
 from guestprof.files import DEFAULT_RECORDING
+from guestprof.output.kinds import kind_of_comparison
 
 if TYPE_CHECKING:
-    from guestprof.profile.comparison import Equal
+    from guestprof.analysis.diff.comparison import Equal
 
 
 @click.command()
@@ -75,10 +75,10 @@ def diff(
         )
     before, after = _sides(pair, before, after)
 
+    from guestprof.analysis.diff.comparing import compare
+    from guestprof.analysis.diff.comparison import Run
     from guestprof.cli.comparisons import check_regressions, print_comparison, write_comparison
     from guestprof.cli.profiles import open_profiles
-    from guestprof.profile.comparison import Run
-    from guestprof.transform.diff.comparing import compare
 
     sources = [*before, *after]
     names = ["standard input" if source == "-" else source for source in sources]

@@ -2,7 +2,7 @@ from pathlib import Path
 
 import click
 
-from guestprof.cli import guest, options, output
+from guestprof.cli import guest, options, terminal
 
 # A QEMU that has only just been started is still in its firmware.
 _AFTER_LAUNCH_S = 3.0
@@ -89,15 +89,15 @@ def dump(
         dump_process(process, as_json)
         return
 
+    from guestprof.analysis.dump import dump_of
+    from guestprof.capture.dump_source import Dumper
     from guestprof.cli.notes import Notes
     from guestprof.cli.recording import list_qemus, run_session
-    from guestprof.profile.unsaved import UnsavedRecording
-    from guestprof.record.dumper import Dumper
+    from guestprof.output.dump_json import dump_json
+    from guestprof.output.dump_text import dump_text
+    from guestprof.profile.memory_sink import UnsavedRecording
     from guestprof.record.session import Session
     from guestprof.record.settings import ElfFile, Settings
-    from guestprof.render.dump_json import dump_json
-    from guestprof.render.dump_text import dump_text
-    from guestprof.transform.motion import dump_of
 
     target = options.target_of(qmp, gdb, pid, command)
     if start_on is not None and not (start_on and command):
@@ -122,9 +122,9 @@ def dump(
     outcome = run_session(Session(settings, Notes()))
     warnings = outcome.circumstances.warnings
     for warning in warnings:
-        output.warn(warning)
+        terminal.warn(warning)
     if dumper.moments:
         stacks = dump_of(recording.profile(), dumper.moments)
-        output.result(dump_json(stacks, warnings) + "\n" if as_json else dump_text(stacks))
+        terminal.result(dump_json(stacks, warnings) + "\n" if as_json else dump_text(stacks))
     if outcome.failure:
         raise outcome.failure

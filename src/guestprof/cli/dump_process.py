@@ -2,13 +2,13 @@
 
 from collections.abc import Iterator
 
-from guestprof.cli import guest, output
+from guestprof.cli import guest, terminal
 from guestprof.cli.stats_text import print_json, print_lines
 from guestprof.counters.linux import LinuxProvider
 from guestprof.counters.opening import guest_provider
 from guestprof.counters.processes import Thread, threads_of
 from guestprof.errors import GuestprofError
-from guestprof.render.text import printable
+from guestprof.output.text import printable
 
 _WHY_NO_STACK = {
     "running": "It is not waiting, so it has no stack to show. `guestprof top` shows what it runs.",
@@ -35,7 +35,7 @@ def dump_process(pid: int, as_json: bool) -> None:
     else:
         print_lines([printable(line) for each in threads for line in ("", *_lines(each))][1:])
     if is_hidden:
-        output.warn(_HIDDEN)
+        terminal.warn(_HIDDEN)
 
 
 def _json(thread: Thread) -> dict[str, object]:

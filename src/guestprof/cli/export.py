@@ -3,10 +3,10 @@ from pathlib import Path
 
 import click
 
-from guestprof.cli import output
+from guestprof.cli import terminal
 from guestprof.cli.filters import Reading, reading_options
 from guestprof.cli.options import FILE, profile_argument
-from guestprof.documents.kinds import EXPORTS, kind_of_profile
+from guestprof.output.kinds import EXPORTS, kind_of_profile
 
 # Where each goes in place of a terminal, and what opens it.
 _FILES = {"pprof": Path("guestprof.pb.gz"), "speedscope": Path("guestprof.speedscope.json")}
@@ -41,8 +41,8 @@ def export(
     guestprof export --format speedscope -o profile.json
     """
     from guestprof.cli.profiles import deliver, open_profile
-    from guestprof.documents.exports import exported
-    from guestprof.render.amounts import amount
+    from guestprof.output.amounts import amount
+    from guestprof.output.exports import exported
 
     form, idle = form or kind_of_profile(destination), reading.filters.idle
     if form not in EXPORTS:
@@ -53,7 +53,7 @@ def export(
     content = exported(profile, idle, form)
     if profile.idle and not idle:
         part, whole = (amount(each, profile.unit) for each in (profile.idle, profile.total))
-        output.say(f"Left out as idle: {part} of {whole}. --idle keeps that too.")
+        terminal.say(f"Left out as idle: {part} of {whole}. --idle keeps that too.")
     if profile.unit == "nanoseconds" and form == "folded":
-        output.say("The weights are nanoseconds, which folded stacks have no way to say.")
-    deliver(content, destination, f"{_READERS[form]} {output.quoted(destination or Path())}")
+        terminal.say("The weights are nanoseconds, which folded stacks have no way to say.")
+    deliver(content, destination, f"{_READERS[form]} {terminal.quoted(destination or Path())}")

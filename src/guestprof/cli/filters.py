@@ -9,9 +9,9 @@ from typing import Any
 
 import click
 
+from guestprof.analysis.filters import Filters
 from guestprof.cli.guest import ssh_options
 from guestprof.cli.options import Positive, renaming_options, sysroot_option
-from guestprof.transform.filters import Filters
 
 _MOMENT = re.compile(r"\s*(\d{1,12}\.?\d*|\.\d+)\s*(s|ms|us|ns|m)?\s*")
 _SECONDS = {"m": 60, "s": 1, "ms": 1e-3, "us": 1e-6, "ns": 1e-9}

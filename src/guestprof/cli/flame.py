@@ -5,11 +5,11 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from guestprof.cli import output
+from guestprof.cli import terminal
 from guestprof.cli.filters import Reading, reading_options
 from guestprof.cli.options import FILE, profile_argument, source_option
-from guestprof.documents.drawing import Drawing
-from guestprof.documents.kinds import kind_of_profile
+from guestprof.output.drawing import Drawing
+from guestprof.output.kinds import kind_of_profile
 
 if TYPE_CHECKING:
     from guestprof.profile.model import Profile
@@ -96,8 +96,10 @@ def write_flame(
     profile: "Profile", destination: Path | None, idle: bool = False, drawing: Drawing = _USUAL
 ) -> None:
     from guestprof.cli.profiles import deliver
-    from guestprof.documents.graphs import flame_graph, flame_page
+    from guestprof.output.graphs import flame_graph, flame_page
 
     is_page = kind_of_profile(destination) == "html"
     graph = (flame_page if is_page else flame_graph)(profile, idle, drawing)
-    deliver(graph, destination, f"open {output.quoted(destination or DEFAULT_GRAPH)} in a browser.")
+    deliver(
+        graph, destination, f"open {terminal.quoted(destination or DEFAULT_GRAPH)} in a browser."
+    )

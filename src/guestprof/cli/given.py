@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
-from guestprof.cli import output
+from guestprof.cli import terminal
 from guestprof.cli.options import split_bias
 from guestprof.locate.given import open_given
 from guestprof.locate.locator import Given
@@ -14,7 +14,7 @@ def given_files(elves: Sequence[str], symbols: Sequence[str]) -> Iterator[list[G
     files = open_given(list(map(split_bias, elves)), list(map(split_bias, symbols)))
     try:
         for warning in (each for image, _ in files for each in image.warnings):
-            output.warn(warning)
+            terminal.warn(warning)
         yield files
     finally:
         for image, _ in files:

@@ -11,9 +11,9 @@ from guestprof.cli.options import Verb
 from guestprof.errors import GuestprofError
 
 if TYPE_CHECKING:
-    from guestprof.remote.shell import Shell
-    from guestprof.remote.ssh import SshSettings
-    from guestprof.remote.where import Where
+    from guestprof.shell.shell import Shell
+    from guestprof.shell.ssh import SshSettings
+    from guestprof.shell.where import Where
 
 _KEY = "guestprof.guest"
 
@@ -22,7 +22,7 @@ class WhereType(click.ParamType[Any]):
     name = "where"
 
     def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
-        from guestprof.remote.where import parse_where
+        from guestprof.shell.where import parse_where
 
         try:
             return parse_where(value) if isinstance(value, str) else value
@@ -73,7 +73,7 @@ def guest_options(verb: Verb) -> Verb:
 
 
 def ssh_settings() -> "SshSettings":
-    from guestprof.remote.ssh import SshSettings
+    from guestprof.shell.ssh import SshSettings
 
     kept = _kept()
     return SshSettings(
@@ -87,6 +87,6 @@ def given_guest() -> "Where | None":
 
 def open_guest() -> "Shell":
     """The shell that --guest names, or without it this machine's. Use it in a `with` block."""
-    from guestprof.remote.opening import open_shell
+    from guestprof.shell.opening import open_shell
 
     return open_shell(given_guest(), ssh_settings())

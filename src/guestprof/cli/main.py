@@ -8,7 +8,7 @@ from importlib import import_module
 
 import click
 
-from guestprof.cli import output
+from guestprof.cli import terminal
 from guestprof.cli.completion import offer_files
 from guestprof.errors import GuestprofError
 
@@ -61,10 +61,10 @@ def main() -> None:
         sys.exit(error.exit_code)
     except click.UsageError as error:
         command = error.ctx.command_path if error.ctx else "guestprof"
-        output.error(GuestprofError(error.format_message(), f"See `{command} --help`."))
+        terminal.error(GuestprofError(error.format_message(), f"See `{command} --help`."))
         sys.exit(error.exit_code)
     except GuestprofError as error:
-        output.error(error)
+        terminal.error(error)
         sys.exit(1)
     except click.Abort:
         os._exit(_INTERRUPTED)

@@ -10,7 +10,7 @@ import click
 from guestprof.errors import GuestprofError
 
 if TYPE_CHECKING:
-    from guestprof.qemu.vm import Target
+    from guestprof.vmm.qemu.vm import Target
 
 Verb = TypeVar("Verb", bound=Callable[..., Any])
 
@@ -60,8 +60,8 @@ def target_options(verb: Verb) -> Verb:
 def target_of(
     qmp: str | None, gdb: str | None, pid: int | None, command: tuple[str, ...]
 ) -> "Target":
-    from guestprof.qemu.address import parse_address
-    from guestprof.qemu.vm import Target
+    from guestprof.guest.address import parse_address
+    from guestprof.vmm.qemu.vm import Target
 
     if command and (qmp or gdb or pid):
         raise click.UsageError("Give either a command that starts QEMU, or --qmp, --gdb or --pid.")

@@ -9,18 +9,18 @@ from pathlib import Path
 
 import click
 
-from guestprof.cli import output
+from guestprof.analysis.filtering import filter_together
+from guestprof.analysis.functions import hottest_functions
+from guestprof.analysis.patterns import BadPatternError, choose_function
+from guestprof.analysis.views import NamedStacks
+from guestprof.cli import terminal
 from guestprof.cli.filters import Reading
 from guestprof.errors import GuestprofError
 from guestprof.files import DEFAULT_RECORDING
 from guestprof.importers.load import load_profile
+from guestprof.output.summary import is_sampled_by_us, notes
 from guestprof.profile.model import Profile
-from guestprof.profile.views import NamedStacks
 from guestprof.profile.writer import replace_unless_recording
-from guestprof.render.summary import is_sampled_by_us, notes
-from guestprof.transform.filtering import filter_together
-from guestprof.transform.functions import hottest_functions
-from guestprof.transform.patterns import BadPatternError, choose_function
 
 _NO_FLAGS = Reading()
 
@@ -36,11 +36,11 @@ def open_profiles(sources: Sequence[str | None], reading: Reading = _NO_FLAGS) -
     for source, profile in zip(sources, profiles, strict=True):
         prefix = f"{source}: " if len(sources) > 1 else ""
         for warning in profile.recording.warnings:
-            output.warn(warning if warning.startswith(str(source)) else prefix + warning)
+            terminal.warn(warning if warning.startswith(str(source)) else prefix + warning)
         for note in notes(profile):
-            output.warn(prefix + note, "note")
+            terminal.warn(prefix + note, "note")
     with patterns_as_usage():
-        return filter_together(profiles, reading.filters, output.warn)
+        return filter_together(profiles, reading.filters, terminal.warn)
 
 
 @contextmanager
@@ -63,7 +63,7 @@ def _load(source: str | None) -> Profile:
 
 def _load_over_ssh(url: str) -> Profile:
     from guestprof.cli.guest import ssh_settings
-    from guestprof.remote.opening import fetch_url
+    from guestprof.shell.opening import fetch_url
 
     return load_profile(fetch_url(url, ssh_settings()), url)
 
@@ -73,17 +73,19 @@ def _named_again(profile: Profile, reading: Reading) -> Profile:
     if not has_files and profile.origin != "perfcore":
         return profile
     if profile.origin != "perfcore" and not is_sampled_by_us(profile):
-        output.warn("This profile has its names already, so no file that was given is used.")
+        terminal.warn("This profile has its names already, so no file that was given is used.")
         return profile
     from guestprof.cli.given import given_files
-    from guestprof.record.perfcore_names import named_perfcore
-    from guestprof.record.renaming import renamed
+    from guestprof.guest_os.serenity.perfcore_names import named_perfcore
+    from guestprof.symbolize.renaming import renamed
 
     with given_files(reading.elves, reading.symbols) as files:
         if profile.origin == "perfcore":
             return named_perfcore(profile, files, reading.sysroot)
         if reading.sysroot:
-            output.warn("--sysroot is not used on a finished recording: give each file with --elf.")
+            terminal.warn(
+                "--sysroot is not used on a finished recording: give each file with --elf."
+            )
         return renamed(profile, files)
 
 
@@ -104,7 +106,7 @@ def chosen_function(text: str, stacks: NamedStacks) -> str:
 def deliver(content: str | bytes, destination: Path | None, next_step: str) -> None:
     data = content.encode(errors="replace") if isinstance(content, str) else content
     if destination is None or str(destination) == "-":
-        output.result(data)
+        terminal.result(data)
         return
     replace_unless_recording(destination, data)
-    output.say(f"Wrote {destination}. Next: {next_step}")
+    terminal.say(f"Wrote {destination}. Next: {next_step}")

@@ -1,6 +1,6 @@
 import click
 
-from guestprof.cli import options, output
+from guestprof.cli import options, terminal
 
 
 @click.command()
@@ -27,12 +27,12 @@ def qprofiler(path: str, duration: float, interval: float, filename: str | None)
     \b
     guestprof qprofiler --path=./qmp-sock --duration=10 --frequency=0.05 --filename=kernel.elf
     """
+    from guestprof.analysis.places import hottest_lines
     from guestprof.cli.recording import run_recording
-    from guestprof.profile.unsaved import UnsavedRecording
+    from guestprof.output.qprofiler import qprofiler_rows
+    from guestprof.output.text import percent
+    from guestprof.profile.memory_sink import UnsavedRecording
     from guestprof.record.settings import ElfFile, Settings
-    from guestprof.render.qprofiler import qprofiler_rows
-    from guestprof.render.text import percent
-    from guestprof.transform.places import hottest_lines
 
     if not path:
         raise click.UsageError("--path needs QEMU's QMP socket.")
@@ -53,10 +53,10 @@ def qprofiler(path: str, duration: float, interval: float, filename: str | None)
     outcome = run_recording(settings)
     profile = recording.profile()
     for warning in outcome.circumstances.warnings:
-        output.warn(warning)
+        terminal.warn(warning)
     if profile.idle:
         share = percent(profile.idle, profile.total)
-        output.warn(f"{share} of the samples are of halted vCPUs, and are in the rows.", "note")
-    output.result(qprofiler_rows(hottest_lines(profile, with_idle=True)))
+        terminal.warn(f"{share} of the samples are of halted vCPUs, and are in the rows.", "note")
+    terminal.result(qprofiler_rows(hottest_lines(profile, with_idle=True)))
     if outcome.failure:
         raise outcome.failure

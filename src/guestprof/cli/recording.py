@@ -5,14 +5,14 @@ import signal
 import time
 
 from guestprof.capture.messages import Attached, Tally
-from guestprof.cli import output
+from guestprof.cli import terminal
 from guestprof.cli.notes import Notes
-from guestprof.qemu.connect import ADD_QMP
-from guestprof.qemu.discovery import running_qemus
+from guestprof.output.summary import sampling_notes
+from guestprof.output.text import percent
 from guestprof.record.session import Outcome, Session
 from guestprof.record.settings import Settings
-from guestprof.render.summary import sampling_notes
-from guestprof.render.text import percent
+from guestprof.vmm.qemu.connect import ADD_QMP
+from guestprof.vmm.qemu.discovery import running_qemus
 
 _STATUS_EVERY_S, _LOG_EVERY_S = 0.2, 10.0
 _ENDING_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
@@ -24,7 +24,7 @@ class Narrator(Notes):
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
         self._shares_terminal = True  # Until we hear otherwise.
-        self._next_progress = time.monotonic() + (0 if output.is_terminal(2) else _LOG_EVERY_S)
+        self._next_progress = time.monotonic() + (0 if terminal.is_terminal(2) else _LOG_EVERY_S)
 
     def introduce(self, attached: Attached) -> None:
         for engine, cause, remedy in attached.obstacles:
@@ -58,9 +58,9 @@ class Narrator(Notes):
         seconds = (tally.sampling_ns + tally.paused_ns) / 1e9
         text = f"Recording: {seconds:.1f}{limit} s, {samples:,} {self.counted}"
         show, gap = (
-            (output.status, _STATUS_EVERY_S)
-            if output.is_terminal(2)
-            else (output.say, _LOG_EVERY_S)
+            (terminal.status, _STATUS_EVERY_S)
+            if terminal.is_terminal(2)
+            else (terminal.say, _LOG_EVERY_S)
         )
         show(text)
         self._next_progress = time.monotonic() + gap
@@ -77,7 +77,7 @@ def run_session(session: Session) -> Outcome:
     try:
         return session.run()
     finally:
-        output.status("")
+        terminal.status("")
         for number, handler in earlier.items():
             signal.signal(number, handler)
 
@@ -90,33 +90,33 @@ def run_recording(settings: Settings) -> Outcome:
 
 def _summarise(outcome: Outcome) -> None:
     about = outcome.circumstances
-    output.say(
+    terminal.say(
         f"Recorded {outcome.samples:,} samples in {about.duration:.1f} s, "
         f"ended by {about.ended_by}: "
         f"{about.achieved_rate:,.0f} Hz of {about.rate:,g} Hz; "
         f"{about.late:,} late, {about.missed:,} missed, {about.failed:,} failed."
     )
     if about.held:
-        output.say(
+        terminal.say(
             f"The guest was held for at most {1000 * about.held / about.vcpus:,.0f} ms "
             f"({percent(about.held / about.vcpus, about.duration)}), "
             f"{1e6 * about.held / outcome.samples:,.0f} µs a sample."
         )
     elif about.engine == "monitor":
-        output.say("The guest was never stopped, though it waits for the monitor at times.")
+        terminal.say("The guest was never stopped, though it waits for the monitor at times.")
     else:
-        output.say("The guest was not held for any sample.")
+        terminal.say("The guest was not held for any sample.")
     for note in sampling_notes(about):
-        output.warn(note, "note")
+        terminal.warn(note, "note")
 
 
 def list_qemus(verb: str) -> None:
     qemus = list(running_qemus())
-    output.say("Running QEMUs:" if qemus else "No QEMU is running.")
+    terminal.say("Running QEMUs:" if qemus else "No QEMU is running.")
     for qemu in qemus:
         arguments = qemu.arguments
         kernel = f"  # {arguments.kernel.name}" if arguments.kernel else ""
         if arguments.addresses("QMP socket") or arguments.addresses("gdb stub"):
-            output.say(f"  guestprof {verb} --pid {qemu.pid}{kernel}")
+            terminal.say(f"  guestprof {verb} --pid {qemu.pid}{kernel}")
         else:
-            output.say(f"  Process {qemu.pid} has no socket; start it with `{ADD_QMP}`{kernel}")
+            terminal.say(f"  Process {qemu.pid} has no socket; start it with `{ADD_QMP}`{kernel}")

@@ -2,7 +2,7 @@ from typing import TYPE_CHECKING
 
 import click
 
-from guestprof.cli import output
+from guestprof.cli import terminal
 from guestprof.cli.filters import Reading, reading_options
 from guestprof.cli.options import Verb, profile_argument
 
@@ -70,7 +70,7 @@ def report(
     """
     from guestprof.cli.profiles import open_profile
     from guestprof.cli.report_views import Request, print_view
-    from guestprof.render.summary import is_sampled_by_us
+    from guestprof.output.summary import is_sampled_by_us
 
     chosen = [name for name in _VIEWS if views[f"show_{name}"]] + ["callers"] * (
         function is not None
@@ -78,12 +78,17 @@ def report(
     if len(chosen) > 1:
         raise click.UsageError(f"Give one view at a time, and not --{' with --'.join(chosen)}.")
     view = chosen[0] if chosen else "functions"
-    if limit is None and not as_json and output.is_terminal(1) and view not in ("tree", "inverted"):
+    if (
+        limit is None
+        and not as_json
+        and terminal.is_terminal(1)
+        and view not in ("tree", "inverted")
+    ):
         limit = _ROWS_ON_TERMINAL
     profile = open_profile(source, reading)
     has_idle = profile.idle or profile.filtered_out or reading.filters.idle_functions
     if is_sampled_by_us(profile) and not has_idle:
-        output.warn(
+        terminal.warn(
             "No vCPU ever halted. If the guest's idle loop spins, name it with --idle-function.",
             "note",
         )

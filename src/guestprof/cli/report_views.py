@@ -5,24 +5,24 @@ from collections.abc import Callable, Sequence
 from functools import cached_property, partial
 from typing import Any, Literal, NamedTuple, TypeVar
 
-from guestprof.cli import output
+from guestprof.analysis import places, tree
+from guestprof.analysis.functions import hottest_functions
+from guestprof.analysis.named import named_stacks
+from guestprof.analysis.neighbours import neighbours
+from guestprof.analysis.owners import owner_weights
+from guestprof.analysis.reshaping import least_weight
+from guestprof.analysis.views import FunctionWeight, LineWeight, NamedStacks
+from guestprof.cli import terminal
 from guestprof.cli.profiles import chosen_function
-from guestprof.documents.emptiness import busy_stacks
 from guestprof.errors import GuestprofError
+from guestprof.output import report_text
+from guestprof.output.emptiness import busy_stacks
+from guestprof.output.report_json import json_neighbours, json_rows, report_json
+from guestprof.output.scale import Scale
+from guestprof.output.summary import headline, how_to_get_lines, precision_notes
+from guestprof.output.table import Row, aligned
+from guestprof.output.text import printable
 from guestprof.profile.model import Profile
-from guestprof.profile.views import FunctionWeight, LineWeight, NamedStacks
-from guestprof.render import report_text
-from guestprof.render.report_json import json_neighbours, json_rows, report_json
-from guestprof.render.scale import Scale
-from guestprof.render.summary import headline, how_to_get_lines, precision_notes
-from guestprof.render.table import Row, aligned
-from guestprof.render.text import printable
-from guestprof.transform import places, tree
-from guestprof.transform.functions import hottest_functions
-from guestprof.transform.named import named_stacks
-from guestprof.transform.neighbours import neighbours
-from guestprof.transform.owners import owner_weights
-from guestprof.transform.reshaping import least_weight
 
 _SMALLEST_BRANCH = 0.005
 # Wide enough for a pager or a pull request, and for any C name.
@@ -56,7 +56,7 @@ def print_view(profile: Profile, request: Request) -> None:
     view = views.named(request.view)
     if request.as_json:
         rows = views.functions[: request.limit or None]
-        output.result(report_json(profile, rows, request.with_idle, view.json()) + "\n")
+        terminal.result(report_json(profile, rows, request.with_idle, view.json()) + "\n")
         return
     lines = [printable(headline(profile, request.with_idle)), ""]
     if views.scale.whole:
@@ -67,14 +67,14 @@ def print_view(profile: Profile, request: Request) -> None:
         lines.append("The filters leave no samples.")
     if profile.spans and request.view == "functions":
         lines += ["", *_span_lines(profile, request)]
-    output.result("\n".join([*lines, ""]))
+    terminal.result("\n".join([*lines, ""]))
 
 
 def _lines(table: Sequence[Row], left_out: str, request: Request) -> list[str]:
     width = shutil.get_terminal_size((_WIDTH_IN_A_PIPE, 0)).columns
     heading, *lines = aligned(table[0], table[1:], None if request.full_names else width)
     more = [f"... and {left_out}; `guestprof report -n 0` shows all."] * bool(left_out)
-    return [output.styled(heading, output.BOLD, 1), *lines, *more]
+    return [terminal.styled(heading, terminal.BOLD, 1), *lines, *more]
 
 
 def _span_lines(profile: Profile, request: Request) -> list[str]:
@@ -190,4 +190,4 @@ class _Views:
 
     def _note_precision(self) -> None:
         for note in precision_notes(self._profile):
-            output.warn(note, "note")
+            terminal.warn(note, "note")

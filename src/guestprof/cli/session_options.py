@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from guestprof.cli import options, output
+from guestprof.cli import options, terminal
 from guestprof.files import DEFAULT_RECORDING
 
 if TYPE_CHECKING:
@@ -83,8 +83,8 @@ def settings_of(
 
 def conclude(outcome: "Outcome", destination: Path) -> None:
     for warning in outcome.circumstances.warnings:
-        output.warn(warning)
-    name = "" if destination == DEFAULT_RECORDING else f" {output.quoted(destination)}"
-    output.say(f"Wrote {destination}. Next: guestprof report{name}")
+        terminal.warn(warning)
+    name = "" if destination == DEFAULT_RECORDING else f" {terminal.quoted(destination)}"
+    terminal.say(f"Wrote {destination}. Next: guestprof report{name}")
     if outcome.failure:
         raise outcome.failure

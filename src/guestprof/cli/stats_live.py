@@ -7,12 +7,12 @@ import time
 from contextlib import suppress
 from functools import partial
 
-from guestprof.cli import output
+from guestprof.cli import terminal
 from guestprof.cli.screen import Screen
 from guestprof.cli.stats_text import change_json, live_lines, print_lines, process_lines
 from guestprof.counters.processes import Process
 from guestprof.counters.watching import Interval, Watch
-from guestprof.render.text import printable
+from guestprof.output.text import printable
 
 _ROWS_WITHOUT_SCREEN = 10
 _KEYS_EVERY_S = 0.05
@@ -111,7 +111,7 @@ class ScreenView(PlainView):
             legend += f"   s sort by {'memory' if self._order == 'cpu' else 'CPU'}"
         lines = [*[*lines, *[("", "")] * height][: height - 1], (legend.ljust(width), _REVERSE)]
         self._screen.draw(
-            [output.styled(text[:width], how, 1) if how else text[:width] for text, how in lines]
+            [terminal.styled(text[:width], how, 1) if how else text[:width] for text, how in lines]
         )
 
     def _styled(self, interval: Interval, height: int) -> list[tuple[str, str]]:
@@ -130,7 +130,7 @@ class ScreenView(PlainView):
 
 
 def _headed(table: list[str]) -> list[tuple[str, str]]:
-    return [(line, "" if number else output.BOLD) for number, line in enumerate(table)]
+    return [(line, "" if number else terminal.BOLD) for number, line in enumerate(table)]
 
 
 def keep_showing(

@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING
 
 import click
 
-from guestprof.cli import guest, options, output, stats_options
+from guestprof.cli import guest, options, stats_options, terminal
 from guestprof.cli.stats_options import SplitAtDashes, json_option, scope_option, source_options
 from guestprof.counters.spec import Spec
 from guestprof.errors import GuestprofError
@@ -43,7 +43,7 @@ def providers(command: tuple[str, ...], as_json: bool) -> None:
     from guestprof.cli.stats_sources import open_sources
     from guestprof.cli.stats_text import print_json, print_lines
     from guestprof.counters.motor import MotorProvider
-    from guestprof.render.columns import columns
+    from guestprof.output.columns import columns
 
     rows: list[tuple[str, str, str | None]] = []
     with open_sources((), command) as sources:
@@ -100,7 +100,7 @@ def list_metrics(texts: tuple[str, ...], command: tuple[str, ...], as_json: bool
     from guestprof.binary.image import is_elf
     from guestprof.cli.stats_sources import open_sources, usual_specs
     from guestprof.cli.stats_text import print_json, print_lines
-    from guestprof.render.columns import columns
+    from guestprof.output.columns import columns
 
     specs, has_files = stats_options.specs_of(texts), bool(stats_options.given_elves())
     needing_more = [each for each in specs if not (each.provider == "symbol" and has_files)]
@@ -182,6 +182,6 @@ def get(
     elif values:
         print_lines(value_lines(reading) if len(reading) > 1 else [str(values[0].number)])
     for cause in dict.fromkeys(each.cause for each in failures if each.cause != failures[0].cause):
-        output.warn(cause)
+        terminal.warn(cause)
     if failures:
         raise failures[0]

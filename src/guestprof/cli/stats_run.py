@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 
 import click
 
-from guestprof.cli import guest, output, stats_options
+from guestprof.cli import guest, stats_options, terminal
 from guestprof.cli.stats_options import SplitAtDashes, json_option, scope_option, source_options
 from guestprof.errors import GuestprofError
 
@@ -79,7 +79,7 @@ def _start(workload: "Workload", program: str) -> None:
         workload.start()
     except OSError as error:
         remedy = "For a pipeline, write `-- sh -c '...'`."
-        output.error(GuestprofError(f"Cannot run {program}: {error.strerror}.", remedy))
+        terminal.error(GuestprofError(f"Cannot run {program}: {error.strerror}.", remedy))
         sys.exit(_NOT_FOUND if isinstance(error, FileNotFoundError) else _CANNOT_RUN)
 
 
@@ -134,4 +134,4 @@ def _show(
     for each in filter(lambda each: each.doubt, changes):
         doubts.setdefault(each.doubt, []).append(each.name)
     for doubt, (name, *others) in doubts.items():
-        output.warn(name + f" and {len(others)} more" * bool(others) + f": {doubt}")
+        terminal.warn(name + f" and {len(others)} more" * bool(others) + f": {doubt}")

@@ -15,7 +15,7 @@ from guestprof.counters.spec import Spec
 from guestprof.errors import GuestprofError
 
 if TYPE_CHECKING:
-    from guestprof.qemu.vm import Target
+    from guestprof.vmm.qemu.vm import Target
 
 _LOOK_EVERY_S = 0.05
 
@@ -59,9 +59,9 @@ def usual_specs(sources: Sources) -> list[Spec]:
 
 @contextmanager
 def _launched(command: Sequence[str], start_on: str | None) -> Iterator["Target | None"]:
-    from guestprof.qemu.launch import Launch
-    from guestprof.record.console import Console
-    from guestprof.record.markers import Markers
+    from guestprof.vmm.console import Console
+    from guestprof.vmm.markers import Markers
+    from guestprof.vmm.qemu.launch import Launch
 
     shown = threading.Event()
     markers = Markers(start_on, None, None, shown.set, lambda: None)

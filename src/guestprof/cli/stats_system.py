@@ -22,7 +22,7 @@ def _show(on_linux: Callable[["Proc"], Shown], on_motor: str, as_json: bool) -> 
     from guestprof.counters.motor import MotorProvider
     from guestprof.counters.opening import guest_provider
     from guestprof.counters.procfs import LocalProc
-    from guestprof.render.text import printable
+    from guestprof.output.text import printable
 
     with guest.open_guest() as shell:
         provider = guest_provider(shell) if guest.given_guest() else None
@@ -75,7 +75,7 @@ def pstat(pid: int, as_json: bool) -> None:
     from guestprof.counters.opening import timed_reading
     from guestprof.counters.processes import census, threads_of
     from guestprof.counters.spec import Spec
-    from guestprof.render.columns import columns
+    from guestprof.output.columns import columns
 
     def on_linux(proc: "Proc") -> Shown:
         (process,), threads = census(proc, pid).processes, threads_of(proc, pid)
@@ -108,7 +108,7 @@ def free(as_json: bool) -> None:
     """
     from guestprof.cli.stats_text import size
     from guestprof.counters.overview import memory
-    from guestprof.render.columns import columns
+    from guestprof.output.columns import columns
 
     def on_linux(proc: "Proc") -> Shown:
         found = memory(proc)
@@ -157,7 +157,7 @@ def ss(as_json: bool) -> None:
     guestprof stats ss --guest serial:/tmp/serial.sock
     """
     from guestprof.counters.overview import sockets
-    from guestprof.render.columns import columns
+    from guestprof.output.columns import columns
 
     def endpoint(address: str, port: int) -> str:
         return (f"[{address}]" if ":" in address else address) + f":{port or '*'}"

@@ -3,22 +3,22 @@
 import json
 from collections.abc import Iterable, Mapping
 
-from guestprof.cli import output
+from guestprof.cli import terminal
 from guestprof.counters.changes import Change
 from guestprof.counters.model import BYTES, NANOSECONDS, Counter, Number, Reading, Value
 from guestprof.counters.processes import Process
-from guestprof.render.amounts import duration
-from guestprof.render.columns import columns
+from guestprof.output.amounts import duration
+from guestprof.output.columns import columns
 
 UNKNOWN = "?"
 
 
 def print_lines(lines: Iterable[str]) -> None:
-    output.result("".join(f"{line}\n" for line in lines))
+    terminal.result("".join(f"{line}\n" for line in lines))
 
 
 def print_json(content: object) -> None:
-    output.result(json.dumps(content, indent=2) + "\n")
+    terminal.result(json.dumps(content, indent=2) + "\n")
 
 
 def size(count: float) -> str:

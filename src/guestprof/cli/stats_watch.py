@@ -53,7 +53,7 @@ def watch(
     """
     from contextlib import ExitStack
 
-    from guestprof.cli import output
+    from guestprof.cli import terminal
     from guestprof.cli.screen import Screen
     from guestprof.cli.stats_live import JsonView, PlainView, ScreenView, keep_showing
     from guestprof.cli.stats_sources import open_sources, usual_specs
@@ -63,11 +63,11 @@ def watch(
     specs = stats_options.specs_of([*texts, *counters], scope)
     view = JsonView(sort, limit) if as_json else PlainView(sort, limit)
     with ExitStack() as resources:
-        if output.is_terminal(1) and not as_json:
+        if terminal.is_terminal(1) and not as_json:
             view = ScreenView(resources.enter_context(Screen()), sort, limit)
         sources = resources.enter_context(open_sources(specs, command))
         watched = Watch(Counters(sources, specs or usual_specs(sources)), is_booting=bool(command))
         keep_showing(watched, view, interval, duration, count)
     view.finish()
     if watched.has_lost_qemu:
-        output.say("The guest has ended.")
+        terminal.say("The guest has ended.")

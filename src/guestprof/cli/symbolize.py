@@ -5,7 +5,7 @@ from contextlib import ExitStack
 
 import click
 
-from guestprof.cli import options, output
+from guestprof.cli import options, terminal
 from guestprof.errors import GuestprofError
 from guestprof.files import write_all
 
@@ -35,7 +35,7 @@ def symbolize(elves: tuple[str, ...], symbols: tuple[str, ...], source: str | No
     if not elves and not symbols:
         raise click.UsageError("Say whose addresses they are, with --elf or --symbols.")
     from guestprof.cli.given import given_files
-    from guestprof.render.text import printable
+    from guestprof.output.text import printable
     from guestprof.symbolize.annotator import Annotator
     from guestprof.symbolize.resolver import Resolver
 
@@ -44,15 +44,15 @@ def symbolize(elves: tuple[str, ...], symbols: tuple[str, ...], source: str | No
         annotator = Annotator(
             Resolver(files, warnings.append),
             show_files=len(files) > 1,
-            dress=lambda text: output.styled(printable(text), _CYAN, 1),
+            dress=lambda text: terminal.styled(printable(text), _CYAN, 1),
         )
         for data in _pieces(source):
             _pass_on(text := annotator.feed(data))
             # A warning must not break into a line.
             while warnings and (not data or text.endswith((b"\n", b"\r"))):
-                output.warn(warnings.pop(0))
+                terminal.warn(warnings.pop(0))
     if not annotator.named:
-        output.warn(
+        terminal.warn(
             "No address in the text is in the code of these files. If one does not run at its "
             "link address, add @BIAS."
         )
@@ -66,7 +66,7 @@ def _pieces(source: str | None) -> Iterator[bytes]:
         with ExitStack() as cleanup:
             descriptor = cleanup.enter_context(open(path, "rb")).fileno() if path else 0
             if os.isatty(descriptor):
-                output.say("Paste the text. Ctrl-D ends it.")
+                terminal.say("Paste the text. Ctrl-D ends it.")
             data = _read(descriptor)
             for magic, kind, remedy in _NOT_TEXT:
                 if data.startswith(magic):

@@ -2,7 +2,7 @@ from pathlib import Path
 
 import click
 
-from guestprof.cli import options, output
+from guestprof.cli import options, terminal
 
 _ON_SCREEN_S, _IN_LOG_S = 1.0, 10.0
 
@@ -55,13 +55,13 @@ def top(
     guestprof top --qmp /tmp/qmp.sock -e kernel.elf
     guestprof top -- qemu-system-x86_64 -kernel my-kernel
     """
+    from guestprof.analysis.live import LiveCounts
     from guestprof.cli.recording import list_qemus, run_session
     from guestprof.cli.screen import Screen
     from guestprof.cli.watching import LiveTable, Tables
-    from guestprof.profile.live import LiveCounts
+    from guestprof.output.summary import sampling_notes
     from guestprof.record.session import Session
     from guestprof.record.settings import ElfFile, Settings
-    from guestprof.render.summary import sampling_notes
 
     target = options.target_of(qmp, gdb, pid, command)
     if not (command or any(target)):
@@ -82,7 +82,7 @@ def top(
         writer=counts,
     )
     tables: Tables
-    if output.is_terminal(1):
+    if terminal.is_terminal(1):
         with Screen() as screen:
             tables = LiveTable(screen, counts, interval or _ON_SCREEN_S, sort, limit)
             session = Session(settings, tables)
@@ -94,10 +94,10 @@ def top(
     tables.print_table()
     about = outcome.circumstances
     for warning in about.warnings:
-        output.warn(warning)
+        terminal.warn(warning)
     for note in sampling_notes(about):
-        output.warn(note, "note")
+        terminal.warn(note, "note")
     if about.ended_by == "guest exit":
-        output.say("The guest has ended.")
+        terminal.say("The guest has ended.")
     if outcome.failure:
         raise outcome.failure

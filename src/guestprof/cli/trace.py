@@ -3,7 +3,7 @@ from typing import Any
 
 import click
 
-from guestprof.cli import options, output
+from guestprof.cli import options, terminal
 from guestprof.cli.session_options import conclude, session_options, settings_of
 
 
@@ -44,8 +44,8 @@ def _write_header(destination: Path) -> None:
     from guestprof.cli.profiles import deliver
     from guestprof.files import DEFAULT_RECORDING
 
-    text = (files("guestprof.tracing") / "guestprof.h").read_text("utf-8")
+    text = (files("guestprof.guest_trace") / "guestprof.h").read_text("utf-8")
     if destination == DEFAULT_RECORDING:
-        output.result(text)
+        terminal.result(text)
     else:
         deliver(text, destination, "include it, and build with -DGUESTPROF_ENABLED=1.")

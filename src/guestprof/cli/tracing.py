@@ -1,12 +1,12 @@
 """What the user sees while a trace runs."""
 
 from guestprof.capture.messages import Attached
-from guestprof.cli import output
+from guestprof.cli import terminal
 from guestprof.cli.recording import Narrator, run_session
+from guestprof.guest_trace.tracer import Tracer
+from guestprof.output.amounts import duration
 from guestprof.record.session import Outcome, Session
 from guestprof.record.settings import Observer, Settings
-from guestprof.render.amounts import duration
-from guestprof.tracing.tracer import Tracer
 
 
 class _TraceNarrator(Narrator):
@@ -27,7 +27,7 @@ def run_trace(settings: Settings, clock_hz: float | None) -> Outcome:
 
     outcome = run_session(Session(settings, _TraceNarrator(settings), open_tracer))
     about, rate = outcome.circumstances, tracers[0].clock.rate
-    output.say(
+    terminal.say(
         f"Traced {about.events_kept:,} events over {duration(about.duration)}, ended by "
         f"{about.ended_by}; {about.events_lost:,} lost. "
         f"The guest's clock ticks at {rate.hz:,.0f} Hz, {rate.source}."

@@ -4,14 +4,14 @@ import textwrap
 import time
 from collections.abc import Callable, Sequence
 
+from guestprof.analysis.live import RECENT_S, LiveCounts
 from guestprof.capture.messages import Attached, Tally
-from guestprof.cli import output
+from guestprof.cli import terminal
 from guestprof.cli.notes import Notes
 from guestprof.cli.screen import Screen
-from guestprof.profile.live import RECENT_S, LiveCounts
-from guestprof.render.live import function_lines, live_headline, vcpu_lines
-from guestprof.render.summary import sampling_notes
-from guestprof.render.text import printable
+from guestprof.output.live import function_lines, live_headline, vcpu_lines
+from guestprof.output.summary import sampling_notes
+from guestprof.output.text import printable
 
 _ROWS_WITHOUT_SCREEN = 20
 _REVERSE = "7"
@@ -53,11 +53,11 @@ class Tables(Notes):
     def _refresh(self) -> None:
         for doubt in self._doubts:
             if doubt not in self._doubts_told:
-                output.warn(doubt)
+                terminal.warn(doubt)
         self._doubts_told = self._doubts
         if not self._guest_is_paused:
             self.print_table()
-            output.result("\n")
+            terminal.result("\n")
 
     def print_table(self) -> None:
         view = self._counts.view(self._shows_everything)
@@ -69,7 +69,7 @@ class Tables(Notes):
             "",
             *function_lines(view, self._order, limit),
         ]
-        output.result("".join(line + "\n" for line in lines))
+        terminal.result("".join(line + "\n" for line in lines))
 
     def _achieved_rate(self) -> float:
         return self._counts.circumstances.achieved_rate or self._rate
@@ -135,15 +135,15 @@ class LiveTable(Tables):
         headline = live_headline(view, self._shows_everything, self._engine, self._achieved_rate())
         heading, *vcpus = vcpu_lines(view.vcpus, width, max(height // 4, 1))
         lines = [(headline, "")]
-        lines += [(line, output.YELLOW) for line in self._notices(width)[: max(height // 4, 1)]]
-        lines += [("", ""), (heading, output.BOLD), *((line, "") for line in vcpus), ("", "")]
+        lines += [(line, terminal.YELLOW) for line in self._notices(width)[: max(height // 4, 1)]]
+        lines += [("", ""), (heading, terminal.BOLD), *((line, "") for line in vcpus), ("", "")]
         room = max(height - len(lines) - 2, 0)
         heading, *rows = function_lines(view, self._order, min(self._limit or room, room))
-        lines += [(heading, output.BOLD), *((row, "") for row in rows), *[("", "")] * height]
+        lines += [(heading, terminal.BOLD), *((row, "") for row in rows), *[("", "")] * height]
         lines[height - 1 :] = [(self._legend().ljust(width), _REVERSE)]
         self._screen.draw(
             [
-                output.styled(text[:width], style, 1) if style else text[:width]
+                terminal.styled(text[:width], style, 1) if style else text[:width]
                 for text, style in lines
             ]
         )

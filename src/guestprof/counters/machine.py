@@ -8,18 +8,18 @@ from pathlib import Path
 from typing import Any, Protocol
 
 from guestprof.arch.descriptor import Cpu, MonitoredCpu
-from guestprof.capture.memory import (
+from guestprof.capture.snapshot import ctrl_z_put_off
+from guestprof.errors import UnavailableError
+from guestprof.guest.memory import (
     GuestMemory,
     memory_in_process,
     memory_through_monitor,
     memory_through_stub,
     open_process,
 )
-from guestprof.capture.still import ctrl_z_put_off
-from guestprof.errors import UnavailableError
+from guestprof.host.process import ProcessMemory
 from guestprof.machine import CpuState, Paging
-from guestprof.qemu.process import ProcessMemory
-from guestprof.qemu.vm import Target, Vm
+from guestprof.vmm.qemu.vm import Target, Vm
 
 # Firmware changes the memory map.
 _MAP_LIFE_S = 0.2

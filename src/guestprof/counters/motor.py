@@ -13,7 +13,7 @@ from guestprof.counters.nearest import unknown
 from guestprof.counters.spec import Spec
 from guestprof.counters.tables import chosen_metrics
 from guestprof.errors import GuestprofError
-from guestprof.remote.shell import Shell
+from guestprof.shell.shell import Shell
 
 _NUMBER = "[0-9]{1,20}"
 _COLOUR = re.compile(r"\x1b\[[0-?]*[ -/]*[@-~]")

@@ -20,13 +20,13 @@ from guestprof.counters.motor import MotorProvider
 from guestprof.counters.procfs import LocalProc, ShellProc
 from guestprof.counters.spec import PROVIDERS, Spec
 from guestprof.errors import GuestprofError
-from guestprof.remote.shell import Shell
+from guestprof.shell.shell import Shell
 
 if TYPE_CHECKING:
     from guestprof.counters.machine import Machine
-    from guestprof.counters.variables import GuestVariables
+    from guestprof.guest_os.variables import GuestVariables
     from guestprof.locate.given import Files
-    from guestprof.qemu.vm import Target
+    from guestprof.vmm.qemu.vm import Target
 
 
 def guest_provider(shell: Shell) -> LinuxProvider | MotorProvider:
@@ -116,7 +116,7 @@ class Sources:
 
     def _symbol(self) -> Provider:
         from guestprof.counters.symbol import SymbolProvider
-        from guestprof.counters.variables import GuestVariables, close_files, with_kernel
+        from guestprof.guest_os.variables import GuestVariables, close_files, with_kernel
         from guestprof.locate.given import open_given
 
         given = open_given(self._files)

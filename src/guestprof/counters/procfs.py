@@ -10,7 +10,7 @@ from contextlib import contextmanager, suppress
 from functools import cached_property
 
 from guestprof.errors import GuestprofError
-from guestprof.remote.shell import Shell
+from guestprof.shell.shell import Shell
 
 _START, _END = "proc-start", "proc-end"
 _TRIES = 3

@@ -8,8 +8,8 @@ from guestprof.binary.variables import DataSymbol
 from guestprof.counters.model import Counter, Metric, Parts
 from guestprof.counters.nearest import unknown
 from guestprof.counters.spec import Spec, is_pattern, matching
-from guestprof.counters.variables import GuestVariables, Integers, source_name
 from guestprof.errors import GuestGoneError, GuestprofError
+from guestprof.guest_os.variables import GuestVariables, Integers, source_name
 
 SUM = "sum"
 

@@ -12,7 +12,7 @@ from guestprof.counters.opening import Counters
 from guestprof.counters.processes import Process, census, cpu_shares
 from guestprof.counters.procfs import Proc
 from guestprof.errors import GuestGoneError
-from guestprof.remote.shell import NoAnswerError
+from guestprof.shell.shell import NoAnswerError
 
 
 class Interval(NamedTuple):

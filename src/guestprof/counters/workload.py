@@ -10,7 +10,7 @@ from shlex import join
 
 from guestprof.errors import GuestprofError
 from guestprof.files import write_all
-from guestprof.remote.shell import Shell
+from guestprof.shell.shell import Shell
 
 _SIGNALLED = 128
 _LOOK_EVERY_S = 0.1

@@ -8,7 +8,7 @@ from typing import Any
 
 from guestprof.arch import cpu_named
 from guestprof.capture.messages import AskQemu, AskStates, Attached
-from guestprof.capture.remote import RemoteSampler
+from guestprof.capture.sampler_process import RemoteSampler
 from guestprof.counters.changes import Tracks
 from guestprof.counters.model import Counter, Number, Value
 from guestprof.counters.opening import Counters, Sources

@@ -8,19 +8,19 @@ from functools import partial
 from guestprof.arch import cpu_named
 from guestprof.binary.image import Image, is_elf
 from guestprof.capture.messages import Attach, Attached, Batch, Ended, Finish, Reason, Run, Tally
-from guestprof.capture.remote import RemoteSampler
-from guestprof.capture.scheduling import on_cores
+from guestprof.capture.sampler_process import RemoteSampler
 from guestprof.errors import GuestprofError
+from guestprof.host.scheduling import on_cores
 from guestprof.locate.catalog import Catalog
 from guestprof.locate.given import check_machines, joined_with, open_given
 from guestprof.locate.locator import Given, Placement
 from guestprof.locate.sysroot import Shelf
 from guestprof.profile.model import Circumstances, Phase
 from guestprof.profile.writer import RecordingWriter, check_destination
-from guestprof.qemu.vm import Target
 from guestprof.record.collector import Collector
 from guestprof.record.counting import Counting
 from guestprof.record.settings import Observer, Settings
+from guestprof.vmm.qemu.vm import Target
 
 _FLUSH_EVERY_S = 0.5
 # The sampler gives up on a silent QEMU well before this.

@@ -12,12 +12,12 @@ from guestprof.capture.messages import Ended
 from guestprof.errors import GuestprofError
 from guestprof.locate.sysroot import open_sysroot
 from guestprof.profile.model import Circumstances
-from guestprof.qemu.arguments import is_qemu, may_write_to_stdout
-from guestprof.qemu.launch import Launch, end_processes, family_of
-from guestprof.record.console import Console
-from guestprof.record.markers import Markers
 from guestprof.record.recorder import Recorder
 from guestprof.record.settings import Observer, Recording, Settings
+from guestprof.vmm.console import Console
+from guestprof.vmm.markers import Markers
+from guestprof.vmm.qemu.arguments import is_qemu, may_write_to_stdout
+from guestprof.vmm.qemu.launch import Launch, end_processes, family_of
 
 _CONSOLE_ADVICE = "It has to be on QEMU's standard output, as with -nographic or -serial stdio."
 # With -nographic the firmware clears the screen as it starts, and would take our words with it.

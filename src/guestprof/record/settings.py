@@ -11,8 +11,8 @@ from guestprof.files import DEFAULT_RECORDING
 from guestprof.machine import Paging
 from guestprof.profile.model import Circumstances
 from guestprof.profile.writer import RecordingWriter
-from guestprof.qemu.vm import Target
-from guestprof.remote.shell import Shell
+from guestprof.shell.shell import Shell
+from guestprof.vmm.qemu.vm import Target
 
 
 class ElfFile(NamedTuple):

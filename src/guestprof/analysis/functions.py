@@ -1,0 +1,18 @@
+"""Self and total weight for each function."""
+
+from collections import Counter
+
+from guestprof.analysis.views import FunctionWeight, NamedStacks
+
+
+def hottest_functions(stacks: NamedStacks) -> list[FunctionWeight]:
+    own, total = Counter[str](), Counter[str]()
+    for path, weight in stacks.weights.items():
+        own[path[-1]] += weight
+        for name in set(path):
+            total[name] += weight
+    rows = [
+        FunctionWeight(name, own[name], weight, stacks.files.get(name))
+        for name, weight in total.items()
+    ]
+    return sorted(rows, key=lambda row: (-row.own, -row.total, row.name))

@@ -1,0 +1,69 @@
+"""Samples, regrouped for other tools."""
+
+from dataclasses import replace
+from functools import cache
+
+import numpy as np
+
+from guestprof.analysis.named import distinct_names, path_maker, shown_names
+from guestprof.analysis.views import Lane, Tally
+from guestprof.profile.model import TRUNCATED, Ending, Frame, Location, Profile, Samples, Stack
+
+
+def _counted(profile: Profile, with_idle: bool) -> Samples:
+    samples = profile.samples
+    keep = (samples.weight > 0) & (with_idle | (samples.idle == 0))
+    return samples.where(keep)
+
+
+def tallies(profile: Profile, with_idle: bool) -> list[Tally]:
+    samples = _counted(profile, with_idle)
+    keys = np.stack([getattr(samples, name) for name in Tally._fields[:-1]])
+    order = np.lexsort(keys[::-1])
+    keys = keys[:, order]
+    starts = np.flatnonzero(np.diff(keys, prepend=-1).any(axis=0))
+    weights = np.add.reduceat(samples.weight[order], starts).tolist()
+    return list(map(Tally, *keys[:, starts].tolist(), weights))
+
+
+def as_shown(profile: Profile) -> Profile:
+    """For a format that knows functions only by name, and has no mark for a truncated stack."""
+    names = shown_names(profile)
+    locations = [
+        each._replace(frames=tuple(frame._replace(function=names[frame]) for frame in each.frames))
+        for each in profile.locations
+    ]
+
+    def marked(stack: Stack) -> Stack:
+        if stack.ending is not Ending.TRUNCATED:
+            return stack
+        at = len(stack.locations) - profile.root_labels
+        return Stack((*stack.locations[:at], len(locations), *stack.locations[at:]), Ending.WHOLE)
+
+    return replace(
+        profile,
+        stacks=list(map(marked, profile.stacks)),
+        locations=[*locations, Location(0, True, None, None, (Frame(TRUNCATED),))],
+    )
+
+
+def lanes(profile: Profile, with_idle: bool) -> list[Lane]:
+    """One for each vCPU, or for each thread where threads are known and vCPUs are not."""
+    samples = _counted(profile, with_idle)
+    has_threads = any(each.thread for each in profile.contexts)
+    if has_threads and ("cpu" in profile.lacks or profile.unit == "nanoseconds"):
+        owners, titles = samples.context, [each.thread or "" for each in profile.contexts]
+    else:
+        owners, titles = samples.cpu, ["all"] * ("cpu" in profile.lacks)
+    frames = (frame for each in profile.locations for frame in each.frames)
+    path_of = path_maker(profile, distinct_names(frames))
+    path_at = cache(lambda index: path_of(profile.stacks[index]))
+    order = np.lexsort((samples.time_ns, owners))
+    result = []
+    for mine in np.split(order, np.flatnonzero(np.diff(owners[order])) + 1):
+        owner, stacks = int(owners[mine[0]]), samples.stack[mine]
+        starts = np.flatnonzero(np.diff(stacks, prepend=-1))
+        weights = np.add.reduceat(samples.weight[mine], starts).tolist()
+        paths = list(map(path_at, stacks[starts].tolist()))
+        result.append(Lane(titles[owner] if titles else f"cpu{owner}", paths, weights))
+    return result

@@ -1,0 +1,1 @@
+"""The engines, each of which is one way to take samples of a guest."""

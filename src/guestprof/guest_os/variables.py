@@ -1,0 +1,218 @@
+"""A guest's variables, by name."""
+
+import re
+from collections.abc import Sequence
+from functools import cached_property
+from typing import NamedTuple
+
+from guestprof.binary.image import Image, is_elf
+from guestprof.binary.variable_types import Shape
+from guestprof.binary.variables import DataSymbol, Variables
+from guestprof.counters.machine import Machine
+from guestprof.counters.nearest import unknown
+from guestprof.errors import GuestprofError
+from guestprof.guest_os.loaded_image import PATIENCE_S, Program
+from guestprof.locate.given import check_machines, joined_with
+from guestprof.locate.locator import Given
+from guestprof.symbolize.demangle import demangle, is_mangled
+
+# What gcc and clang make of a static variable inside a function: `hits.0` and `function.hits`.
+_INNER_STATIC = re.compile(r"(\w+)\.\d+|\w+\.([A-Za-z_]\w*)(?:\.\d+)?")
+_READS = 3
+
+
+def source_name(symbol: DataSymbol) -> str:
+    return demangle(symbol.name) if is_mangled(symbol.name) else symbol.name
+
+
+class Variable(NamedTuple):
+    # As the source spells it.
+    name: str
+    symbol: DataSymbol
+    program: Program
+    table: Variables
+
+    @property
+    def size(self) -> int:
+        return self.symbol.size
+
+    @property
+    def full_name(self) -> str:
+        """Tells apart static variables that have one name."""
+        return f"{self.name}@{self.symbol.file or self.program.image.path.name}"
+
+
+class GuestVariables:
+    """Nothing is read from the guest until a value or an address is asked for.
+
+    A file that no vCPU can see is waited for, for `patience` seconds. Then comes an AbsentError, as
+    for memory that is not mapped; both may pass. GuestGoneError says that QEMU has exited.
+    """
+
+    def __init__(self, machine: Machine, files: Sequence[Given]) -> None:
+        if not files:
+            raise GuestprofError(
+                "Variables are found by the guest's ELF file, and there is none.",
+                "Give it with --elf.",
+            )
+        check_machines(files, machine.cpu)
+        self.machine, self.files, self.patience = machine, files, PATIENCE_S
+        self._programs = [(Program(machine, each), Variables(each.image)) for each in files]
+
+    @cached_property
+    def all(self) -> list[Variable]:
+        return [
+            Variable(source_name(each), each, program, table)
+            for program, table in self._programs
+            for each in table
+        ]
+
+    @cached_property
+    def _by_name(self) -> dict[str, list[Variable]]:
+        found: dict[str, list[Variable]] = {}
+        for variable in self.all:
+            for name in {variable.name, variable.symbol.name}:
+                found.setdefault(name, []).append(variable)
+        return found
+
+    def named(self, name: str) -> list[Variable]:
+        """`name` may end in @FILE, a source file's name or a program's."""
+        plain, at, file = name.rpartition("@")
+        if name not in self._by_name and at:
+            return [
+                each
+                for each in self.named(plain)
+                if file in (each.symbol.file, each.program.image.path.name)
+            ]
+        return self._by_name.get(name) or [
+            variable
+            for other, variables in self._by_name.items()
+            if name in other
+            and (inner := _INNER_STATIC.fullmatch(other))
+            and name in inner.groups()
+            for variable in variables
+        ]
+
+    def find(self, name: str) -> Variable:
+        found = list(
+            {(each.program, each.symbol.address): each for each in self.named(name)}.values()
+        )
+        if not found:
+            files = " or ".join(each.image.path.name for each in self.files)
+            raise unknown(
+                f"There is no variable {name} in {files}.",
+                name,
+                (each.name for each in self.all),
+                "The compiler drops a static variable that is never read, unless it is volatile.",
+            )
+        if len(found) > 1:
+            raise GuestprofError(
+                f"{len(found)} variables are called {name}.",
+                f"Choose one: {', '.join(each.full_name for each in found[:6])}.",
+            )
+        if found[0].symbol.is_thread_local:
+            raise GuestprofError(
+                f"{name} is thread-local, so it has no one address.", "Count in a global variable."
+            )
+        if found[0].symbol.section.startswith(".init.") and self.named("linux_banner"):
+            raise GuestprofError(
+                f"Linux frees {name} after booting, and its memory then holds something else.",
+                "Declare it without __initdata.",
+            )
+        return found[0]
+
+    def address_of(self, variable: Variable) -> int:
+        """Where it is in the guest."""
+        return variable.symbol.address + variable.program.find(self.patience)
+
+    def read(self, variable: Variable, offset: int = 0, size: int | None = None) -> bytes:
+        """All that is asked for. The guest runs on, so the bytes may be of different moments."""
+        size = variable.size - offset if size is None else size
+        address = variable.symbol.address + offset
+        return variable.program.read(address, size, variable.name, True, self.patience)
+
+    def read_at(self, beside: Variable, address: int, size: int) -> bytes:
+        """At a pointer's value, in the address space of the variable `beside`."""
+        what = f"The memory that {beside.name} leads to"
+        return beside.program.read(address, size, what, False, self.patience)
+
+    def integers(self, name: str) -> "Integers":
+        """`name` may go on with members, as in `stats.hits`."""
+        parts = name.split(".")
+        for cut in range(len(parts), 0, -1):
+            if self.named(start := ".".join(parts[:cut])):
+                return Integers(self, self.find(start), tuple(parts[cut:]))
+        return Integers(self, self.find(name if "@" in name else parts[0]), ())
+
+
+class Integers:
+    """One integer, an array of them, or one of Linux's for each CPU."""
+
+    def __init__(self, guest: GuestVariables, variable: Variable, members: tuple[str, ...]) -> None:
+        self._guest, self.variable = guest, variable
+        self.shape: Shape = variable.table.shape(variable.symbol, members)
+        self.is_per_cpu = variable.symbol.per_cpu_section is not None
+        self.is_array = self.is_per_cpu or bool(self.shape.arrays)
+        self.count = self.shape.length * (len(guest.machine.threads) if self.is_per_cpu else 1)
+        if self.is_per_cpu:
+            in_program = f"@{variable.program.image.path.name}"
+            self._offsets = guest.find(f"__per_cpu_offset{in_program}")
+            self._cpus = (
+                guest.find(f"nr_cpu_ids{in_program}") if guest.named("nr_cpu_ids") else None
+            )
+
+    def read(self, index: int | None = None) -> list[int]:
+        """One element, or all. A copy may meet a write, so each is the middle of three reads."""
+        with self._guest.machine.reading():
+            takes = [self._read_once(index) for _ in range(_READS)]
+        return [sorted(values)[_READS // 2] for values in zip(*takes, strict=True)]
+
+    def _read_once(self, index: int | None) -> list[int]:
+        each = self.shape.length
+        if not self.is_per_cpu:
+            return self._elements(None, range(each) if index is None else range(index, index + 1))
+        if index is not None:
+            return self._elements(index // each, range(index % each, index % each + 1))
+        return [n for cpu in range(self.count // each) for n in self._elements(cpu, range(each))]
+
+    def _elements(self, cpu: int | None, indexes: range) -> list[int]:
+        shape, guest = self.shape, self._guest
+        offsets = [shape.offset_of(index) for index in indexes]
+        first, size = offsets[0], offsets[-1] + shape.width - offsets[0]
+        if cpu is None:
+            data = guest.read(self.variable, first, size)
+        elif (start := self._copy_for(cpu)) is not None:
+            data = guest.read_at(self.variable, start + first, size)
+        else:
+            return [0] * len(offsets)
+        places = (offset - first for offset in offsets)
+        return [
+            int.from_bytes(data[at : at + shape.width], "little", signed=shape.is_signed)
+            for at in places
+        ]
+
+    def _copy_for(self, cpu: int) -> int | None:
+        """None for a vCPU that Linux was told to leave alone, and that so counts nothing."""
+        guest, symbol = self._guest, self.variable.symbol
+        if self._cpus and cpu >= int.from_bytes(guest.read(self._cpus), "little"):
+            return None
+        word = self.variable.program.image.bits // 8
+        offset = int.from_bytes(guest.read(self._offsets, cpu * word, word), "little")
+        # A section that was linked at zero holds offsets, which no bias moves.
+        start = guest.address_of(self.variable) if symbol.per_cpu_section else symbol.address
+        return (start + offset) % (1 << 8 * word)
+
+
+def with_kernel(files: list[Given], machine: Machine) -> list[Given]:
+    """As for a recording, QEMU's -kernel serves where no file was given."""
+    kernel = machine.kernel
+    if not kernel:
+        return files
+    if not files and is_elf(kernel):
+        return [Given(Image(kernel))]
+    return [joined_with(kernel, each) for each in files]
+
+
+def close_files(files: Sequence[Given]) -> None:
+    for each in files:
+        each.image.close()

@@ -1,0 +1,1 @@
+"""What the host's kernel offers: another process's memory, ptrace, scheduling, the watchdog."""

@@ -1,0 +1,52 @@
+"""`dump --json`. Scripts rely on these keys: add to them, and never change one."""
+
+import json
+from collections.abc import Sequence
+
+from guestprof.analysis.dump_model import Dump, Motion, StackFrame, VcpuDump, VcpuStack
+
+
+def dump_json(dump: Dump, warnings: Sequence[str]) -> str:
+    content = {
+        "state": dump.run_states[-1],
+        "dumps": len(dump.run_states),
+        "vcpus": [{"vcpu": index, **_vcpu(vcpu)} for index, vcpu in enumerate(dump.vcpus)],
+        "warnings": list(warnings),
+    }
+    return json.dumps(content, indent=2)
+
+
+def _vcpu(vcpu: VcpuDump) -> dict[str, object]:
+    *earlier, last = vcpu.stacks
+    if vcpu.motions is None:
+        return _stack(last)
+    return {
+        **_stack(last, vcpu.motions),
+        "registers_changed": vcpu.registers_changed,
+        "earlier": list(map(_stack, earlier)),
+    }
+
+
+def _stack(stack: VcpuStack, motions: Sequence[Motion] = ()) -> dict[str, object]:
+    frames = list(map(_frame, stack.frames))
+    for frame, motion in zip(frames, motions, strict=False):
+        frame["motion"] = motion
+    return {
+        "mode": stack.state.privilege.name.lower(),
+        "halted": stack.state.halted,
+        "pc": hex(stack.state.pc),
+        "sp": hex(stack.state.sp),
+        "ending": stack.ending.name.lower(),
+        "frames": frames,
+    }
+
+
+def _frame(frame: StackFrame) -> dict[str, object]:
+    return {
+        "address": hex(frame.address),
+        "function": frame.source.function,
+        "file": frame.source.file,
+        "line": frame.source.line or None,
+        "inlined": frame.is_inlined,
+        "binary": frame.binary,
+    }

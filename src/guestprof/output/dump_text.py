@@ -1,0 +1,97 @@
+"""A dump for people to read."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+
+from guestprof.analysis.dump_model import RUNNING, Dump, Motion, StackFrame, VcpuDump
+from guestprof.output.text import printable
+from guestprof.profile.model import TRUNCATED, Ending, Frame
+
+_RUN_STATES = {
+    RUNNING: "The guest is running.",
+    "paused": "The guest is paused, and is left so.",
+    "prelaunch": "The guest has not been started, and is left so.",
+    "guest-panicked": "The guest has panicked, and is left so.",
+    "shutdown": "The guest has shut down, and is left so.",
+}
+_MARKS = {Motion.STILL: "=", Motion.WITHIN: "~", Motion.MOVED: " ", Motion.UNKNOWN: "?"}
+
+# Recursion through up to this many frames is folded, if that saves enough lines.
+_LONGEST_CYCLE, _FEWEST_FOLDED = 16, 4
+_MOST_PLACES = 4
+
+
+def dump_text(dump: Dump) -> str:
+    state, count = dump.run_states[-1], len(dump.run_states)
+    lines = [_RUN_STATES.get(state, f"The guest is stopped ({state}), and is left so.")]
+    could_move = RUNNING in dump.run_states[:-1]
+    if count > 1:
+        lines.append(
+            f"This is the last of {count} dumps. A frame marked = never moved; "
+            "one marked ~ moved within its function."
+            if could_move
+            else f"It did not run between the {count} dumps, so nothing could move."
+        )
+    for index, vcpu in enumerate(dump.vcpus):
+        lines += ["", *_vcpu_lines(index, vcpu, vcpu.motions if could_move else None)]
+    return "".join(printable(line) + "\n" for line in lines)
+
+
+def _vcpu_lines(index: int, vcpu: VcpuDump, motions: Sequence[Motion] | None) -> Iterator[str]:
+    state, frames, ending = vcpu.stacks[-1]
+    yield f"vCPU {index}: {state.privilege.name.lower()} mode" + ", halted" * state.halted
+    width = max(len(hex(frame.address)) for frame in frames)
+    marks = [_MARKS[motion] for motion in motions] if motions else [" "] * len(frames)
+    yield from _folded(
+        [
+            f"{mark} {frame.address:#0{width}x}  {_place(frame.source)}"
+            + " (inlined)" * frame.is_inlined
+            for mark, frame in zip(marks, frames, strict=True)
+        ]
+    )
+    if ending is Ending.TRUNCATED:
+        yield f"  {TRUNCATED}"
+    if motions:
+        yield from (f"  {line}" for line in _verdict(vcpu, frames, motions))
+
+
+def _place(frame: Frame) -> str:
+    if not frame.file:
+        return frame.function
+    return f"{frame.function} at {frame.file}" + (f":{frame.line}" if frame.line else "")
+
+
+def _folded(lines: Sequence[str]) -> Iterator[str]:
+    at = 0
+    while at < len(lines):
+        for length in range(1, _LONGEST_CYCLE + 1):
+            cycle, end = lines[at : at + length], at + length
+            while lines[end : end + length] == cycle:
+                end += length
+            if end - at - length >= _FEWEST_FOLDED and (again := (end - at) // length - 1) > 1:
+                yield from cycle
+                what = "frame" if length == 1 else f"{length} frames"
+                yield f"  ... the {what} above, {again:,} more times"
+                at = end
+                break
+        else:
+            yield lines[at]
+            at += 1
+
+
+def _verdict(
+    vcpu: VcpuDump, frames: Sequence[StackFrame], motions: Sequence[Motion]
+) -> Iterator[str]:
+    count = len(vcpu.stacks)
+    stayed = (f for f, m in zip(frames, motions, strict=True) if m in (Motion.STILL, Motion.WITHIN))
+    if innermost := next(stayed, None):
+        registers = "changed" if vcpu.registers_changed else "never changed"
+        yield f"In {innermost.source.function} in all {count} dumps; its registers {registers}."
+    elif Motion.UNKNOWN in motions:
+        yield "A truncated stack hides which frames stayed."
+    else:
+        yield f"No frame was in all {count} dumps."
+    places = Counter(stack.frames[0].source.function for stack in vcpu.stacks)
+    if len(places) > 1:
+        shown = [f"{name} ({times})" for name, times in places.most_common(_MOST_PLACES)]
+        yield "Innermost: " + ", ".join(shown + ["..."] * (len(places) > _MOST_PLACES))

@@ -1,0 +1,39 @@
+"""Other tools' formats."""
+
+from collections.abc import Callable
+
+from guestprof.analysis.named import named_stacks, shown_names
+from guestprof.analysis.tallies import as_shown, lanes, tallies
+from guestprof.output.emptiness import require_samples
+from guestprof.output.folded import folded
+from guestprof.output.pprof import pprof
+from guestprof.output.speedscope import speedscope
+from guestprof.output.summary import default_title, headline, notes
+from guestprof.profile.model import Profile
+
+
+def _folded(profile: Profile, idle: bool) -> str:
+    return folded(named_stacks(profile, idle))
+
+
+def _pprof(profile: Profile, idle: bool) -> bytes:
+    comments = [headline(profile, idle), *profile.recording.warnings, *notes(profile)]
+    return pprof(as_shown(profile), tallies(profile, idle), comments)
+
+
+def _speedscope(profile: Profile, idle: bool) -> str:
+    files = {name: frame.home for frame, name in shown_names(profile).items() if frame.home}
+    title = default_title(profile) or "guestprof"
+    return speedscope(lanes(profile, idle), files, profile.unit, title)
+
+
+_WRITERS: dict[str, Callable[[Profile, bool], str | bytes]] = {
+    "folded": _folded,
+    "pprof": _pprof,
+    "speedscope": _speedscope,
+}
+
+
+def exported(profile: Profile, with_idle: bool, form: str) -> str | bytes:
+    require_samples(profile, with_idle)
+    return _WRITERS[form](profile, with_idle)

@@ -1,0 +1,144 @@
+"""A flame graph as one SVG file, which also reads well where scripts do not run."""
+
+import zlib
+from collections.abc import Callable, Iterator, Sequence
+from html import escape
+from importlib.resources import files
+from textwrap import wrap
+from typing import NamedTuple
+
+from guestprof.analysis.views import CallNode
+from guestprof.output.amounts import amount
+from guestprof.output.text import percent, printable
+from guestprof.profile.model import Unit
+
+_MARGIN = 12
+# Of the 12 px monospace font that the style sheet asks for.
+_CHARACTER = 7.3
+_NOTE_ROW, _NOTE_CHARACTER = 16, 6.9
+
+
+class Style(NamedTuple):
+    width: int = 1200
+    row: int = 18
+    # Narrower frames are left out of the file, as a share of the whole.
+    smallest: float = 1 / 20_000
+    # Whether the root is at the top.
+    hangs: bool = False
+    unit: Unit = "samples"
+    # What the weights count, in place of the unit.
+    noun: str | None = None
+    # Gives a frame's colour and figures from its path, in place of the usual ones.
+    paint: Callable[[tuple[str, ...]], tuple[str, str]] | None = None
+
+    @property
+    def graph_width(self) -> int:
+        return self.width - 2 * _MARGIN
+
+
+_USUAL = Style()
+
+
+class _Box(NamedTuple):
+    name: str
+    depth: int
+    start: int
+    weight: int
+    parent: "_Box | None"
+
+    def path(self) -> tuple[str, ...]:
+        names, box = [], self
+        while box.parent:
+            names.append(box.name)
+            box = box.parent
+        return tuple(names[::-1])
+
+
+def flame_svg(
+    root: CallNode, title: str, subtitle: str, notes: Sequence[str] = (), style: Style = _USUAL
+) -> str:
+    boxes = list(_boxes(root, style.smallest * root.total))
+    length = int(style.graph_width / _NOTE_CHARACTER)
+    subtitle, *lines = wrap(printable(subtitle), length - len("Matched: 100.0%  ")) or [""]
+    note_lines = [("aside", line) for line in lines]
+    note_lines += [("note", line) for note in notes for line in wrap(printable(note), length)]
+    top = 62 + _NOTE_ROW * len(note_lines)
+    bottom = top + style.row * (max(box.depth for box in boxes) + 1)
+    tops = range(top, bottom, style.row)[:: 1 if style.hangs else -1]
+    height, right = bottom + 32, style.width - _MARGIN
+    sheet, script = (
+        (files(__package__) / f"flame.{kind}").read_text("utf-8") for kind in ("css", "js")
+    )
+    parts = [
+        '<?xml version="1.0" encoding="UTF-8"?>',
+        f'<svg xmlns="http://www.w3.org/2000/svg" width="{style.width}" height="{height}" '
+        f'viewBox="0 0 {style.width} {height}">',
+        f"<title>{_text(title)}</title>",
+        f"<style>{sheet}</style>",
+        '<rect id="page" width="100%" height="100%"/>',
+        f'<text id="title" x="{_MARGIN}" y="26">{_text(title)}</text>',
+        f'<text class="aside" x="{_MARGIN}" y="46">{_text(subtitle)}</text>',
+        *(
+            f'<text class="{kind}" x="{_MARGIN}" y="{64 + _NOTE_ROW * row}">{escape(line)}</text>'
+            for row, (kind, line) in enumerate(note_lines)
+        ),
+        f'<text id="reset" class="button" x="{right - 100}" y="26" tabindex="0">Reset zoom</text>',
+        f'<text id="search" class="button" x="{right}" y="26" tabindex="0">Search (/)</text>',
+        f'<text id="matched" class="aside" x="{right}" y="46"></text>',
+        f'<text id="details" class="aside" x="{_MARGIN}" y="{bottom + 20}"></text>',
+        f'<g id="frames" data-left="{_MARGIN}" data-width="{style.graph_width}" '
+        f'data-character="{_CHARACTER}">',
+        *(_frame(box, root.total, tops[box.depth], style) for box in boxes),
+        "</g>",
+        f"<script><![CDATA[\n{script}]]></script>",
+        "</svg>\n",
+    ]
+    return "\n".join(parts)
+
+
+def _boxes(root: CallNode, least: float) -> Iterator[_Box]:
+    """Parents before their children, and those in order of name so that two graphs line up."""
+    waiting: list[tuple[CallNode, int, int, _Box | None]] = [(root, 0, 0, None)]
+    while waiting:
+        node, depth, start, parent = waiting.pop()
+        yield (box := _Box(node.name, depth, start, node.total, parent))
+        for name in sorted(node.children):
+            child = node.children[name]
+            if child.total >= least:
+                waiting.append((child, depth + 1, start, box))
+            start += child.total
+
+
+def _frame(box: _Box, whole: int, y: int, style: Style) -> str:
+    x = _MARGIN + style.graph_width * box.start / whole
+    width, name = style.graph_width * box.weight / whole, printable(box.name)
+    if style.paint:
+        colour, figures = style.paint(box.path())
+    else:
+        colour = _colour(box)
+        figures = f"{amount(box.weight, style.unit, style.noun)}, {percent(box.weight, whole)}"
+    return (
+        f'<g data-name="{escape(name)}" data-depth="{box.depth}" data-start="{box.start}" '
+        f'data-weight="{box.weight}">'
+        f"<title>{escape(name)} ({_text(figures)})</title>"
+        f'<rect x="{x:.2f}" y="{y}" width="{width:.2f}" height="{style.row - 1}" rx="2" '
+        f'fill="{colour}"/>'
+        f'<text x="{x + 4:.2f}" y="{y + style.row // 2 + 4}">{escape(_fit(name, width))}</text></g>'
+    )
+
+
+def _fit(name: str, width: float) -> str:
+    room = int((width - 6) / _CHARACTER)
+    return name if len(name) <= room else name[: room - 1] + "…" if room >= 3 else ""
+
+
+def _colour(box: _Box) -> str:
+    """Warm for functions, the same for a name in every graph. Grey for what is no function."""
+    if box.depth == 0 or (box.name.startswith("[") and box.name.endswith("]")):
+        return "#c9ced6"
+    seed = zlib.crc32(box.name.encode())
+    return f"#{240 + seed % 16:02x}{135 + (seed >> 8) % 85:02x}{70 + (seed >> 16) % 45:02x}"
+
+
+def _text(text: str) -> str:
+    return escape(printable(text))

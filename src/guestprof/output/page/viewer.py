@@ -1,0 +1,102 @@
+"""The viewer: a flame graph, a timeline and tables, on one page."""
+
+import base64
+import gzip
+import json
+from collections.abc import Mapping
+from itertools import pairwise
+from typing import Any, NamedTuple
+
+from guestprof.analysis.views import Browsable
+from guestprof.output.page.shell import asset, html_page
+from guestprof.output.summary import headline, notes, precision_notes
+from guestprof.output.text import printable
+from guestprof.profile.model import CounterSeries, Profile
+
+_SCRIPTS = ("model", "drawing", "graph", "timeline", "tables", "viewer")
+_MOST_READINGS = 2000
+
+
+class Wording(NamedTuple):
+    title: str
+    subtitle: str | None = None
+    # What the weights count, in place of the unit.
+    noun: str | None = None
+
+
+def viewer_html(
+    profile: Profile,
+    view: Browsable,
+    with_idle: bool,
+    wording: Wording,
+    sources: Mapping[tuple[str, int], str],
+    starts_inverted: bool = False,
+) -> str:
+    """`sources` has the text of lines, by file and number."""
+    lines = {leaf: number for number, leaf in enumerate(dict.fromkeys(view.leaves))}
+    data = {
+        "unit": "counts" if wording.noun else profile.unit,
+        "noun": wording.noun and printable(wording.noun),
+        "secondsPerWeight": None if wording.noun else profile.seconds_per_weight,
+        "hasModes": "privilege" not in profile.lacks,
+        "isFiltered": bool(profile.filtered_out),
+        "startsInverted": starts_inverted,
+        "precision": " ".join(precision_notes(profile)),
+        "functions": list(map(printable, view.functions)),
+        "files": [printable(view.files.get(name, "")) for name in view.functions],
+        **_shortened(view.paths),
+        "invertedOrder": view.inverted_order,
+        "lineOfPath": [lines[leaf] for leaf in view.leaves],
+        "lines": [
+            [function, printable(file or ""), line, printable(sources.get((file or "", line), ""))]
+            for function, file, line in lines
+        ],
+        "lanes": view.lanes,
+        "samplesInLane": len(profile.samples.stack) / len(view.lanes),
+        "tickSeconds": view.tick_ns / 1e9,
+        "entries": view.entries,
+        "phases": [[printable(n), start / 1e9, end / 1e9] for n, start, end in profile.phases],
+        "counters": [_track(each) for each in profile.counters if len(each.values) > 1],
+        "spans": [[printable(name), *figures] for name, *figures in profile.spans],
+    }
+    # Packed, it is a fifth of the size, and no name in it can be taken for markup.
+    packed = gzip.compress(json.dumps(data, separators=(",", ":")).encode(), 4, mtime=0)
+    body = (
+        f'{asset("viewer.html")}<script id="data" type="text/plain">'
+        f"{base64.b64encode(packed).decode()}</script>\n"
+        f"<script>{''.join(asset(f'{name}.js') for name in _SCRIPTS)}</script>"
+    )
+    summary = [*filter(None, [wording.subtitle]), headline(profile, with_idle, wording.noun)]
+    cautions = [*profile.recording.warnings, *notes(profile)]
+    return html_page(wording.title, summary, cautions, body, "viewer.css")
+
+
+def _shortened(paths: list[tuple[int, ...]]) -> dict[str, list[int]]:
+    shared, new_steps = [], list[int]()
+    for before, path in pairwise([(), *paths]):
+        length = 0
+        for one, other in zip(before, path, strict=False):
+            if one != other:
+                break
+            length += 1
+        shared.append(length)
+        new_steps += path[length:]
+    return {"lengths": list(map(len, paths)), "shared": shared, "newSteps": new_steps}
+
+
+def _track(series: CounterSeries) -> dict[str, Any]:
+    """A level for each stretch between readings: a gauge's value, or any other's rate."""
+    readings = list(dict(zip(series.times_ns, series.values, strict=True)).items())
+    readings = [*readings[: -1 : len(readings) // _MOST_READINGS + 1], readings[-1]]
+    levels = [
+        value if series.is_gauge else (value - earlier) * 1e9 / (time - then)
+        for (then, earlier), (time, value) in pairwise(readings)
+    ]
+    peak = max(levels, default=0)
+    unit = f" {series.unit}".rstrip() + "/s" * (not series.is_gauge)
+    return {
+        "name": printable(series.name),
+        "times": [time / 1e9 for time, _ in readings],
+        "levels": levels,
+        "peak": printable(f"up to {peak:,.{0 if abs(peak) >= 100 else 2}f}{unit}"),
+    }

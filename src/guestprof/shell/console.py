@@ -1,0 +1,90 @@
+"""Bytes to and from a serial line, with a limit on every wait."""
+
+import os
+import select
+import socket
+import stat
+import time
+
+from guestprof.shell.shell import NoAnswerError, no_answer
+from guestprof.shell.where import SerialPlace
+
+_CONNECT_TIMEOUT_S = 10
+_CHUNK = 1 << 16
+
+
+class Console:
+    """`received` grows as the guest writes, without carriage returns. Its reader trims it."""
+
+    def __init__(self, place: SerialPlace) -> None:
+        self.name = str(place)
+        self.received = bytearray()
+        try:
+            self._descriptor = _open(place)
+        except OSError as error:
+            raise NoAnswerError(
+                f"Cannot open {place}: {error.strerror or error}.",
+                "Start QEMU with -serial unix:PATH,server=on,wait=off, and give serial:PATH.",
+            ) from error
+        os.set_blocking(self._descriptor, False)
+
+    def send(self, data: bytes, timeout: float) -> None:
+        """The echo is taken meanwhile, as a guest that cannot write stops reading."""
+        deadline, rest = time.monotonic() + timeout, memoryview(data)
+        while rest:
+            if (left := deadline - time.monotonic()) <= 0:
+                raise no_answer(self.name, timeout)
+            readable, writable, _ = select.select([self._descriptor], [self._descriptor], [], left)
+            if readable:
+                self._take()
+            if writable:
+                try:
+                    rest = rest[os.write(self._descriptor, rest) :]
+                except BlockingIOError:
+                    continue
+                except OSError as error:
+                    raise self._closed() from error
+
+    def receive(self, deadline: float) -> bool:
+        """Whether more came in time."""
+        if not select.select([self._descriptor], [], [], max(0, deadline - time.monotonic()))[0]:
+            return False
+        self._take()
+        return True
+
+    def _take(self) -> None:
+        try:
+            data = os.read(self._descriptor, _CHUNK)
+        except OSError as error:
+            raise self._closed() from error
+        if not data:
+            raise self._closed()
+        self.received += data.replace(b"\r", b"")
+
+    def _closed(self) -> NoAnswerError:
+        return NoAnswerError(f"{self.name} was closed.", "See whether QEMU has exited.")
+
+    def close(self) -> None:
+        os.close(self._descriptor)
+
+
+def _open(place: SerialPlace) -> int:
+    if place.port:
+        return socket.create_connection((place.place, place.port), _CONNECT_TIMEOUT_S).detach()
+    if stat.S_ISCHR(os.stat(place.place).st_mode):
+        return _open_terminal(place.place)
+    with socket.socket(socket.AF_UNIX) as connection:
+        connection.settimeout(_CONNECT_TIMEOUT_S)
+        connection.connect(place.place)
+        return connection.detach()
+
+
+def _open_terminal(path: str) -> int:
+    import tty
+
+    descriptor = os.open(path, os.O_RDWR | os.O_NOCTTY | os.O_NONBLOCK)
+    if not os.isatty(descriptor):
+        os.close(descriptor)
+        raise OSError("it is neither a socket nor a terminal")
+    tty.setraw(descriptor)
+    return descriptor

@@ -1,0 +1,19 @@
+"""This machine, behind the same interface as a guest."""
+
+from guestprof.errors import GuestprofError
+from guestprof.shell.process import ProcessJob
+from guestprof.shell.shell import COPY_TIMEOUT_S, Job, Shell
+
+
+class LocalShell(Shell):
+    name = "host"
+
+    def start(self, command: str, is_answered: bool = False) -> Job:
+        return ProcessJob(self.name, ["/bin/sh", "-c", command], b"", is_answered, own_group=True)
+
+    def put(self, content: bytes, path: str, timeout: float = COPY_TIMEOUT_S) -> None:
+        try:
+            with open(path, "xb") as file:
+                file.write(content)
+        except OSError as error:
+            raise GuestprofError(f"Cannot write {path}: {error.strerror}.") from error

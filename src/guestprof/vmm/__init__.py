@@ -1,0 +1,1 @@
+"""Virtual machine monitors: launching one, and reaching the guest that it runs."""

@@ -1,0 +1,115 @@
+"""What a QEMU command line says about its sockets and its kernel."""
+
+import os
+import re
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Literal
+
+from guestprof.guest.address import Address, tcp_address
+
+Role = Literal["QMP socket", "gdb stub", "human monitor", "serial port"]
+
+_ROLE_OF_FLAG: dict[str, Role] = {
+    "qmp": "QMP socket",
+    "qmp-pretty": "QMP socket",
+    "gdb": "gdb stub",
+    "monitor": "human monitor",
+    "serial": "serial port",
+}
+
+
+def is_qemu(program: str) -> bool:
+    name = os.path.basename(program)
+    return name.startswith("qemu-system-") or name in ("qemu-kvm", "kvm")
+
+
+def may_write_to_stdout(argv: Sequence[str]) -> bool:
+    """Whether anything of the guest's could appear on QEMU's standard output."""
+    signs = ("stdio", "-nographic", "/dev/", "/proc/", "-semihosting", "-readconfig")
+    return any(sign in word for word in argv[1:] for sign in signs)
+
+
+@dataclass
+class QemuArguments:
+    listeners: list[tuple[Role, Address]] = field(default_factory=list)
+    kernel: Path | None = None
+
+    def addresses(self, role: Role) -> list[Address]:
+        return [address for has, address in self.listeners if has == role]
+
+
+def read_arguments(argv: Sequence[str], directory: Path) -> QemuArguments:
+    """Paths are resolved from `directory`, where QEMU started."""
+    result = QemuArguments()
+    devices: dict[str, Address | None] = {}
+    uses: list[tuple[Role, str]] = []
+    for flag, value in _flags(argv, directory):
+        options = _options(value)
+        if flag == "kernel":
+            result.kernel = directory / value
+        elif flag == "s":
+            uses.append(("gdb stub", "tcp::1234"))
+        elif flag == "chardev":
+            devices[f"chardev:{options.get('id')}"] = _chardev_listener(options, directory)
+        elif flag == "mon":
+            role: Role = "QMP socket" if options.get("mode") == "control" else "human monitor"
+            uses.append((role, f"chardev:{options.get('chardev') or next(iter(options))}"))
+        elif flag in _ROLE_OF_FLAG:
+            uses.append((_ROLE_OF_FLAG[flag], value))
+    for role, device in uses:
+        # QEMU makes a stub's TCP socket a listener without being told.
+        if role == "gdb stub" and device.startswith("tcp:"):
+            device += ",server=on"
+        if address := devices.get(device) or device_listener(device, directory):
+            result.listeners.append((role, address))
+    return result
+
+
+def device_listener(device: str, directory: Path) -> Address | None:
+    """Where a device such as `unix:PATH,server=on` listens, if it does."""
+    kind, _, rest = device.partition(":")
+    first, *others = _split(rest)
+    options = dict(option.partition("=")[::2] for option in others)
+    if kind == "unix":
+        options["path"] = first.removeprefix("path=")
+    elif kind == "tcp":
+        options["host"], _, options["port"] = first.rpartition(":")
+    return _chardev_listener(options, directory)
+
+
+def _chardev_listener(options: dict[str, str], directory: Path) -> Address | None:
+    if options.get("server") not in ("", "on", "true", "yes"):
+        return None
+    if "path" in options:
+        return Address(str(directory / options["path"]))
+    if options.get("port", "").isdecimal():
+        return tcp_address(options.get("host", ""), int(options["port"]))
+    return None
+
+
+def _split(text: str) -> list[str]:
+    """QEMU's options are parted by commas, and a doubled comma is a real one."""
+    return [part.replace("\0", ",") for part in text.replace(",,", "\0").split(",")]
+
+
+def _options(text: str) -> dict[str, str]:
+    return dict(option.partition("=")[::2] for option in _split(text))
+
+
+def _flags(argv: Sequence[str], directory: Path) -> Iterator[tuple[str, str]]:
+    """Each flag with the word after it, and the sections of -readconfig files in the same form."""
+    for word, following in zip(argv[1:], [*argv[2:], ""], strict=False):
+        if word.startswith("-"):
+            yield word.lstrip("-"), following
+        if word in ("-readconfig", "--readconfig"):
+            with suppress(OSError):
+                yield from _config_sections((directory / following).read_text(errors="replace"))
+
+
+def _config_sections(text: str) -> Iterator[tuple[str, str]]:
+    for kind, name, body in re.findall(r'^\s*\[(chardev|mon)(?: "(.*)")?\]([^\[]*)', text, re.M):
+        settings = [("id", name), *re.findall(r'^\s*([\w-]+)\s*=\s*"(.*)"', body, re.M)]
+        yield kind, ",".join(f"{key}={value.replace(',', ',,')}" for key, value in settings)

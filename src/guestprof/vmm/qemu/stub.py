@@ -1,0 +1,210 @@
+"""The gdb remote protocol, as QEMU's stub speaks it.
+
+Any byte sent while the guest runs stops it, so requests are made only inside `held`. Replies go
+unacknowledged: the start of our next packet does that for QEMU.
+"""
+
+import re
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import NamedTuple
+
+from guestprof.errors import GuestGoneError, GuestprofError
+from guestprof.host.watchdog import will
+from guestprof.vmm.qemu.link import REPLY_TIMEOUT_S, Link
+
+_PACKET = re.compile(rb"\$([^$#]*)#[0-9a-fA-F]{2}")
+_STOP_REPLY = re.compile(rb"[ST][0-9a-f]{2}(thread.*)?", re.DOTALL)
+_EXIT_REPLY = re.compile(rb"[WX][0-9a-f]{2}(;.*)?")
+_LARGEST_READ = 2048
+
+
+def packet(request: str) -> bytes:
+    body = request.encode()
+    return b"$%s#%02x" % (body, sum(body) & 255)
+
+
+# An open reply would swallow Ctrl-C, so it has to be acknowledged first. With none open, the
+# acknowledgement would itself stop the guest, and newer QEMUs would not say so.
+_ACKNOWLEDGE, _INTERRUPT = b"+", b"\x03"
+_CONTINUE = packet("c")
+# The mode outlives the connection, and would mislead the user's next gdb.
+_PHYSICAL_ON, _PHYSICAL_OFF = "Qqemu.PhyMemMode:1", "Qqemu.PhyMemMode:0"
+
+# Leaves the guest running whether it finds it stopped or not.
+RESUME = will(send=_ACKNOWLEDGE + _INTERRUPT + packet(_PHYSICAL_OFF) + _CONTINUE)
+_STAY_PAUSED = will(send=packet(_PHYSICAL_OFF))
+
+
+class Register(NamedTuple):
+    number: int
+    # Its place in the reply to `g`, in hex digits.
+    start: int
+    end: int
+
+
+class Stub:
+    """A connection starts with the guest stopped. Call `let_go` when ready."""
+
+    def __init__(self, link: Link, received: bytes = b"") -> None:
+        self.link = link
+        self._buffer = received
+        self._is_held = True
+        self._must_resume = True
+        # Our last packet was `c`, and QEMU has sent nothing since.
+        self._runs_by_our_word = False
+        # Someone else's doing, as opposed to a hold of ours.
+        self.is_paused = False
+        # Whether QEMU has said that the guest stopped, since we last let it go.
+        self.saw_stop = False
+
+    def greet(self, timeout: float) -> bool:
+        """Whether the other end is a stub at all."""
+        self.link.send(packet("qSupported"))
+        while b"PacketSize" not in self._buffer:
+            if self._buffer.lstrip(b"+")[:1] not in (b"", b"$"):
+                return False
+            self._buffer += self.link.receive(timeout)
+        self._reply(timeout)
+        return True
+
+    def let_go(self, was_running: bool) -> None:
+        self._must_resume = was_running
+        self._release()
+
+    @contextmanager
+    def held(self, requests: Sequence[str] = ()) -> Iterator[list[bytes]]:
+        """Stop the guest and make `requests` in the same write; afterwards leave it as it was."""
+        if self._is_held:
+            yield self.ask(*requests)
+            return
+        self.drain()
+        self._is_held, self.saw_stop = True, False
+        self.link.guardian.arm(_STAY_PAUSED if self.is_paused else RESUME)
+        # The first request also tells us whether we stopped the guest: if so, a stop reply
+        # comes ahead of its answer.
+        was_running = self._runs_by_our_word
+        replies = self.ask("qC", *requests, prefix=_ACKNOWLEDGE * (not was_running) + _INTERRUPT)[
+            1:
+        ]
+        self._must_resume = was_running or self.saw_stop
+        self.link.guardian.arm(RESUME if self._must_resume else _STAY_PAUSED)
+        try:
+            yield replies
+        finally:
+            self._release()
+
+    @property
+    def holds_running_guest(self) -> bool:
+        return self._is_held and self._must_resume
+
+    def _release(self) -> None:
+        if self._must_resume:
+            # Someone may have resumed it meanwhile, and then a bare `c` would stop it for good.
+            self.link.send(_ACKNOWLEDGE + _INTERRUPT + _CONTINUE)
+        self.is_paused = not self._must_resume
+        self._runs_by_our_word = self._must_resume
+        self._is_held = self.saw_stop = False
+        self.link.guardian.disarm()
+
+    def drain(self) -> None:
+        """Notice a stop that was not ours, without waiting."""
+        self._buffer += self.link.poll()
+        while self._take_reply() is not None:
+            pass
+        self.is_paused |= self.saw_stop
+        self._runs_by_our_word &= not self.saw_stop
+        self.saw_stop = False
+
+    def ask(self, *requests: str, prefix: bytes = b"") -> list[bytes]:
+        if requests:
+            self.link.send(prefix + b"".join(map(packet, requests)))
+        return [self._reply() for _ in requests]
+
+    def human(self, command: str) -> str:
+        with self.held():
+            self.link.send(packet(f"qRcmd,{command.encode().hex()}"))
+            text = b""
+            while (reply := self._reply()).startswith(b"O") and reply != b"OK":
+                text += decode_hex(reply[1:])
+        return text.decode(errors="replace")
+
+    def read_physical(self, address: int, size: int) -> bytes:
+        """The caller makes sure that the range is RAM."""
+        starts = range(address, address + size, _LARGEST_READ)
+        reads = [f"m{at:x},{min(_LARGEST_READ, address + size - at):x}" for at in starts]
+        data = b""
+        with self.held((_PHYSICAL_ON, *reads, _PHYSICAL_OFF)) as replies:
+            for reply in replies[1:-1]:
+                if len(piece := decode_hex(reply)) != min(_LARGEST_READ, size - len(data)):
+                    break
+                data += piece
+        return data
+
+    def threads(self) -> list[str]:
+        """One per vCPU, in order."""
+        found: list[str] = []
+        with self.held(["qfThreadInfo"]) as (reply,):
+            while reply.startswith(b"m"):
+                found += reply[1:].decode(errors="replace").split(",")
+                (reply,) = self.ask("qsThreadInfo")
+        if not found:
+            raise self._unlike_qemu("lists no vCPU")
+        return found
+
+    def describe(self) -> tuple[str, dict[str, Register]]:
+        """The architecture and its registers. Their layout follows the binary, not the mode."""
+        with self.held():
+            xml = self._document("target.xml")
+            xml = re.sub(r'<xi:include href="(.*?)"/>', lambda m: self._document(m[1]), xml)
+        registers: dict[str, Register] = {}
+        number = position = 0
+        for tag in re.findall(r"<reg\s[^>]*>", re.sub(r"<!--.*?-->", "", xml, flags=re.DOTALL)):
+            attributes = dict(re.findall(r'(\w+)="(.*?)"', tag))
+            try:
+                number = int(attributes.get("regnum", number))
+                end = position + int(attributes["bitsize"]) // 4
+                registers[attributes["name"]] = Register(number, position, end)
+            except (KeyError, ValueError):
+                raise self._unlike_qemu("describes a register wrongly") from None
+            number, position = number + 1, end
+        architecture = re.search(r"<architecture>(.*?)<", xml)
+        if not architecture:
+            raise self._unlike_qemu("does not describe its CPU")
+        return architecture[1], registers
+
+    def _unlike_qemu(self, fault: str) -> GuestprofError:
+        return GuestprofError(
+            f"The stub at {self.link.address} {fault}.", "Give the socket of QEMU's -gdb flag."
+        )
+
+    def _document(self, name: str) -> str:
+        text, more = b"", True
+        while more:
+            (reply,) = self.ask(f"qXfer:features:read:{name}:{len(text):x},7d0")
+            text += re.sub(rb"}(.)", lambda m: bytes([m[1][0] ^ 0x20]), reply[1:], flags=re.DOTALL)
+            more = reply.startswith(b"m") and len(reply) > 1
+        return text.decode(errors="replace")
+
+    def _reply(self, timeout: float = REPLY_TIMEOUT_S) -> bytes:
+        while (reply := self._take_reply()) is None:
+            self._buffer += self.link.receive(timeout)
+        return reply
+
+    def _take_reply(self) -> bytes | None:
+        while found := _PACKET.search(self._buffer):
+            self._buffer = self._buffer[found.end() :]
+            if _EXIT_REPLY.fullmatch(found[1]):
+                raise GuestGoneError
+            if not _STOP_REPLY.fullmatch(found[1]):
+                return found[1]
+            self.saw_stop = True
+        return None
+
+
+def decode_hex(reply: bytes) -> bytes:
+    """Empty for an error reply."""
+    try:
+        return bytes.fromhex(reply.decode())
+    except ValueError:
+        return b""

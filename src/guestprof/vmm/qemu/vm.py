@@ -1,0 +1,194 @@
+"""One QEMU, through whichever of its sockets we have."""
+
+import re
+import shutil
+from contextlib import AbstractContextManager, suppress
+from functools import cached_property
+from pathlib import Path
+from typing import NamedTuple, Self
+
+from guestprof.arch import cpu_named
+from guestprof.arch.descriptor import Fields, MonitoredCpu
+from guestprof.errors import GuestprofError, UnavailableError
+from guestprof.files import PRIVATE_PREFIX, make_private_directory
+from guestprof.guest.address import Address
+from guestprof.machine import CpuState
+from guestprof.vmm.qemu.arguments import device_listener
+from guestprof.vmm.qemu.connect import ADD_QMP, open_qmp, open_stub, vcpu_threads
+from guestprof.vmm.qemu.discovery import RunningQemu, qemu_with_pid
+from guestprof.vmm.qemu.link import Link
+from guestprof.vmm.qemu.qmp import Qmp
+from guestprof.vmm.qemu.registers import StubRegisters
+from guestprof.vmm.qemu.stub import Stub
+
+_OUR_STUB = re.compile(rf"/{PRIVATE_PREFIX}\w+/gdb,")
+
+
+class Target(NamedTuple):
+    """How to reach a QEMU that is already running."""
+
+    qmp: Address | None = None
+    gdb: Address | None = None
+    pid: int | None = None
+
+
+def _with_sockets(target: Target, qemu: RunningQemu) -> Target:
+    """Fill in a socket from QEMU's command line: QMP if there is one, and a free one if any."""
+    qmps, stubs = qemu.arguments.addresses("QMP socket"), qemu.arguments.addresses("gdb stub")
+    choices = [target._replace(qmp=a) for a in qmps] + [target._replace(gdb=a) for a in stubs]
+    if not choices:
+        raise GuestprofError(
+            f"QEMU (process {qemu.pid}) has no QMP socket and no gdb stub.",
+            f"Start it with `{ADD_QMP}`, or let guestprof start it after `--`.",
+        )
+    sockets = [qemu.sockets_at(address) for address in qmps + stubs]
+    return choices[sockets.index(1) if 1 in sockets else 0]
+
+
+class Vm:
+    def __init__(self, target: Target) -> None:
+        self.qmp: Qmp | None = None
+        self._stub: Stub | None = None
+        self._started_stub = False
+        self.local = qemu_with_pid(target.pid) if target.pid else None
+        if self.local and not (target.qmp or target.gdb):
+            target = _with_sockets(target, self.local)
+        self._stub_address = target.gdb
+        try:
+            if target.qmp:
+                self.qmp, self.local = open_qmp(target.qmp, self.local)
+                self.cpu = cpu_named(self.qmp.execute("query-target")["arch"])
+            else:
+                self.cpu = cpu_named(self.stub().describe()[0])
+            if self.cpu.has_variants:
+                self.cpu = self.cpu.variant_with(self.stub().describe()[1])
+            self.threads = vcpu_threads(self.human("info cpus"))
+            version = re.match(r"(\d+)\.(\d+)\.(\d+)", self.human("info version"))
+            self.version = tuple(map(int, version.groups())) if version else (0, 0, 0)
+            self.accelerator = self._accelerator()
+        except BaseException:
+            self.close()
+            raise
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def _accelerator(self) -> str:
+        if "enabled" in self.human("info kvm"):
+            return "kvm"
+        return "tcg" if "TB count" in self.human("info jit") else "hardware"
+
+    def human(self, command: str) -> str:
+        """Run a command of the human monitor. Without QMP, this stops the guest for a moment."""
+        return (self.qmp or self.stub()).human(command)
+
+    def held(self) -> AbstractContextManager[object]:
+        if self.qmp and isinstance(self.cpu, MonitoredCpu):
+            return self.qmp.held()
+        return self.stub().held()
+
+    def observe(self) -> list[tuple[Fields, CpuState]]:
+        """Each vCPU's registers as QEMU reports them, and what they come to."""
+        cpu = self.cpu
+        if isinstance(cpu, MonitoredCpu):
+            parts = re.split(r"^CPU#\d+", self.human("info registers -a"), flags=re.MULTILINE)[1:]
+            return [(each, cpu.state_from_monitor(each)) for each in map(cpu.monitor_fields, parts)]
+        with self.stub().held(self.stub_registers.requests) as replies:
+            observed = self.stub_registers.read(replies)
+        if None in observed:
+            raise GuestprofError("QEMU's stub would not show a vCPU's registers.")
+        return list(filter(None, observed))
+
+    @cached_property
+    def stub_registers(self) -> StubRegisters:
+        return StubRegisters(self.stub(), self.cpu)
+
+    def links(self) -> list[Link]:
+        """When one of these has something to read, call `drain`."""
+        return [client.link for client in (self.qmp, self._stub) if client]
+
+    def drain(self) -> None:
+        for client in (self.qmp, self._stub):
+            if client:
+                client.drain()
+
+    def is_running(self) -> bool:
+        """As of the last `drain`."""
+        if self._stub and not self._stub.is_paused:
+            return True
+        running = self.qmp is not None and self.qmp.is_running()
+        if self._stub and running:
+            self._stub.is_paused = False
+        return running
+
+    def stub(self) -> Stub:
+        """The user's own stub if there is one, since starting ours would replace it."""
+        if self._stub is None:
+            address = self._stub_address or self._existing_stub()
+            self._stub = self._open_stub(address) if address else self._start_stub()
+        return self._stub
+
+    def _open_stub(self, address: Address) -> Stub:
+        was_running = None
+        if self.qmp:
+            self.qmp.drain()
+            was_running = self.qmp.run_state() == "running"
+        stub, self.local = open_stub(address, self.local, was_running)
+        return stub
+
+    def _existing_stub(self) -> Address | None:
+        assert self.qmp
+        devices = {each["label"]: each["filename"] for each in self.qmp.execute("query-chardev")}
+        device = devices.get("gdb")
+        if device and device.startswith("disconnected:") and _OUR_STUB.search(device):
+            self.human("gdbserver none")  # A killed recorder left it, and it bars a new one.
+            return None
+        if device is None:
+            # A stub on a -chardev of the user's naming shows on the command line alone.
+            given = self.local.arguments.addresses("gdb stub") if self.local else []
+            return given[0] if given else None
+        if not device.startswith("disconnected:"):
+            raise UnavailableError("A debugger is using QEMU's gdb stub.", "Detach it.")
+        directory = self.local.directory if self.local else Path()
+        address = device_listener(device.removeprefix("disconnected:"), directory)
+        if not (address and self.local):
+            raise UnavailableError(
+                "QEMU has a gdb stub of its own, and it is not clear how to reach it.",
+                "Give its address with --gdb.",
+            )
+        return address
+
+    def _start_stub(self) -> Stub:
+        directory = make_private_directory()
+        try:
+            path = directory / "gdb"
+            self.human(f"gdbserver unix:{path},server=on,wait=off")
+            if not path.exists():
+                raise UnavailableError(
+                    "QEMU could not open a gdb stub here; it may be on another machine.",
+                    "Start it with -gdb, and give that address with --gdb.",
+                )
+            self._started_stub = True
+            return self._open_stub(Address(str(path)))
+        finally:
+            shutil.rmtree(directory, ignore_errors=True)
+
+    def release_stub(self) -> None:
+        """Leave it free for the user's debugger, unless it is our only way to QEMU."""
+        if self.qmp and self._stub:
+            self._stub.link.close()
+            self._stub = None
+            # Older QEMUs show single registers only to a connection that has read their names.
+            vars(self).pop("stub_registers", None)
+        if self.qmp and self._started_stub:
+            self._started_stub = False
+            with suppress(GuestprofError):
+                self.qmp.human("gdbserver none")
+
+    def close(self) -> None:
+        self.release_stub()
+        for link in self.links():
+            link.close()
