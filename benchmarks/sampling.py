@@ -17,10 +17,11 @@ from typing import NamedTuple
 from support.phases import Progress, misplaced_points, phases_kernel, right_share
 from support.qemu import QEMU, Guest
 
+from guestprof.files import GivenPath
 from guestprof.guest.address import Address
 from guestprof.profile.reader import read_recording
 from guestprof.record.recorder import Recorder
-from guestprof.record.settings import ElfFile, Observer, Settings
+from guestprof.record.settings import Observer, Settings
 from guestprof.vmm.qemu.vm import Target
 
 WINDOW_S = 0.1
@@ -52,7 +53,7 @@ class Ours:
     def __init__(self, guest, kernel, method, folder):
         self._path = folder / "recording"
         settings = Settings(
-            files=[ElfFile(kernel)],
+            files=[GivenPath(kernel)],
             output=self._path,
             engine=method.engine,
             rate=method.rate,

@@ -71,7 +71,7 @@ def test_a_debug_file_of_another_build_is_not_used(build_id):
     with pytest.raises(GuestprofError, match=r"kernel\.dbg does not match"):
         Image(stripped)
     image = Image(Path("symbols"))
-    assert not image.has_lines and "does not match" in image.warnings[0]
+    assert not image.has_lines and "does not match" in image.notices[0].text
 
 
 @pytest.mark.parametrize("build_id", [BUILD_ID, NO_BUILD_ID])

@@ -2,7 +2,7 @@
 
 
 class GuestprofError(Exception):
-    """A cause, and what to do about it. Each is one line."""
+    """A failure with its cause and its remedy, each of which is one line."""
 
     def __init__(self, cause: str, remedy: str = "") -> None:
         super().__init__(cause, remedy)
@@ -13,8 +13,19 @@ class GuestprofError(Exception):
         return f"{self.cause} {self.remedy}".strip()
 
 
+class UsageError(GuestprofError, ValueError):
+    """An operation's options are incomplete, malformed or contradict one another.
+
+    The command line exits with status 2 and points to the verb's help.
+    """
+
+
+class StrippedFileError(GuestprofError):
+    """A file that should name the guest's code has no symbols."""
+
+
 class GuestGoneError(GuestprofError):
-    """QEMU has exited, or its guest has shut down for good."""
+    """The virtual machine monitor has exited, or its guest has shut down for good."""
 
     def __init__(self, cause: str = "QEMU has exited.", remedy: str = "") -> None:
         super().__init__(cause, remedy)

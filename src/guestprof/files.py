@@ -6,6 +6,7 @@ import select
 import tempfile
 from collections.abc import Iterable
 from pathlib import Path
+from typing import NamedTuple
 
 from guestprof.errors import GuestprofError
 
@@ -15,6 +16,14 @@ PRIVATE_PREFIX = "guestprof-"
 # A socket's whole path must fit in about 100 bytes.
 _LONGEST_SOCKET_PARENT = 60
 _LARGEST_CACHE = 1 << 30
+
+
+class GivenPath(NamedTuple):
+    """A file that a user gave to name the guest's code: an ELF or PE file, or a symbol list."""
+
+    path: Path
+    # Run address minus link address, if the user gave that too.
+    bias: int | None = None
 
 
 def cache_directory(name: str) -> Path:

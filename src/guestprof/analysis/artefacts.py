@@ -13,7 +13,7 @@ def piles_on_trap_entries(profile: Profile) -> Counter[str]:
 
     A vCPU needs QEMU's lock to take a trap, so a stop that holds the lock finds it waiting there.
     """
-    if profile.recording.accelerator != "tcg" or profile.recording.engine != "stop":
+    if not profile.recording.biased:
         return Counter()
     weights = profile.weights()
     uncalled, lowest = Counter[tuple[str, int]](), dict[str, int]()

@@ -10,8 +10,9 @@ from guestprof.binary.container import Container, Piece
 from guestprof.binary.debug_files import find_debug_file
 from guestprof.binary.dwarf import dwarf_symbols
 from guestprof.binary.opening import open_container, reporting_damage
-from guestprof.errors import GuestprofError
+from guestprof.errors import GuestprofError, StrippedFileError
 from guestprof.machine import Rule
+from guestprof.notices import Notice
 
 __all__ = ["Image", "Piece", "is_elf"]
 
@@ -45,7 +46,7 @@ class Image:
         self.is_movable, self.is_linked = main.is_movable, main.is_linked
         # The file that has the DWARF, if any has.
         self.debug: Container = main
-        self.warnings: list[str] = []
+        self.notices: list[Notice] = []
         self._tables: dict[InstructionSet, list[UnwindTable]] = {}
         try:
             with reporting_damage(path):
@@ -62,13 +63,14 @@ class Image:
             self.debug = found or main
         symbols = self.debug.symbols() or main.symbols() or dwarf_symbols(self.debug)
         if needs_symbols and not symbols:
-            raise GuestprofError(
+            raise StrippedFileError(
                 f"{path} has been stripped of its symbols. {complaint or ''}".strip(),
                 main.how_to_keep_symbols,
             )
         self.symbols = symbols
         if complaint:
-            self.warnings.append(f"{complaint} Lines and inlined frames are missing.")
+            text = f"{complaint} Lines and inlined frames are missing."
+            self.notices.append(Notice("debug-file-unusable", text))
 
     @property
     def has_lines(self) -> bool:

@@ -24,7 +24,7 @@ from guestprof.locate.given import open_given
 from guestprof.output.text import percent
 from guestprof.profile.model import Profile
 from guestprof.profile.writer import check_destination
-from guestprof.record.settings import ElfFile, Settings
+from guestprof.record.settings import Settings
 
 _PAGE = Path("guestprof-bench.html")
 _MOST_NAMED = 3
@@ -51,7 +51,7 @@ def watchers(
     found = [count] * bool(specs)
     if not (running.profile and (target := stats_options.given_target())):
         return found
-    files = [ElfFile(*options.split_bias(text)) for text in stats_options.given_elves()]
+    files = [options.split_bias(text) for text in stats_options.given_elves()]
     settings = Settings(target=target, files=files, sysroot=running.sysroot)
     check_destination(settings.output)
     with closing(Connection(target)):

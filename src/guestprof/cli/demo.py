@@ -7,7 +7,7 @@ from guestprof.cli import options, terminal
 from guestprof.cli.flame import DEFAULT_GRAPH, write_flame
 from guestprof.cli.report import print_report
 from guestprof.errors import GuestprofError
-from guestprof.files import DEFAULT_RECORDING
+from guestprof.ops.common import DEFAULT_RECORDING
 
 if TYPE_CHECKING:
     from guestprof.profile.model import Profile

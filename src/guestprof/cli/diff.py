@@ -6,7 +6,7 @@ import click
 from guestprof.cli.filters import Reading, reading_options
 from guestprof.cli.options import FILE, fail_above_option
 from guestprof.errors import GuestprofError
-from guestprof.files import DEFAULT_RECORDING
+from guestprof.ops.common import DEFAULT_RECORDING
 from guestprof.output.kinds import kind_of_comparison
 
 if TYPE_CHECKING:

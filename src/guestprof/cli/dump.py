@@ -97,7 +97,7 @@ def dump(
     from guestprof.output.dump_text import dump_text
     from guestprof.profile.memory_sink import UnsavedRecording
     from guestprof.record.session import Session
-    from guestprof.record.settings import ElfFile, Settings
+    from guestprof.record.settings import Settings
 
     target = options.target_of(qmp, gdb, pid, command)
     if start_on is not None and not (start_on and command):
@@ -111,8 +111,8 @@ def dump(
     settings = Settings(
         target=target,
         command=command,
-        files=[ElfFile(*options.split_bias(text)) for text in elves],
-        symbol_lists=[ElfFile(*options.split_bias(text)) for text in symbols],
+        files=[options.split_bias(text) for text in elves],
+        symbol_lists=[options.split_bias(text) for text in symbols],
         sysroot=sysroot,
         start_on=start_on,
         is_quiet=True,

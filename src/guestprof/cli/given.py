@@ -13,8 +13,8 @@ from guestprof.locate.locator import Given
 def given_files(elves: Sequence[str], symbols: Sequence[str]) -> Iterator[list[Given]]:
     files = open_given(list(map(split_bias, elves)), list(map(split_bias, symbols)))
     try:
-        for warning in (each for image, _ in files for each in image.warnings):
-            terminal.warn(warning)
+        for notice in (each for image, _ in files for each in image.notices):
+            terminal.tell(notice)
         yield files
     finally:
         for image, _ in files:

@@ -1,16 +1,19 @@
 """The `guestprof` command. A verb imports what it needs when it runs, to keep start-up short."""
 
 import atexit
+import functools
 import gc
 import os
 import sys
 from importlib import import_module
+from typing import Any
 
 import click
 
 from guestprof.cli import terminal
 from guestprof.cli.completion import offer_files
-from guestprof.errors import GuestprofError
+from guestprof.cli.debug import DEBUG_OPTION
+from guestprof.errors import GuestprofError, UsageError
 
 _INTERRUPTED = 130
 _OBJECTS_PER_COLLECTION = 50_000
@@ -22,7 +25,29 @@ _VERBS = (
 )
 
 
+def _add_common_behaviour(command: click.Command) -> None:
+    """Give a verb, or each verb of a group, `--debug` and the usual handling of a UsageError."""
+    if isinstance(command, click.Group):
+        for verb in command.commands.values():
+            _add_common_behaviour(verb)
+        return
+    if DEBUG_OPTION in command.params or not (callback := command.callback):
+        return
+
+    @functools.wraps(callback)
+    def run(**flags: Any) -> Any:
+        try:
+            return callback(**flags)
+        except UsageError as error:
+            raise click.UsageError(str(error)) from error
+
+    command.params.append(DEBUG_OPTION)
+    command.callback = run
+
+
 class _Verbs(click.Group):
+    """The verbs, each of which is imported only when it is asked for."""
+
     def list_commands(self, ctx: click.Context) -> list[str]:
         return list(_VERBS)
 
@@ -31,6 +56,7 @@ class _Verbs(click.Group):
         for name in {cmd_name} & set(_VERBS) or _VERBS:
             verb = getattr(import_module(f"guestprof.cli.{name}"), name)
             offer_files(verb)
+            _add_common_behaviour(verb)
             self.add_command(verb)
         return self.commands.get(cmd_name)
 

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 import click
 
 from guestprof.errors import GuestprofError
+from guestprof.ops.common import GivenPath
 
 if TYPE_CHECKING:
     from guestprof.vmm.qemu.vm import Target
@@ -112,15 +113,16 @@ def renaming_options(verb: Verb) -> Verb:
     return file_option(purpose, "It is normally found.")(symbols_option(verb))
 
 
-def split_bias(text: str) -> tuple[Path, int | None]:
+def split_bias(text: str) -> GivenPath:
+    """Read FILE or FILE@BIAS. A file whose own name has an @ in it is taken whole."""
     path, at, bias = text.rpartition("@")
     if not at or Path(text).exists():
-        return Path(text), None
+        return GivenPath(Path(text))
     try:
-        return Path(path), int(bias, 0)
+        return GivenPath(Path(path), int(bias, 0))
     except ValueError:
         if not Path(path).is_file():
-            return Path(text), None
+            return GivenPath(Path(text))
         raise click.UsageError(f"{bias!r} is not a bias. Write it as in {path}@0x200000.") from None
 
 

@@ -16,8 +16,8 @@ from guestprof.analysis.views import NamedStacks
 from guestprof.cli import terminal
 from guestprof.cli.filters import Reading
 from guestprof.errors import GuestprofError
-from guestprof.files import DEFAULT_RECORDING
 from guestprof.importers.load import load_profile
+from guestprof.ops.common import DEFAULT_RECORDING
 from guestprof.output.summary import is_sampled_by_us, notes
 from guestprof.profile.model import Profile
 from guestprof.profile.writer import replace_unless_recording

@@ -32,7 +32,7 @@ def qprofiler(path: str, duration: float, interval: float, filename: str | None)
     from guestprof.output.qprofiler import qprofiler_rows
     from guestprof.output.text import percent
     from guestprof.profile.memory_sink import UnsavedRecording
-    from guestprof.record.settings import ElfFile, Settings
+    from guestprof.record.settings import Settings
 
     if not path:
         raise click.UsageError("--path needs QEMU's QMP socket.")
@@ -44,7 +44,7 @@ def qprofiler(path: str, duration: float, interval: float, filename: str | None)
     recording = UnsavedRecording()
     settings = Settings(
         target=options.target_of(path, None, None, ()),
-        files=[ElfFile(*options.split_bias(filename))] if filename else [],
+        files=[options.split_bias(filename)] if filename else [],
         rate=1 / interval,
         stacks=False,
         duration=duration,

@@ -40,14 +40,13 @@ def record(
     guestprof record --qmp /tmp/qmp.sock -e vmlinux --while 'ssh guest run-tests'
     """
     from guestprof.cli.recording import run_recording
-    from guestprof.record.settings import ElfFile
 
     specs = stats_options.specs_of(counters)
     if any(spec.provider == "guest" for spec in specs) != bool(guest.given_guest()):
         raise click.UsageError("--guest and a --counter of the provider guest go together.")
     settings = replace(
         settings_of("record", **session),
-        symbol_lists=[ElfFile(*options.split_bias(text)) for text in symbols],
+        symbol_lists=[options.split_bias(text) for text in symbols],
         sysroot=sysroot,
         engine=engine,
         rate=rate,

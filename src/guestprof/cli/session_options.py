@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from guestprof.cli import options, terminal
-from guestprof.files import DEFAULT_RECORDING
+from guestprof.ops.common import DEFAULT_RECORDING
 
 if TYPE_CHECKING:
     from guestprof.record.session import Outcome
@@ -53,10 +53,10 @@ def settings_of(
 ) -> "Settings":
     """`flags` are `command` and those of `session_options`."""
     from guestprof.cli.recording import list_qemus
-    from guestprof.record.settings import ElfFile, Settings
+    from guestprof.record.settings import Settings
 
     target = options.target_of(qmp, gdb, pid, flags["command"])
-    files = [ElfFile(*options.split_bias(text)) for text in elves]
+    files = [options.split_bias(text) for text in elves]
     given = Settings(target=target, files=files, **flags)
     texts = {
         "--start-on": given.start_on,

@@ -7,7 +7,7 @@ import click
 
 from guestprof.cli import options, terminal
 from guestprof.errors import GuestprofError
-from guestprof.files import write_all
+from guestprof.ops.common import write_all
 
 _CYAN = "36"
 _NOT_TEXT = (

@@ -8,7 +8,8 @@ from contextlib import suppress
 from pathlib import Path
 
 from guestprof.errors import GuestprofError
-from guestprof.files import write_all
+from guestprof.notices import Level, Notice
+from guestprof.ops.common import write_all
 from guestprof.output.text import printable
 
 BOLD, RED, YELLOW = "1", "1;31", "33"
@@ -59,6 +60,14 @@ def say(text: str) -> None:
 
 def warn(text: str, kind: str = "warning") -> None:
     _messages.write(f"{styled(kind + ':', YELLOW, 2)} {printable(text)}\n")
+
+
+def tell(notice: Notice) -> None:
+    """Print a notice. This is the `Notify` that verbs give to their operations."""
+    if notice.level is Level.INFO:
+        say(str(notice))
+    else:
+        warn(str(notice), notice.level)
 
 
 def error(failure: GuestprofError) -> None:

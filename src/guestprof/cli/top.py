@@ -61,7 +61,7 @@ def top(
     from guestprof.cli.watching import LiveTable, Tables
     from guestprof.output.summary import sampling_notes
     from guestprof.record.session import Session
-    from guestprof.record.settings import ElfFile, Settings
+    from guestprof.record.settings import Settings
 
     target = options.target_of(qmp, gdb, pid, command)
     if not (command or any(target)):
@@ -71,8 +71,8 @@ def top(
     settings = Settings(
         target=target,
         command=command,
-        files=[ElfFile(*options.split_bias(text)) for text in elves],
-        symbol_lists=[ElfFile(*options.split_bias(text)) for text in symbols],
+        files=[options.split_bias(text) for text in elves],
+        symbol_lists=[options.split_bias(text) for text in symbols],
         sysroot=sysroot,
         engine=engine,
         rate=rate,

@@ -42,7 +42,7 @@ def _write_header(destination: Path) -> None:
     from importlib.resources import files
 
     from guestprof.cli.profiles import deliver
-    from guestprof.files import DEFAULT_RECORDING
+    from guestprof.ops.common import DEFAULT_RECORDING
 
     text = (files("guestprof.guest_trace") / "guestprof.h").read_text("utf-8")
     if destination == DEFAULT_RECORDING:

@@ -18,6 +18,7 @@ from guestprof.locate import matching
 from guestprof.locate.locator import REBUILD, Given, Locator
 from guestprof.locate.matching import Verdict
 from guestprof.machine import CODE_WINDOW, PAGE, CpuState, Paging, Privilege, Read
+from guestprof.notices import BUILD_ID_DIFFERS
 
 PATIENCE_S = 3.0
 
@@ -188,7 +189,9 @@ class Program:
                 f"{name} does not match the guest's code at the bias that you gave.",
                 "Leave out @BIAS to have it found.",
             )
-        if any("build ID" in each for each in self._locator.warnings(False)):
+        if any(
+            each.code == BUILD_ID_DIFFERS for each in self._locator.notices(saw_unknown_code=False)
+        ):
             return AbsentError(f"{name} does not match the guest: its build ID differs.", REBUILD)
         return AbsentError(
             f"No vCPU was seen to run {name}, and it is not at its link address.",

@@ -19,6 +19,7 @@ from guestprof.guest_trace.ring import RestartedError
 from guestprof.guest_trace.saving import TraceFile
 from guestprof.guest_trace.stacks import Stacks
 from guestprof.locate.given import check_machines, open_given
+from guestprof.notices import Notice
 from guestprof.profile.model import Circumstances
 from guestprof.record.settings import Observer, Settings
 from guestprof.vmm.qemu.vm import Target
@@ -175,7 +176,8 @@ class Tracer:
         still_open = self._stacks.close()
         about = self.circumstances
         about.ended_by = self.ended.reason
-        about.warnings += [*self._doubts(self._drainer, still_open), *self._warnings, *warnings]
+        texts = [*self._doubts(self._drainer, still_open), *self._warnings, *warnings]
+        about.notices += [Notice("trace", text) for text in texts]
         for _ in self._save():
             pass
 

@@ -11,6 +11,7 @@ from guestprof.importers.perf_script import is_perf_script, read_perf_script
 from guestprof.importers.perfcore import is_perfcore, read_perfcore
 from guestprof.importers.source import Source
 from guestprof.importers.tracing_flame import is_tracing_flame, read_tracing_flame
+from guestprof.notices import Notice
 from guestprof.profile.format import MAGIC
 from guestprof.profile.model import Profile
 from guestprof.profile.reader import read_recording
@@ -56,5 +57,5 @@ def _read(source: Source) -> Profile:
         raise kinds.unreadable_text(head, name)
     if profile.origin != "recording" and not profile.total:
         raise GuestprofError(f"{name} has no weight: every line's is 0.", "Record for longer.")
-    profile.recording.warnings += source.all_warnings()
+    profile.recording.notices += [Notice("input-skipped", text) for text in source.all_warnings()]
     return profile

@@ -12,11 +12,20 @@ from guestprof.locate.catalog import Catalog
 from guestprof.locate.matching import Verdict
 from guestprof.locate.modules import module_section
 from guestprof.machine import CODE_WINDOW, PAGE, Read
+from guestprof.notices import (
+    BUILD_ID_DIFFERS,
+    FILE_MISMATCH,
+    NO_KERNEL_FILE,
+    SYMBOLS_MISMATCH,
+    Notice,
+)
 
 _SEARCHES_PER_PAGE = 3
 _CALLS_WANTED = 16
 
-NO_FILE = "The kernel's functions have no names. Give its ELF file with --elf."
+NO_FILE = Notice(
+    NO_KERNEL_FILE, "The kernel's functions have no names.", "Give its ELF file with --elf."
+)
 REBUILD = "Give the file that this guest was built from."
 SURE_OF_BIAS = "Give the whole ELF file, or if you are sure, add @BIAS."
 
@@ -305,44 +314,56 @@ class Locator:
     def is_linked_at(self, address: int) -> bool:
         return any(image.is_linked and image.holds(address) for image in self.images)
 
-    def warnings(self, saw_unknown_code: bool, programs: Collection[Image] = ()) -> list[str]:
-        """About files that do not describe the guest. `programs` were seen in user mode."""
-        found = [warning for image in self.images for warning in image.warnings]
-        for image in (each for each in self.images if each not in programs):
-            placements = [each for each in self.placements if each.image is image]
-            if changed := sorted(self._changed_functions.get(image, ())):
-                found.append(
-                    f"{image.path.name} does not match the guest's code in {len(changed)} sampled "
-                    f"function(s), such as {changed[0]}; they are shown as [unknown]. {REBUILD}"
-                )
-            elif any(each in self._forced and each not in self._confirmed for each in placements):
-                found.append(
-                    f"{image.path.name} does not match the guest's code at the bias that you gave, "
-                    "so its names may be wrong. Leave out @BIAS to have it found."
-                )
-            elif image in self._witnessed or any(each.page is None for each in placements):
-                continue
-            elif image in self._stale:
-                found.append(
-                    f"{image.path.name} does not match the guest: its build ID differs, so none of "
-                    f"its names are used. {REBUILD}"
-                )
-            elif image.code and any(each.page is None for each in self._confirmed):
-                found.append(
-                    f"{image.path.name} matches none of the code that was sampled. Either it did "
-                    f"not run, or it is from another build. {REBUILD}"
-                )
-            elif saw_unknown_code and not image.code:
-                found.append(
-                    f"{image.path.name} does not match the calls in the code that was sampled, "
-                    f"which is shown as [unknown]. {SURE_OF_BIAS}"
-                )
-            elif saw_unknown_code:
-                found.append(
-                    f"{image.path.name} does not match the code that was sampled, which is shown "
-                    f"as [unknown]. {REBUILD}"
-                )
+    def notices(self, saw_unknown_code: bool, programs: Collection[Image] = ()) -> list[Notice]:
+        """Return a warning for each file that does not describe the guest.
+
+        `programs` are the files that were seen in user mode, which are not judged here.
+        """
+        found = [notice for image in self.images for notice in image.notices]
+        for image in self.images:
+            if image not in programs and (notice := self._mismatch(image, saw_unknown_code)):
+                found.append(notice)
         return found
+
+    def _mismatch(self, image: Image, saw_unknown_code: bool) -> Notice | None:
+        name = image.path.name
+        placements = [each for each in self.placements if each.image is image]
+        if changed := sorted(self._changed_functions.get(image, ())):
+            text = (
+                f"{name} does not match the guest's code in {len(changed)} sampled "
+                f"function(s), such as {changed[0]}; they are shown as [unknown]."
+            )
+            return Notice(FILE_MISMATCH, text, REBUILD)
+        if any(each in self._forced and each not in self._confirmed for each in placements):
+            text = (
+                f"{name} does not match the guest's code at the bias that you gave, "
+                "so its names may be wrong."
+            )
+            return Notice("bias-mismatch", text, "Leave out @BIAS to have it found.")
+        if image in self._witnessed or any(each.page is None for each in placements):
+            return None
+        if image in self._stale:
+            text = (
+                f"{name} does not match the guest: its build ID differs, so none of "
+                "its names are used."
+            )
+            return Notice(BUILD_ID_DIFFERS, text, REBUILD)
+        if image.code and any(each.page is None for each in self._confirmed):
+            text = (
+                f"{name} matches none of the code that was sampled. Either it did "
+                "not run, or it is from another build."
+            )
+            return Notice(FILE_MISMATCH, text, REBUILD)
+        if saw_unknown_code and not image.code:
+            text = (
+                f"{name} does not match the calls in the code that was sampled, "
+                "which is shown as [unknown]."
+            )
+            return Notice(SYMBOLS_MISMATCH, text, SURE_OF_BIAS)
+        if saw_unknown_code:
+            text = f"{name} does not match the code that was sampled, which is shown as [unknown]."
+            return Notice(FILE_MISMATCH, text, REBUILD)
+        return None
 
 
 def _is_function(placement: Placement, start: int, live: bytes) -> bool:

@@ -12,6 +12,7 @@ from guestprof.binary.image import Image
 from guestprof.locate import landing, matching
 from guestprof.locate.locator import REBUILD, SURE_OF_BIAS, Given
 from guestprof.machine import PAGE, Privilege
+from guestprof.notices import BUILD_ID_DIFFERS, FILE_MISMATCH, SYMBOLS_MISMATCH, Notice
 from guestprof.profile.model import FIRMWARE, UNKNOWN, USER, CodeSample, Mapping, Profile
 
 _MOST_SEARCHES = 48
@@ -27,7 +28,7 @@ _LARGE, _MANY_PIECES, _LONGEST_PATCH = 1 << 20, 32, 16
 class Match(NamedTuple):
     # The bias for each location that is the file's, by the location's index.
     biases: dict[int, int]
-    warning: str | None
+    warning: Notice | None
 
 
 class _Group(NamedTuple):
@@ -59,17 +60,24 @@ class StoredCode:
                 biases |= self._claim(image, bias, group, changed)
         name, warning = image.path.name, None
         if changed:
-            warning = (
+            warning = Notice(
+                "functions-differ",
                 f"{name} differs from the recorded code in {len(changed)} function(s), such as "
-                f"{min(changed)}, which it does not name. The guest may have patched them."
+                f"{min(changed)}, which it does not name. The guest may have patched them.",
             )
         elif not biases and (image.code or is_other_build):
             reason = ": its build ID differs" if is_other_build else ""
-            warning = f"{name} does not match the recording{reason}, so it names nothing. {REBUILD}"
+            warning = Notice(
+                BUILD_ID_DIFFERS if is_other_build else FILE_MISMATCH,
+                f"{name} does not match the recording{reason}, so it names nothing.",
+                REBUILD,
+            )
         elif not biases:
-            warning = (
+            warning = Notice(
+                SYMBOLS_MISMATCH,
                 f"{name} does not match the calls in the recorded code, or they are too few to "
-                f"tell, so it names nothing. {SURE_OF_BIAS}"
+                "tell, so it names nothing.",
+                SURE_OF_BIAS,
             )
         return Match(biases, warning)
 

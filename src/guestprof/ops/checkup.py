@@ -36,7 +36,8 @@ def check_guest(vm: Vm, files: Sequence[Given]) -> Checkup:
         with closing(outcome):
             if files and placements is None and vm.is_running():
                 locator = _locate(outcome, files)
-                placements, warnings = locator.placements, locator.warnings(saw_unknown_code=True)
+                placements = locator.placements
+                warnings = [str(each) for each in locator.notices(saw_unknown_code=True)]
     return Checkup(obstacles, placements, warnings)
 
 

@@ -2,7 +2,6 @@
 
 import json
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict
 from typing import Any, NamedTuple
 
 from guestprof.analysis.views import FunctionWeight, Neighbours
@@ -35,7 +34,7 @@ def report_json(
             for name, is_gauge, unit, times, values in profile.counters
         ],
         "recording": {
-            **asdict(about),
+            **about.as_json(),
             "achieved_rate": about.achieved_rate,
             "whole_stacks": profile.whole_share(),
             "notes": notes(profile),

@@ -62,7 +62,7 @@ def is_sampled_by_us(profile: Profile) -> bool:
 
 def sampling_notes(about: Circumstances) -> list[str]:
     found = []
-    if about.accelerator == "tcg" and about.engine != "direct":
+    if about.biased:
         found.append(
             f"Under TCG, engine {about.engine} is biased: it finds a vCPU where it next needs "
             "QEMU's lock, so device access and interrupt entry look hotter than they are. "

@@ -1,12 +1,14 @@
 """A profile: samples, the stacks that they point to, and the code that those are made of."""
 
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field
 from datetime import datetime
 from enum import IntEnum
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
+
+from guestprof.notices import Notice
 
 FIRMWARE, USER, UNKNOWN, TRUNCATED = "[firmware]", "[user]", "[unknown]", "[truncated]"
 KERNEL = "[kernel]"
@@ -133,6 +135,8 @@ class Circumstances:
     engine: str = ""
     rate: float = 0.0
     stacks: bool = True
+    # Whether the engine's samples gather in some places, whatever the time spent there.
+    biased: bool = False
     cpu: str = ""
     vcpus: int = 0
     accelerator: str = ""
@@ -154,7 +158,17 @@ class Circumstances:
     events_lost: int = 0
     # None if the recorder never finished.
     ended_by: str | None = None
-    warnings: list[str] = field(default_factory=list)
+    # What a reader should know before trusting the profile.
+    notices: list[Notice] = field(default_factory=list)
+
+    @property
+    def warnings(self) -> list[str]:
+        """Each notice as one piece of text."""
+        return [str(notice) for notice in self.notices]
+
+    def as_json(self) -> dict[str, Any]:
+        """Return the keys and values that the file and `report --json` give."""
+        return {**asdict(self), "warnings": self.warnings}
 
     @property
     def start_time(self) -> float | None:

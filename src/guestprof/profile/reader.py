@@ -9,7 +9,8 @@ from typing import Any, TypeVar
 import numpy as np
 
 from guestprof.errors import GuestprofError
-from guestprof.profile import format
+from guestprof.notices import Level, Notice
+from guestprof.profile import format, version1
 from guestprof.profile.model import (
     Circumstances,
     CodeSample,
@@ -62,10 +63,10 @@ def read_recording(data: bytes, name: str) -> Profile:
         raise GuestprofError(f"{name} is damaged before its first sample.", "Record again.")
     if is_damaged:
         warning = f"{name} is cut short or damaged; only the samples before that point were read."
-        profile.recording.warnings.append(warning)
+        profile.recording.notices.append(Notice("file-damaged", warning))
     elif profile.recording.ended_by is None:
         warning = f"{name} was never finished, so it may lack its last second."
-        profile.recording.warnings.append(warning)
+        profile.recording.notices.append(Notice("file-unfinished", warning))
     return profile
 
 
@@ -110,18 +111,34 @@ def _frames(rows: Any, strings: list[str | None]) -> tuple[Frame, ...]:
 def _circumstances(values: Any) -> Circumstances:
     """Keys from a later release are passed over."""
     result = Circumstances()
-    for name in {field.name for field in fields(result)} & set(_expect(values, dict)):
+    for name in {field.name for field in fields(result)} & set(_expect(values, dict)) - {"notices"}:
         default, value = getattr(result, name), values[name]
         if isinstance(default, float):
             value = float(value)
-        elif isinstance(default, list):
-            value = [_expect(each, str) for each in value]
         setattr(
             result,
             name,
             _optional_text(value) if default is None else _expect(value, type(default)),
         )
+    result.notices = _notices(values)
+    if "biased" not in values:
+        result.biased = version1.was_biased(result.accelerator, result.engine)
     return result
+
+
+def _notices(info: Any) -> list[Notice]:
+    if "notices" not in info:
+        sentences = (_expect(each, str) for each in info.get("warnings", ()))
+        return [version1.notice_from_sentence(each) for each in sentences]
+    return [
+        Notice(
+            _expect(row["code"], str),
+            _expect(row["text"], str),
+            _expect(row["remedy"], str),
+            Level(row["level"]),
+        )
+        for row in info["notices"]
+    ]
 
 
 class _Loader:

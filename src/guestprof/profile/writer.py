@@ -4,7 +4,6 @@ import json
 import os
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import asdict
 from pathlib import Path
 
 import numpy as np
@@ -156,7 +155,7 @@ class RecordingWriter:
             if rows:
                 chunks.append(format.pack_chunk(kind, format.pack_table(np.array(rows, np.int64))))
         if self.samples:
-            info = _json_chunk(format.INFO, {**asdict(circumstances), "unit": self._unit})
+            info = _json_chunk(format.INFO, {**circumstances.as_json(), "unit": self._unit})
             self._append(b"".join([info, *chunks, *self._new_chunks]))
             self._new = {name: [] for name in self._counts}
             self._new_nodes, self._new_samples, self._new_chunks = [], [], []

@@ -12,6 +12,7 @@ from guestprof.locate.code import GuestCode
 from guestprof.locate.locator import NO_FILE, Found, Given, Locator, Placement
 from guestprof.locate.programs import Space
 from guestprof.machine import CODE_WINDOW, CodeAddress, CpuState, Paging, Privilege, Snapshot
+from guestprof.notices import Notice
 from guestprof.profile.model import FIRMWARE, UNKNOWN, USER, Context, Ending
 from guestprof.profile.writer import RecordingWriter
 from guestprof.record.locations import Locations
@@ -172,18 +173,24 @@ class Collector:
             return self.locations.placed(at, found.placement, window, is_user)
         return self.locations.labelled(at, label, window, is_user)
 
-    def warnings(self) -> list[str]:
+    def notices(self) -> list[Notice]:
         locator, programs = self._code.locator, self.locations.programs
-        found = locator.warnings(self._saw_unknown_code, programs)
+        found = locator.notices(self._saw_unknown_code, programs)
         if self._saw_unknown_code and all(image in programs for image in locator.images):
             found.append(NO_FILE)
         if self._went_by_space_alone:
             found.append(
-                "Without stacks, the work of the kernel's own threads counts for whichever "
-                "program ran last."
+                Notice(
+                    "programs-without-stacks",
+                    "Without stacks, the work of the kernel's own threads counts for whichever "
+                    "program ran last.",
+                )
             )
         found += [
-            f"{image.path.name} was overwritten during the recording, so lines may be missing."
+            Notice(
+                "file-overwritten",
+                f"{image.path.name} was overwritten during the recording, so lines may be missing.",
+            )
             for image in self.locations.images
             if image.was_overwritten()
         ]

@@ -9,12 +9,13 @@ from guestprof.arch import cpu_named
 from guestprof.binary.image import Image, is_elf
 from guestprof.capture.messages import Attach, Attached, Batch, Ended, Finish, Reason, Run, Tally
 from guestprof.capture.sampler_process import RemoteSampler
-from guestprof.errors import GuestprofError
+from guestprof.errors import GuestprofError, StrippedFileError
 from guestprof.host.scheduling import on_cores
 from guestprof.locate.catalog import Catalog
 from guestprof.locate.given import check_machines, joined_with, open_given
 from guestprof.locate.locator import Given, Placement
 from guestprof.locate.sysroot import Shelf
+from guestprof.notices import KERNEL_FILE_STRIPPED, Notice
 from guestprof.profile.model import Circumstances, Phase
 from guestprof.profile.writer import RecordingWriter, check_destination
 from guestprof.record.collector import Collector
@@ -95,7 +96,12 @@ class Recorder:
             try:
                 self._files = [Given(Image(attached.kernel))]
             except GuestprofError as error:
-                self.circumstances.warnings.append(str(error))
+                code = (
+                    KERNEL_FILE_STRIPPED
+                    if isinstance(error, StrippedFileError)
+                    else "kernel-file-unusable"
+                )
+                self.circumstances.notices.append(Notice(code, error.cause, error.remedy))
                 self._observer.note(str(error))
         if attached.kernel:
             self._files = [joined_with(attached.kernel, each) for each in self._files]
@@ -116,6 +122,7 @@ class Recorder:
         about = self.circumstances
         about.engine, about.rate, about.stacks = attached.engine, attached.rate, attached.stacks
         about.cpu, about.vcpus, about.accelerator = cpu.name, attached.vcpus, attached.accelerator
+        about.biased = attached.accelerator == "tcg" and attached.engine in ("stop", "monitor")
         about.qemu_version = attached.qemu_version
         about.started = datetime.now(UTC).isoformat(timespec="seconds")
 
@@ -147,7 +154,7 @@ class Recorder:
         if self.samples and time.monotonic() >= self._next_flush:
             self._next_flush = time.monotonic() + _FLUSH_EVERY_S
             self._flush()
-            self._observer.doubts(self._collector.warnings())
+            self._observer.doubts([str(each) for each in self._collector.notices()])
 
     def _flush(self) -> None:
         if self._counting and (readings := self._counting.take(self._origin_ns)):
@@ -175,8 +182,9 @@ class Recorder:
     def complete(self, warnings: Sequence[str] = ()) -> None:
         """Write the last samples, and how it ended."""
         if self._collector and self.ended and self.samples:
-            self.circumstances.warnings += [*self._collector.warnings(), *warnings]
-            self.circumstances.warnings += self._counting.warnings() if self._counting else []
+            texts = [*warnings, *(self._counting.warnings() if self._counting else ())]
+            self.circumstances.notices += self._collector.notices()
+            self.circumstances.notices += [Notice("recording", text) for text in texts]
             self.circumstances.ended_by = self.ended.reason
             self._flush()
 

@@ -3,21 +3,16 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import NamedTuple, Protocol
+from typing import Protocol
 
 from guestprof.capture.messages import Attached, Batch, Ended, Reason, Tally
 from guestprof.counters.spec import Spec
-from guestprof.files import DEFAULT_RECORDING
+from guestprof.files import DEFAULT_RECORDING, GivenPath
 from guestprof.machine import Paging
 from guestprof.profile.model import Circumstances
 from guestprof.profile.writer import RecordingWriter
 from guestprof.shell.shell import Shell
 from guestprof.vmm.qemu.vm import Target
-
-
-class ElfFile(NamedTuple):
-    path: Path
-    bias: int | None = None
 
 
 class SampleSource(Protocol):
@@ -63,8 +58,8 @@ class Settings:
 
     target: Target = field(default_factory=Target)
     command: Sequence[str] = ()
-    files: Sequence[ElfFile] = ()
-    symbol_lists: Sequence[ElfFile] = ()
+    files: Sequence[GivenPath] = ()
+    symbol_lists: Sequence[GivenPath] = ()
     sysroot: Path | None = None
     output: Path = DEFAULT_RECORDING
     engine: str = "auto"

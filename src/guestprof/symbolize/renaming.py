@@ -4,15 +4,12 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from guestprof.arch import cpu_named
-from guestprof.binary.container import Container
 from guestprof.locate.given import check_machines
-from guestprof.locate.locator import NO_FILE, REBUILD, SURE_OF_BIAS, Given
+from guestprof.locate.locator import Given
 from guestprof.locate.stored import StoredCode
+from guestprof.notices import REQUESTS_FOR_A_FILE
 from guestprof.profile.model import Location, Mapping, Profile
 from guestprof.symbolize.names import Namer
-
-# The ends of the warnings that ask for a file, which have been heeded once one matches.
-_REQUESTS = (NO_FILE, REBUILD, SURE_OF_BIAS, Container.how_to_keep_symbols)
 
 
 def renamed(profile: Profile, files: Sequence[Given]) -> Profile:
@@ -37,6 +34,8 @@ def renamed(profile: Profile, files: Sequence[Given]) -> Profile:
         mapping, location = named.get(index, (kept, old))
         number = None if mapping is None else numbers.setdefault(mapping, len(numbers))
         locations.append(location._replace(mapping=number))
-    earlier = [w for w in profile.recording.warnings if not (named and w.endswith(_REQUESTS))]
-    about = replace(profile.recording, warnings=earlier + warnings)
+    earlier = profile.recording.notices
+    if named:
+        earlier = [notice for notice in earlier if notice.code not in REQUESTS_FOR_A_FILE]
+    about = replace(profile.recording, notices=earlier + warnings)
     return replace(profile, locations=locations, mappings=list(numbers), recording=about)

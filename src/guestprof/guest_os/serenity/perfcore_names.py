@@ -12,6 +12,7 @@ from guestprof.binary.image import Image, is_elf
 from guestprof.errors import GuestprofError
 from guestprof.locate.locator import Given
 from guestprof.machine import PAGE
+from guestprof.notices import Notice
 from guestprof.profile.model import KERNEL, UNKNOWN, Location, Mapping, Profile
 from guestprof.symbolize.names import Namer
 
@@ -75,7 +76,13 @@ class _Naming:
             self._profile,
             locations=self._locations,
             mappings=self._mappings,
-            recording=replace(about, warnings=[*about.warnings, *dict.fromkeys(self._warnings)]),
+            recording=replace(
+                about,
+                notices=[
+                    *about.notices,
+                    *(Notice("perfcore-names", text) for text in dict.fromkeys(self._warnings)),
+                ],
+            ),
         )
 
     def _object(self, path: str, base: int, locations: list[Location]) -> tuple[Image, int] | None:

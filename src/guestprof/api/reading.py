@@ -1,0 +1,36 @@
+"""Opening, filtering and reading profiles from Python."""
+
+import os
+import warnings
+from typing import BinaryIO
+
+from guestprof.analysis.filtering import filter_together
+from guestprof.analysis.filters import Filters
+from guestprof.analysis.functions import hottest_functions
+from guestprof.analysis.named import named_stacks
+from guestprof.analysis.views import FunctionWeight
+from guestprof.files import DEFAULT_RECORDING
+from guestprof.importers.load import load_profile
+from guestprof.profile.model import Profile
+
+_Path = str | os.PathLike[str]
+
+
+def load(source: _Path | bytes | BinaryIO = DEFAULT_RECORDING) -> Profile:
+    """A recording or another tool's file, from its path, its content or the open file."""
+    return load_profile(source)
+
+
+def filtered(profile: Profile, filters: Filters) -> Profile:
+    """A new profile. A pattern that matches nothing gives a Python warning."""
+    return filter_together([profile], filters, warnings.warn)[0]
+
+
+def functions(profile: Profile, *, idle: bool = False) -> list[FunctionWeight]:
+    """Hottest first."""
+    return hottest_functions(named_stacks(profile, idle))
+
+
+def stacks(profile: Profile, *, idle: bool = False) -> dict[tuple[str, ...], int]:
+    """The weight of each stack of names, root first."""
+    return named_stacks(profile, idle).weights
