@@ -19,8 +19,7 @@ from guestprof.cli.notes import Notes
 from guestprof.cli.profiles import open_profile
 from guestprof.counters.machine import Connection
 from guestprof.counters.opening import Counters
-from guestprof.guest_os.variables import close_files
-from guestprof.locate.given import open_given
+from guestprof.locate.given import close_given, open_given
 from guestprof.output.text import percent
 from guestprof.profile.model import Profile
 from guestprof.profile.writer import check_destination
@@ -55,7 +54,7 @@ def watchers(
     settings = Settings(target=target, files=files, sysroot=running.sysroot)
     check_destination(settings.output)
     with closing(Connection(target)):
-        close_files(open_given(files))
+        close_given(open_given(files))
 
     def profile() -> None:
         stretched = [*arguments, "--stretch", str(max(round(1000 * running.profile_seconds), 1))]

@@ -75,11 +75,13 @@ def _named_again(profile: Profile, reading: Reading) -> Profile:
     if profile.origin != "perfcore" and not is_sampled_by_us(profile):
         terminal.warn("This profile has its names already, so no file that was given is used.")
         return profile
-    from guestprof.cli.given import given_files
+    from guestprof.cli.options import split_bias
     from guestprof.guest_os.serenity.perfcore_names import named_perfcore
+    from guestprof.ops.given_files import given_files
     from guestprof.symbolize.renaming import renamed
 
-    with given_files(reading.elves, reading.symbols) as files:
+    elves, symbols = list(map(split_bias, reading.elves)), list(map(split_bias, reading.symbols))
+    with given_files(elves, symbols, terminal.tell) as files:
         if profile.origin == "perfcore":
             return named_perfcore(profile, files, reading.sysroot)
         if reading.sysroot:

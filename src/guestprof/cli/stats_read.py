@@ -78,10 +78,11 @@ def _metrics(spec: Spec, sources: "Sources") -> list["Metric"]:
         return sources.provider(spec.provider).metrics(spec)
 
     from guestprof.binary.variables import Variables
-    from guestprof.cli.given import given_files
     from guestprof.counters.symbol import variable_metrics
+    from guestprof.ops.given_files import given_files
 
-    with given_files(stats_options.given_elves(), ()) as files:
+    elves = list(map(options.split_bias, stats_options.given_elves()))
+    with given_files(elves, (), terminal.tell) as files:
         return variable_metrics(spec, (each for image, _ in files for each in Variables(image)))
 
 

@@ -34,13 +34,15 @@ def symbolize(elves: tuple[str, ...], symbols: tuple[str, ...], source: str | No
     """
     if not elves and not symbols:
         raise click.UsageError("Say whose addresses they are, with --elf or --symbols.")
-    from guestprof.cli.given import given_files
+    from guestprof.ops.given_files import given_files
     from guestprof.output.text import printable
     from guestprof.symbolize.annotator import Annotator
     from guestprof.symbolize.resolver import Resolver
 
     warnings: list[str] = []
-    with given_files(elves, symbols) as files:
+    with given_files(
+        list(map(options.split_bias, elves)), list(map(options.split_bias, symbols)), terminal.tell
+    ) as files:
         annotator = Annotator(
             Resolver(files, warnings.append),
             show_files=len(files) > 1,

@@ -116,12 +116,12 @@ class Sources:
 
     def _symbol(self) -> Provider:
         from guestprof.counters.symbol import SymbolProvider
-        from guestprof.guest_os.variables import GuestVariables, close_files, with_kernel
-        from guestprof.locate.given import open_given
+        from guestprof.guest_os.variables import GuestVariables
+        from guestprof.locate.given import close_given, open_given, with_kernel
 
         given = open_given(self._files)
-        self._resources.callback(lambda: close_files(given))
-        given = with_kernel(given, self.machine)
+        self._resources.callback(lambda: close_given(given))
+        given = with_kernel(given, self.machine.kernel)
         self._variables = GuestVariables(self.machine, given)
         return SymbolProvider(self._variables)
 

@@ -5,14 +5,13 @@ from collections.abc import Sequence
 from functools import cached_property
 from typing import NamedTuple
 
-from guestprof.binary.image import Image, is_elf
 from guestprof.binary.variable_types import Shape
 from guestprof.binary.variables import DataSymbol, Variables
 from guestprof.counters.machine import Machine
 from guestprof.counters.nearest import unknown
 from guestprof.errors import GuestprofError
 from guestprof.guest_os.loaded_image import PATIENCE_S, Program
-from guestprof.locate.given import check_machines, joined_with
+from guestprof.locate.given import check_machines
 from guestprof.locate.locator import Given
 from guestprof.symbolize.demangle import demangle, is_mangled
 
@@ -201,18 +200,3 @@ class Integers:
         # A section that was linked at zero holds offsets, which no bias moves.
         start = guest.address_of(self.variable) if symbol.per_cpu_section else symbol.address
         return (start + offset) % (1 << 8 * word)
-
-
-def with_kernel(files: list[Given], machine: Machine) -> list[Given]:
-    """As for a recording, QEMU's -kernel serves where no file was given."""
-    kernel = machine.kernel
-    if not kernel:
-        return files
-    if not files and is_elf(kernel):
-        return [Given(Image(kernel))]
-    return [joined_with(kernel, each) for each in files]
-
-
-def close_files(files: Sequence[Given]) -> None:
-    for each in files:
-        each.image.close()

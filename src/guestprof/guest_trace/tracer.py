@@ -10,7 +10,6 @@ from guestprof.capture.messages import Attached, Ended, Reason, Tally
 from guestprof.counters.machine import Connection
 from guestprof.errors import GuestGoneError, GuestprofError
 from guestprof.guest_os.loaded_image import PATIENCE_S
-from guestprof.guest_os.variables import close_files, with_kernel
 from guestprof.guest_trace.clock import GuestClock, Rate
 from guestprof.guest_trace.drainer import Drainer
 from guestprof.guest_trace.durations import Durations
@@ -18,7 +17,7 @@ from guestprof.guest_trace.instrumented import find_instrumented
 from guestprof.guest_trace.ring import RestartedError
 from guestprof.guest_trace.saving import TraceFile
 from guestprof.guest_trace.stacks import Stacks
-from guestprof.locate.given import check_machines, open_given
+from guestprof.locate.given import check_machines, close_given, open_given, with_kernel
 from guestprof.notices import Notice
 from guestprof.profile.model import Circumstances
 from guestprof.record.settings import Observer, Settings
@@ -59,7 +58,7 @@ class Tracer:
         except GuestGoneError as error:
             self.ended = Ended("guest exit", error)
             return
-        self._files = with_kernel(self._files, machine)
+        self._files = with_kernel(self._files, machine.kernel)
         check_machines(self._files, machine.cpu)
         file = self._file = find_instrumented(self._files)
         rates = ((self._clock_hz, "as --clock-hz says"), (file.clock_hz, "as the file says"))
@@ -210,4 +209,4 @@ class Tracer:
         self.let_go()
         if self._saving:
             self._saving.close()
-        close_files(self._files)
+        close_given(self._files)

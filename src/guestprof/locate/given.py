@@ -5,7 +5,7 @@ from contextlib import ExitStack, closing, suppress
 from pathlib import Path
 
 from guestprof.arch.descriptor import Cpu
-from guestprof.binary.image import Image
+from guestprof.binary.image import Image, is_elf
 from guestprof.binary.opening import open_container
 from guestprof.errors import GuestprofError
 from guestprof.locate.locator import REBUILD, Given
@@ -31,6 +31,24 @@ def open_given(programs: Files, lists: Files = ()) -> list[Given]:
         files += [Given(opened(Image(path, is_list=True)), bias) for path, bias in lists]
         on_failure.pop_all()
     return files
+
+
+def close_given(files: Sequence[Given]) -> None:
+    """Close the files that `open_given` or `with_kernel` returned."""
+    for each in files:
+        each.image.close()
+
+
+def with_kernel(files: list[Given], kernel: Path | None) -> list[Given]:
+    """Return the files to use for a guest that was started from the file `kernel`, if any.
+
+    The kernel serves where no file was given, and supplies the code for a given debug half.
+    """
+    if not kernel:
+        return files
+    if not files and is_elf(kernel):
+        return [Given(Image(kernel))]
+    return [joined_with(kernel, each) for each in files]
 
 
 def _has_code(path: Path) -> bool:

@@ -1,0 +1,24 @@
+"""Opening the files of --elf and --symbols, for an operation that does not record."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+
+from guestprof.files import GivenPath
+from guestprof.locate.given import close_given, open_given
+from guestprof.locate.locator import Given
+from guestprof.notices import Notify
+
+
+@contextmanager
+def given_files(
+    elves: Sequence[GivenPath], symbols: Sequence[GivenPath], notify: Notify
+) -> Iterator[list[Given]]:
+    """Open programs and symbol lists for a `with` block, and pass on the notices about them."""
+    files = open_given(elves, symbols)
+    try:
+        for image, _ in files:
+            for notice in image.notices:
+                notify(notice)
+        yield files
+    finally:
+        close_given(files)
