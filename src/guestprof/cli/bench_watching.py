@@ -8,9 +8,9 @@ from guestprof.analysis.filtering import apply_filters
 from guestprof.analysis.filters import Filters
 from guestprof.analysis.functions import hottest_functions
 from guestprof.analysis.named import named_stacks
+from guestprof.bench.extra_runs import count_per_op, record_phases
 from guestprof.bench.model import Side
 from guestprof.bench.running import Agent
-from guestprof.bench.watching import count_per_op, record_phases
 from guestprof.capture.messages import Attached
 from guestprof.cli import guest, options, stats_options, terminal
 from guestprof.cli.bench_options import Running

@@ -1,7 +1,7 @@
 """This machine, behind the same interface as a guest."""
 
 from guestprof.errors import GuestprofError
-from guestprof.shell.process import ProcessJob
+from guestprof.shell.process_job import ProcessJob
 from guestprof.shell.shell import COPY_TIMEOUT_S, Job, Shell
 
 

@@ -12,7 +12,7 @@ import time
 from contextlib import suppress
 
 from guestprof.errors import GuestprofError
-from guestprof.shell.console import Console
+from guestprof.shell.serial_line import Console
 from guestprof.shell.shell import (
     COMMAND_TIMEOUT_S,
     COPY_TIMEOUT_S,

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from guestprof.errors import GuestprofError
 from guestprof.files import make_private_directory
-from guestprof.shell.process import ProcessJob
+from guestprof.shell.process_job import ProcessJob
 from guestprof.shell.shell import COPY_TIMEOUT_S, Job, NoAnswerError, Shell, last_line, quote_path
 from guestprof.shell.where import SshPlace
 
