@@ -12,14 +12,14 @@ from hypothesis import given
 from hypothesis import strategies as st
 from support.browser import HOSTILE, visit
 
-from guestprof.bench import plot, tables
-from guestprof.bench.as_json import results_json
 from guestprof.bench.comparing import compare
 from guestprof.bench.doubts import doubts
 from guestprof.bench.figures import nearest_rank
 from guestprof.bench.file import read_results, results_text
 from guestprof.bench.model import Results, Row, Run, Side
 from guestprof.errors import GuestprofError
+from guestprof.output.bench import plot, tables
+from guestprof.output.bench.as_json import results_json
 
 MOTOR = """\
 \tRR done: 20000 iterations/sec; 50.000 usec/iteration.

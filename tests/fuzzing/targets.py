@@ -15,8 +15,6 @@ from guestprof.analysis.diff.comparison import Run
 from guestprof.analysis.functions import hottest_functions
 from guestprof.analysis.named import named_stacks
 from guestprof.arch import cpu_named
-from guestprof.bench import plot, tables
-from guestprof.bench.as_json import results_json
 from guestprof.bench.comparing import compare as compare_results
 from guestprof.bench.doubts import doubts
 from guestprof.bench.file import read_results
@@ -25,6 +23,8 @@ from guestprof.binary.cfi import CfiTable
 from guestprof.binary.image import Image
 from guestprof.errors import GuestGoneError, GuestprofError
 from guestprof.importers.load import load_profile
+from guestprof.output.bench import plot, tables
+from guestprof.output.bench.as_json import results_json
 from guestprof.output.diff.forms import comparison_as
 from guestprof.output.drawing import Drawing
 from guestprof.output.exports import exported

@@ -4,8 +4,6 @@ from pathlib import Path
 
 import click
 
-from guestprof.bench import plot, tables
-from guestprof.bench.as_json import results_json
 from guestprof.bench.comparing import Comparison, compare, failed_probes, regressions
 from guestprof.bench.doubts import doubts
 from guestprof.bench.file import FORMAT, results_text
@@ -14,6 +12,8 @@ from guestprof.cli import terminal
 from guestprof.cli.bench_options import Showing
 from guestprof.errors import GuestprofError
 from guestprof.files import cannot_write, check_writable, replace_file
+from guestprof.output.bench import plot, tables
+from guestprof.output.bench.as_json import results_json
 
 _MOST_SEARCHED = 8 << 20
 

@@ -8,8 +8,8 @@ from typing import NamedTuple
 from guestprof.bench.comparing import Comparison
 from guestprof.bench.figures import Figures
 from guestprof.bench.model import Results
-from guestprof.bench.tables import describe, figure
 from guestprof.output.amounts import duration
+from guestprof.output.bench.tables import describe, figure
 from guestprof.output.text import printable
 
 MARK = "Drawn by guestprof bench"
