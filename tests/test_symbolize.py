@@ -14,7 +14,7 @@ from support.product import GUESTPROF, fails, run
 from support.programs import AT_ZERO, link, return_address
 
 from guestprof.binary.image import Image
-from guestprof.symbolize.annotator import Annotator
+from guestprof.symbolize.text import Annotator
 from guestprof.symbolize.resolver import Resolver
 
 KERNEL_BIAS, VDSO_BIAS = 0x400002200000, 0x21FF00000000

@@ -36,7 +36,7 @@ def symbolize(elves: tuple[str, ...], symbols: tuple[str, ...], source: str | No
         raise click.UsageError("Say whose addresses they are, with --elf or --symbols.")
     from guestprof.ops.given_files import given_files
     from guestprof.output.text import printable
-    from guestprof.symbolize.annotator import Annotator
+    from guestprof.symbolize.text import Annotator
     from guestprof.symbolize.resolver import Resolver
 
     warnings: list[str] = []

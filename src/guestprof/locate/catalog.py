@@ -6,7 +6,7 @@ from functools import cached_property, lru_cache
 
 from guestprof.binary.image import Image
 from guestprof.errors import GuestprofError
-from guestprof.locate import pieces
+from guestprof.locate import piece_index
 from guestprof.locate.sysroot import Listing, Shelf
 from guestprof.machine import PAGE
 
@@ -31,15 +31,15 @@ class Catalog:
         parts = []
         for number, image in enumerate(self._given.values()):
             with suppress(OSError, ValueError):  # It is being rebuilt.
-                parts.append(pieces.pieces_of(image.main, number))
-        given = Shelf(list(self._given), pieces.index_of(parts))
+                parts.append(piece_index.pieces_of(image.main, number))
+        given = Shelf(list(self._given), piece_index.index_of(parts))
         return [given, self._sysroot] if self._sysroot else [given]
 
     def suggest(self, data: bytes) -> list[tuple[Listing, int]]:
         """Files that have a piece of `data`, each with the link address that `data` would have."""
         found: dict[tuple[Listing, int], None] = {}
         for listings, index in self._shelves:
-            for number, offset, within in pieces.look_up(index, data):
+            for number, offset, within in piece_index.look_up(index, data):
                 listing = listings[number] if number < len(listings) else None
                 if listing and listing.machine in self._machines:
                     for extent in listing.extents:

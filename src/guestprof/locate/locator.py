@@ -7,7 +7,8 @@ from typing import NamedTuple
 from guestprof.arch.instruction_set import InstructionSet
 from guestprof.binary.image import Image, Piece
 from guestprof.binary.symbols import Symbol
-from guestprof.locate import landing, matching
+from guestprof.locate import matching
+from guestprof.locate import match_calls
 from guestprof.locate.catalog import Catalog
 from guestprof.locate.matching import Verdict
 from guestprof.locate.modules import module_section
@@ -91,7 +92,7 @@ class Locator:
         self._searches: dict[int, int] = {}
         self._stale: set[Image] = set()
         self._changed_functions: dict[Image, set[str]] = {}
-        self._surveys: dict[tuple[Image, int, range | None], landing.Landings] = {}
+        self._surveys: dict[tuple[Image, int, range | None], match_calls.Landings] = {}
         self._witnessed: set[Image] = set()
         # Goes up whenever an earlier answer may have become wrong.
         self.version = 0
@@ -248,11 +249,11 @@ class Locator:
 
     def _survey(
         self, isa: InstructionSet, image: Image, bias: int, module: range | None = None
-    ) -> landing.Landings:
+    ) -> match_calls.Landings:
         """It is slow, so it is repeated only while it sees no calls into the file's own code."""
         known = self._surveys.get(key := (image, bias, module))
         if known is None or not (module or any(known)):
-            known = self._surveys[key] = landing.survey(isa, image, bias, self._read, module)
+            known = self._surveys[key] = match_calls.survey(isa, image, bias, self._read, module)
         return known
 
     def _search_without_code(
@@ -265,7 +266,7 @@ class Locator:
             images = [each for each in images if each not in placed]
         targets = self._calls_near(isa, address) if isa and images else set()
         for image in images:
-            for bias in landing.likely_biases(image, targets):
+            for bias in match_calls.likely_biases(image, targets):
                 if not image.holds(address - bias):
                     continue
                 verdict = matching.compare_build_ids(image, bias, self._read)
@@ -273,7 +274,7 @@ class Locator:
                     self._stale.add(image)
                 elif verdict or (
                     isa
-                    and not landing.landings(image, bias, targets).is_chance
+                    and not match_calls.landings(image, bias, targets).is_chance
                     and self._survey(isa, image, bias).prove(was_searched_for=bias != 0)
                 ):
                     witness = Piece(address & -CODE_WINDOW, window)
@@ -288,7 +289,7 @@ class Locator:
         for distance in (0, PAGE, -PAGE):
             page = (address & -PAGE) + distance
             if len(targets) < _CALLS_WANTED:
-                targets |= landing.call_targets(isa, page, self._read(page, PAGE))
+                targets |= match_calls.call_targets(isa, page, self._read(page, PAGE))
         return targets
 
     def _try(self, image: Image, bias: int, address: int, window: bytes) -> Placement | None:
@@ -370,5 +371,5 @@ def _is_function(placement: Placement, start: int, live: bytes) -> bool:
     image, bias = placement.image, placement.bias
     if placement.isa is None:
         return matching.function_matches(image, start - bias, live)
-    calls = landing.landings(image, bias, landing.call_targets(placement.isa, start, live))
+    calls = match_calls.landings(image, bias, match_calls.call_targets(placement.isa, start, live))
     return not calls.is_chance

@@ -9,7 +9,8 @@ import numpy as np
 
 from guestprof.arch.instruction_set import InstructionSet
 from guestprof.binary.image import Image
-from guestprof.locate import landing, matching
+from guestprof.locate import matching
+from guestprof.locate import match_calls
 from guestprof.locate.locator import REBUILD, SURE_OF_BIAS, Given
 from guestprof.machine import PAGE, Privilege
 from guestprof.notices import BUILD_ID_DIFFERS, FILE_MISMATCH, SYMBOLS_MISMATCH, Notice
@@ -89,12 +90,12 @@ class StoredCode:
             biases = [mapping.bias]
         else:
             for address, data in group.code[:: len(group.code) // _MOST_DECODED + 1]:
-                targets |= landing.call_targets(isa, address, data) if isa else set()
+                targets |= match_calls.call_targets(isa, address, data) if isa else set()
             biases = _biases_by_calls(given, targets)
 
         @cache
         def is_there(bias: int, module: range | None) -> bool:
-            return not module or landing.landings(image, bias, targets, module).prove()
+            return not module or match_calls.landings(image, bias, targets, module).prove()
 
         return {
             index: bias
@@ -181,9 +182,9 @@ def _biases_by_bytes(given: Given, group: _Group) -> list[int]:
 def _biases_by_calls(given: Given, targets: set[int]) -> list[int]:
     image = given.image
     if given.bias is not None:
-        return [] if landing.landings(image, given.bias, targets).contradict else [given.bias]
-    biases = landing.likely_biases(image, targets)
-    return [bias for bias in biases if landing.landings(image, bias, targets).prove(bias != 0)]
+        return [] if match_calls.landings(image, given.bias, targets).contradict else [given.bias]
+    biases = match_calls.likely_biases(image, targets)
+    return [bias for bias in biases if match_calls.landings(image, bias, targets).prove(bias != 0)]
 
 
 def _groups_of(profile: Profile) -> Iterator[_Group]:

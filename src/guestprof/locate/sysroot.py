@@ -19,7 +19,7 @@ from guestprof.binary.container import Container, Extent
 from guestprof.binary.opening import open_container, reporting_damage
 from guestprof.errors import GuestprofError
 from guestprof.files import cache_directory, replace_file, trim_cache
-from guestprof.locate.pieces import Index, index_of, pieces_of
+from guestprof.locate.piece_index import Index, index_of, pieces_of
 
 # Raise it when the pieces or the listings change.
 _VERSION = 1
