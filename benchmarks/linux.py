@@ -22,7 +22,7 @@ from guestprof.guest.address import Address
 from guestprof.guest_os.variables import GuestVariables
 from guestprof.host.process import TracedThread
 from guestprof.host.scheduling import CoreChooser
-from guestprof.locate.locator import Given
+from guestprof.locate.given import GivenFile
 from guestprof.vmm.qemu.vm import Target
 
 RATE, WINDOW_S, WARM_UP_S = 1000, 0.05, 8
@@ -31,7 +31,7 @@ RATE, WINDOW_S, WARM_UP_S = 1000, 0.05, 8
 def busiest_counter(guest, vmlinux):
     """It is read from QEMU's process, which the guest does not notice."""
     with closing(Connection(Target(Address(str(guest.qmp))))) as machine:
-        kernel = GuestVariables(machine, [Given(Image(vmlinux))])
+        kernel = GuestVariables(machine, [GivenFile(Image(vmlinux))])
         offset = int.from_bytes(kernel.read(kernel.find("__per_cpu_offset"), 0, 8), "little")
         start = offset + kernel.find("vm_event_states").symbol.address
     physical = guest.monitor.human(f"gva2gpa {start:#x}").split()[-1]

@@ -25,7 +25,7 @@ OVMF = "/usr/share/ovmf/OVMF.fd"
 def answers(image):
     """The frames and the unwind rule at every address."""
     namer, isa = Namer(image), cpu_named("x86_64").instruction_set(64)
-    return [(namer.frames(at), image.rule_at(isa, at)) for span in image.spans for at in span]
+    return [(namer.frames(at), image.rule_at(isa, at)) for span in image.code_ranges for at in span]
 
 
 def split(kernel, debug="kernel.dbg", with_link=True):
@@ -83,6 +83,19 @@ def test_a_debug_half_by_itself_names_a_guest(build_id):
     assert all(each.frames[0].line for each in recording().locations)
 
 
+def test_arms_own_unwind_table_counts_as_one():
+    Path("a.S").write_text(".globl _start\n_start: .fnstart\nnop\n.cantunwind\n.fnend\n")
+    command = [*ZIG, "-target", "arm-freestanding-eabi", "-g", "-nostdlib", "a.S", "-o", "a"]
+    subprocess.run(command, check=True, timeout=120)
+    assert Image(Path("a")).unwind_sections() == [".ARM.exidx"]
+
+
+def test_the_unwind_table_of_a_debug_half_counts_as_the_programs(plain):
+    stripped = Image(split(plain[0]))
+    assert not stripped.main.has_section(".debug_frame")
+    assert ".debug_frame" in stripped.unwind_sections()
+
+
 def test_an_lld_pie_whose_offsets_differ_from_its_addresses():
     program = link("pie", "-pie", "-fpie", "-O1", compiler=(*ZIG, "-target", "x86_64-linux-none"))
     text = next(line for line in binutil("objdump", "-h", program).splitlines() if ".text" in line)
@@ -107,7 +120,7 @@ def test_a_bare_label_names_its_code_and_assemblers_notes_do_not(target, note):
         Path("a").write_bytes(Path("a").read_bytes().replace(b"\0LLnote\0", b"\0.Lnote\0"))
     assert note in binutil("readelf", "-sW", "a")
     image = Image(Path("a"))
-    names = [Namer(image).frames(at)[-1].function for at in image.spans[0][::2]]
+    names = [Namer(image).frames(at)[-1].function for at in image.code_ranges[0][::2]]
     assert names[0] == "_start" and set(names) == {"_start", "label"} and names == sorted(names)
 
 
@@ -115,7 +128,7 @@ def test_a_bare_label_names_its_code_and_assemblers_notes_do_not(target, note):
 def test_a_list_from_nm_gives_the_files_own_names(flags):
     Path("list").write_text("# nm\r\n" + binutil("nm", *flags, cases_kernel()), "utf-16")
     image, listed = Image(cases_kernel()), Image(Path("list"), is_list=True)
-    for at in image.spans[0]:
+    for at in image.code_ranges[0]:
         if (symbol := image.symbols.at(at)) and symbol.is_function:
             assert listed.symbols.at(at)[:2] == symbol[:2]
     assert not listed.holds(address_of(cases_kernel(), "sink"))
@@ -232,7 +245,7 @@ def _uefi_program(linker):
 
 def test_a_pe_image_gives_the_names_of_the_elf_file_that_it_was_made_from():
     image, elf = Image(_uefi_program("objcopy")), Image(Path("app.elf"))
-    inside = [at for at in elf.spans[0] if elf.symbols.at(at)]
+    inside = [at for at in elf.code_ranges[0] if elf.symbols.at(at)]
     assert list(map(Namer(image).frames, inside)) == list(map(Namer(elf).frames, inside))
     binutil("objcopy", "--strip-debug", "app.efi", "symbols.efi")
     at = address_of("app.elf", "uefi_work")

@@ -22,7 +22,8 @@ from guestprof.capture.privilege import ModeChecker
 from guestprof.errors import GuestprofError
 from guestprof.guest.address import Address, parse_address
 from guestprof.locate.code import GuestCode
-from guestprof.locate.locator import Given, Locator
+from guestprof.locate.given import GivenFile
+from guestprof.locate.locator import Locator
 from guestprof.machine import CpuState, Paging, Privilege
 from guestprof.unwind.stack import Stack
 from guestprof.unwind.unwinder import DEEPEST, Unwinder
@@ -188,7 +189,7 @@ def test_a_damaged_elf_file_opens_or_gives_our_error():
 @pytest.mark.parametrize("unwinding", ["eh-frame", "frame-pointers"])
 def test_random_registers_and_stacks_never_crash_a_walk(unwinding):
     image, generator = Image(cases_kernel(unwinding)), random.Random(unwinding)
-    locator = Locator([Given(image, 0)], lambda *_: b"", print)
+    locator = Locator([GivenFile(image, 0)], lambda *_: b"", print)
     unwinder = Unwinder(ISA, GuestCode(locator, lambda *_: b""))
     text, base = image.code[0], 0x7000
 

@@ -14,8 +14,8 @@ from support.product import GUESTPROF, fails, run
 from support.programs import AT_ZERO, link, return_address
 
 from guestprof.binary.image import Image
-from guestprof.symbolize.text import Annotator
 from guestprof.symbolize.resolver import Resolver
+from guestprof.symbolize.text import TextSymbolizer
 
 KERNEL_BIAS, VDSO_BIAS = 0x400002200000, 0x21FF00000000
 
@@ -35,7 +35,7 @@ class Programs:
     def annotate(self, data, *names, piece=1 << 16, bias=None):
         self.warnings = []
         files = [(self.images[name], bias) for name in names or self.images]
-        annotator = Annotator(Resolver(files, self.warnings.append), False, str)
+        annotator = TextSymbolizer(Resolver(files, self.warnings.append), False, str)
         pieces = [data[at : at + piece] for at in range(0, len(data), piece)]
         return b"".join(map(annotator.feed, [*pieces, b""]))
 

@@ -24,7 +24,7 @@ from guestprof.capture.stack_copier import StackCopier
 from guestprof.capture.surveyor import Surveyor
 from guestprof.guest.memory import GuestMemory, Region
 from guestprof.locate.catalog import Catalog
-from guestprof.locate.locator import Given
+from guestprof.locate.given import GivenFile
 from guestprof.machine import Snapshot
 from guestprof.profile.model import Circumstances
 from guestprof.profile.writer import RecordingWriter
@@ -74,7 +74,7 @@ def test_random_registers_stacks_and_page_tables_reach_nothing_but_ram(name):
     guest = SimpleNamespace(read=memory.read, order=lambda _: None)
     with closing(RecordingWriter(Path("data"))) as writer:
         catalog = Catalog([image], None, cpu.elf_machines)
-        collector = Collector(cpu, [Given(image, 0)], catalog, guest, writer, print)
+        collector = Collector(cpu, [GivenFile(image, 0)], catalog, guest, writer, print)
         for number in range(400):
             state = cpu.state_from_process((chance.random() < 0.1, *map(word, sizes)))
             copier.look_ahead(memory, state)

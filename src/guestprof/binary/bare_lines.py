@@ -37,7 +37,7 @@ class BareLines:
 
     def _is_wanted(self, attributes: Any) -> bool:
         language, low = (attributes.get(name) for name in ("DW_AT_language", "DW_AT_low_pc"))
-        is_at_zero = self._image.spans[0].start == 0 and low is not None and low.value == 0
+        is_at_zero = self._image.code_ranges[0].start == 0 and low is not None and low.value == 0
         return is_at_zero or (language is not None and language.value == _ASSEMBLY)
 
 

@@ -49,7 +49,7 @@ class Container(ABC):
     # False where the file tells of code whose bytes it does not hold.
     has_code = True
     # The addresses of the code, in order.
-    spans: list[range]
+    code_ranges: list[range]
     # The code of modules, in order. Each was placed by itself, so the file's bias may not be its.
     modules: Sequence[range] = ()
     how_to_keep_symbols = "Give the file from before `strip`, or link without -s."

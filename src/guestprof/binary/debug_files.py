@@ -69,7 +69,9 @@ def _places(program: Container, link: _Link | None) -> Iterator[Path]:
 
 def _is_same_build(program: Container, candidate: Container, link: _Link | None) -> bool:
     # A conversion to another format may have moved the code.
-    if not {span.start for span in program.spans} & {span.start for span in candidate.spans}:
+    if not {span.start for span in program.code_ranges} & {
+        span.start for span in candidate.code_ranges
+    }:
         return False
     if program.build_id and candidate.build_id:
         return program.build_id == candidate.build_id

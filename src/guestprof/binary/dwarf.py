@@ -59,7 +59,9 @@ def dwarf_symbols(source: Container) -> SymbolTable:
                 if entry.tag == "DW_TAG_subprogram" and (symbol := _function(entry)):
                     found.append(symbol)
     # Discarded functions are left at zero, or nearby.
-    real = (each for each in found if each.start and any(each.start in s for s in source.spans))
+    real = (
+        each for each in found if each.start and any(each.start in s for s in source.code_ranges)
+    )
     return listed_symbols(real)
 
 

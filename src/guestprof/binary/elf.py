@@ -51,7 +51,7 @@ class Elf(Container):
             and s["sh_size"]
             and (s["sh_type"] != "SHT_NOBITS" or not self.has_code)
         }
-        self.spans = sorted(self._executable.values(), key=lambda span: span.start)
+        self.code_ranges = sorted(self._executable.values(), key=lambda span: span.start)
         for section in (s for s in stored if s["sh_type"] == "SHT_NOTE"):
             if note := _build_id_note(section["sh_addr"], section.data()):
                 self.build_id = note.data[16:].hex()

@@ -16,6 +16,9 @@ from guestprof.notices import Notice
 
 __all__ = ["Image", "Piece", "is_elf"]
 
+# The sections that hold unwind tables, in the order in which they are consulted.
+_UNWIND_SECTIONS = (".orc_unwind", ".ARM.exidx", ".eh_frame", ".debug_frame")
+
 
 def is_elf(path: Path) -> bool:
     try:
@@ -28,7 +31,7 @@ def is_elf(path: Path) -> bool:
 class Image:
     """Code and symbols are copied at once, so a rebuild during a recording cannot mix two files.
 
-    A list of symbols or a debug half by itself is an image too. It has `spans` and no `code`.
+    A list of symbols or a debug half by itself is an image too. It has `code_ranges` and no `code`.
     """
 
     def __init__(
@@ -41,7 +44,11 @@ class Image:
         """`debug_files` are looked at before the usual places."""
         main = self.main = open_container(path, is_list)
         self.path, self.machine, self.bits = main.path, main.machine, main.bits
-        self.entry, self.spans, self.has_mode_bit = main.entry, main.spans, main.has_mode_bit
+        self.entry, self.code_ranges, self.has_mode_bit = (
+            main.entry,
+            main.code_ranges,
+            main.has_mode_bit,
+        )
         self.build_id, self.loaded_note = main.build_id, main.loaded_note
         self.is_movable, self.is_linked = main.is_movable, main.is_linked
         # The file that has the DWARF, if any has.
@@ -83,10 +90,10 @@ class Image:
         """Whether there is code at a link address, even if its bytes are not known."""
         if self.code:
             return self.piece_at(address) is not None
-        return self.span_at(address) is not None
+        return self.code_range_at(address) is not None
 
-    def span_at(self, address: int) -> range | None:
-        return _range_at(self.spans, address)
+    def code_range_at(self, address: int) -> range | None:
+        return _range_at(self.code_ranges, address)
 
     def module_at(self, address: int) -> range | None:
         """Only a saved /proc/kallsyms has modules."""
@@ -112,6 +119,14 @@ class Image:
 
     def section(self, name: str) -> tuple[int, bytes] | None:
         return self.main.section(name) or self.debug.section(name)
+
+    def unwind_sections(self) -> list[str]:
+        """Return the names of the unwind tables that the file or its debug half has."""
+        return [
+            name
+            for name in _UNWIND_SECTIONS
+            if self.main.has_section(name) or self.debug.has_section(name)
+        ]
 
     def rule_at(self, isa: InstructionSet, address: int) -> Rule | None:
         """From the first table that covers the address."""

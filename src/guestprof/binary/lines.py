@@ -41,7 +41,7 @@ class LineTable:
         self._indexes: dict[int, SymCache | None] = {}
         # A higher-half kernel with low boot code needs more than one index.
         self._bases: list[int] = []
-        for span in image.spans:
+        for span in image.code_ranges:
             if not self._bases or span.stop - self._bases[-1] > _REACH:
                 self._bases.append(span.start)
 

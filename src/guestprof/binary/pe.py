@@ -69,7 +69,7 @@ class Pe(Container):
             size = int.from_bytes(self.read(strings_at, 4), "little")
             self._strings = self.read(strings_at, size)
         table = self.read(at + optional_size, sections * _SECTION.size)
-        self._all, self.spans = [], []
+        self._all, self.code_ranges = [], []
         for name, size, address, stored, offset, flags in _SECTION.iter_unpack(table):
             name = self._string(int(name[1:].rstrip(b"\0"))) if name[:1] == b"/" else _text(name)
             # What is stored is padded, and what is loaded may end in zeros that are not stored.
@@ -79,8 +79,8 @@ class Pe(Container):
             is_code = bool(flags & _EXECUTABLE)
             self._all.append(_Section(name, base + address, offset, kept, is_code))
             if is_code and (kept or size):
-                self.spans.append(range(base + address, base + address + (kept or size)))
-        self.spans.sort(key=lambda span: span.start)
+                self.code_ranges.append(range(base + address, base + address + (kept or size)))
+        self.code_ranges.sort(key=lambda span: span.start)
         self._sections = {each.name: each for each in self._all if each.size}
         self.has_code = any(each.is_code and each.size for each in self._all)
 
@@ -122,7 +122,7 @@ class Pe(Container):
                 else self._string(int.from_bytes(short[4:], "little"))
             )
             start = section.address + value & ~int(self.has_mode_bit)
-            span = next((each for each in self.spans if start in each), None)
+            span = next((each for each in self.code_ranges if start in each), None)
             if section.is_code and span and name and name[0] not in ".$":
                 yield Symbol(name, start, span.stop, kind == _FUNCTION, None)
 

@@ -60,13 +60,13 @@ class SymbolList(Container):
         self.bits = 64 if symbols[-1].start >> 32 or re.search(rb"[0-9a-f]{16} ", data) else 32
         self.entry = next((each.start for each in symbols if each.name == "_start"), -1)
         self.is_movable = symbols[0].start < 1 << 20
-        self.spans = []
+        self.code_ranges = []
         for symbol in symbols:
             start, end = symbol.start, symbol.end
-            if self.spans and start < self.spans[-1].stop + 64:
-                last = self.spans.pop()
+            if self.code_ranges and start < self.code_ranges[-1].stop + 64:
+                last = self.code_ranges.pop()
                 start, end = last.start, max(end, last.stop)
-            self.spans.append(range(start, end))
+            self.code_ranges.append(range(start, end))
         owners = {row.address: row.module for row in rows}
         runs = [(name, list(run)) for name, run in groupby(symbols, lambda s: owners[s.start])]
         if not all(name for name, _ in runs):

@@ -87,7 +87,7 @@ class Variables:
     def _is_code(self, section: int) -> bool:
         header = self._sections[section]
         return header["sh_size"] > 0 and any(
-            span.start == header["sh_addr"] for span in self._source.spans
+            span.start == header["sh_addr"] for span in self._source.code_ranges
         )
 
     def _name(self, offset: int) -> str:

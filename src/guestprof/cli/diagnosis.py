@@ -17,7 +17,7 @@ from guestprof.cli import terminal
 from guestprof.demo.build import find_compiler
 from guestprof.errors import GuestprofError
 from guestprof.host.process import tracing_obstacle
-from guestprof.locate.locator import Given
+from guestprof.locate.given import GivenFile
 from guestprof.ops.checkup import check_guest
 from guestprof.output.text import printable
 from guestprof.vmm.console import Console
@@ -61,7 +61,7 @@ class Diagnosis:
         except GuestprofError as error:
             self._say("note", f"Only for `demo`: {error}")
 
-    def check_file(self, path: Path, bias: int | None = None) -> Given | None:
+    def check_file(self, path: Path, bias: int | None = None) -> GivenFile | None:
         try:
             image = Image(path)
         except GuestprofError as error:
@@ -76,9 +76,9 @@ class Diagnosis:
             self._say(
                 "note", f"{path.name} has no unwind tables, so its instructions are read instead."
             )
-        return Given(image, bias)
+        return GivenFile(image, bias)
 
-    def check_command(self, command: Sequence[str], files: list[Given]) -> None:
+    def check_command(self, command: Sequence[str], files: list[GivenFile]) -> None:
         console = Console(None, will_type=False, is_quiet=True)
         try:
             launch = Launch(command, False, console.stdin, console.stdout)
@@ -91,7 +91,7 @@ class Diagnosis:
         finally:
             console.close(qemu_lives_on=False)
 
-    def check_target(self, target: Target, files: list[Given]) -> None:
+    def check_target(self, target: Target, files: list[GivenFile]) -> None:
         with Vm(target) as vm:
             version, is_running = ".".join(map(str, vm.version)), vm.is_running()
             about = f"QEMU {version}, {vm.cpu.name}, {vm.accelerator}, {len(vm.threads)} vCPU(s)"

@@ -36,14 +36,14 @@ def symbolize(elves: tuple[str, ...], symbols: tuple[str, ...], source: str | No
         raise click.UsageError("Say whose addresses they are, with --elf or --symbols.")
     from guestprof.ops.given_files import given_files
     from guestprof.output.text import printable
-    from guestprof.symbolize.text import Annotator
     from guestprof.symbolize.resolver import Resolver
+    from guestprof.symbolize.text import TextSymbolizer
 
     warnings: list[str] = []
     with given_files(
         list(map(options.split_bias, elves)), list(map(options.split_bias, symbols)), terminal.tell
     ) as files:
-        annotator = Annotator(
+        annotator = TextSymbolizer(
             Resolver(files, warnings.append),
             show_files=len(files) > 1,
             dress=lambda text: terminal.styled(printable(text), _CYAN, 1),

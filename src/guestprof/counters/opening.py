@@ -24,8 +24,8 @@ from guestprof.shell.shell import Shell
 
 if TYPE_CHECKING:
     from guestprof.counters.machine import Machine
+    from guestprof.files import GivenPath
     from guestprof.guest_os.variables import GuestVariables
-    from guestprof.locate.given import Files
     from guestprof.vmm.qemu.vm import Target
 
 
@@ -49,7 +49,7 @@ class Sources:
     def __init__(
         self,
         target: "Target | None" = None,
-        files: "Files" = (),
+        files: "Sequence[GivenPath]" = (),
         shell: Shell | None = None,
         machine: "Machine | None" = None,
     ) -> None:

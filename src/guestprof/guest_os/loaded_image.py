@@ -15,8 +15,10 @@ from guestprof.binary.image import Image, Piece
 from guestprof.counters.machine import Machine
 from guestprof.errors import GuestprofError
 from guestprof.locate import matching
-from guestprof.locate.locator import REBUILD, Given, Locator
+from guestprof.locate.given import GivenFile
+from guestprof.locate.locator import Locator
 from guestprof.locate.matching import Verdict
+from guestprof.locate.mismatches import REBUILD
 from guestprof.machine import CODE_WINDOW, PAGE, CpuState, Paging, Privilege, Read
 from guestprof.notices import BUILD_ID_DIFFERS
 
@@ -40,7 +42,7 @@ class _Place(NamedTuple):
 
 
 class Program:
-    def __init__(self, machine: Machine, given: Given) -> None:
+    def __init__(self, machine: Machine, given: GivenFile) -> None:
         self.image, self._given, self._machine = given.image, given, machine
         self._place: _Place | None = None
         self._start_afresh()
@@ -50,7 +52,7 @@ class Program:
     def _start_afresh(self) -> None:
         self._space: Paging | None = None
         self._locator = Locator(
-            [Given(self.image)],
+            [GivenFile(self.image)],
             lambda address, size: self._machine.read(self._space, address, size),
             lambda _: None,
         )

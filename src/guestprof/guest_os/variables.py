@@ -11,8 +11,7 @@ from guestprof.counters.machine import Machine
 from guestprof.counters.nearest import unknown
 from guestprof.errors import GuestprofError
 from guestprof.guest_os.loaded_image import PATIENCE_S, Program
-from guestprof.locate.given import check_machines
-from guestprof.locate.locator import Given
+from guestprof.locate.given import GivenFile, check_machines
 from guestprof.symbolize.demangle import demangle, is_mangled
 
 # What gcc and clang make of a static variable inside a function: `hits.0` and `function.hits`.
@@ -48,7 +47,7 @@ class GuestVariables:
     for memory that is not mapped; both may pass. GuestGoneError says that QEMU has exited.
     """
 
-    def __init__(self, machine: Machine, files: Sequence[Given]) -> None:
+    def __init__(self, machine: Machine, files: Sequence[GivenFile]) -> None:
         if not files:
             raise GuestprofError(
                 "Variables are found by the guest's ELF file, and there is none.",

@@ -17,7 +17,7 @@ from guestprof.binary.opening import reporting_damage
 from guestprof.binary.variables import Variables
 from guestprof.errors import GuestprofError
 from guestprof.guest_trace.events import STORED
-from guestprof.locate.locator import Given
+from guestprof.locate.given import GivenFile
 from guestprof.profile.model import UNKNOWN, Frame
 
 RING_HEADER = 64
@@ -38,7 +38,7 @@ class Clock(IntEnum):
 
 
 class Instrumented:
-    def __init__(self, given: Given, layout: int, rings: int, rings_size: int) -> None:
+    def __init__(self, given: GivenFile, layout: int, rings: int, rings_size: int) -> None:
         self.given, self.name, self._layout = given, given.image.path.name, layout
         self.rings, self.word = rings, given.image.bits // 8
         with reporting_damage(given.image.path), given.image.path.open("rb") as file:
@@ -107,14 +107,14 @@ def qualified_name(name: str, signature: str) -> str:
     return signature[start:]
 
 
-def _instrumented(given: Given) -> Instrumented | None:
+def _instrumented(given: GivenFile) -> Instrumented | None:
     found = {each.name: each for each in Variables(given.image) if each.name in (_LAYOUT, _RINGS)}
     if len(found) < 2:
         return None
     return Instrumented(given, found[_LAYOUT].address, found[_RINGS].address, found[_RINGS].size)
 
 
-def find_instrumented(files: Sequence[Given]) -> Instrumented:
+def find_instrumented(files: Sequence[GivenFile]) -> Instrumented:
     """The one file that has rings."""
     if not files:
         raise GuestprofError(

@@ -7,7 +7,7 @@ from functools import cached_property, lru_cache
 from guestprof.binary.image import Image
 from guestprof.errors import GuestprofError
 from guestprof.locate import piece_index
-from guestprof.locate.sysroot import Listing, Shelf
+from guestprof.locate.sysroot import IndexedFile, SysrootIndex
 from guestprof.machine import PAGE
 
 _MOST_REMEMBERED = 2048
@@ -15,29 +15,29 @@ _MOST_REMEMBERED = 2048
 
 class Catalog:
     def __init__(
-        self, given: Sequence[Image], sysroot: Shelf | None, machines: Collection[str]
+        self, given: Sequence[Image], sysroot: SysrootIndex | None, machines: Collection[str]
     ) -> None:
         self.has_sysroot = sysroot is not None
         self._sysroot, self._machines = sysroot, machines
-        self._given = {Listing.of(each.main): each for each in given if each.code}
-        self._opened: dict[Listing, Image | None] = {}
-        self._differences: dict[tuple[Listing, Listing], list[int]] = {}
+        self._given = {IndexedFile.of(each.main): each for each in given if each.code}
+        self._opened: dict[IndexedFile, Image | None] = {}
+        self._differences: dict[tuple[IndexedFile, IndexedFile], list[int]] = {}
         # Every process brings the same pages of the same libraries.
         self.sources_of = lru_cache(_MOST_REMEMBERED)(self._sources_of)
         self.has_at = lru_cache(_MOST_REMEMBERED)(self._has_at)
 
     @cached_property
-    def _shelves(self) -> list[Shelf]:
+    def _shelves(self) -> list[SysrootIndex]:
         parts = []
         for number, image in enumerate(self._given.values()):
             with suppress(OSError, ValueError):  # It is being rebuilt.
                 parts.append(piece_index.pieces_of(image.main, number))
-        given = Shelf(list(self._given), piece_index.index_of(parts))
+        given = SysrootIndex(list(self._given), piece_index.index_of(parts))
         return [given, self._sysroot] if self._sysroot else [given]
 
-    def suggest(self, data: bytes) -> list[tuple[Listing, int]]:
+    def suggest(self, data: bytes) -> list[tuple[IndexedFile, int]]:
         """Files that have a piece of `data`, each with the link address that `data` would have."""
-        found: dict[tuple[Listing, int], None] = {}
+        found: dict[tuple[IndexedFile, int], None] = {}
         for listings, index in self._shelves:
             for number, offset, within in piece_index.look_up(index, data):
                 listing = listings[number] if number < len(listings) else None
@@ -47,7 +47,7 @@ class Catalog:
                             found[listing, extent.address + offset - extent.offset - within] = None
         return list(found)
 
-    def _sources_of(self, data: bytes, within_page: int) -> list[tuple[Listing, int]]:
+    def _sources_of(self, data: bytes, within_page: int) -> list[tuple[IndexedFile, int]]:
         """Those suggestions that hold exactly, as they do for programs, which nothing patches."""
         return [
             (listing, address)
@@ -56,14 +56,14 @@ class Catalog:
             if self.has_at(listing, address, data)
         ]
 
-    def _has_at(self, listing: Listing, address: int, data: bytes) -> bool:
+    def _has_at(self, listing: IndexedFile, address: int, data: bytes) -> bool:
         """Whether `data` is what the file has at a link address, wherever it has anything."""
         return all(
             content and data.startswith(content, start - address)
             for start, content in self._content(listing, address, address + len(data))
         )
 
-    def _content(self, listing: Listing, start: int, end: int) -> Iterator[tuple[int, bytes]]:
+    def _content(self, listing: IndexedFile, start: int, end: int) -> Iterator[tuple[int, bytes]]:
         image = self._given.get(listing) or self._opened.get(listing)
         for address, size, offset, _ in listing.extents:
             first, last = max(start, address), min(end, address + size)
@@ -73,7 +73,7 @@ class Catalog:
                     content = image.main.read(*place) if image else _read(listing, *place)
                 yield first, content
 
-    def differences(self, one: Listing, other: Listing) -> list[int]:
+    def differences(self, one: IndexedFile, other: IndexedFile) -> list[int]:
         """The pages in which two files' code and constants differ."""
         if (one, other) not in self._differences:
             extents = one.extents + other.extents
@@ -86,10 +86,10 @@ class Catalog:
             ]
         return self._differences[one, other]
 
-    def is_given(self, listing: Listing) -> bool:
+    def is_given(self, listing: IndexedFile) -> bool:
         return listing in self._given
 
-    def image(self, listing: Listing) -> Image | None:
+    def image(self, listing: IndexedFile) -> Image | None:
         if listing not in self._given and listing not in self._opened:
             self._opened[listing] = None
             with suppress(GuestprofError):
@@ -101,7 +101,7 @@ class Catalog:
             image.close()
 
 
-def _read(listing: Listing, offset: int, size: int) -> bytes:
+def _read(listing: IndexedFile, offset: int, size: int) -> bytes:
     with open(listing.name, "rb", buffering=0) as file:
         file.seek(offset)
         content = file.read(size)

@@ -5,7 +5,8 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable
 
 from guestprof.arch.instruction_set import InstructionSet
-from guestprof.locate.locator import Found, Locator
+from guestprof.locate.locator import Locator
+from guestprof.locate.placement import LocatedAddress
 from guestprof.machine import CODE_WINDOW, PAGE, Function, Read, Rule
 
 _REFRESH_EVERY_S = 2.0
@@ -16,7 +17,7 @@ class LocatedCode(ABC):
     """What follows for the unwinder once an address can be traced to its file."""
 
     @abstractmethod
-    def find(self, address: int) -> Found | None: ...
+    def find(self, address: int) -> LocatedAddress | None: ...
 
     def function_at(self, address: int) -> Function | None:
         found = self.find(address)
@@ -48,7 +49,7 @@ class GuestCode(LocatedCode):
         self._refreshed: dict[int, float] = {}
         # Pages that hold code of no file that we have, such as a module's.
         self._strangers: set[int] = set()
-        self._sampled: dict[int, tuple[bytes, int, Found | None]] = {}
+        self._sampled: dict[int, tuple[bytes, int, LocatedAddress | None]] = {}
         self._changes = 0
 
     @property
@@ -56,9 +57,9 @@ class GuestCode(LocatedCode):
         """Goes up whenever an earlier answer may have become wrong."""
         return self._changes + self.locator.version
 
-    def sampled(
+    def identify_sample(
         self, address: int, window: bytes, search: bool, isa: InstructionSet | None = None
-    ) -> Found | None:
+    ) -> LocatedAddress | None:
         """Take note of code that a vCPU was running, and say whose it is."""
         known = self._sampled.get(address)
         if known and known[0] == window and known[1] == self.locator.version:
@@ -98,12 +99,14 @@ class GuestCode(LocatedCode):
             if is_programs(page):
                 return False  # Just after a trap, the link register is still user mode's.
             start = (address - 1) % PAGE & -CODE_WINDOW
-            self.sampled(address - 1, live[start : start + CODE_WINDOW], search=True, isa=isa)
+            self.identify_sample(
+                address - 1, live[start : start + CODE_WINDOW], search=True, isa=isa
+            )
         else:
             return False
         return self.version != before or page in self._strangers
 
-    def find(self, address: int) -> Found | None:
+    def find(self, address: int) -> LocatedAddress | None:
         return self.locator.find(address)
 
     def is_code(self, address: int) -> bool:

@@ -3,17 +3,24 @@
 from collections.abc import Sequence
 from contextlib import ExitStack, closing, suppress
 from pathlib import Path
+from typing import NamedTuple
 
 from guestprof.arch.descriptor import Cpu
 from guestprof.binary.image import Image, is_elf
 from guestprof.binary.opening import open_container
 from guestprof.errors import GuestprofError
-from guestprof.locate.locator import REBUILD, Given
+from guestprof.files import GivenPath
+from guestprof.locate.mismatches import REBUILD
 
-Files = Sequence[tuple[Path, int | None]]
+
+class GivenFile(NamedTuple):
+    """A file from the user, who may also have said where it runs."""
+
+    image: Image
+    bias: int | None = None
 
 
-def open_given(programs: Files, lists: Files = ()) -> list[Given]:
+def open_given(programs: Sequence[GivenPath], lists: Sequence[GivenPath] = ()) -> list[GivenFile]:
     """Those that tell most come first. A program and its debug half become one."""
     halves = {path.absolute(): bias for path, bias in programs if not _has_code(path)}
     with ExitStack() as on_failure:
@@ -25,21 +32,23 @@ def open_given(programs: Files, lists: Files = ()) -> list[Given]:
         for path, bias in dict.fromkeys(programs):
             if path.absolute() not in halves:
                 image = opened(Image(path, list(halves)))
-                files.append(Given(image, halves.get(image.debug.path) if bias is None else bias))
+                files.append(
+                    GivenFile(image, halves.get(image.debug.path) if bias is None else bias)
+                )
                 alone.pop(image.debug.path, None)
-        files += [Given(opened(Image(path)), bias) for path, bias in alone.items()]
-        files += [Given(opened(Image(path, is_list=True)), bias) for path, bias in lists]
+        files += [GivenFile(opened(Image(path)), bias) for path, bias in alone.items()]
+        files += [GivenFile(opened(Image(path, is_list=True)), bias) for path, bias in lists]
         on_failure.pop_all()
     return files
 
 
-def close_given(files: Sequence[Given]) -> None:
+def close_given(files: Sequence[GivenFile]) -> None:
     """Close the files that `open_given` or `with_kernel` returned."""
     for each in files:
         each.image.close()
 
 
-def with_kernel(files: list[Given], kernel: Path | None) -> list[Given]:
+def with_kernel(files: list[GivenFile], kernel: Path | None) -> list[GivenFile]:
     """Return the files to use for a guest that was started from the file `kernel`, if any.
 
     The kernel serves where no file was given, and supplies the code for a given debug half.
@@ -47,7 +56,7 @@ def with_kernel(files: list[Given], kernel: Path | None) -> list[Given]:
     if not kernel:
         return files
     if not files and is_elf(kernel):
-        return [Given(Image(kernel))]
+        return [GivenFile(Image(kernel))]
     return [joined_with(kernel, each) for each in files]
 
 
@@ -56,7 +65,7 @@ def _has_code(path: Path) -> bool:
         return container.has_code
 
 
-def joined_with(program: Path, given: Given) -> Given:
+def joined_with(program: Path, given: GivenFile) -> GivenFile:
     """Give a debug half the code of `program`, if that is its other half."""
     half = given.image
     if not half.code and half.machine:
@@ -64,12 +73,12 @@ def joined_with(program: Path, given: Given) -> Given:
             whole = Image(program, [half.path])
             if whole.code and whole.debug.path == half.path:
                 half.close()
-                return Given(whole, given.bias)
+                return GivenFile(whole, given.bias)
             whole.close()
     return given
 
 
-def check_machines(files: Sequence[Given], cpu: Cpu) -> None:
+def check_machines(files: Sequence[GivenFile], cpu: Cpu) -> None:
     for image, _ in files:
         if image.machine and image.machine not in cpu.elf_machines:
             raise GuestprofError(

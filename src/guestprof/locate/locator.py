@@ -1,22 +1,20 @@
 """Which file each piece of the guest's code comes from."""
 
 from collections.abc import Callable, Collection, Sequence
-from dataclasses import dataclass, field
-from typing import NamedTuple
 
 from guestprof.arch.instruction_set import InstructionSet
 from guestprof.binary.image import Image, Piece
-from guestprof.binary.symbols import Symbol
-from guestprof.locate import matching
-from guestprof.locate import match_calls
+from guestprof.locate import match_calls, matching
 from guestprof.locate.catalog import Catalog
+from guestprof.locate.given import GivenFile
 from guestprof.locate.matching import Verdict
+from guestprof.locate.mismatches import REBUILD, SURE_OF_BIAS
 from guestprof.locate.modules import module_section
+from guestprof.locate.placement import LocatedAddress, Placement
 from guestprof.machine import CODE_WINDOW, PAGE, Read
 from guestprof.notices import (
     BUILD_ID_DIFFERS,
     FILE_MISMATCH,
-    NO_KERNEL_FILE,
     SYMBOLS_MISMATCH,
     Notice,
 )
@@ -24,54 +22,13 @@ from guestprof.notices import (
 _SEARCHES_PER_PAGE = 3
 _CALLS_WANTED = 16
 
-NO_FILE = Notice(
-    NO_KERNEL_FILE, "The kernel's functions have no names.", "Give its ELF file with --elf."
-)
-REBUILD = "Give the file that this guest was built from."
-SURE_OF_BIAS = "Give the whole ELF file, or if you are sure, add @BIAS."
-
-
-class Given(NamedTuple):
-    """A file from the user, who may also have said where it runs."""
-
-    image: Image
-    bias: int | None = None
-
-
-@dataclass(eq=False)
-class Placement:
-    """A file at a bias: all of it, a module's section, or one page that is mapped a second time."""
-
-    image: Image
-    bias: int
-    page: int | None = None
-    # Its build ID matched, or the user gave the bias, so functions need no check of their own.
-    is_certain: bool = False
-    checked: dict[int, bool] = field(default_factory=dict)
-    # For a file with no code: how to read the guest's, and the piece of it that led to this bias.
-    isa: InstructionSet | None = None
-    witness: Piece | None = None
-    # Of a module, the link addresses of the one section that is at this bias.
-    section: range | None = None
-
-    def covers(self, address: int) -> bool:
-        if self.section is not None:
-            return address - self.bias in self.section
-        in_page = self.page is None or address & -PAGE == self.page
-        return in_page and self.image.holds(address - self.bias)
-
-
-class Found(NamedTuple):
-    placement: Placement
-    symbol: Symbol | None
-
 
 class Locator:
     """Code is known by its bytes, never by its address alone."""
 
     def __init__(
         self,
-        files: Sequence[Given],
+        files: Sequence[GivenFile],
         read: Read,
         on_placed: Callable[[Placement], None],
         catalog: Catalog | None = None,
@@ -99,7 +56,7 @@ class Locator:
 
     def identify(
         self, address: int, window: bytes, search: bool = True, isa: InstructionSet | None = None
-    ) -> Found | None:
+    ) -> LocatedAddress | None:
         """For code that has been seen: `window` is the aligned piece of it that holds `address`.
 
         Without `isa`, a file that has no code is found by its build ID alone.
@@ -130,7 +87,7 @@ class Locator:
         )
         return self._find_in(without_code, address) if without_code else None
 
-    def find(self, address: int) -> Found | None:
+    def find(self, address: int) -> LocatedAddress | None:
         """For a return address or a call's target, whose bytes came with no sample."""
         placement = next((each for each in self.placements if each.covers(address)), None)
         return self._find_in(placement, address) if placement else None
@@ -148,7 +105,7 @@ class Locator:
             and self._read(note.start + placement.bias, len(note.data)) == note.data
         )
 
-    def _find_in(self, placement: Placement, address: int) -> Found | None:
+    def _find_in(self, placement: Placement, address: int) -> LocatedAddress | None:
         image, bias, isa = placement.image, placement.bias, placement.isa
         if module := image.module_at(address - bias):
             # A list from another boot is right about the kernel at some bias, but not its modules.
@@ -157,7 +114,7 @@ class Locator:
                 return None
         symbol = image.symbols.at(address - bias)
         if symbol is None or placement.is_certain:
-            return Found(placement, symbol)
+            return LocatedAddress(placement, symbol)
         page = address & -PAGE
         start = max(symbol.start + placement.bias, page)
         if start not in placement.checked:
@@ -171,7 +128,7 @@ class Locator:
             placement.checked[start] = is_same
             if not is_same:
                 self._changed_functions.setdefault(placement.image, set()).add(symbol.name)
-        return Found(placement, symbol) if placement.checked[start] else None
+        return LocatedAddress(placement, symbol) if placement.checked[start] else None
 
     def forget_page(self, page: int) -> None:
         """Other code is there now, so it is worth another search."""
@@ -200,7 +157,7 @@ class Locator:
         ]
         modules = (each for each in suggestions if not each[0].is_linked)
         if section := module_section(modules, address, self._read):
-            return self._place(Placement(section.image, section.bias, section=section.span))
+            return self._place(Placement(section.image, section.bias, section=section.addresses))
         for image, bias in sorted(suggestions, key=lambda each: not each[0].has_lines):
             # A stripped kernel would hide a list of symbols that was given for it.
             is_kernel = image.is_linked and image.symbols and image.holds(address - bias)

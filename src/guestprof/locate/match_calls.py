@@ -89,7 +89,7 @@ def survey(
         starts = [each for each in starts if not image.module_at(each)]
     targets, read_to = set(), 0
     for start in starts[:: -(len(starts) // _MOST_PROBES + 1)][::-1]:
-        if start + _PROBE // 2 >= read_to and (span := image.span_at(start)):
+        if start + _PROBE // 2 >= read_to and (span := image.code_range_at(start)):
             read_to = min(start + _PROBE, span.stop)
             targets |= call_targets(isa, start + bias, read(start + bias, read_to - start))
     return landings(image, bias, targets, module)

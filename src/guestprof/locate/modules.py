@@ -16,7 +16,7 @@ class Section(NamedTuple):
     image: Image
     bias: int
     # In link addresses.
-    span: range
+    addresses: range
 
 
 def module_section(
@@ -25,7 +25,7 @@ def module_section(
     """Of (module, bias) pairs, the one whose section at `address` is clearly in memory."""
     scores = {}
     for image, bias in suggestions:
-        if span := image.span_at(address - bias):
+        if span := image.code_range_at(address - bias):
             equal, compared = _agreement(section := Section(image, bias, span), address, read)
             if equal >= max(_LEAST_EVIDENCE, _ALIKE * compared):
                 scores[section] = equal - 4 * (compared - equal)

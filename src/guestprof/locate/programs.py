@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 from guestprof.locate.catalog import Catalog
-from guestprof.locate.sysroot import Listing
+from guestprof.locate.sysroot import IndexedFile
 from guestprof.machine import CODE_WINDOW, PAGE, Survey
 
 _MOST_SURVEYS = 2048
@@ -14,16 +14,16 @@ _MOST_STRANGE = 8
 _TELLING = 16
 
 
-class Loaded(NamedTuple):
+class LoadedFile(NamedTuple):
     """A file at a bias. There are several files if what was seen does not tell them apart."""
 
-    files: tuple[Listing, ...]
+    files: tuple[IndexedFile, ...]
     bias: int
     # None if they go by different names.
     name: str | None
 
     @property
-    def span(self) -> range:
+    def addresses(self) -> range:
         return _span(self.files[0], self.bias)
 
     @property
@@ -33,16 +33,16 @@ class Loaded(NamedTuple):
         return first.address - first.offset + self.bias
 
 
-class Space(NamedTuple):
-    loaded: tuple[Loaded, ...] = ()
+class ProcessMap(NamedTuple):
+    loaded: tuple[LoadedFile, ...] = ()
     program: str | None = None
     # (start, end) of all that user mode was seen to be allowed to run.
     code: tuple[tuple[int, int], ...] = ()
     # The surveyed pages that no file accounts for.
     strange: tuple[tuple[int, bytes], ...] = ()
 
-    def loaded_at(self, address: int) -> Loaded | None:
-        return next((each for each in self.loaded if address in each.span), None)
+    def loaded_at(self, address: int) -> LoadedFile | None:
+        return next((each for each in self.loaded if address in each.addresses), None)
 
     def may_run(self, address: int) -> bool:
         return _is_in(self.code, address) or any(
@@ -51,29 +51,29 @@ class Space(NamedTuple):
 
 
 class _Claim(NamedTuple):
-    file: Listing
+    file: IndexedFile
     bias: int
     # The surveyed pages that it accounts for, and those that speak against it.
     pages: list[int]
     against: list[int]
 
 
-class Programs:
+class ProgramFinder:
     def __init__(self, catalog: Catalog, ask_for_witness: Callable[[int], None]) -> None:
         self._catalog, self._ask_for_witness = catalog, ask_for_witness
-        self._spaces: dict[int, Space] = {}
+        self._spaces: dict[int, ProcessMap] = {}
         self._asked_for: set[int] = set()
 
-    def space(self, survey: Survey | None) -> Space:
+    def process_map(self, survey: Survey | None) -> ProcessMap:
         if survey is None:
-            return Space()
+            return ProcessMap()
         if survey.pages is not None and survey.number not in self._spaces:
             if len(self._spaces) >= _MOST_SURVEYS:
                 del self._spaces[next(iter(self._spaces))]
             self._spaces[survey.number] = self._resolve(survey, dict(survey.pages))
-        return self._spaces.get(survey.number, Space())
+        return self._spaces.get(survey.number, ProcessMap())
 
-    def confirm(self, loaded: Loaded, pc: int, window: bytes) -> Loaded | None:
+    def confirm(self, loaded: LoadedFile, pc: int, window: bytes) -> LoadedFile | None:
         """Keep those of the files that have the bytes which a sample brought."""
         files = tuple(
             file
@@ -83,7 +83,7 @@ class Programs:
         )
         return loaded._replace(files=files) if files else None
 
-    def by_window(self, space: Space, pc: int, window: bytes) -> Loaded | None:
+    def find_by_code(self, space: ProcessMap, pc: int, window: bytes) -> LoadedFile | None:
         """For code that no survey has seen."""
         start = pc & -CODE_WINDOW
         places = [
@@ -97,7 +97,7 @@ class Programs:
             return None
         return self._loaded([file for file, _ in places], places[0][1])
 
-    def _resolve(self, survey: Survey, pages: dict[int, bytes]) -> Space:
+    def _resolve(self, survey: Survey, pages: dict[int, bytes]) -> ProcessMap:
         claims = sorted(self._claims(survey, pages), key=lambda c: (-len(c.pages), c.bias))
         loaded, taken, witnessed = [], list[range](), []
         for claim in (each for each in claims if not each.against):
@@ -109,18 +109,18 @@ class Programs:
             if found := self._settle(claim, rivals, survey.witnesses):
                 loaded.append(found)
                 witnessed += claim.pages
-        loaded.sort(key=lambda each: each.span.start)
+        loaded.sort(key=lambda each: each.addresses.start)
         # A program lies below its libraries as a rule, so unknown pages there are the program's.
         is_lowest_known = not survey.witnesses or survey.witnesses[0] in witnessed
         programs = (
             each.name
             for each in loaded
             if not each.files[0].is_library
-            if any(page in each.span or page == each.header for page in survey.witnesses[:1])
-            or (is_lowest_known and any(start in each.span for start, _ in survey.code))
+            if any(page in each.addresses or page == each.header for page in survey.witnesses[:1])
+            or (is_lowest_known and any(start in each.addresses for start, _ in survey.code))
         )
         strange = tuple(each for each in pages.items() if each[0] not in witnessed)
-        return Space(tuple(loaded), next(programs, None), survey.code, strange[:_MOST_STRANGE])
+        return ProcessMap(tuple(loaded), next(programs, None), survey.code, strange[:_MOST_STRANGE])
 
     def _claims(self, survey: Survey, pages: dict[int, bytes]) -> Iterator[_Claim]:
         places = dict.fromkeys(
@@ -143,7 +143,7 @@ class Programs:
 
     def _settle(
         self, best: _Claim, rivals: list[_Claim], witnesses: tuple[int, ...]
-    ) -> Loaded | None:
+    ) -> LoadedFile | None:
         equals = [
             each for each in rivals if not each.against and len(each.pages) >= len(best.pages)
         ]
@@ -169,22 +169,22 @@ class Programs:
             self._ask_for_witness(page)
         return found
 
-    def _loaded(self, files: list[Listing], bias: int) -> Loaded:
+    def _loaded(self, files: list[IndexedFile], bias: int) -> LoadedFile:
         """Of copies of one program, only the one that tells most is kept."""
 
-        def merit(file: Listing) -> tuple[bool, int]:
+        def merit(file: IndexedFile) -> tuple[bool, int]:
             return self._catalog.is_given(file), file.detail
 
-        kept: list[Listing] = []
+        kept: list[IndexedFile] = []
         names = set()
         for file in sorted(files, key=merit, reverse=True):
             copy = next((each for each in kept if not self._catalog.differences(each, file)), None)
             kept += [] if copy else [file]
             names |= {file.path.name} if not copy or merit(copy) == merit(file) else set()
-        return Loaded(tuple(kept), bias, names.pop() if len(names) == 1 else None)
+        return LoadedFile(tuple(kept), bias, names.pop() if len(names) == 1 else None)
 
 
-def _span(file: Listing, bias: int) -> range:
+def _span(file: IndexedFile, bias: int) -> range:
     first, last = file.extents[0], file.extents[-1]
     return range(first.address + bias & -PAGE, last.address + last.size + bias)
 

@@ -9,9 +9,9 @@ import numpy as np
 
 from guestprof.arch.instruction_set import InstructionSet
 from guestprof.binary.image import Image
-from guestprof.locate import matching
-from guestprof.locate import match_calls
-from guestprof.locate.locator import REBUILD, SURE_OF_BIAS, Given
+from guestprof.locate import match_calls, matching
+from guestprof.locate.given import GivenFile
+from guestprof.locate.mismatches import REBUILD, SURE_OF_BIAS
 from guestprof.machine import PAGE, Privilege
 from guestprof.notices import BUILD_ID_DIFFERS, FILE_MISMATCH, SYMBOLS_MISMATCH, Notice
 from guestprof.profile.model import FIRMWARE, UNKNOWN, USER, CodeSample, Mapping, Profile
@@ -45,7 +45,7 @@ class StoredCode:
         self._profile = profile
         self._groups = list(_groups_of(profile))
 
-    def match(self, given: Given, isa: InstructionSet | None) -> Match:
+    def match(self, given: GivenFile, isa: InstructionSet | None) -> Match:
         image, is_other_build = given.image, False
         biases, changed = dict[int, int](), set[str]()
         for group in self._groups:
@@ -83,7 +83,7 @@ class StoredCode:
         return Match(biases, warning)
 
     def _claim_without_code(
-        self, given: Given, group: _Group, isa: InstructionSet | None
+        self, given: GivenFile, group: _Group, isa: InstructionSet | None
     ) -> dict[int, int]:
         image, mapping, targets = given.image, group.mapping, set[int]()
         if mapping and _is_same_build(image, mapping) and given.bias in (None, mapping.bias):
@@ -114,7 +114,9 @@ class StoredCode:
     def _claim(self, image: Image, bias: int, group: _Group, changed: set[str]) -> dict[int, int]:
         mapping = group.mapping
         is_certain = mapping and mapping.bias == bias and _is_same_build(image, mapping)
-        is_vouched_for = len(group.code) >= _MANY_PIECES and sum(map(len, image.spans)) > _LARGE
+        is_vouched_for = (
+            len(group.code) >= _MANY_PIECES and sum(map(len, image.code_ranges)) > _LARGE
+        )
         seen, unseen, differing = [], [], set()
         for index, address in self._held(image, bias, group):
             location, symbol = self._profile.locations[index], image.symbols.at(address)
@@ -161,7 +163,7 @@ def _explains(image: Image, bias: int, code: list[CodeSample]) -> bool:
     )
 
 
-def _biases_by_bytes(given: Given, group: _Group) -> list[int]:
+def _biases_by_bytes(given: GivenFile, group: _Group) -> list[int]:
     image, mapping = given.image, group.mapping
     if given.bias is not None:
         return [given.bias] if _explains(image, given.bias, group.code) else []
@@ -179,7 +181,7 @@ def _biases_by_bytes(given: Given, group: _Group) -> list[int]:
     return found
 
 
-def _biases_by_calls(given: Given, targets: set[int]) -> list[int]:
+def _biases_by_calls(given: GivenFile, targets: set[int]) -> list[int]:
     image = given.image
     if given.bias is not None:
         return [] if match_calls.landings(image, given.bias, targets).contradict else [given.bias]

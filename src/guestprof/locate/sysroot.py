@@ -31,7 +31,7 @@ Progress = Callable[[int, int], None]
 
 
 @dataclass(eq=False)
-class Listing:
+class IndexedFile:
     """What is known of a file without opening it."""
 
     name: str
@@ -44,7 +44,7 @@ class Listing:
     rows: list[list[int]]
 
     @classmethod
-    def of(cls, file: Container) -> "Listing":
+    def of(cls, file: Container) -> "IndexedFile":
         detail = file.has_lines + file.has_section(".symtab")
         kind = file.is_linked, file.is_movable, file.is_library
         return cls(str(file.path), file.machine, *kind, detail, list(map(list, file.extents())))
@@ -64,14 +64,14 @@ class Listing:
         )
 
 
-class Shelf(NamedTuple):
+class SysrootIndex(NamedTuple):
     """The index numbers files by their place in `listings`. None is a file of no use."""
 
-    listings: list[Listing | None]
+    listings: list[IndexedFile | None]
     pieces: Index
 
 
-def open_sysroot(folder: Path, progress: Progress) -> Shelf:
+def open_sysroot(folder: Path, progress: Progress) -> SysrootIndex:
     """Only files that have changed since the last time are read."""
     folder = folder.resolve()
     key = hashlib.sha256(os.fsencode(folder)).hexdigest()[:32]
@@ -105,10 +105,10 @@ def _stamps(folder: str) -> Iterator[list[Any]]:
 
 
 def _updated(
-    old: Shelf, old_stamps: list[list[Any]], stamps: list[list[Any]], progress: Progress
-) -> Shelf:
+    old: SysrootIndex, old_stamps: list[list[Any]], stamps: list[list[Any]], progress: Progress
+) -> SysrootIndex:
     old_numbers = {tuple(stamp): number for number, stamp in enumerate(old_stamps)}
-    listings: list[Listing | None] = [None] * len(stamps)
+    listings: list[IndexedFile | None] = [None] * len(stamps)
     new_numbers, changed = np.full(len(old_stamps) + 1, -1), []
     for number, stamp in enumerate(stamps):
         if (was := old_numbers.get(tuple(stamp))) is None:
@@ -128,16 +128,16 @@ def _updated(
             reporting_damage(path),
         ):
             if file.has_code:
-                listing = Listing.of(file)
+                listing = IndexedFile.of(file)
                 parts.append(pieces_of(file, number))
                 listings[number] = listing
-    shelf = Shelf(listings, index_of(parts))
+    shelf = SysrootIndex(listings, index_of(parts))
     if changed:
         progress(len(changed), len(changed))
     return shelf
 
 
-def _load(cache: Path) -> tuple[list[list[Any]], Shelf]:
+def _load(cache: Path) -> tuple[list[list[Any]], SysrootIndex]:
     """The index only makes suggestions, so damage to it cannot lead to a wrong name."""
     with suppress(OSError, ValueError, TypeError, struct.error), cache.open("rb") as file:
         view = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
@@ -147,11 +147,11 @@ def _load(cache: Path) -> tuple[list[list[Any]], Shelf]:
             index = np.frombuffer(view, np.uint32, offset=_HEAD.size + size).reshape(3, pieces)
             with suppress(OSError):
                 cache.touch()
-            return stamps, Shelf([row and Listing(*row) for row in rows], index)
-    return [], Shelf([], index_of([]))
+            return stamps, SysrootIndex([row and IndexedFile(*row) for row in rows], index)
+    return [], SysrootIndex([], index_of([]))
 
 
-def _store(cache: Path, stamps: list[list[Any]], shelf: Shelf) -> None:
+def _store(cache: Path, stamps: list[list[Any]], shelf: SysrootIndex) -> None:
     rows = [each and list(vars(each).values()) for each in shelf.listings]
     text = json.dumps([stamps, rows, shelf.pieces.shape[1]], separators=(",", ":")).encode()
     text += b" " * (-len(text) % 8)

@@ -5,14 +5,14 @@ from collections.abc import Sequence
 from guestprof.binary.image import Image
 from guestprof.locate.catalog import Catalog
 from guestprof.locate.code import LocatedCode
-from guestprof.locate.locator import Found, Placement
-from guestprof.locate.programs import Loaded
+from guestprof.locate.placement import LocatedAddress, Placement
+from guestprof.locate.programs import LoadedFile
 
 
 class UserCode(LocatedCode):
-    def __init__(self, catalog: Catalog, loaded: Sequence[Loaded]) -> None:
+    def __init__(self, catalog: Catalog, loaded: Sequence[LoadedFile]) -> None:
         self._catalog = catalog
-        self._loaded = [(each.span, each) for each in loaded]
+        self._loaded = [(each.addresses, each) for each in loaded]
 
     def _file_at(self, address: int) -> tuple[Image, int] | None:
         for span, (files, bias, _) in self._loaded:
@@ -20,11 +20,11 @@ class UserCode(LocatedCode):
                 return (image, bias) if image.holds(address - bias) else None
         return None
 
-    def find(self, address: int) -> Found | None:
+    def find(self, address: int) -> LocatedAddress | None:
         if not (place := self._file_at(address)):
             return None
         image, bias = place
-        return Found(Placement(image, bias), image.symbols.at(address - bias))
+        return LocatedAddress(Placement(image, bias), image.symbols.at(address - bias))
 
     def is_code(self, address: int) -> bool:
         return self._file_at(address) is not None

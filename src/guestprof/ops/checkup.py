@@ -9,7 +9,9 @@ from typing import NamedTuple
 from guestprof.binary.image import Image
 from guestprof.capture.choose import ENGINES, Obstacle, preference, try_engine
 from guestprof.capture.engine import Engine
-from guestprof.locate.locator import Given, Locator, Placement
+from guestprof.locate.given import GivenFile
+from guestprof.locate.locator import Locator
+from guestprof.locate.placement import Placement
 from guestprof.machine import CodeAddress, Paging, Privilege
 from guestprof.vmm.qemu.vm import Vm
 
@@ -25,7 +27,7 @@ class Checkup(NamedTuple):
     warnings: list[str]
 
 
-def check_guest(vm: Vm, files: Sequence[Given]) -> Checkup:
+def check_guest(vm: Vm, files: Sequence[GivenFile]) -> Checkup:
     obstacles: dict[str, Obstacle | None] = dict.fromkeys(ENGINES)
     placements, warnings = None, []
     for name in preference(stacks=True):
@@ -41,7 +43,7 @@ def check_guest(vm: Vm, files: Sequence[Given]) -> Checkup:
     return Checkup(obstacles, placements, warnings)
 
 
-def _locate(engine: Engine, files: Sequence[Given]) -> Locator:
+def _locate(engine: Engine, files: Sequence[GivenFile]) -> Locator:
     space: Paging | None = None
     locator = Locator(
         files, lambda address, size: engine.read(space, address, size), lambda _: None

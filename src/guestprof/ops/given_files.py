@@ -4,15 +4,14 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
 from guestprof.files import GivenPath
-from guestprof.locate.given import close_given, open_given
-from guestprof.locate.locator import Given
+from guestprof.locate.given import GivenFile, close_given, open_given
 from guestprof.notices import Notify
 
 
 @contextmanager
 def given_files(
     elves: Sequence[GivenPath], symbols: Sequence[GivenPath], notify: Notify
-) -> Iterator[list[Given]]:
+) -> Iterator[list[GivenFile]]:
     """Open programs and symbol lists for a `with` block, and pass on the notices about them."""
     files = open_given(elves, symbols)
     try:

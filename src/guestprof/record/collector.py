@@ -9,8 +9,11 @@ from guestprof.arch.instruction_set import InstructionSet
 from guestprof.capture.messages import Deepen, FollowLink
 from guestprof.locate.catalog import Catalog
 from guestprof.locate.code import GuestCode
-from guestprof.locate.locator import NO_FILE, Found, Given, Locator, Placement
-from guestprof.locate.programs import Space
+from guestprof.locate.given import GivenFile
+from guestprof.locate.locator import Locator
+from guestprof.locate.mismatches import NO_FILE
+from guestprof.locate.placement import LocatedAddress, Placement
+from guestprof.locate.programs import ProcessMap
 from guestprof.machine import CODE_WINDOW, CodeAddress, CpuState, Paging, Privilege, Snapshot
 from guestprof.notices import Notice
 from guestprof.profile.model import FIRMWARE, UNKNOWN, USER, Context, Ending
@@ -40,7 +43,7 @@ class Collector:
     def __init__(
         self,
         cpu: Cpu,
-        files: Sequence[Given],
+        files: Sequence[GivenFile],
         catalog: Catalog,
         guest: Guest,
         writer: RecordingWriter,
@@ -104,14 +107,14 @@ class Collector:
         at = CodeAddress(state.pc, state.halted)
         is_user = state.privilege is Privilege.USER
         isa = self._cpu.instruction_set(state.bits, state.variant)
-        space = self._user.programs.space(snapshot.survey)
+        space = self._user.programs.process_map(snapshot.survey)
         # Some kernels have their user code in their own file.
-        found = self._code.sampled(at.lookup, snapshot.code, search=not is_user, isa=isa)
+        found = self._code.identify_sample(at.lookup, snapshot.code, search=not is_user, isa=isa)
         if is_user and not found:
             if confirmed := self._user.with_sampled_code(space, snapshot):
                 return _Sample(*self._user.stack_of(confirmed, isa, snapshot), confirmed.program)
             # Code that belies the survey may be another program's.
-            space = Space() if space.loaded_at(state.pc) else space
+            space = ProcessMap() if space.loaded_at(state.pc) else space
         label = "" if found else self._label(state)
         self._saw_unknown_code |= label == UNKNOWN
         locations = [self._location(at, found, label, snapshot.code, is_user)]
@@ -167,7 +170,12 @@ class Collector:
         return location
 
     def _location(
-        self, at: CodeAddress, found: Found | None, label: str, window: bytes, is_user: bool
+        self,
+        at: CodeAddress,
+        found: LocatedAddress | None,
+        label: str,
+        window: bytes,
+        is_user: bool,
     ) -> int:
         if found:
             return self.locations.placed(at, found.placement, window, is_user)

@@ -1,7 +1,7 @@
 """Giving each address that turns up in a stack its place and its names in the recording."""
 
 from guestprof.binary.image import Image
-from guestprof.locate.locator import Placement
+from guestprof.locate.placement import Placement
 from guestprof.machine import CODE_WINDOW, CodeAddress
 from guestprof.profile.model import UNKNOWN, USER, CodeSample, Frame, Location, Mapping
 from guestprof.profile.writer import RecordingWriter

@@ -12,9 +12,9 @@ from guestprof.capture.sampler_process import RemoteSampler
 from guestprof.errors import GuestprofError, StrippedFileError
 from guestprof.host.scheduling import on_cores
 from guestprof.locate.catalog import Catalog
-from guestprof.locate.given import check_machines, joined_with, open_given
-from guestprof.locate.locator import Given, Placement
-from guestprof.locate.sysroot import Shelf
+from guestprof.locate.given import GivenFile, check_machines, joined_with, open_given
+from guestprof.locate.placement import Placement
+from guestprof.locate.sysroot import SysrootIndex
 from guestprof.notices import KERNEL_FILE_STRIPPED, Notice
 from guestprof.profile.model import Circumstances, Phase
 from guestprof.profile.writer import RecordingWriter, check_destination
@@ -35,7 +35,7 @@ class Recorder:
     """
 
     def __init__(
-        self, settings: Settings, observer: Observer, sysroot: Shelf | None = None
+        self, settings: Settings, observer: Observer, sysroot: SysrootIndex | None = None
     ) -> None:
         self._settings, self._observer, self._sysroot = settings, observer, sysroot
         self._catalog: Catalog | None = None
@@ -94,7 +94,7 @@ class Recorder:
         cpu = cpu_named(attached.cpu)
         if not self._files and attached.kernel and is_elf(attached.kernel):
             try:
-                self._files = [Given(Image(attached.kernel))]
+                self._files = [GivenFile(Image(attached.kernel))]
             except GuestprofError as error:
                 code = (
                     KERNEL_FILE_STRIPPED

@@ -6,7 +6,7 @@ from functools import lru_cache
 from guestprof.arch.instruction_set import InstructionSet
 from guestprof.capture.messages import Deepen, FollowUserLink, SurveySpaces
 from guestprof.locate.catalog import Catalog
-from guestprof.locate.programs import Loaded, Programs, Space
+from guestprof.locate.programs import LoadedFile, ProcessMap, ProgramFinder
 from guestprof.locate.user_code import UserCode
 from guestprof.machine import PAGE, CodeAddress, Snapshot
 from guestprof.profile.model import USER, Ending
@@ -25,7 +25,7 @@ class UserStacks:
     ) -> None:
         self._catalog, self._locations, self._order = catalog, locations, order
         self._orders_given: set[tuple[type, object]] = set()
-        self.programs = Programs(catalog, self.survey)
+        self.programs = ProgramFinder(catalog, self.survey)
         self._unwinder = lru_cache(_MOST_UNWINDERS)(self._new_unwinder)
 
     def survey(self, witness: int | None = None) -> None:
@@ -36,22 +36,22 @@ class UserStacks:
             self._orders_given.add((type(order), order))
             self._order(order)
 
-    def with_sampled_code(self, space: Space, snapshot: Snapshot) -> Space | None:
+    def with_sampled_code(self, space: ProcessMap, snapshot: Snapshot) -> ProcessMap | None:
         """The space, as the bytes round the PC confirm or correct it. None if no file has them."""
         pc, window = snapshot.state.pc, snapshot.code
         expected = space.loaded_at(pc)
         if expected and (found := self.programs.confirm(expected, pc, window)):
             loaded = tuple(found if each is expected else each for each in space.loaded)
             return space._replace(loaded=loaded)
-        if not (found := self.programs.by_window(space, pc, window)):
+        if not (found := self.programs.find_by_code(space, pc, window)):
             return None
         self.survey()
         if snapshot.state.paging is None:
-            return Space((found,), None if found.files[0].is_library else found.name)
-        return Space((found,)) if expected else space._replace(loaded=(*space.loaded, found))
+            return ProcessMap((found,), None if found.files[0].is_library else found.name)
+        return ProcessMap((found,)) if expected else space._replace(loaded=(*space.loaded, found))
 
     def stack_of(
-        self, space: Space, isa: InstructionSet | None, snapshot: Snapshot
+        self, space: ProcessMap, isa: InstructionSet | None, snapshot: Snapshot
     ) -> tuple[list[int], Ending]:
         locations = [self._location(space, CodeAddress(snapshot.state.pc, False), snapshot.code)]
         if snapshot.stack is None or isa is None:
@@ -63,7 +63,7 @@ class UserStacks:
         return locations, Ending.WHOLE if walk.is_whole else Ending.TRUNCATED
 
     def beyond_kernel(
-        self, space: Space, isa: InstructionSet, entry: Entry, stack: Stack
+        self, space: ProcessMap, isa: InstructionSet, entry: Entry, stack: Stack
     ) -> list[int]:
         """All of the user stack or none: registers that came through a kernel may be wrong."""
         loaded, sp = space.loaded_at(entry.pc), entry.registers[isa.sp]
@@ -84,10 +84,10 @@ class UserStacks:
         if walk.lacked is not None and (depth := stack.depth_to(walk.lacked)):
             self._order(Deepen(2 * depth))
 
-    def _new_unwinder(self, isa: InstructionSet, loaded: tuple[Loaded, ...]) -> Unwinder:
+    def _new_unwinder(self, isa: InstructionSet, loaded: tuple[LoadedFile, ...]) -> Unwinder:
         return Unwinder(isa, UserCode(self._catalog, loaded))
 
-    def _location(self, space: Space, at: CodeAddress, window: bytes = b"") -> int:
+    def _location(self, space: ProcessMap, at: CodeAddress, window: bytes = b"") -> int:
         loaded = space.loaded_at(at.lookup)
         images = [self._catalog.image(file) for file in loaded.files] if loaded else []
         if not loaded or None in images:
@@ -95,7 +95,7 @@ class UserStacks:
         return self._locations.in_program(at, list(filter(None, images)), loaded.bias, window)
 
 
-def is_on_behalf_of(space: Space, walk: Walk, stack: Stack, word_size: int) -> bool:
+def is_on_behalf_of(space: ProcessMap, walk: Walk, stack: Stack, word_size: int) -> bool:
     """A kernel's own threads borrow whichever address space ran last, so that proves nothing."""
     if walk.entry:
         return space.may_run(walk.entry.pc)

@@ -60,7 +60,7 @@ class Namer:
 
     def _is_credible(self, outer: SourceLine, symbol: Symbol | None) -> bool:
         """A linker leaves the DWARF of discarded functions at zero, on top of any real code."""
-        if self._image.spans[0].start or symbol is None:
+        if self._image.code_ranges[0].start or symbol is None:
             return True
         return outer.function in symbol.name
 

@@ -4,15 +4,14 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from guestprof.arch import cpu_named
-from guestprof.locate.given import check_machines
-from guestprof.locate.locator import Given
+from guestprof.locate.given import GivenFile, check_machines
 from guestprof.locate.stored import StoredCode
 from guestprof.notices import REQUESTS_FOR_A_FILE
 from guestprof.profile.model import Location, Mapping, Profile
 from guestprof.symbolize.names import Namer
 
 
-def renamed(profile: Profile, files: Sequence[Given]) -> Profile:
+def renamed(profile: Profile, files: Sequence[GivenFile]) -> Profile:
     """The first file that matches a location names it. Any other keeps the name that it had."""
     cpu, stored = cpu_named(profile.recording.cpu), StoredCode(profile)
     check_machines(files, cpu)

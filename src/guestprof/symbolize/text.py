@@ -13,7 +13,7 @@ _LONGEST_LINE = 1 << 16
 _INDENT = " " * 8
 
 
-class Annotator:
+class TextSymbolizer:
     """Every byte of the text is kept, but that UTF-16 becomes UTF-8.
 
     A line is passed on before it is whole, so that a prompt shows. A CR ends a line, as LF does.

@@ -10,7 +10,7 @@ from pathlib import Path
 from guestprof.arch.disassembly import cpu_of_file
 from guestprof.binary.image import Image, is_elf
 from guestprof.errors import GuestprofError
-from guestprof.locate.locator import Given
+from guestprof.locate.given import GivenFile
 from guestprof.machine import PAGE
 from guestprof.notices import Notice
 from guestprof.profile.model import KERNEL, UNKNOWN, Location, Mapping, Profile
@@ -25,7 +25,7 @@ _MOST_CHECKED, _MOST_BIASES, _MOST_LINKS = 48, 8192, 8
 _MOST_LISTED = 3
 
 
-def named_perfcore(profile: Profile, files: Sequence[Given], sysroot: Path | None) -> Profile:
+def named_perfcore(profile: Profile, files: Sequence[GivenFile], sysroot: Path | None) -> Profile:
     """A given file stands for the object of its name, and any other for the kernel."""
     with ExitStack() as opened:
         naming = _Naming(profile, files, sysroot, opened)
@@ -40,11 +40,11 @@ def named_perfcore(profile: Profile, files: Sequence[Given], sysroot: Path | Non
 
 class _Naming:
     def __init__(
-        self, profile: Profile, files: Sequence[Given], sysroot: Path | None, opened: ExitStack
+        self, profile: Profile, files: Sequence[GivenFile], sysroot: Path | None, opened: ExitStack
     ) -> None:
         self._profile, self._files, self._sysroot, self._opened = profile, files, sysroot, opened
         self._locations, self._mappings = list(profile.locations), list(profile.mappings)
-        self._found: dict[Path, Given | None] = {}
+        self._found: dict[Path, GivenFile | None] = {}
         self._namers: dict[Image, Namer] = {}
         self._missing: list[str] = []
         self._warnings: list[str] = []
@@ -116,7 +116,9 @@ class _Naming:
             self._missing.append("the kernel")
         return None
 
-    def _checked(self, given: Given, bias: int, found: list[Location]) -> tuple[Image, int] | None:
+    def _checked(
+        self, given: GivenFile, bias: int, found: list[Location]
+    ) -> tuple[Image, int] | None:
         image, returns = given.image, _returns(found)
         if not image.code or 2 * _following_calls(image, bias, returns) >= len(returns):
             return image, bias
@@ -128,14 +130,14 @@ class _Naming:
         )
         return None if is_refused else (image, bias)
 
-    def _in_sysroot(self, places: Sequence[str]) -> Iterator[Given]:
+    def _in_sysroot(self, places: Sequence[str]) -> Iterator[GivenFile]:
         paths = [_inside(self._sysroot, place) for place in places] if self._sysroot else []
         for path in filter(None, paths):
             if path not in self._found:
                 self._found[path] = None
                 try:
                     image = self._opened.enter_context(closing(Image(path, _debug_half(path))))
-                    self._found[path] = Given(image, None)
+                    self._found[path] = GivenFile(image, None)
                 except GuestprofError as error:
                     self._warnings.append(error.cause)
             if given := self._found[path]:
