@@ -10,7 +10,7 @@ from support.ports import CPUS, PORTS, port_guest, port_kernel
 from support.product import own_shares, record, recording, report, run
 from support.qemu import HEADLESS
 
-from guestprof.analysis.artefacts import piles_on_trap_entries
+from guestprof.analysis.quality import piles_on_trap_entries
 from guestprof.arch.arm.code import code_of_kind
 from guestprof.machine import CONSTANT
 from guestprof.output.summary import notes

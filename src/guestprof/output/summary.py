@@ -1,6 +1,6 @@
 """What a reader must know about a profile before trusting it."""
 
-from guestprof.analysis.artefacts import piles_on_trap_entries
+from guestprof.analysis.quality import piles_on_trap_entries
 from guestprof.output.amounts import amount
 from guestprof.output.text import percent
 from guestprof.profile.model import Circumstances, Profile
