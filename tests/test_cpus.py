@@ -10,10 +10,9 @@ from support.ports import CPUS, PORTS, port_guest, port_kernel
 from support.product import own_shares, record, recording, report, run
 from support.qemu import HEADLESS
 
-from guestprof.analysis.quality import piles_on_trap_entries
+from guestprof.analysis.quality import derived_notes, piles_on_trap_entries
 from guestprof.arch.arm.code import code_of_kind
 from guestprof.machine import CONSTANT
-from guestprof.output.summary import notes
 from guestprof.profile.model import Circumstances, Ending, Frame, Location, Profile, Samples, Stack
 from guestprof.unwind.block import spans_of_block
 
@@ -150,5 +149,6 @@ def test_samples_that_stop_piles_on_a_trap_entry_are_marked(engine, piles):
     )
     assert piles_on_trap_entries(profile) == piles
     assert any(
-        "6 samples (6.0%) are at the start of trap_stub" in note for note in notes(profile)
+        "6 samples (6.0%) are at the start of trap_stub" in note.text
+        for note in derived_notes(profile)
     ) == bool(piles)

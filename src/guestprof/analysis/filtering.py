@@ -1,6 +1,6 @@
 """Filters, applied: a profile in, a profile out."""
 
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -10,6 +10,7 @@ from guestprof.analysis import reshaping
 from guestprof.analysis.filters import Filters
 from guestprof.analysis.patterns import FrameMatcher, Matches, choose_names
 from guestprof.errors import GuestprofError
+from guestprof.notices import Notify, ignore
 from guestprof.profile.model import TRUNCATED, Ending, Profile
 
 Mask = NDArray[np.bool_]
@@ -17,23 +18,21 @@ Mask = NDArray[np.bool_]
 _MOST_LISTED = 8
 
 
-def apply_filters(
-    profile: Profile, filters: Filters, warn: Callable[[str], None] = lambda _: None
-) -> Profile:
-    """`profile` is left as it was. `warn` is told of each pattern that matches nothing.
+def apply_filters(profile: Profile, filters: Filters, notify: Notify = ignore) -> Profile:
+    """`profile` is left as it was. `notify` is told of each pattern that matches nothing.
 
     Asking for what the profile does not have, such as a time in folded stacks, is an error.
     """
-    return filter_together([profile], filters, warn)[0]
+    return filter_together([profile], filters, notify)[0]
 
 
 def filter_together(
-    profiles: Sequence[Profile], filters: Filters, warn: Callable[[str], None] = lambda _: None
+    profiles: Sequence[Profile], filters: Filters, notify: Notify = ignore
 ) -> list[Profile]:
     """For comparing: a function that has the minimum share in one profile is kept in all."""
-    find = FrameMatcher(profiles, warn).find
+    find = FrameMatcher(profiles, notify).find
     results = []
-    for profile, idle, focus, ignore, hide in zip(
+    for profile, idle, focus, ignored, hide in zip(
         profiles,
         find("--idle-function", filters.idle_functions, is_whole=True),
         find("--focus", filters.focus),
@@ -46,7 +45,7 @@ def filter_together(
         if filters.focus:
             keep &= _passing_through(profile, focus, TRUNCATED in filters.focus)
         if filters.ignore:
-            keep &= ~_passing_through(profile, ignore, TRUNCATED in filters.ignore)
+            keep &= ~_passing_through(profile, ignored, TRUNCATED in filters.ignore)
         profile = profile if keep.all() else _only(profile, keep)
         if hide or filters.drop_inlined:
             profile = reshaping.without_frames(profile, hide, filters.drop_inlined)

@@ -2,6 +2,7 @@
 
 from collections import Counter
 
+from guestprof.analysis.patterns import choose_function
 from guestprof.analysis.views import FunctionWeight, NamedStacks
 
 
@@ -16,3 +17,8 @@ def hottest_functions(stacks: NamedStacks) -> list[FunctionWeight]:
         for name, weight in total.items()
     ]
     return sorted(rows, key=lambda row: (-row.own, -row.total, row.name))
+
+
+def chosen_function(text: str, stacks: NamedStacks) -> str:
+    """Return the name of the one sampled function that a user's text stands for."""
+    return choose_function(text, {row.name: row.total for row in hottest_functions(stacks)})

@@ -3,11 +3,12 @@
 import difflib
 import re
 import warnings
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from pathlib import PurePosixPath
 
 from guestprof.analysis.named import shown_names
-from guestprof.errors import GuestprofError
+from guestprof.errors import GuestprofError, UsageError
+from guestprof.notices import Notice, Notify
 from guestprof.profile.model import FIRMWARE, KERNEL, TRUNCATED, UNKNOWN, USER, Frame, Profile
 
 # As regular expressions, these would match nearly every name.
@@ -20,7 +21,7 @@ _MOST_LISTED = 4
 Matches = dict[int, set[Frame]]
 
 
-class BadPatternError(GuestprofError):
+class BadPatternError(UsageError):
     """Neither a regular expression nor part of a name."""
 
 
@@ -71,8 +72,8 @@ def choose_function(text: str, weights: Mapping[str, float]) -> str:
 
 
 class FrameMatcher:
-    def __init__(self, profiles: Sequence[Profile], warn: Callable[[str], None]) -> None:
-        self._profiles, self._warn = profiles, warn
+    def __init__(self, profiles: Sequence[Profile], notify: Notify) -> None:
+        self._profiles, self._notify = profiles, notify
 
     def find(self, flag: str, texts: Sequence[str], is_whole: bool = False) -> list[Matches]:
         """For each profile. A pattern may match any part of a name, unless `is_whole`.
@@ -105,7 +106,7 @@ class FrameMatcher:
                         matches.setdefault(index, set()).update(here)
                         is_used = True
             if not is_used:
-                self._warn(f"{flag} '{text}' matches no function.")
+                self._notify(Notice("pattern-unmatched", f"{flag} '{text}' matches no function."))
         return found
 
 

@@ -1,30 +1,151 @@
-"""Samples that say more about the engine than about the guest."""
+"""How far a profile can be trusted: the notices that a reader should see before its figures.
+
+Some notices are stored with a recording. Those made here are derived from its samples and its
+circumstances each time that it is read.
+"""
 
 from collections import Counter
+from dataclasses import replace
 
-from guestprof.profile.model import Ending, Profile
+from guestprof.notices import Notice, note
+from guestprof.profile.model import Circumstances, Ending, Profile
 
-# A pile is worth a note from this share. From the second, the guest really is stuck there.
-_NOTABLE, _REAL = 0.01, 0.9
+_BIASED_ENGINE = "biased-engine"
+_SAMPLER_BEHIND = "sampler-behind"
+_TRAP_ENTRY_PILE = "trap-entry-pile"
+_STACKS_TRUNCATED = "stacks-truncated"
+_DERIVED_CODES = frozenset({_BIASED_ENGINE, _SAMPLER_BEHIND, _TRAP_ENTRY_PILE, _STACKS_TRUNCATED})
+
+# A note is given when a greater share of ticks is late or missed, or a smaller share of stacks is
+# whole.
+_NOTABLE_LOSS = 0.05
+_ENOUGH_WHOLE_STACKS = 0.9
+
+# A pile of samples on a trap entry is worth a note from the first share of the busy samples. From
+# the second, the guest really is stuck there.
+_NOTABLE_PILE = 0.01
+_REAL_PILE = 0.9
+_MOST_PILES_NOTED = 3
+
+
+def is_sampled_by_us(profile: Profile) -> bool:
+    """Return whether guestprof sampled the profile. It did not sample a trace or an import."""
+    return profile.origin == "recording" and profile.unit == "samples"
+
+
+def profile_notices(profile: Profile) -> list[Notice]:
+    """Return all that a reader should know about a profile: stored notices, then derived ones."""
+    return [*stored_notices(profile), *derived_notes(profile)]
+
+
+def stored_notices(profile: Profile) -> list[Notice]:
+    """Return the notices that arose while the profile was recorded, loaded or named.
+
+    Derived notes that `with_derived_notes` put among them are left out. They may be out of date,
+    as filters and new names change what they count.
+    """
+    return [each for each in profile.recording.notices if each.code not in _DERIVED_CODES]
+
+
+def with_derived_notes(profile: Profile) -> Profile:
+    """Return a copy whose `recording.notices` has the derived notes as well as the stored ones."""
+    return replace(profile, recording=replace(profile.recording, notices=profile_notices(profile)))
+
+
+def attributed(notice: Notice, name: str) -> Notice:
+    """Return a notice that starts with its profile's name, for where several are read together."""
+    if notice.text.startswith(name):
+        return notice
+    return replace(notice, text=f"{name}: {notice.text}")
+
+
+def derived_notes(profile: Profile) -> list[Notice]:
+    """Return the notes that follow from how a profile was sampled and from its samples."""
+    if not is_sampled_by_us(profile):
+        return []
+    notes = sampling_notes(profile.recording)
+    for name, count in piles_on_trap_entries(profile).most_common(_MOST_PILES_NOTED):
+        percent = 100 * count / (profile.total - profile.idle)
+        notes.append(
+            note(
+                _TRAP_ENTRY_PILE,
+                f"{count:,} samples ({percent:.1f}%) are at the start of {name}, which looks like "
+                "a trap entry. They are probably an artefact of stopping.",
+            )
+        )
+    if profile.mappings and 0 < profile.whole_share() < _ENOUGH_WHOLE_STACKS:
+        notes.append(
+            note(
+                _STACKS_TRUNCATED,
+                "Many stacks are [truncated], so the totals of outer functions are too low.",
+                "Build with -g or -fno-omit-frame-pointer, and give every file with --elf or "
+                "--sysroot.",
+            )
+        )
+    return notes
+
+
+def sampling_notes(circumstances: Circumstances) -> list[Notice]:
+    """Return the notes on the engine and its timing, which are known while a recording runs."""
+    notes = []
+    if circumstances.biased:
+        notes.append(
+            note(
+                _BIASED_ENGINE,
+                f"Under TCG, engine {circumstances.engine} is biased: it finds a vCPU where it "
+                "next needs QEMU's lock, so device access and interrupt entry look hotter than "
+                "they are.",
+                "Engine direct is not.",
+            )
+        )
+    late, missed = circumstances.late, circumstances.missed
+    if late + missed > _NOTABLE_LOSS * (circumstances.ticks + missed):
+        notes.append(
+            note(
+                _SAMPLER_BEHIND,
+                f"The sampler fell behind ({late:,} late, {missed:,} missed), which favours "
+                "moments when the host had time.",
+                "Lower --rate, or leave the host a free core.",
+            )
+        )
+    return notes
+
+
+def precision_notes(profile: Profile) -> list[Notice]:
+    """Return the notes that matter only to views finer than functions, such as lines."""
+    if not is_sampled_by_us(profile) or profile.recording.accelerator != "tcg":
+        return []
+    return [
+        note(
+            "block-precision",
+            "Under TCG a sample is exact only to its block: it is counted at the start of a "
+            "straight run of instructions, and the time may belong to any of them, up to the next "
+            "jump or call.",
+        )
+    ]
 
 
 def piles_on_trap_entries(profile: Profile) -> Counter[str]:
-    """Samples on the first instruction of each function that was entered by a trap, not a call.
+    """Count the samples on the first instruction of each function that a trap entered.
 
     A vCPU needs QEMU's lock to take a trap, so a stop that holds the lock finds it waiting there.
+    Such samples say more about the engine than about the guest. Only notable piles are returned.
     """
     if not profile.recording.biased:
         return Counter()
     weights = profile.weights()
-    uncalled, lowest = Counter[tuple[str, int]](), dict[str, int]()
+    # The weight at each function and address that no call led to.
+    uncalled = Counter[tuple[str, int]]()
+    # A function's lowest sampled address is taken for its first instruction.
+    lowest_address: dict[str, int] = {}
     for stack, weight in zip(profile.stacks, weights, strict=True):
         leaf, *outer = (profile.locations[each] for each in stack.locations[:2])
         if leaf.mapping is None or stack.ending is Ending.NOT_WALKED:
             continue
         name = leaf.frames[-1].function
-        lowest[name] = min(leaf.address, lowest.get(name, leaf.address))
+        lowest_address[name] = min(leaf.address, lowest_address.get(name, leaf.address))
         if not (outer and outer[0].is_return):
             uncalled[name, leaf.address] += weight
-    least, most = _NOTABLE * sum(weights), _REAL * sum(weights)
-    piles = ((name, uncalled[name, address]) for name, address in lowest.items())
-    return Counter({name: count for name, count in piles if max(least, 2) <= count < most})
+    least, most = max(_NOTABLE_PILE * sum(weights), 2), _REAL_PILE * sum(weights)
+    piles = ((name, uncalled[name, address]) for name, address in lowest_address.items())
+    return Counter({name: count for name, count in piles if least <= count < most})

@@ -1,6 +1,5 @@
 """Comparing profiles from Python."""
 
-import warnings
 from collections.abc import Sequence
 from typing import Literal
 
@@ -8,6 +7,7 @@ from guestprof.analysis.diff import comparing
 from guestprof.analysis.diff.comparison import Comparison, Run
 from guestprof.analysis.filtering import filter_together
 from guestprof.analysis.filters import Filters
+from guestprof.api.notifying import python_warnings
 from guestprof.profile.model import Profile
 
 
@@ -27,5 +27,6 @@ def compare(
     names = [f"before {n + 1}" for n in range(len(old))] + [
         f"after {n + 1}" for n in range(len(new))
     ]
-    runs = list(map(Run, names, filter_together(old + new, filters, warnings.warn)))
+    with python_warnings() as notify:
+        runs = list(map(Run, names, filter_together(old + new, filters, notify)))
     return comparing.compare(runs[: len(old)], runs[len(old) :], filters, shares, equal)

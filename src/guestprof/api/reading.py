@@ -1,7 +1,6 @@
 """Opening, filtering and reading profiles from Python."""
 
 import os
-import warnings
 from typing import BinaryIO
 
 from guestprof.analysis.filtering import filter_together
@@ -9,6 +8,7 @@ from guestprof.analysis.filters import Filters
 from guestprof.analysis.functions import hottest_functions
 from guestprof.analysis.named import named_stacks
 from guestprof.analysis.views import FunctionWeight
+from guestprof.api.notifying import python_warnings
 from guestprof.files import DEFAULT_RECORDING
 from guestprof.importers.load import load_profile
 from guestprof.profile.model import Profile
@@ -23,7 +23,8 @@ def load(source: _Path | bytes | BinaryIO = DEFAULT_RECORDING) -> Profile:
 
 def filtered(profile: Profile, filters: Filters) -> Profile:
     """A new profile. A pattern that matches nothing gives a Python warning."""
-    return filter_together([profile], filters, warnings.warn)[0]
+    with python_warnings() as notify:
+        return filter_together([profile], filters, notify)[0]
 
 
 def functions(profile: Profile, *, idle: bool = False) -> list[FunctionWeight]:

@@ -4,13 +4,13 @@ import os
 from pathlib import Path
 
 from guestprof.analysis.diff.comparison import Comparison
+from guestprof.ops.saving import save
 from guestprof.output.diff.forms import comparison_as
 from guestprof.output.drawing import Drawing
 from guestprof.output.exports import exported
 from guestprof.output.graphs import flame_graph, flame_page
 from guestprof.output.kinds import EXPORTS, kind_of_comparison, kind_of_profile
 from guestprof.profile.model import Profile
-from guestprof.profile.writer import replace_unless_recording
 
 _Path = str | os.PathLike[str]
 
@@ -31,5 +31,4 @@ def write(
         content = exported(subject, idle, kind)
     else:
         content = (flame_page if kind == "html" else flame_graph)(subject, idle, Drawing(title))
-    data = content.encode(errors="replace") if isinstance(content, str) else content
-    replace_unless_recording(destination, data)
+    save(content, destination)

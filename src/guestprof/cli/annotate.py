@@ -1,9 +1,14 @@
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import click
 
-from guestprof.cli.filters import Reading, reading_options
+from guestprof.cli import terminal
+from guestprof.cli.filters import reading_options
 from guestprof.cli.options import profile_argument, source_option
+
+if TYPE_CHECKING:
+    from guestprof.ops.profiles import ProfileOptions
 
 
 @click.command()
@@ -27,7 +32,7 @@ from guestprof.cli.options import profile_argument, source_option
 def annotate(
     function: str,
     source: str | None,
-    reading: Reading,
+    reading: "ProfileOptions",
     with_source: bool,
     with_instructions: bool,
     source_folders: tuple[Path, ...],
@@ -43,11 +48,17 @@ def annotate(
     guestprof annotate memcpy before.data --source-dir ~/linux --no-asm
     """
     from guestprof.cli.annotating import Annotation
-    from guestprof.cli.profiles import open_profile
+    from guestprof.cli.profiles import profile_source
+    from guestprof.ops.profiles import open_profile
 
     if not (with_source or with_instructions):
         raise click.UsageError("--no-source and --no-asm together leave nothing to show.")
-    annotation = Annotation(open_profile(source, reading), reading.filters.idle, function, context)
+    annotation = Annotation(
+        open_profile(profile_source(source), reading, terminal.tell),
+        reading.filters.idle,
+        function,
+        context,
+    )
     if with_source:
         annotation.add_source(source_folders)
     if with_instructions:

@@ -5,19 +5,20 @@ from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
+from guestprof.analysis.functions import chosen_function
 from guestprof.analysis.listing import listings
 from guestprof.analysis.named import shown_names
 from guestprof.analysis.neighbours import neighbours
 from guestprof.analysis.places import line_weights, sites_of
+from guestprof.analysis.quality import is_sampled_by_us, precision_notes
 from guestprof.analysis.views import LineWeight
 from guestprof.cli import terminal
-from guestprof.cli.profiles import chosen_function
 from guestprof.errors import GuestprofError
 from guestprof.output.amounts import amount
 from guestprof.output.annotation import Annotated, Annotator
 from guestprof.output.emptiness import busy_stacks
 from guestprof.output.scale import Scale
-from guestprof.output.summary import how_to_get_lines, is_sampled_by_us, precision_notes
+from guestprof.output.summary import how_to_get_lines
 from guestprof.output.text import percent, printable
 from guestprof.profile.model import Profile
 from guestprof.symbolize.sources import SourceFile, read_source
@@ -96,4 +97,6 @@ class Annotation:
             for title, weight in (("self", own), ("total", total))
         )
         top = f"{printable(name)}: {', '.join(parts)}. Shares below are of that total."
-        terminal.result("\n".join([top, *precision_notes(self._profile), *self._lines, ""]))
+        terminal.result(
+            "\n".join([top, *map(str, precision_notes(self._profile)), *self._lines, ""])
+        )

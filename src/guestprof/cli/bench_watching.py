@@ -16,10 +16,10 @@ from guestprof.cli import guest, options, stats_options, terminal
 from guestprof.cli.bench_options import Running
 from guestprof.cli.flame import write_flame
 from guestprof.cli.notes import Notes
-from guestprof.cli.profiles import open_profile
 from guestprof.counters.machine import Connection
 from guestprof.counters.opening import Counters
 from guestprof.locate.given import close_given, open_given
+from guestprof.ops.profiles import ProfileOptions, open_profile
 from guestprof.output.text import percent
 from guestprof.profile.model import Profile
 from guestprof.profile.writer import check_destination
@@ -60,7 +60,7 @@ def watchers(
         stretched = [*arguments, "--stretch", str(max(round(1000 * running.profile_seconds), 1))]
         patience = silence + running.profile_seconds
         names = record_phases(agent, stretched, patience, settings, _Narrator())
-        recorded = open_profile(str(settings.output))
+        recorded = open_profile(settings.output, ProfileOptions(), terminal.tell)
         for name in names:
             terminal.say(f"{name}: {_hottest(recorded, name)}")
         write_flame(recorded, _PAGE)

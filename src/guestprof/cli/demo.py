@@ -93,10 +93,10 @@ def _show_loop(rounds: int) -> None:
 def _record(
     destination: Path, tree: bool, duration: float | None = None, rounds: int | None = None
 ) -> "Profile":
+    from guestprof.analysis.quality import derived_notes, sampling_notes
     from guestprof.cli.recording import run_recording
     from guestprof.demo.build import DONE, READY, demo_kernel, qemu_command
     from guestprof.importers.load import load_profile
-    from guestprof.output.summary import notes, sampling_notes
     from guestprof.record.settings import Settings
 
     settings = Settings(
@@ -112,8 +112,8 @@ def _record(
     profile = load_profile(destination)
     for warning in profile.recording.warnings:
         terminal.warn(warning)
-    for note in notes(profile):
+    for note in derived_notes(profile):
         if note not in sampling_notes(profile.recording):  # The recording has just said those.
-            terminal.warn(note, "note")
+            terminal.tell(note)
     terminal.say("")
     return profile

@@ -3,7 +3,8 @@ from typing import TYPE_CHECKING
 
 import click
 
-from guestprof.cli.filters import Reading, reading_options
+from guestprof.cli import terminal
+from guestprof.cli.filters import reading_options
 from guestprof.cli.options import FILE, fail_above_option
 from guestprof.errors import GuestprofError
 from guestprof.ops.common import DEFAULT_RECORDING
@@ -11,6 +12,7 @@ from guestprof.output.kinds import kind_of_comparison
 
 if TYPE_CHECKING:
     from guestprof.analysis.diff.comparison import Equal
+    from guestprof.ops.profiles import ProfileOptions
 
 
 @click.command()
@@ -53,7 +55,7 @@ def diff(
     as_json: bool,
     markdown: bool,
     destination: Path | None,
-    reading: Reading,
+    reading: "ProfileOptions",
 ) -> None:
     """Show what changed between profiles, and how sure that is.
 
@@ -78,11 +80,14 @@ def diff(
     from guestprof.analysis.diff.comparing import compare
     from guestprof.analysis.diff.comparison import Run
     from guestprof.cli.comparisons import check_regressions, print_comparison, write_comparison
-    from guestprof.cli.profiles import open_profiles
+    from guestprof.cli.profiles import profile_source
+    from guestprof.ops.profiles import open_profiles
 
     sources = [*before, *after]
     names = ["standard input" if source == "-" else source for source in sources]
-    runs = list(map(Run, names, open_profiles(sources, reading)))
+    runs = list(
+        map(Run, names, open_profiles(list(map(profile_source, sources)), reading, terminal.tell))
+    )
     comparison = compare(runs[: len(before)], runs[len(before) :], reading.filters, shares, equal)
     # A reader that stops early must not turn a failed check into a pass.
     try:

@@ -1,12 +1,16 @@
 import os
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import click
 
 from guestprof.cli import terminal
-from guestprof.cli.filters import Reading, reading_options
+from guestprof.cli.filters import reading_options
 from guestprof.cli.options import FILE, profile_argument
 from guestprof.output.kinds import EXPORTS, kind_of_profile
+
+if TYPE_CHECKING:
+    from guestprof.ops.profiles import ProfileOptions
 
 # Where each goes in place of a terminal, and what opens it.
 _FILES = {"pprof": Path("guestprof.pb.gz"), "speedscope": Path("guestprof.speedscope.json")}
@@ -31,7 +35,7 @@ _READERS = {"folded": "flamegraph.pl", "pprof": "go tool pprof -top", "speedscop
 )
 @reading_options
 def export(
-    source: str | None, reading: Reading, form: str | None, destination: Path | None
+    source: str | None, reading: "ProfileOptions", form: str | None, destination: Path | None
 ) -> None:
     """Write a profile in another tool's format.
 
@@ -40,7 +44,8 @@ def export(
     guestprof export --format pprof -o profile.pb.gz
     guestprof export --format speedscope -o profile.json
     """
-    from guestprof.cli.profiles import deliver, open_profile
+    from guestprof.cli.profiles import deliver, profile_source
+    from guestprof.ops.profiles import open_profile
     from guestprof.output.amounts import amount
     from guestprof.output.exports import exported
 
@@ -49,7 +54,7 @@ def export(
         raise click.UsageError(f"To draw {destination}, use `guestprof flame`.")
     if destination is None and os.isatty(1):
         destination = _FILES.get(form)
-    profile = open_profile(source, reading)
+    profile = open_profile(profile_source(source), reading, terminal.tell)
     content = exported(profile, idle, form)
     if profile.idle and not idle:
         part, whole = (amount(each, profile.unit) for each in (profile.idle, profile.total))

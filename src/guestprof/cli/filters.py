@@ -3,29 +3,16 @@
 import functools
 import re
 from collections.abc import Callable
-from dataclasses import dataclass, field
-from pathlib import Path
 from typing import Any
 
 import click
 
-from guestprof.analysis.filters import Filters
-from guestprof.cli.guest import ssh_options
-from guestprof.cli.options import Positive, renaming_options, sysroot_option
+from guestprof.cli.guest import ssh_options, ssh_settings
+from guestprof.cli.options import Positive, renaming_options, split_bias, sysroot_option
 
 _MOMENT = re.compile(r"\s*(\d{1,12}\.?\d*|\.\d+)\s*(s|ms|us|ns|m)?\s*")
 _SECONDS = {"m": 60, "s": 1, "ms": 1e-3, "us": 1e-6, "ns": 1e-9}
 _CPUS = re.compile(r"\s*(\d{1,4})(?:-(\d{1,4}))?\s*")
-
-
-@dataclass(frozen=True, kw_only=True)
-class Reading:
-    """For `profiles.open_profile`. Give `filters.idle` to the views, as `with_idle`."""
-
-    filters: Filters = field(default_factory=Filters)
-    elves: tuple[str, ...] = ()
-    symbols: tuple[str, ...] = ()
-    sysroot: Path | None = None
 
 
 class _Percent(Positive):
@@ -112,14 +99,15 @@ _PLAIN_FILTERS = (
     *("focus", "ignore", "hide", "cpus", "threads", "programs", "phases"),
     *("idle", "idle_functions", "fold_recursion", "drop_inlined"),
 )
-_PLAIN_OTHERS = ("elves", "symbols", "sysroot")
 
 
 def reading_options(verb: Callable[..., Any]) -> Callable[..., Any]:
-    """The verb gets `reading: Reading`. Put this below its own options, to list those first."""
+    """Add the flags, and pass them as `reading`. Put this below the flags to be listed first."""
 
     @functools.wraps(verb)
     def with_reading(*arguments: Any, **flags: Any) -> Any:
+        from guestprof.ops.profiles import Filters, ProfileOptions
+
         kernel, user, (start, end) = flags.pop("kernel"), flags.pop("user"), flags.pop("time_range")
         if kernel and user:
             raise click.UsageError("Give --kernel or --user; with neither, both are kept.")
@@ -131,7 +119,13 @@ def reading_options(verb: Callable[..., Any]) -> Callable[..., Any]:
             split_by=tuple(dict.fromkeys(flags.pop("split_by"))),
             **{name: flags.pop(name) for name in _PLAIN_FILTERS},
         )
-        reading = Reading(filters=filters, **{name: flags.pop(name) for name in _PLAIN_OTHERS})
+        reading = ProfileOptions(
+            filters=filters,
+            elves=tuple(map(split_bias, flags.pop("elves"))),
+            symbols=tuple(map(split_bias, flags.pop("symbols"))),
+            sysroot=flags.pop("sysroot"),
+            ssh=ssh_settings(),
+        )
         return verb(*arguments, reading=reading, **flags)
 
     return functools.reduce(lambda inner, option: option(inner), reversed(_OPTIONS), with_reading)

@@ -6,12 +6,13 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from guestprof.cli import terminal
-from guestprof.cli.filters import Reading, reading_options
+from guestprof.cli.filters import reading_options
 from guestprof.cli.options import FILE, profile_argument, source_option
 from guestprof.output.drawing import Drawing
 from guestprof.output.kinds import kind_of_profile
 
 if TYPE_CHECKING:
+    from guestprof.ops.profiles import ProfileOptions
     from guestprof.profile.model import Profile
 
 DEFAULT_GRAPH = Path("guestprof.svg")
@@ -71,7 +72,9 @@ def _narrowest(_: object, __: object, text: str | None) -> tuple[float, bool] | 
 @click.option("--no-source", is_flag=True, help="Leave the text of source lines out of a page.")
 @source_option
 @reading_options
-def flame(source: str | None, reading: Reading, destination: Path | None, **flags: Any) -> None:
+def flame(
+    source: str | None, reading: "ProfileOptions", destination: Path | None, **flags: Any
+) -> None:
     """Draw a flame graph, with zoom and search.
 
     An HTML page also has the inverted graph, a timeline, and tables of functions and lines.
@@ -81,7 +84,8 @@ def flame(source: str | None, reading: Reading, destination: Path | None, **flag
     guestprof flame -o profile.html
     cat profile.folded | guestprof flame --title "Before the fix" > profile.svg
     """
-    from guestprof.cli.profiles import open_profile
+    from guestprof.cli.profiles import profile_source
+    from guestprof.ops.profiles import open_profile
 
     if destination and destination.suffix.lower() in (".png", ".pdf", ".jpg"):
         raise click.UsageError(
@@ -89,7 +93,12 @@ def flame(source: str | None, reading: Reading, destination: Path | None, **flag
         )
     if destination is None and os.isatty(1):
         destination = DEFAULT_GRAPH
-    write_flame(open_profile(source, reading), destination, reading.filters.idle, Drawing(**flags))
+    write_flame(
+        open_profile(profile_source(source), reading, terminal.tell),
+        destination,
+        reading.filters.idle,
+        Drawing(**flags),
+    )
 
 
 def write_flame(

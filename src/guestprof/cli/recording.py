@@ -4,10 +4,10 @@ import os
 import signal
 import time
 
+from guestprof.analysis.quality import sampling_notes
 from guestprof.capture.messages import Attached, Tally
 from guestprof.cli import terminal
 from guestprof.cli.notes import Notes
-from guestprof.output.summary import sampling_notes
 from guestprof.output.text import percent
 from guestprof.record.session import Outcome, Session
 from guestprof.record.settings import Settings
@@ -107,7 +107,7 @@ def _summarise(outcome: Outcome) -> None:
     else:
         terminal.say("The guest was not held for any sample.")
     for note in sampling_notes(about):
-        terminal.warn(note, "note")
+        terminal.tell(note)
 
 
 def list_qemus(verb: str) -> None:

@@ -3,10 +3,11 @@ from typing import TYPE_CHECKING
 import click
 
 from guestprof.cli import terminal
-from guestprof.cli.filters import Reading, reading_options
+from guestprof.cli.filters import reading_options
 from guestprof.cli.options import Verb, profile_argument
 
 if TYPE_CHECKING:
+    from guestprof.ops.profiles import ProfileOptions
     from guestprof.profile.model import Profile
 
 _ROWS_ON_TERMINAL = 30
@@ -48,7 +49,7 @@ def _view_options(verb: Verb) -> Verb:
 @reading_options
 def report(
     source: str | None,
-    reading: Reading,
+    reading: "ProfileOptions",
     function: str | None,
     limit: int | None,
     sort: str,
@@ -68,9 +69,10 @@ def report(
     guestprof report before.data --json
     guestprof report --elf vmlinux
     """
-    from guestprof.cli.profiles import open_profile
+    from guestprof.analysis.quality import is_sampled_by_us
+    from guestprof.cli.profiles import profile_source
     from guestprof.cli.report_views import Request, print_view
-    from guestprof.output.summary import is_sampled_by_us
+    from guestprof.ops.profiles import open_profile
 
     chosen = [name for name in _VIEWS if views[f"show_{name}"]] + ["callers"] * (
         function is not None
@@ -85,7 +87,7 @@ def report(
         and view not in ("tree", "inverted")
     ):
         limit = _ROWS_ON_TERMINAL
-    profile = open_profile(source, reading)
+    profile = open_profile(profile_source(source), reading, terminal.tell)
     has_idle = profile.idle or profile.filtered_out or reading.filters.idle_functions
     if is_sampled_by_us(profile) and not has_idle:
         terminal.warn(

@@ -6,20 +6,20 @@ from functools import cached_property, partial
 from typing import Any, Literal, NamedTuple, TypeVar
 
 from guestprof.analysis import places, tree
-from guestprof.analysis.functions import hottest_functions
+from guestprof.analysis.functions import chosen_function, hottest_functions
 from guestprof.analysis.named import named_stacks
 from guestprof.analysis.neighbours import neighbours
 from guestprof.analysis.owners import owner_weights
+from guestprof.analysis.quality import precision_notes
 from guestprof.analysis.reshaping import least_weight
 from guestprof.analysis.views import FunctionWeight, LineWeight, NamedStacks
 from guestprof.cli import terminal
-from guestprof.cli.profiles import chosen_function
 from guestprof.errors import GuestprofError
 from guestprof.output import report_text
 from guestprof.output.emptiness import busy_stacks
 from guestprof.output.report_json import json_neighbours, json_rows, report_json
 from guestprof.output.scale import Scale
-from guestprof.output.summary import headline, how_to_get_lines, precision_notes
+from guestprof.output.summary import headline, how_to_get_lines
 from guestprof.output.table import Row, aligned
 from guestprof.output.text import printable
 from guestprof.profile.model import Profile
@@ -190,4 +190,4 @@ class _Views:
 
     def _note_precision(self) -> None:
         for note in precision_notes(self._profile):
-            terminal.warn(note, "note")
+            terminal.tell(note)

@@ -56,10 +56,10 @@ def top(
     guestprof top -- qemu-system-x86_64 -kernel my-kernel
     """
     from guestprof.analysis.live import LiveCounts
+    from guestprof.analysis.quality import sampling_notes
     from guestprof.cli.recording import list_qemus, run_session
     from guestprof.cli.screen import Screen
     from guestprof.cli.watching import LiveTable, Tables
-    from guestprof.output.summary import sampling_notes
     from guestprof.record.session import Session
     from guestprof.record.settings import Settings
 
@@ -96,7 +96,7 @@ def top(
     for warning in about.warnings:
         terminal.warn(warning)
     for note in sampling_notes(about):
-        terminal.warn(note, "note")
+        terminal.tell(note)
     if about.ended_by == "guest exit":
         terminal.say("The guest has ended.")
     if outcome.failure:

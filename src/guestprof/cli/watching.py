@@ -5,12 +5,12 @@ import time
 from collections.abc import Callable, Sequence
 
 from guestprof.analysis.live import RECENT_S, LiveCounts
+from guestprof.analysis.quality import sampling_notes
 from guestprof.capture.messages import Attached, Tally
 from guestprof.cli import terminal
 from guestprof.cli.notes import Notes
 from guestprof.cli.screen import Screen
 from guestprof.output.live import function_lines, live_headline, vcpu_lines
-from guestprof.output.summary import sampling_notes
 from guestprof.output.text import printable
 
 _ROWS_WITHOUT_SCREEN = 20
@@ -39,7 +39,7 @@ class Tables(Notes):
         self._next_refresh = time.monotonic() + self._interval
 
     def doubts(self, warnings: Sequence[str]) -> None:
-        self._doubts = [*warnings, *sampling_notes(self._counts.circumstances)]
+        self._doubts = [*warnings, *map(str, sampling_notes(self._counts.circumstances))]
 
     def progress(self, samples: int, tally: Tally) -> None:
         self._guest_is_paused = (

@@ -3,12 +3,13 @@
 from collections.abc import Callable
 
 from guestprof.analysis.named import named_stacks, shown_names
+from guestprof.analysis.quality import profile_notices
 from guestprof.analysis.tallies import as_shown, lanes, tallies
 from guestprof.output.emptiness import require_samples
 from guestprof.output.folded import folded
 from guestprof.output.pprof import pprof
 from guestprof.output.speedscope import speedscope
-from guestprof.output.summary import default_title, headline, notes
+from guestprof.output.summary import default_title, headline
 from guestprof.profile.model import Profile
 
 
@@ -17,7 +18,7 @@ def _folded(profile: Profile, idle: bool) -> str:
 
 
 def _pprof(profile: Profile, idle: bool) -> bytes:
-    comments = [headline(profile, idle), *profile.recording.warnings, *notes(profile)]
+    comments = [headline(profile, idle), *map(str, profile_notices(profile))]
     return pprof(as_shown(profile), tallies(profile, idle), comments)
 
 

@@ -2,13 +2,14 @@
 
 from guestprof.analysis.browsing import browsable
 from guestprof.analysis.places import hottest_lines
+from guestprof.analysis.quality import profile_notices
 from guestprof.analysis.reshaping import least_weight
 from guestprof.analysis.tree import call_tree, inverted
 from guestprof.output.drawing import Drawing
 from guestprof.output.emptiness import busy_stacks, require_samples
 from guestprof.output.flame import Style, flame_svg
 from guestprof.output.page.viewer import Wording, viewer_html
-from guestprof.output.summary import default_title, headline, notes
+from guestprof.output.summary import default_title, headline
 from guestprof.profile.model import Profile
 from guestprof.symbolize.sources import line_texts
 
@@ -47,6 +48,6 @@ def flame_graph(profile: Profile, idle: bool, drawing: Drawing) -> str:
         call_tree(stacks, style.smallest * sum(stacks.weights.values())),
         drawing.title or default_title(profile) or "Flame graph",
         " · ".join(filter(None, (drawing.subtitle, summary))),
-        [*profile.recording.warnings, *notes(profile)],
+        [str(notice) for notice in profile_notices(profile)],
         style,
     )

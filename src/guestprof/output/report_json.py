@@ -4,9 +4,9 @@ import json
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
+from guestprof.analysis.quality import derived_notes
 from guestprof.analysis.views import FunctionWeight, Neighbours
 from guestprof.output.scale import Scale
-from guestprof.output.summary import notes
 from guestprof.profile.model import Profile
 
 _KEYS = {"own": "self", "in_kernel": "kernel"}
@@ -37,7 +37,7 @@ def report_json(
             **about.as_json(),
             "achieved_rate": about.achieved_rate,
             "whole_stacks": profile.whole_share(),
-            "notes": notes(profile),
+            "notes": [str(note) for note in derived_notes(profile)],
             "files": [{**each._asdict(), "bias": hex(each.bias)} for each in profile.mappings],
         },
     }

@@ -1,13 +1,9 @@
 """What a reader must know about a profile before trusting it."""
 
-from guestprof.analysis.quality import piles_on_trap_entries
+from guestprof.analysis.quality import is_sampled_by_us
 from guestprof.output.amounts import amount
 from guestprof.output.text import percent
-from guestprof.profile.model import Circumstances, Profile
-
-# Below these, it is not worth a reader's attention.
-_NOTABLE_LOSS = 0.05
-_FEW_WHOLE = 0.9
+from guestprof.profile.model import Profile
 
 _NAMES_IN_TITLE = 3
 
@@ -54,53 +50,6 @@ def default_title(profile: Profile) -> str:
     names = list(dict.fromkeys(each.path.rpartition("/")[2] for each in profile.mappings))
     more = f" and {len(names) - _NAMES_IN_TITLE} more" * (len(names) > _NAMES_IN_TITLE)
     return ", ".join(names[:_NAMES_IN_TITLE]) + more
-
-
-def is_sampled_by_us(profile: Profile) -> bool:
-    return profile.origin == "recording" and profile.unit == "samples"
-
-
-def sampling_notes(about: Circumstances) -> list[str]:
-    found = []
-    if about.biased:
-        found.append(
-            f"Under TCG, engine {about.engine} is biased: it finds a vCPU where it next needs "
-            "QEMU's lock, so device access and interrupt entry look hotter than they are. "
-            "Engine direct is not."
-        )
-    if about.late + about.missed > _NOTABLE_LOSS * (about.ticks + about.missed):
-        found.append(
-            f"The sampler fell behind ({about.late:,} late, {about.missed:,} missed), which "
-            "favours moments when the host had time. Lower --rate, or leave the host a free core."
-        )
-    return found
-
-
-def notes(profile: Profile) -> list[str]:
-    if not is_sampled_by_us(profile):
-        return []
-    found = sampling_notes(profile.recording)
-    for name, count in piles_on_trap_entries(profile).most_common(3):
-        found.append(
-            f"{count:,} samples ({percent(count, profile.total - profile.idle)}) are at the start "
-            f"of {name}, which looks like a trap entry. They are probably an artefact of stopping."
-        )
-    if profile.mappings and 0 < profile.whole_share() < _FEW_WHOLE:
-        found.append(
-            "Many stacks are [truncated], so the totals of outer functions are too low. "
-            "Build with -g or -fno-omit-frame-pointer, and give every file with --elf or --sysroot."
-        )
-    return found
-
-
-def precision_notes(profile: Profile) -> list[str]:
-    """For views that are finer than functions."""
-    if not is_sampled_by_us(profile) or profile.recording.accelerator != "tcg":
-        return []
-    return [
-        "Under TCG a sample is exact only to its block: it is counted at the start of a straight "
-        "run of instructions, and the time may belong to any of them, up to the next jump or call."
-    ]
 
 
 def how_to_get_lines(profile: Profile) -> str:

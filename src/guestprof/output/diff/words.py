@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 
 from guestprof.analysis.diff.comparison import CONFIDENCE, Change, Comparison, Run
+from guestprof.analysis.quality import attributed, profile_notices
 from guestprof.output import summary
 from guestprof.output.amounts import amount, duration
 from guestprof.output.diff.numbers import figures_of, relative, times_needed
@@ -167,7 +168,7 @@ def interval_meaning(comparison: Comparison) -> str:
 def own_doubts(comparison: Comparison) -> list[str]:
     """What reading each run by itself would warn of."""
     return [
-        text if text.startswith(name) else f"{name}: {text}"
+        str(attributed(notice, name))
         for name, profile in comparison.runs
-        for text in (*profile.recording.warnings, *summary.notes(profile))
+        for notice in profile_notices(profile)
     ]

@@ -7,9 +7,10 @@ from collections.abc import Mapping
 from itertools import pairwise
 from typing import Any, NamedTuple
 
+from guestprof.analysis.quality import precision_notes, profile_notices
 from guestprof.analysis.views import Browsable
 from guestprof.output.page.shell import asset, html_page
-from guestprof.output.summary import headline, notes, precision_notes
+from guestprof.output.summary import headline
 from guestprof.output.text import printable
 from guestprof.profile.model import CounterSeries, Profile
 
@@ -41,7 +42,7 @@ def viewer_html(
         "hasModes": "privilege" not in profile.lacks,
         "isFiltered": bool(profile.filtered_out),
         "startsInverted": starts_inverted,
-        "precision": " ".join(precision_notes(profile)),
+        "precision": " ".join(map(str, precision_notes(profile))),
         "functions": list(map(printable, view.functions)),
         "files": [printable(view.files.get(name, "")) for name in view.functions],
         **_shortened(view.paths),
@@ -67,7 +68,7 @@ def viewer_html(
         f"<script>{''.join(asset(f'{name}.js') for name in _SCRIPTS)}</script>"
     )
     summary = [*filter(None, [wording.subtitle]), headline(profile, with_idle, wording.noun)]
-    cautions = [*profile.recording.warnings, *notes(profile)]
+    cautions = [str(notice) for notice in profile_notices(profile)]
     return html_page(wording.title, summary, cautions, body, "viewer.css")
 
 

@@ -1,0 +1,121 @@
+"""Opening the profiles that a reading operation is given: loading, naming and filtering them."""
+
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TYPE_CHECKING, BinaryIO, NamedTuple
+
+from guestprof.analysis.filtering import filter_together
+from guestprof.analysis.filters import Filters
+from guestprof.analysis.quality import attributed, is_sampled_by_us, profile_notices
+from guestprof.files import GivenPath
+from guestprof.importers.load import load_profile
+from guestprof.notices import Notice, Notify
+from guestprof.profile.model import Profile
+
+if TYPE_CHECKING:
+    from guestprof.shell.ssh import SshSettings
+
+__all__ = [
+    "Filters",
+    "NamedInput",
+    "Profile",
+    "ProfileOptions",
+    "ProfileSource",
+    "named_again",
+    "open_profile",
+    "open_profiles",
+]
+
+
+class NamedInput(NamedTuple):
+    """An open file that has no path, with the words by which messages refer to it."""
+
+    file: BinaryIO
+    # The subject of a sentence, such as "Standard input".
+    name: str
+    # What the user typed for it, such as "-". It marks its notices among those of other profiles.
+    label: str
+
+
+# A path, an ssh:// URL, a file's content, or an open binary file.
+ProfileSource = str | os.PathLike[str] | bytes | BinaryIO | NamedInput
+
+
+@dataclass(frozen=True, kw_only=True)
+class ProfileOptions:
+    """How to name and filter a profile as it is opened. The defaults leave it as it is."""
+
+    # Idle samples stay in the opened profile, so give `filters.idle` to its views as `with_idle`.
+    filters: Filters = field(default_factory=Filters)
+    # Files from which to name a recording again, or to name a perfcore file.
+    elves: tuple[GivenPath, ...] = ()
+    symbols: tuple[GivenPath, ...] = ()
+    sysroot: Path | None = None
+    # How to fetch an ssh:// URL. None leaves all to the user's own ssh configuration.
+    ssh: "SshSettings | None" = None
+
+
+def open_profile(source: ProfileSource, options: ProfileOptions, notify: Notify) -> Profile:
+    """Load a profile of any format, name it, give its notices, and return it filtered."""
+    return open_profiles([source], options, notify)[0]
+
+
+def open_profiles(
+    sources: Sequence[ProfileSource], options: ProfileOptions, notify: Notify
+) -> list[Profile]:
+    """Open profiles that will be compared, so that the filters treat a function alike in all.
+
+    Where there are several, each notice starts with the name of the profile that it is about.
+    """
+    profiles = [named_again(_load(source, options), options, notify) for source in sources]
+    for source, profile in zip(sources, profiles, strict=True):
+        for notice in profile_notices(profile):
+            notify(attributed(notice, _label(source)) if len(sources) > 1 else notice)
+    return filter_together(profiles, options.filters, notify)
+
+
+def _load(source: ProfileSource, options: ProfileOptions) -> Profile:
+    if isinstance(source, NamedInput):
+        return load_profile(source.file, source.name)
+    if isinstance(source, str) and source.startswith("ssh://"):
+        from guestprof.shell.opening import fetch_url
+        from guestprof.shell.ssh import SshSettings
+
+        return load_profile(fetch_url(source, options.ssh or SshSettings()), source)
+    return load_profile(source)
+
+
+def _label(source: ProfileSource) -> str:
+    if isinstance(source, NamedInput):
+        return source.label
+    return os.fspath(source) if isinstance(source, str | os.PathLike) else "The input"
+
+
+def named_again(profile: Profile, options: ProfileOptions, notify: Notify) -> Profile:
+    """Return the profile with names from the files that `options` gives.
+
+    A perfcore file has only addresses, so it is named even if no file is given, which leaves it
+    with a notice of the files that it needs. Other formats have no addresses to name.
+    """
+    is_perfcore = profile.origin == "perfcore"
+    if not is_perfcore and not (options.elves or options.symbols or options.sysroot):
+        return profile
+    if not is_perfcore and not is_sampled_by_us(profile):
+        text = "This profile has its names already, so no file that was given is used."
+        notify(Notice("files-unused", text))
+        return profile
+
+    # These are slow to import, and most profiles are read without them.
+    from guestprof.guest_os.serenity.perfcore_names import named_perfcore
+    from guestprof.ops.given_files import given_files
+    from guestprof.symbolize.renaming import renamed
+
+    with given_files(options.elves, options.symbols, notify) as files:
+        if is_perfcore:
+            return named_perfcore(profile, files, options.sysroot)
+        if options.sysroot:
+            text = "--sysroot is not used on a finished recording: give each file with --elf."
+            notify(Notice("sysroot-unused", text))
+        return renamed(profile, files)
