@@ -17,10 +17,10 @@ from support.guests import address_of
 from support.product import GUESTPROF
 from support.programs import AT_ZERO, link, return_address
 
-from guestprof.analysis.browsing import browsable
 from guestprof.analysis.functions import hottest_functions
 from guestprof.analysis.named import named_stacks
-from guestprof.analysis.tallies import tallies
+from guestprof.analysis.regrouping import tallies
+from guestprof.analysis.viewer_data import browsable
 from guestprof.errors import GuestprofError
 from guestprof.importers import source
 from guestprof.importers.load import load_profile

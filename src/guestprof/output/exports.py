@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 from guestprof.analysis.named import named_stacks, shown_names
 from guestprof.analysis.quality import profile_notices
-from guestprof.analysis.tallies import as_shown, lanes, tallies
+from guestprof.analysis.regrouping import as_shown, lanes, tallies
 from guestprof.output.emptiness import require_samples
 from guestprof.output.folded import folded
 from guestprof.output.pprof import pprof

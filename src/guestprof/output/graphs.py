@@ -1,10 +1,10 @@
 """Flame graphs, as SVG and as a page."""
 
-from guestprof.analysis.browsing import browsable
 from guestprof.analysis.places import hottest_lines
 from guestprof.analysis.quality import profile_notices
 from guestprof.analysis.reshaping import least_weight
 from guestprof.analysis.tree import call_tree, inverted
+from guestprof.analysis.viewer_data import browsable
 from guestprof.output.drawing import Drawing
 from guestprof.output.emptiness import busy_stacks, require_samples
 from guestprof.output.flame import Style, flame_svg
