@@ -19,8 +19,8 @@ from support.programs import AT_ZERO, link, return_address
 
 from guestprof.analysis.functions import hottest_functions
 from guestprof.analysis.named import named_stacks
-from guestprof.analysis.regrouping import tallies
-from guestprof.analysis.viewer_data import browsable
+from guestprof.analysis.regrouping import sample_groups
+from guestprof.analysis.viewer_data import viewer_data
 from guestprof.errors import GuestprofError
 from guestprof.importers import source
 from guestprof.importers.load import load_profile
@@ -304,5 +304,5 @@ def test_no_damage_crashes_a_reader_or_what_follows(text, edits, is_packed):
         profile = load_profile(bytes(data))
         total = sum(named_stacks(profile, True).weights.values())
         assert total == pytest.approx(profile.total)
-        assert sum(browsable(profile, True).entries["weight"]) == pytest.approx(total)
-        assert pprof(profile, tallies(profile, True), [])
+        assert sum(viewer_data(profile, True).entries["weight"]) == pytest.approx(total)
+        assert pprof(profile, sample_groups(profile, True), [])

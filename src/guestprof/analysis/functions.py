@@ -1,9 +1,18 @@
 """Self and total weight for each function."""
 
 from collections import Counter
+from typing import NamedTuple
 
+from guestprof.analysis.named import NamedStacks
 from guestprof.analysis.patterns import choose_function
-from guestprof.analysis.views import FunctionWeight, NamedStacks
+
+
+class FunctionWeight(NamedTuple):
+    name: str
+    own: int
+    # A function counts once for a sample, however often it recurses.
+    total: int
+    file: str | None
 
 
 def hottest_functions(stacks: NamedStacks) -> list[FunctionWeight]:

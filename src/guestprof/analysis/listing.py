@@ -7,13 +7,14 @@ from collections import defaultdict
 from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import closing
 from pathlib import Path
+from typing import NamedTuple
 
-from guestprof.analysis.views import ListedInstruction, Listing, Site
+from guestprof.analysis.places import Site
 from guestprof.arch.disassembly import disassemble
 from guestprof.binary.image import Image
 from guestprof.binary.symbols import Symbol
 from guestprof.errors import GuestprofError
-from guestprof.profile.model import Profile
+from guestprof.profile.model import Frame, Profile
 from guestprof.symbolize.demangle import demangle
 from guestprof.symbolize.names import Namer
 
@@ -21,6 +22,23 @@ from guestprof.symbolize.names import Namer
 _LONGEST_FUNCTION = 1 << 17
 _SYMBOL_32 = struct.Struct("<4xI8x")
 _SHARE_ALIKE = 0.9
+
+
+class ListedInstruction(NamedTuple):
+    # In its file. Without one, as it ran.
+    address: int
+    text: str
+    # Innermost first.
+    frames: tuple[Frame, ...]
+    own: int
+    total: int
+
+
+class Listing(NamedTuple):
+    """A function's instructions in one place. Where it was inlined, they need not be adjacent."""
+
+    title: str
+    instructions: list[ListedInstruction]
 
 
 def listings(

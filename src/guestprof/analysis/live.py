@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
 
-from guestprof.analysis.views import FunctionWeight
+from guestprof.analysis.functions import FunctionWeight
 from guestprof.machine import Privilege
 from guestprof.profile.model import (
     TRUNCATED,

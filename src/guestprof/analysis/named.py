@@ -4,14 +4,20 @@ from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable
 from itertools import chain
 from pathlib import PurePosixPath
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
-from guestprof.analysis.views import NamedStacks
 from guestprof.profile.model import OTHER, TRUNCATED, Ending, Frame, Profile, Stack
 
 # A function and its home, to the name that is shown.
 Names = dict[tuple[str, str | None], str]
 Step = TypeVar("Step", bound=Hashable)
+
+
+class NamedStacks(NamedTuple):
+    # Root first, inlined frames included.
+    weights: dict[tuple[str, ...], int]
+    # The file that defines each function, where that is known.
+    files: dict[str, str]
 
 
 def named_stacks(profile: Profile, with_idle: bool = False) -> NamedStacks:

@@ -2,8 +2,18 @@
 
 from collections import Counter
 from itertools import pairwise
+from typing import NamedTuple
 
-from guestprof.analysis.views import FunctionWeight, NamedStacks, Neighbours
+from guestprof.analysis.functions import FunctionWeight
+from guestprof.analysis.named import NamedStacks
+
+
+class Neighbours(NamedTuple):
+    """A sample counts once for each caller and each callee that it has, heaviest first."""
+
+    function: FunctionWeight
+    callers: list[tuple[str, int]]
+    callees: list[tuple[str, int]]
 
 
 def neighbours(stacks: NamedStacks, name: str) -> Neighbours:

@@ -1,17 +1,25 @@
 """Weight by whose work it is."""
 
 from collections import Counter
-from typing import Literal
+from typing import Literal, NamedTuple
 
 import numpy as np
 
-from guestprof.analysis.views import Owner
 from guestprof.profile.model import KERNEL, UNKNOWN, Profile
+
+
+class OwnerWeight(NamedTuple):
+    """A program or a thread."""
+
+    name: str
+    total: int
+    # None if the profile does not tell kernel from user mode.
+    in_kernel: int | None
 
 
 def owner_weights(
     profile: Profile, with_idle: bool, kind: Literal["program", "thread"]
-) -> list[Owner]:
+) -> list[OwnerWeight]:
     """Kernel time that nobody is known to have asked for is the kernel's own."""
     samples = profile.samples
     weight = samples.weight if with_idle else samples.weight * (samples.idle == 0)
@@ -25,5 +33,7 @@ def owner_weights(
         name = name or (KERNEL if has_modes else UNKNOWN)
         total[name] += kernel
         in_kernel[name] += kernel
-    rows = [Owner(n, each, in_kernel[n] if has_modes else None) for n, each in (+total).items()]
+    rows = [
+        OwnerWeight(n, each, in_kernel[n] if has_modes else None) for n, each in (+total).items()
+    ]
     return sorted(rows, key=lambda row: (-row.total, row.name))

@@ -3,13 +3,44 @@
 from collections import Counter
 from collections.abc import Hashable, Sequence
 from itertools import chain
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
+from guestprof.analysis.functions import FunctionWeight
 from guestprof.analysis.named import shown_names
-from guestprof.analysis.views import AddressWeight, FunctionWeight, LineWeight, Site
 from guestprof.profile.model import FIRMWARE, UNKNOWN, USER, Frame, Location, Profile
 
 Key = TypeVar("Key", bound=Hashable)
+
+
+class LineWeight(NamedTuple):
+    """`total` also has what the line called. The line is 0 where it is not known."""
+
+    name: str
+    file: str | None
+    line: int
+    own: int
+    total: int
+
+
+class AddressWeight(NamedTuple):
+    address: int
+    # The file whose code it is, and the address that it has there.
+    module: str | None
+    link_address: int | None
+    name: str
+    file: str | None
+    line: int
+    own: int
+
+
+class Site(NamedTuple):
+    """Where one function's weight lies. Code of no file has no mapping."""
+
+    mapping: int | None
+    # As it ran. For a call, of its last byte.
+    address: int
+    own: int
+    total: int
 
 
 def weigh(

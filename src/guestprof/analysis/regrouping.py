@@ -2,12 +2,31 @@
 
 from dataclasses import replace
 from functools import cache
+from typing import NamedTuple
 
 import numpy as np
 
 from guestprof.analysis.named import distinct_names, path_maker, shown_names
-from guestprof.analysis.views import Lane, Tally
 from guestprof.profile.model import TRUNCATED, Ending, Frame, Location, Profile, Samples, Stack
+
+
+class SampleGroup(NamedTuple):
+    """Samples that differ in nothing but their time."""
+
+    stack: int
+    cpu: int
+    privilege: int
+    idle: int
+    context: int
+    weight: int
+
+
+class Lane(NamedTuple):
+    """One vCPU's or thread's stacks and their weights, in order of time."""
+
+    name: str
+    paths: list[tuple[str, ...]]
+    weights: list[int]
 
 
 def _counted(profile: Profile, with_idle: bool) -> Samples:
@@ -16,14 +35,14 @@ def _counted(profile: Profile, with_idle: bool) -> Samples:
     return samples.where(keep)
 
 
-def tallies(profile: Profile, with_idle: bool) -> list[Tally]:
+def sample_groups(profile: Profile, with_idle: bool) -> list[SampleGroup]:
     samples = _counted(profile, with_idle)
-    keys = np.stack([getattr(samples, name) for name in Tally._fields[:-1]])
+    keys = np.stack([getattr(samples, name) for name in SampleGroup._fields[:-1]])
     order = np.lexsort(keys[::-1])
     keys = keys[:, order]
     starts = np.flatnonzero(np.diff(keys, prepend=-1).any(axis=0))
     weights = np.add.reduceat(samples.weight[order], starts).tolist()
-    return list(map(Tally, *keys[:, starts].tolist(), weights))
+    return list(map(SampleGroup, *keys[:, starts].tolist(), weights))
 
 
 def as_shown(profile: Profile) -> Profile:

@@ -2,13 +2,31 @@
 
 import heapq
 from collections import defaultdict
+from dataclasses import dataclass, field
 from itertools import count
 from operator import itemgetter
+from typing import NamedTuple
 
-from guestprof.analysis.views import Branch, CallNode, NamedStacks
+from guestprof.analysis.named import NamedStacks
 
 _Weighted = tuple[tuple[str, ...], int]
 _weight = itemgetter(1)
+
+
+@dataclass
+class CallNode:
+    name: str
+    total: int = 0
+    children: dict[str, "CallNode"] = field(default_factory=dict)
+
+
+class Branch(NamedTuple):
+    """A node of a call tree. Its parent is the nearest before it that is less deep."""
+
+    name: str
+    depth: int
+    own: int
+    total: int
 
 
 def call_tree(stacks: NamedStacks, least: float = 0) -> CallNode:

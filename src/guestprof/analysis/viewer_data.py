@@ -1,16 +1,38 @@
 """A profile, laid out for the viewer."""
 
+from typing import NamedTuple
+
 import numpy as np
 
 from guestprof.analysis.named import distinct_names, step_maker
-from guestprof.analysis.views import Browsable
 from guestprof.profile.model import TRUNCATED, Profile
 
 _MOST_TICKS = 2500
 _IDLE = 2
 
 
-def browsable(profile: Profile, with_idle: bool) -> Browsable:
+class ViewerData(NamedTuple):
+    """A profile in the order that lets the viewer draw any part of it by adding up alone."""
+
+    # In order of name.
+    functions: list[str]
+    files: dict[str, str]
+    # Root first, and sorted by function. Each step is a function's index * 4, + 1 for user mode,
+    # + 2 if it was inlined.
+    paths: list[tuple[int, ...]]
+    # Their indexes, sorted from the running function outwards.
+    inverted_order: list[int]
+    # For each path, the running function's index, file and line.
+    leaves: list[tuple[int, str | None, int]]
+    lanes: list[str]
+    # 0 if the profile has no times.
+    tick_ns: int
+    # Columns of one length: `tick`, `lane`, `mode` (kernel, user or idle), `weight`, and `path`,
+    # which is -1 for what is left out as idle.
+    entries: dict[str, list[int]]
+
+
+def viewer_data(profile: Profile, with_idle: bool) -> ViewerData:
     names = distinct_names(frame for each in profile.locations for frame in each.frames)
     functions = sorted({*names.values(), TRUNCATED})
     numbers = {name: number for number, name in enumerate(functions)}
@@ -45,7 +67,7 @@ def browsable(profile: Profile, with_idle: bool) -> Browsable:
     table = table[:, order := np.lexsort(table[::-1])]
     starts = np.flatnonzero(np.diff(table, prepend=-2).any(axis=0))
     entries = dict(zip(columns, table[:, starts].tolist(), strict=True))
-    return Browsable(
+    return ViewerData(
         functions,
         {name: home for (_, home), name in names.items() if home},
         [path for path, _ in ordered],

@@ -5,7 +5,7 @@ Nothing here prints. What a user can mend is raised as GuestprofError.
 
 from guestprof.analysis.diff.comparison import Change, Comparison, FunctionChange
 from guestprof.analysis.filters import Filters
-from guestprof.analysis.views import FunctionWeight
+from guestprof.analysis.functions import FunctionWeight
 from guestprof.api.comparing import compare
 from guestprof.api.notifying import GuestprofWarning
 from guestprof.api.reading import filtered, functions, load, stacks

@@ -5,9 +5,8 @@ from typing import BinaryIO
 
 from guestprof.analysis.filtering import filter_together
 from guestprof.analysis.filters import Filters
-from guestprof.analysis.functions import hottest_functions
+from guestprof.analysis.functions import FunctionWeight, hottest_functions
 from guestprof.analysis.named import named_stacks
-from guestprof.analysis.views import FunctionWeight
 from guestprof.api.notifying import python_warnings
 from guestprof.files import DEFAULT_RECORDING
 from guestprof.importers.load import load_profile

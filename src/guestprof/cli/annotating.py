@@ -9,9 +9,8 @@ from guestprof.analysis.functions import chosen_function
 from guestprof.analysis.listing import listings
 from guestprof.analysis.named import shown_names
 from guestprof.analysis.neighbours import neighbours
-from guestprof.analysis.places import line_weights, sites_of
+from guestprof.analysis.places import LineWeight, line_weights, sites_of
 from guestprof.analysis.quality import is_sampled_by_us, precision_notes
-from guestprof.analysis.views import LineWeight
 from guestprof.cli import terminal
 from guestprof.errors import GuestprofError
 from guestprof.output.amounts import amount

@@ -6,13 +6,13 @@ from functools import cached_property, partial
 from typing import Any, Literal, NamedTuple, TypeVar
 
 from guestprof.analysis import places, tree
-from guestprof.analysis.functions import chosen_function, hottest_functions
-from guestprof.analysis.named import named_stacks
+from guestprof.analysis.functions import FunctionWeight, chosen_function, hottest_functions
+from guestprof.analysis.named import NamedStacks, named_stacks
 from guestprof.analysis.neighbours import neighbours
 from guestprof.analysis.owners import owner_weights
+from guestprof.analysis.places import LineWeight
 from guestprof.analysis.quality import precision_notes
 from guestprof.analysis.reshaping import least_weight
-from guestprof.analysis.views import FunctionWeight, LineWeight, NamedStacks
 from guestprof.cli import terminal
 from guestprof.errors import GuestprofError
 from guestprof.output import report_text

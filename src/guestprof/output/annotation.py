@@ -3,7 +3,8 @@
 from collections.abc import Collection, Iterator, Sequence
 from typing import NamedTuple
 
-from guestprof.analysis.views import LineWeight, ListedInstruction
+from guestprof.analysis.listing import ListedInstruction
+from guestprof.analysis.places import LineWeight
 from guestprof.output.scale import Scale
 from guestprof.output.table import Row, aligned, file_name
 from guestprof.output.text import percent

@@ -1,7 +1,6 @@
 """Saying why a profile has nothing to show."""
 
-from guestprof.analysis.named import named_stacks
-from guestprof.analysis.views import NamedStacks
+from guestprof.analysis.named import NamedStacks, named_stacks
 from guestprof.errors import GuestprofError
 from guestprof.output.amounts import amount
 from guestprof.profile.model import Profile

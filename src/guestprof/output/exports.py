@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 from guestprof.analysis.named import named_stacks, shown_names
 from guestprof.analysis.quality import profile_notices
-from guestprof.analysis.regrouping import as_shown, lanes, tallies
+from guestprof.analysis.regrouping import as_shown, lanes, sample_groups
 from guestprof.output.emptiness import require_samples
 from guestprof.output.folded import folded
 from guestprof.output.pprof import pprof
@@ -19,7 +19,7 @@ def _folded(profile: Profile, idle: bool) -> str:
 
 def _pprof(profile: Profile, idle: bool) -> bytes:
     comments = [headline(profile, idle), *map(str, profile_notices(profile))]
-    return pprof(as_shown(profile), tallies(profile, idle), comments)
+    return pprof(as_shown(profile), sample_groups(profile, idle), comments)
 
 
 def _speedscope(profile: Profile, idle: bool) -> str:

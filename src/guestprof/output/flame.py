@@ -7,7 +7,7 @@ from importlib.resources import files
 from textwrap import wrap
 from typing import NamedTuple
 
-from guestprof.analysis.views import CallNode
+from guestprof.analysis.tree import CallNode
 from guestprof.output.amounts import amount
 from guestprof.output.text import percent, printable
 from guestprof.profile.model import Unit

@@ -6,7 +6,7 @@ from functools import cache
 
 import numpy as np
 
-from guestprof.analysis.views import NamedStacks
+from guestprof.analysis.named import NamedStacks
 from guestprof.output.text import printable
 
 

@@ -4,7 +4,7 @@ from guestprof.analysis.places import hottest_lines
 from guestprof.analysis.quality import profile_notices
 from guestprof.analysis.reshaping import least_weight
 from guestprof.analysis.tree import call_tree, inverted
-from guestprof.analysis.viewer_data import browsable
+from guestprof.analysis.viewer_data import viewer_data
 from guestprof.output.drawing import Drawing
 from guestprof.output.emptiness import busy_stacks, require_samples
 from guestprof.output.flame import Style, flame_svg
@@ -25,7 +25,7 @@ def flame_page(profile: Profile, idle: bool, drawing: Drawing) -> str:
         sources = line_texts(places, drawing.source_folders, began + 1)
     title = drawing.title or default_title(profile) or "Flame graph"
     wording = Wording(title, drawing.subtitle, drawing.countname)
-    return viewer_html(profile, browsable(profile, idle), idle, wording, sources, drawing.reverse)
+    return viewer_html(profile, viewer_data(profile, idle), idle, wording, sources, drawing.reverse)
 
 
 def flame_graph(profile: Profile, idle: bool, drawing: Drawing) -> str:

@@ -3,8 +3,8 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from guestprof.analysis.functions import FunctionWeight
 from guestprof.analysis.live import LiveView, VcpuShares
-from guestprof.analysis.views import FunctionWeight
 from guestprof.output.table import table_lines
 from guestprof.output.text import percent
 

@@ -4,7 +4,7 @@ import gzip
 from collections.abc import Iterable, Iterator, Sequence
 from functools import lru_cache
 
-from guestprof.analysis.views import Tally
+from guestprof.analysis.regrouping import SampleGroup
 from guestprof.output.text import printable
 from guestprof.profile.model import UNKNOWN, Location, Mapping, Profile
 
@@ -14,14 +14,14 @@ _LARGEST = _ALL_BITS >> 1
 _PARTS_OF_A_FRACTION = 1_000_000
 
 
-def pprof(profile: Profile, tallies: Sequence[Tally], comments: Sequence[str]) -> bytes:
+def pprof(profile: Profile, sample_groups: Sequence[SampleGroup], comments: Sequence[str]) -> bytes:
     """Names are written as they are, and a stack's ending is not."""
-    return gzip.compress(b"".join(_Encoder(profile, tallies).fields(comments)), 6, mtime=0)
+    return gzip.compress(b"".join(_Encoder(profile, sample_groups).fields(comments)), 6, mtime=0)
 
 
 class _Encoder:
-    def __init__(self, profile: Profile, tallies: Sequence[Tally]) -> None:
-        self._profile, self._tallies = profile, tallies
+    def __init__(self, profile: Profile, sample_groups: Sequence[SampleGroup]) -> None:
+        self._profile, self._groups = profile, sample_groups
         self._strings = {"": 0}
         self._functions: dict[tuple[str, str | None], int] = {}
         self._columns = _columns(profile)
@@ -30,8 +30,8 @@ class _Encoder:
         profile = self._profile
         for name, unit, _ in self._columns:
             yield _message(1, self._text(1, name), self._text(2, unit))
-        yield from map(self._sample, self._tallies)
-        stacks = {tally.stack for tally in self._tallies}
+        yield from map(self._sample, self._groups)
+        stacks = {group.stack for group in self._groups}
         used = sorted({index for stack in stacks for index in profile.stacks[stack].locations})
         yield from self._mappings(profile.locations[index] for index in used)
         yield from map(self._location, used)
@@ -48,21 +48,21 @@ class _Encoder:
     def _text(self, field: int, text: str) -> bytes:
         return _number(field, self._strings.setdefault(text, len(self._strings)))
 
-    def _sample(self, tally: Tally) -> bytes:
+    def _sample(self, group: SampleGroup) -> bytes:
         profile = self._profile
-        program, thread = profile.contexts[tally.context]
+        program, thread = profile.contexts[group.context]
         labels = {
-            "cpu": "cpu" not in profile.lacks and str(tally.cpu),
+            "cpu": "cpu" not in profile.lacks and str(group.cpu),
             "privilege": "privilege" not in profile.lacks
-            and ("user" if tally.privilege else "kernel"),
-            "idle": bool(tally.idle) and "true",
+            and ("user" if group.privilege else "kernel"),
+            "idle": bool(group.idle) and "true",
             "program": program,
             "thread": thread,
         }
-        values = (round(tally.weight * factor) for _, _, factor in self._columns)
+        values = (round(group.weight * factor) for _, _, factor in self._columns)
         return _message(
             2,
-            _message(1, *(_varint(each + 1) for each in profile.stacks[tally.stack].locations)),
+            _message(1, *(_varint(each + 1) for each in profile.stacks[group.stack].locations)),
             _message(2, *map(_varint, values)),
             *(_message(3, self._text(1, k), self._text(2, v)) for k, v in labels.items() if v),
         )

@@ -4,8 +4,9 @@ import json
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
+from guestprof.analysis.functions import FunctionWeight
+from guestprof.analysis.neighbours import Neighbours
 from guestprof.analysis.quality import derived_notes
-from guestprof.analysis.views import FunctionWeight, Neighbours
 from guestprof.output.scale import Scale
 from guestprof.profile.model import Profile
 

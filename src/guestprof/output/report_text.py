@@ -2,14 +2,11 @@
 
 from collections.abc import Sequence
 
-from guestprof.analysis.views import (
-    AddressWeight,
-    Branch,
-    FunctionWeight,
-    LineWeight,
-    Neighbours,
-    Owner,
-)
+from guestprof.analysis.functions import FunctionWeight
+from guestprof.analysis.neighbours import Neighbours
+from guestprof.analysis.owners import OwnerWeight
+from guestprof.analysis.places import AddressWeight, LineWeight
+from guestprof.analysis.tree import Branch
 from guestprof.output.amounts import count, duration
 from guestprof.output.scale import Scale
 from guestprof.output.table import Row, file_name
@@ -94,7 +91,7 @@ def neighbour_table(found: Neighbours, scale: Scale) -> list[Row]:
     ]
 
 
-def owner_table(title: str, rows: Sequence[Owner], scale: Scale) -> list[Row]:
+def owner_table(title: str, rows: Sequence[OwnerWeight], scale: Scale) -> list[Row]:
     has_modes = any(row.in_kernel is not None for row in rows)
     return [
         Row([scale.headings("Total"), *[["In kernel"]] * has_modes], title),

@@ -3,7 +3,7 @@
 import json
 from collections.abc import Mapping, Sequence
 
-from guestprof.analysis.views import Lane
+from guestprof.analysis.regrouping import Lane
 from guestprof.profile.model import Unit
 
 # The format's own mark, by which speedscope knows the file. Nothing is fetched from it.

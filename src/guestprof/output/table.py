@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from guestprof.analysis.views import FunctionWeight
+from guestprof.analysis.functions import FunctionWeight
 from guestprof.output.scale import Scale
 from guestprof.output.short_names import short_names
 from guestprof.output.text import printable

@@ -5,8 +5,8 @@ from operator import itemgetter
 from typing import Any
 
 from guestprof.analysis.diff.comparison import Comparison
-from guestprof.analysis.tree import call_tree
-from guestprof.analysis.views import CallNode, NamedStacks
+from guestprof.analysis.named import NamedStacks
+from guestprof.analysis.tree import CallNode, call_tree
 from guestprof.output.diff.as_json import diff_json
 from guestprof.output.diff.graph import Trees, diff_svg, graph_notes
 from guestprof.output.diff.sections import sections

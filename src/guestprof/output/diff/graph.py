@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from guestprof.analysis.diff.comparison import Change, Comparison
-from guestprof.analysis.views import CallNode
+from guestprof.analysis.tree import CallNode
 from guestprof.output.diff import words
 from guestprof.output.diff.numbers import figures_of, relative
 from guestprof.output.flame import Style, flame_svg

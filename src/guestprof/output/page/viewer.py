@@ -8,7 +8,7 @@ from itertools import pairwise
 from typing import Any, NamedTuple
 
 from guestprof.analysis.quality import precision_notes, profile_notices
-from guestprof.analysis.views import Browsable
+from guestprof.analysis.viewer_data import ViewerData
 from guestprof.output.page.shell import asset, html_page
 from guestprof.output.summary import headline
 from guestprof.output.text import printable
@@ -27,7 +27,7 @@ class Wording(NamedTuple):
 
 def viewer_html(
     profile: Profile,
-    view: Browsable,
+    view: ViewerData,
     with_idle: bool,
     wording: Wording,
     sources: Mapping[tuple[str, int], str],
