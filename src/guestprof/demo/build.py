@@ -1,7 +1,9 @@
-"""Compiling the demo kernel, once, with whichever compiler this machine has."""
+"""Compiles the demo kernel with whichever compiler this machine has, and gives QEMU's command."""
 
 import importlib.util
+import logging
 import platform
+import shlex
 import shutil
 import subprocess
 import sys
@@ -12,8 +14,11 @@ from pathlib import Path
 from guestprof.errors import GuestprofError
 from guestprof.files import built_file, replace_file
 
+_logger = logging.getLogger(__name__)
+
 SOURCE = Path(__file__).with_name("kernel")
 QEMU = "qemu-system-x86_64"
+# What the kernel prints on its console when it begins its work, and when it has finished.
 READY, DONE = "demo kernel: running", "demo kernel: done"
 
 _FLAGS = (
@@ -24,7 +29,7 @@ _COMPILE_TIMEOUT_S = 300
 
 
 def find_compiler() -> list[str]:
-    """The command of a C compiler for bare x86-64."""
+    """Return the command of a C compiler for bare x86-64. Raises if there is none."""
     if importlib.util.find_spec("ziglang"):
         return [sys.executable, "-m", "ziglang", "cc", "-target", "x86_64-freestanding-none"]
     is_native = sys.platform == "linux" and platform.machine() == "x86_64"
@@ -46,7 +51,7 @@ def compile_kernel(
     script: Path = SOURCE / "link.ld",
     compiler: Sequence[str] = (),
 ) -> None:
-    """`sources` define kernel_main. The code that boots it is added."""
+    """Compile and link a kernel from `sources`, which define kernel_main, and the boot code."""
     inputs = map(str, [SOURCE / "boot.S", *sources])
     command = [*(compiler or find_compiler()), *_FLAGS, *flags, "-T", str(script), *inputs]
     result = subprocess.run(
@@ -66,16 +71,26 @@ def compile_kernel(
 
 
 def demo_kernel() -> Path:
-    kernel = built_file("demo", "demo-kernel", (find_compiler(), _FLAGS), sorted(SOURCE.iterdir()))
-    if not kernel.exists():
-        with tempfile.TemporaryDirectory() as folder:
-            compile_kernel(sorted(SOURCE.glob("*.c")), built := Path(folder, "kernel"))
-            replace_file(kernel, built.read_bytes())
+    """Return the path of the demo kernel in the cache, compiling it first if it is not there."""
+    compiler = find_compiler()
+    kernel = built_file("demo", "demo-kernel", (compiler, _FLAGS), sorted(SOURCE.iterdir()))
+    if kernel.exists():
+        _logger.debug("The demo kernel is in the cache, at %s.", kernel)
+        return kernel
+    _logger.debug("Compiling the demo kernel with `%s`, into %s.", shlex.join(compiler), kernel)
+    with tempfile.TemporaryDirectory() as folder:
+        built = Path(folder, "kernel")
+        compile_kernel(sorted(SOURCE.glob("*.c")), built, compiler=compiler)
+        replace_file(kernel, built.read_bytes())
     return kernel
 
 
 def qemu_command(kernel: Path, tree: bool, rounds: int | None = None) -> list[str]:
-    """Without `rounds`, the kernel works for ever."""
+    """Return the command that runs the demo kernel in QEMU.
+
+    With `tree` the kernel uses its fast look-up, and otherwise the slow one. It stops after
+    `rounds` rounds of work, or without `rounds` works for ever.
+    """
     if not shutil.which(QEMU):
         raise GuestprofError(
             f"{QEMU} is not installed.",

@@ -10,7 +10,8 @@
     with Recorder("spans.folded"):
         serve()
 
-Programs leave this in, so the package imports next to nothing until a recorder starts.
+Programs keep their spans in production, so the package imports next to nothing until a recorder
+starts. That is why its modules define TYPE_CHECKING themselves and do not import `typing`.
 """
 
 from guestprof.spans.marks import instrument, span

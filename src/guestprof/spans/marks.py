@@ -1,4 +1,4 @@
-"""The decorator and the block."""
+"""The two ways to mark a span: the block `span` and the decorator `instrument`."""
 
 from __future__ import annotations
 
@@ -42,17 +42,21 @@ class span:
             self._uses.append((frame, sheet, entry))
             sheet.enter([entry])
 
-    def __exit__(self, *_: object) -> None:
+    def __exit__(self, *exception: object) -> None:
         if uses := self._uses[::-1]:
             frame = sys._getframe(1)
             # An ExitStack leaves from another frame than it entered by.
             use = next((each for each in uses if each[0] is frame), uses[0])
             self._uses.remove(use)
-            use[1].leave(use[2])
+            _, sheet, entry = use
+            sheet.leave(entry)
 
 
 def _yields_to_a_consumer(frame: FrameType) -> bool:
-    """A context manager's generator yields too, but to the very code that it means to enclose."""
+    """Return whether the frame is a generator's that may yield to code outside its spans.
+
+    A context manager's generator yields too, but to the very code that it means to enclose.
+    """
     if not frame.f_code.co_flags & (_GENERATOR | _ASYNC_GENERATOR):
         return False
     caller = frame.f_back
@@ -86,21 +90,26 @@ def instrument(function: Any = None, /, *, name: str | None = None) -> Any:
         )
     flags, site = _describe(function, name)
     if flags & _COROUTINE:
-        wrapper = _coroutine(function, site)
+        wrapper = _wrap_coroutine(function, site)
     elif flags & _ASYNC_GENERATOR:
-        wrapper = _async_generator(function, site)
+        wrapper = _wrap_async_generator(function, site)
     elif flags & _GENERATOR:
-        wrapper = _generator(function, site)
+        wrapper = _wrap_generator(function, site)
+        # A generator that `types.coroutine` has made awaitable must stay so.
         code = wrapper.__code__
         wrapper.__code__ = code.replace(co_flags=code.co_flags | flags & _AWAITABLE_GENERATOR)
     else:
-        wrapper = _plain(function, site)
+        wrapper = _wrap_function(function, site)
     return wraps(function)(wrapper)
 
 
 def _describe(function: Any, name: str | None) -> tuple[int, Site]:
-    """The kind is that of what will be called, and the place is that beneath other decorators."""
-    inner = getattr(function, "func", function)  # As of a `partial`.
+    """Return the code flags that tell a callable's kind, and the site of its span.
+
+    The flags are those of the function that will be called. The site is that of the function
+    beneath any other decorators.
+    """
+    inner = getattr(function, "func", function)  # A `partial` has its function there.
     if not hasattr(inner, "__qualname__"):
         inner = type(inner).__call__
     flags = getattr(getattr(inner, "__code__", None), "co_flags", 0)
@@ -111,7 +120,7 @@ def _describe(function: Any, name: str | None) -> tuple[int, Site]:
     return flags, (name, code.co_filename, code.co_firstlineno) if code else (name, "", 0)
 
 
-def _plain(function: AnyFunction, site: Site) -> AnyFunction:
+def _wrap_function(function: AnyFunction, site: Site) -> AnyFunction:
     def wrapper(*arguments: Any, **keywords: Any) -> Any:
         if (sheet := lanes.active) is None:
             return function(*arguments, **keywords)
@@ -125,7 +134,7 @@ def _plain(function: AnyFunction, site: Site) -> AnyFunction:
     return wrapper
 
 
-def _coroutine(function: AnyFunction, site: Site) -> AnyFunction:
+def _wrap_coroutine(function: AnyFunction, site: Site) -> AnyFunction:
     async def wrapper(*arguments: Any, **keywords: Any) -> Any:
         if (sheet := lanes.active) is None:
             return await function(*arguments, **keywords)
@@ -139,8 +148,11 @@ def _coroutine(function: AnyFunction, site: Site) -> AnyFunction:
     return wrapper
 
 
-class _Turns:
-    """Goes round each resumption of a generator, whose spans move to whoever resumes it."""
+class _Resumptions:
+    """A context manager that times each resumption of one generator.
+
+    The spans that are open inside the generator move with it, to whoever resumes it next.
+    """
 
     def __init__(self, sheet: Timesheet | None, site: Site) -> None:
         self._sheet, self._own = sheet, Entry(site)
@@ -155,22 +167,24 @@ class _Turns:
             self._entries = self._sheet.leave(self._own, with_inner=True) or [self._own]
 
 
-def _generator(function: AnyFunction, site: Site) -> AnyFunction:
+def _wrap_generator(function: AnyFunction, site: Site) -> AnyFunction:
+    """Return a generator function that delegates to `function`, and times it while it runs."""
+
     def wrapper(*arguments: Any, **keywords: Any) -> Generator[Any, Any, Any]:
         if (sheet := lanes.active) is None:
             return (yield from function(*arguments, **keywords))
-        inner, turn = function(*arguments, **keywords), _Turns(sheet, site)
+        inner, timing = function(*arguments, **keywords), _Resumptions(sheet, site)
         resume, value = inner.send, None
         while True:
             try:
-                with turn:
+                with timing:
                     value = resume(value)
             except StopIteration as end:
                 return end.value
             try:
                 resume, value = inner.send, (yield value)
             except GeneratorExit:
-                with turn:
+                with timing:
                     return inner.close()
             except BaseException as thrown:
                 resume, value = inner.throw, thrown
@@ -178,10 +192,12 @@ def _generator(function: AnyFunction, site: Site) -> AnyFunction:
     return wrapper
 
 
-def _async_generator(function: AnyFunction, site: Site) -> AnyFunction:
+def _wrap_async_generator(function: AnyFunction, site: Site) -> AnyFunction:
+    """Return an asynchronous generator function that does what `_wrap_generator`'s does."""
+
     async def wrapper(*arguments: Any, **keywords: Any) -> AsyncGenerator[Any, Any]:
         inner = function(*arguments, **keywords)
-        turn = None if lanes.active is None else _Turns(lanes.active, site)
+        timing = None if lanes.active is None else _Resumptions(lanes.active, site)
         # The event loop closes the wrapper, and must not close this one at the same time.
         hooks = sys.get_asyncgen_hooks()
         sys.set_asyncgen_hooks(None, lambda _: None)
@@ -191,17 +207,17 @@ def _async_generator(function: AnyFunction, site: Site) -> AnyFunction:
             sys.set_asyncgen_hooks(*hooks)
         while True:
             try:
-                if turn is None:
+                if timing is None:
                     value = await step
                 else:
-                    with turn:
+                    with timing:
                         value = await step
             except StopAsyncIteration:
                 return
             try:
                 step = inner.asend((yield value))
             except GeneratorExit:
-                with turn or _Turns(None, site):
+                with timing or _Resumptions(None, site):
                     await inner.aclose()
                 raise
             except BaseException as thrown:

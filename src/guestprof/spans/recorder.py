@@ -1,4 +1,4 @@
-"""Switching spans on, and saving them as tracing-flame does: folded stacks in nanoseconds."""
+"""Switches spans on, and saves them as tracing-flame does: folded stacks in nanoseconds."""
 
 from __future__ import annotations
 
@@ -13,6 +13,7 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable, Iterator
 
+# Held for as long as a recorder runs.
 _running = allocate_lock()
 
 
@@ -22,8 +23,9 @@ class Recorder:
     def __init__(self, path: str | os.PathLike[str] = "spans.folded") -> None:
         from pathlib import Path
 
-        # The program may change its folder.
-        self.path, self._folder = Path(path).absolute(), os.path.join(os.getcwd(), "")
+        # Both are fixed here, because the program may change its working directory.
+        self.path = Path(path).absolute()
+        self._folder = os.path.join(os.getcwd(), "")
 
     def __enter__(self) -> Recorder:
         self._check_destination()
@@ -40,10 +42,12 @@ class Recorder:
         lanes.active = None
         self._sheet.close()
         _running.release()
-        replace_file(self.path, "".join(sorted(_lines(self._sheet.root, self._folder))).encode())
+        replace_file(
+            self.path, "".join(sorted(_folded_lines(self._sheet.root, self._folder))).encode()
+        )
 
     def _check_destination(self) -> None:
-        """So that a long run is not lost at its end."""
+        """Raise now if the file cannot be written, so that a long run is not lost at its end."""
         path = self.path
         is_device = path.exists() and not path.is_file()
         if path.is_dir() or not os.access(path if is_device else path.resolve().parent, os.W_OK):
@@ -53,10 +57,11 @@ class Recorder:
 
 
 def _thread_labeller() -> Callable[[], str]:
+    """Return a function that gives the calling thread's label, such as `ThreadId(1)-MainThread`."""
     import itertools
     import threading
 
-    # The system uses its numbers again, so threads get ours.
+    # The system reuses thread ids, so threads are numbered here.
     numbers, own = itertools.count(1), threading.local()
 
     def label() -> str:
@@ -70,7 +75,8 @@ def _thread_labeller() -> Callable[[], str]:
     return label
 
 
-def _lines(root: Node, folder: str) -> Iterator[str]:
+def _folded_lines(root: Node, folder: str) -> Iterator[str]:
+    """Yield one line of folded stacks for each node and each thread that spent time in it."""
     waiting = [("", root)]
     while waiting:
         path, node = waiting.pop()
@@ -80,7 +86,11 @@ def _lines(root: Node, folder: str) -> Iterator[str]:
 
 
 def _label(site: Site, folder: str) -> str:
-    """Readers know a file by its extension, and would take `<stdin>` for a part of the name."""
+    """Return a span's frame as NAME:FILE:LINE, with the file relative to `folder` if it lies there.
+
+    A file with no extension, such as `<stdin>`, or with a colon is left out. Readers know a file by
+    its extension, and would take such a one for a part of the name.
+    """
     name, file, line = site
     file = file.removeprefix(folder)
     is_plain = os.path.splitext(file)[1][1:].isalnum() and ":" not in os.path.splitdrive(file)[1]
@@ -89,12 +99,13 @@ def _label(site: Site, folder: str) -> str:
 
 
 def _as_frame(text: str) -> str:
-    """The format has no escapes."""
+    """Replace semicolons and unprintable characters, for which the format has no escapes."""
     text = "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)
     return text.replace(";", ",").strip()
 
 
 def _stop_in_child() -> None:
+    """Switch spans off in a forked child, which may then start a recorder of its own."""
     if lanes.active is not None:
         lanes.active.abandon()
         lanes.active = None
