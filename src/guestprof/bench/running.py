@@ -34,7 +34,7 @@ class Agent(NamedTuple):
         reader, place, has_ended = LineReader(side), self.shell.name, False
         # Without `exec`, a signal for the job would end only its shell.
         command = f"exec {self.command} {shlex.join(arguments)} --paced"
-        with self.shell.start(command, is_answered=True) as job:
+        with self.shell.start(command, keep_stdin=True) as job:
             for line in job.lines(silence):
                 damaged, message = reader.damaged, reader.feed(line)
                 if message and message.kind in ("error", "usage"):
@@ -45,7 +45,7 @@ class Agent(NamedTuple):
                 # A mark that a console has damaged may still be waited at.
                 is_mark = message and message.kind in ("begin", "start", "stop")
                 if is_mark or reader.damaged > damaged:
-                    job.answer()
+                    job.send_newline()
         if not has_ended:
             reason = last_line(job.errors) or f"exit status {job.status}"
             remedy = "Give --agent one that was built for it." * (job.status in _CANNOT_RUN)

@@ -26,9 +26,9 @@ def time_command(shell: Shell, command: Sequence[str], side: Side, silence: floa
         f'once() {{ read -r _; ("$@") </dev/null >/dev/null; echo {_MARK} $?; }}; '
         f"echo {_MARK} 0; {'once :; ' * _EMPTY_RUNS}once {text}"
     )
-    with shell.start(script, is_answered=True) as job:
+    with shell.start(script, keep_stdin=True) as job:
         statuses = (line.rpartition(" ")[2] for line in job.lines(silence) if _MARK in line)
-        times = list(_timed(statuses, job.answer))
+        times = list(_timed(statuses, job.send_newline))
     if len(times) <= _EMPTY_RUNS or times[-1][1] != "0":
         status = times[-1][1] if len(times) > _EMPTY_RUNS else job.status
         raise GuestprofError(

@@ -1,1 +1,4 @@
-"""A shell in a guest, over the user's ssh or a serial console. Start at `opening.open_shell`."""
+"""Runs commands and copies files in a guest, over ssh or a serial console, or on this machine.
+
+Start at `opening.open_shell`.
+"""

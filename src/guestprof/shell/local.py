@@ -1,4 +1,4 @@
-"""This machine, behind the same interface as a guest."""
+"""A shell on this machine, behind the same interface as a guest's."""
 
 from guestprof.errors import GuestprofError
 from guestprof.shell.process_job import ProcessJob
@@ -6,10 +6,14 @@ from guestprof.shell.shell import COPY_TIMEOUT_S, Job, Shell
 
 
 class LocalShell(Shell):
+    """Runs each command with /bin/sh, in a process group of its own."""
+
     name = "host"
 
-    def start(self, command: str, is_answered: bool = False) -> Job:
-        return ProcessJob(self.name, ["/bin/sh", "-c", command], b"", is_answered, own_group=True)
+    def start(self, command: str, *, keep_stdin: bool = False) -> Job:
+        return ProcessJob(
+            self.name, ["/bin/sh", "-c", command], keep_stdin=keep_stdin, own_group=True
+        )
 
     def put(self, content: bytes, path: str, timeout: float = COPY_TIMEOUT_S) -> None:
         try:

@@ -1,4 +1,6 @@
-"""From a place to a shell there."""
+"""Opens the right kind of shell for a place, and fetches files that a URL names."""
+
+import logging
 
 from guestprof.errors import GuestprofError
 from guestprof.shell.local import LocalShell
@@ -7,20 +9,27 @@ from guestprof.shell.shell import Shell
 from guestprof.shell.ssh import SshSettings, SshShell
 from guestprof.shell.where import SshPlace, Where, parse_ssh
 
+_logger = logging.getLogger(__name__)
+
 _PLAIN_SSH = SshSettings()
 
 
 def open_shell(where: Where | None, ssh: SshSettings = _PLAIN_SSH) -> Shell:
-    """None is this machine. Use the result in a `with` block."""
+    """Open a shell at `where`, or on this machine if that is None. Use it in a `with` block."""
     if where is None:
+        _logger.debug("Commands for the host run in /bin/sh.")
         return LocalShell()
-    return SshShell(where, ssh) if isinstance(where, SshPlace) else SerialShell(where)
+    if isinstance(where, SshPlace):
+        _logger.debug("Commands for %s run through ssh.", where)
+        return SshShell(where, ssh)
+    _logger.debug("Commands for %s are typed into its serial console.", where)
+    return SerialShell(where)
 
 
 def fetch_url(url: str, ssh: SshSettings = _PLAIN_SSH) -> bytes:
-    """The content of ssh://[USER@]HOST[:PORT]/PATH."""
+    """Return the content of the file at ssh://[USER@]HOST[:PORT]/PATH."""
     place = parse_ssh(url)
     if not place.path:
         raise GuestprofError(f"{url} names no file.", f"Write it as in {place}/tmp/trace.folded.")
-    with SshShell(place, ssh) as shell:
+    with open_shell(place, ssh) as shell:
         return shell.fetch(place.path)

@@ -1,4 +1,4 @@
-"""A job that is a process of this machine: a local command, or ssh."""
+"""A job that is a process of this machine: a local command, or the ssh client."""
 
 import os
 import selectors
@@ -11,37 +11,46 @@ from contextlib import suppress
 from guestprof.shell.shell import Job
 
 _CHUNK = 1 << 16
+# Only this many bytes are kept, from the end of standard error.
 _ERRORS_KEPT = 1 << 16
+# How long a process has to exit after each signal.
 _GRACE_S = 5
-# What a command leaves running may hold its pipes open, so its end is looked for as well.
+# A command's children may hold its pipes open after it has exited, so its exit is polled for too.
 _EXIT_POLL_S = 0.25
 
 
 class ProcessJob(Job):
+    """A child process whose three pipes are served together, so that none of them blocks it.
+
+    `stdin` is written to the process, and its standard input is then closed. With `own_group`, it
+    leads a new process group, and closing the job signals the whole group.
+    """
+
     def __init__(
         self,
         place: str,
         arguments: Sequence[str],
-        given: bytes,
-        is_answered: bool,
+        *,
+        stdin: bytes = b"",
+        keep_stdin: bool = False,
         own_group: bool = False,
     ) -> None:
         super().__init__(place)
         self._process = subprocess.Popen(
             arguments,
-            stdin=subprocess.PIPE if given or is_answered else subprocess.DEVNULL,
+            stdin=subprocess.PIPE if stdin or keep_stdin else subprocess.DEVNULL,
             stdout=subprocess.PIPE,
             stderr=subprocess.PIPE,
             start_new_session=own_group,
         )
         self._own_group = own_group
-        self._unsent = memoryview(given)
+        self._unsent = memoryview(stdin)
         self._errors = b""
         self._pipes = selectors.DefaultSelector()
         for pipe in (self._process.stdout, self._process.stderr):
             assert pipe
             self._pipes.register(pipe, selectors.EVENT_READ)
-        if given and self._process.stdin:
+        if stdin and self._process.stdin:
             os.set_blocking(self._process.stdin.fileno(), False)
             self._pipes.register(self._process.stdin, selectors.EVENT_WRITE)
 
@@ -54,7 +63,7 @@ class ProcessJob(Job):
             if has_exited and not ready:
                 break
             for key, _ in ready:
-                if data := self._serve(key):
+                if data := self._handle_ready_pipe(key):
                     return data
             if time.monotonic() > deadline:
                 return None
@@ -65,14 +74,15 @@ class ProcessJob(Job):
         self.errors = self._errors.decode(errors="replace")
         return b""
 
-    def answer(self) -> None:
+    def send_newline(self) -> None:
         assert self._process.stdin
         with suppress(BrokenPipeError):
             os.write(self._process.stdin.fileno(), b"\n")
 
-    def _serve(self, key: selectors.SelectorKey) -> bytes:
+    def _handle_ready_pipe(self, key: selectors.SelectorKey) -> bytes:
+        """Read or write one pipe that is ready, and return any standard output that was read."""
         if key.fileobj is self._process.stdin:
-            self._send(key.fd)
+            self._feed_stdin(key.fd)
             return b""
         data = os.read(key.fd, _CHUNK)
         if not data:
@@ -82,7 +92,8 @@ class ProcessJob(Job):
         self._errors = (self._errors + data)[-_ERRORS_KEPT:]
         return b""
 
-    def _send(self, descriptor: int) -> None:
+    def _feed_stdin(self, descriptor: int) -> None:
+        """Write the next chunk of standard input, and close the pipe after the last."""
         try:
             self._unsent = self._unsent[os.write(descriptor, self._unsent[:_CHUNK]) :]
         except BrokenPipeError:
@@ -92,10 +103,11 @@ class ProcessJob(Job):
             self._process.stdin.close()
 
     def close(self) -> None:
+        send_signal = os.killpg if self._own_group else os.kill
         for number in (signal.SIGTERM, signal.SIGKILL):
             if self._process.poll() is None:
                 with suppress(ProcessLookupError, subprocess.TimeoutExpired):
-                    (os.killpg if self._own_group else os.kill)(self._process.pid, number)
+                    send_signal(self._process.pid, number)
                     self._process.wait(_GRACE_S)
         self._pipes.close()
         for pipe in (self._process.stdin, self._process.stdout, self._process.stderr):

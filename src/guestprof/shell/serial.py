@@ -1,9 +1,14 @@
-"""A shell on a serial console. Output is found between marks, among echo, prompts and noise."""
+"""A shell on a serial console.
+
+A console mixes a command's output with the echo, prompts and kernel messages. So each command is
+wrapped in text that prints random marks, and its output is found between them.
+"""
 
 import base64
 import binascii
 import gzip
 import hashlib
+import logging
 import os
 import re
 import secrets
@@ -12,7 +17,7 @@ import time
 from contextlib import suppress
 
 from guestprof.errors import GuestprofError
-from guestprof.shell.serial_line import Console
+from guestprof.shell.serial_line import SerialLine
 from guestprof.shell.shell import (
     COMMAND_TIMEOUT_S,
     COPY_TIMEOUT_S,
@@ -25,31 +30,37 @@ from guestprof.shell.shell import (
 )
 from guestprof.shell.where import SerialPlace
 
+_logger = logging.getLogger(__name__)
+
 GREETING_TIMEOUT_S = 15
 
-_ERASE_LINE, _INTERRUPT, _END_OF_INPUT = b"\x15", b"\x03", b"\x04"
+_ERASE_LINE = b"\x15"  # Ctrl-U
+_INTERRUPT = b"\x03"  # Ctrl-C
+_END_OF_INPUT = b"\x04"  # Ctrl-D
 _RECOVERY_TIMEOUT_S = 5
-# Line editors cut what is longer than about 1,000 characters.
+# Line editors cut off a line that is longer than about 1,000 characters.
 _LONGEST_TYPED = 600
-# A terminal drops input that its reader is too far behind with.
+# A file is sent in pieces of this size, because a terminal drops input when its reader lags.
 _PIECE = 24 * 1024
 
 
 def _new_mark() -> str:
+    """Return a word that nothing else on the console will hold."""
     return f"gp{secrets.token_hex(4)}"
 
 
 class SerialShell(Shell):
-    """Kernel messages can fall into a command's output, and its carriage returns are lost.
+    """Types commands at a shell's prompt on a serial console.
 
-    Files are checked, so they are exact. Standard error arrives when the command has ended.
+    Kernel messages can fall into a command's output, and its carriage returns are lost. Files are
+    copied with a checksum, so they are exact. Standard error arrives when the command has ended.
     """
 
     def __init__(self, place: SerialPlace) -> None:
         self.name = str(place)
-        self._console = Console(place)
+        self._line = SerialLine(place)
         try:
-            if not _greet(self._console, _ERASE_LINE, GREETING_TIMEOUT_S):
+            if not _shell_answers(self._line, _ERASE_LINE, GREETING_TIMEOUT_S):
                 raise NoAnswerError(
                     f"No shell answered on {place} within {GREETING_TIMEOUT_S} s.",
                     "Log in there, leave it at a prompt, and close any other program that uses it.",
@@ -58,49 +69,64 @@ class SerialShell(Shell):
             self.close()
             raise
 
-    def start(self, command: str, is_answered: bool = False) -> Job:
-        return self._start(command, "" if is_answered else "</dev/null")
-
-    def _start(self, command: str, redirection: str) -> "_SerialJob":
+    def start(self, command: str, *, keep_stdin: bool = False) -> Job:
+        redirection = "" if keep_stdin else "</dev/null"
         if command.isascii() and command.isprintable():
             text = shlex.quote(command)
             if len(text) <= _LONGEST_TYPED:
-                return _SerialJob(self._console, f"eval {text} {redirection}")
-        # Control characters would be acted on as they are typed, so printf makes them.
-        spelled = "".join(
+                return _SerialJob(self._line, f"eval {text} {redirection}")
+        self._store_in_variable(command)
+        return _SerialJob(self._line, f'eval "$(printf "$gp_text")" {redirection}')
+
+    def _store_in_variable(self, command: str) -> None:
+        """Type a command into the guest's variable `gp_text`, in pieces, as a format for printf.
+
+        This serves a command that is too long for one line, or that has control characters, which
+        the terminal would act on as they were typed.
+        """
+        escaped = "".join(
             chr(byte) if bytes([byte]).isalnum() or byte in b" /._=" else f"\\{byte:03o}"
             for byte in os.fsencode(command)
         )
-        for start in range(0, len(spelled), _LONGEST_TYPED):
-            piece = f"gp_text={'$gp_text' * bool(start)}'{spelled[start:][:_LONGEST_TYPED]}'; "
-            with _SerialJob(self._console, ":", before=piece) as job:
+        for start in range(0, len(escaped), _LONGEST_TYPED):
+            so_far = "$gp_text" if start else ""
+            assignment = f"gp_text={so_far}'{escaped[start : start + _LONGEST_TYPED]}'; "
+            with _SerialJob(self._line, ":", before=assignment) as job:
                 job.finish(COMMAND_TIMEOUT_S)
-        return _SerialJob(self._console, f'eval "$(printf "$gp_text")" {redirection}')
 
     def put(self, content: bytes, path: str, timeout: float = COPY_TIMEOUT_S) -> None:
-        deadline, file, purpose = time.monotonic() + timeout, quote_path(path), f"write {path}"
+        deadline = time.monotonic() + timeout
+        file, purpose = quote_path(path), f"write {path}"
         self.check(f"set -C; : > {file}", purpose)
-        can_unpack = not self.run("command -v gunzip").status
+        has_gunzip = self.run("command -v gunzip").status == 0
+        decode = f"base64 -d | gunzip >> {file}" if has_gunzip else f"base64 -d >> {file}"
+        _logger.debug(
+            "%s is typed as base64, %s.",
+            path,
+            "compressed with gzip" if has_gunzip else "uncompressed, as the guest has no gunzip",
+        )
         for start in range(0, len(content), _PIECE):
             piece = content[start : start + _PIECE]
-            decode = f"base64 -d {'| gunzip' * can_unpack} >> {file}"
-            text = base64.encodebytes(gzip.compress(piece) if can_unpack else piece)
-            self._checked(self._feed(decode, text, deadline - time.monotonic()), purpose)
-        if self._digest(path) != hashlib.md5(content, usedforsecurity=False).hexdigest():
-            raise self._damaged(path)
+            text = base64.encodebytes(gzip.compress(piece) if has_gunzip else piece)
+            finished = self._run_with_input(decode, text, deadline - time.monotonic())
+            self._require_success(finished, purpose)
+        if self._md5_of(path) != hashlib.md5(content, usedforsecurity=False).hexdigest():
+            raise self._damaged_error(path)
 
-    def _feed(self, command: str, text: bytes, timeout: float) -> Finished:
-        # If the command fails, the rest of the text must not reach the shell as commands.
+    def _run_with_input(self, command: str, text: bytes, timeout: float) -> Finished:
+        """Run a command to its end, and type `text` as its standard input."""
+        # `cat` takes all of the text first. Otherwise, if the command failed, the rest of the text
+        # would reach the shell as commands. The first `echo` tells us that the guest is ready.
         quietly = "stty -echo 2>/dev/null; echo"
         script = f'{quietly}; text=$(cat); stty echo 2>/dev/null; echo "$text" | {command}'
-        with self._start(script, "") as job:
+        with self.start(script, keep_stdin=True) as job:
             if not job.read(COMMAND_TIMEOUT_S):
                 raise no_answer(self.name, COMMAND_TIMEOUT_S)
-            self._console.send(text + _END_OF_INPUT, timeout)
+            self._line.send(text + _END_OF_INPUT, timeout)
             return job.finish(timeout)
 
     def fetch(self, path: str, timeout: float = COPY_TIMEOUT_S) -> bytes:
-        # Read once, as a file in /proc changes. The digest is of the text that is sent.
+        # The file is read only once, because one in /proc changes. So the digest is of the base64.
         script = f'text=$(base64 < {quote_path(path)}) && echo "$text" && echo "$text" | md5sum'
         lines = self.check(script, f"read {path}", timeout).output.splitlines()
         text = b"".join(line + b"\n" for line in lines if re.fullmatch(rb"[\w+/=]*", line))
@@ -108,68 +134,79 @@ class SerialShell(Shell):
         if any(line.startswith(digest) for line in lines):
             with suppress(binascii.Error):
                 return base64.b64decode(text)
-        raise self._damaged(path)
+        raise self._damaged_error(path)
 
-    def _digest(self, path: str) -> str | None:
-        said = self.check(f"md5sum < {quote_path(path)}", f"check {path}").text
-        found = re.search(r"\b[0-9a-f]{32}\b", said)
+    def _md5_of(self, path: str) -> str | None:
+        """Return the MD5 digest of a file in the guest, or None if the answer was garbled."""
+        output = self.check(f"md5sum < {quote_path(path)}", f"check {path}").text
+        found = re.search(r"\b[0-9a-f]{32}\b", output)
         return found[0] if found else None
 
-    def _damaged(self, path: str) -> GuestprofError:
+    def _damaged_error(self, path: str) -> GuestprofError:
         return GuestprofError(
             f"{path} was damaged on its way through {self.name}.",
             "Quieten the console (on Linux, `dmesg -n 1`) and try again.",
         )
 
     def close(self) -> None:
-        self._console.close()
+        self._line.close()
 
 
-def _greet(console: Console, first: bytes, timeout: float) -> bool:
-    """Whether a shell runs what is typed. The quotes keep the echo from passing for the answer."""
+def _shell_answers(line: SerialLine, control_key: bytes, timeout: float) -> bool:
+    """Type a control key and then a command, and return whether a shell ran the command in time.
+
+    The command has quotes in its mark, so that its echo cannot pass for its output.
+    """
     mark, deadline = _new_mark(), time.monotonic() + timeout
-    console.send(first, timeout)
+    line.send(control_key, timeout)
     while time.monotonic() < deadline:
-        console.send(f"echo {mark}''ok\n".encode(), timeout)
+        line.send(f"echo {mark}''ok\n".encode(), timeout)
         retry = min(deadline, time.monotonic() + timeout / 4)
-        while time.monotonic() < retry and console.receive(retry):
-            if f"{mark}ok\n".encode() in console.received:
+        while time.monotonic() < retry and line.receive(retry):
+            if f"{mark}ok\n".encode() in line.received:
                 return True
     return False
 
 
 class _SerialJob(Job):
-    def __init__(self, console: Console, command: str, before: str = "") -> None:
-        super().__init__(console.name)
-        self._console = console
+    """A command that has been typed into a console.
+
+    The guest prints `MARKA`, the standard output, and then `MARKB`, the exit status, the standard
+    error and `MARKC`. The command runs in a subshell; `before` is typed ahead of it, outside that.
+    """
+
+    def __init__(self, line: SerialLine, command: str, *, before: str = "") -> None:
+        super().__init__(line.name)
+        self._line = line
         mark = _new_mark()
         self._opening, self._closing = f"{mark}A\n".encode(), f"{mark}B".encode()
         self._ending = re.compile(rf"{mark}B(\d+) (.*){mark}C".encode(), re.DOTALL)
         self._has_begun = False
-        line = (
+        typed = (
             f"{before}(echo {mark}''A; {{ gp_errors=$( ({command}) 2>&1 >&3 3>&-); }} 3>&1; "
             f"printf '%sB%s %s%sC\\n' {mark} $? \"$gp_errors\" {mark})\n"
         )
-        console.received.clear()
-        console.send(line.encode(), COMMAND_TIMEOUT_S)
+        line.received.clear()
+        line.send(typed.encode(), COMMAND_TIMEOUT_S)
 
     def read(self, timeout: float) -> bytes | None:
         deadline, is_late = time.monotonic() + timeout, False
         while self.status is None:
             if output := self._take_output():
                 return output
-            if ending := self._ending.match(self._console.received):
+            if ending := self._ending.match(self._line.received):
                 self.status, self.errors = int(ending[1]), ending[2].decode(errors="replace")
-            elif is_late or not self._console.receive(deadline):
+            elif is_late or not self._line.receive(deadline):
                 return None
             is_late = time.monotonic() > deadline
         return b""
 
-    def answer(self) -> None:
-        self._console.send(b"\n", COMMAND_TIMEOUT_S)
+    def send_newline(self) -> None:
+        self._line.send(b"\n", COMMAND_TIMEOUT_S)
 
     def _take_output(self) -> bytes:
-        received = self._console.received
+        """Remove from the received bytes what is surely the command's output, and return it."""
+        received = self._line.received
         if not self._has_begun:
             if (start := received.find(self._opening)) < 0:
                 return b""
@@ -182,6 +219,7 @@ class _SerialJob(Job):
         return output
 
     def close(self) -> None:
+        """Interrupt the command if it is still running, and wait for the shell to come back."""
         if self.status is None:
             with suppress(NoAnswerError):
-                _greet(self._console, _INTERRUPT, _RECOVERY_TIMEOUT_S)
+                _shell_answers(self._line, _INTERRUPT, _RECOVERY_TIMEOUT_S)

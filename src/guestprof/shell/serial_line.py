@@ -1,4 +1,4 @@
-"""Bytes to and from a serial line, with a limit on every wait."""
+"""Sends and receives the bytes of a guest's serial line, with a limit on every wait."""
 
 import os
 import select
@@ -13,8 +13,12 @@ _CONNECT_TIMEOUT_S = 10
 _CHUNK = 1 << 16
 
 
-class Console:
-    """`received` grows as the guest writes, without carriage returns. Its reader trims it."""
+class SerialLine:
+    """A connection to a serial line, through a socket or a terminal device.
+
+    What the guest writes is added to `received`, without carriage returns. The caller removes
+    from it what it has used.
+    """
 
     def __init__(self, place: SerialPlace) -> None:
         self.name = str(place)
@@ -29,39 +33,42 @@ class Console:
         os.set_blocking(self._descriptor, False)
 
     def send(self, data: bytes, timeout: float) -> None:
-        """The echo is taken meanwhile, as a guest that cannot write stops reading."""
+        """Send all of `data`.
+
+        The echo is received meanwhile, because a guest that cannot write stops reading.
+        """
         deadline, rest = time.monotonic() + timeout, memoryview(data)
         while rest:
             if (left := deadline - time.monotonic()) <= 0:
                 raise no_answer(self.name, timeout)
             readable, writable, _ = select.select([self._descriptor], [self._descriptor], [], left)
             if readable:
-                self._take()
+                self._read_chunk()
             if writable:
                 try:
                     rest = rest[os.write(self._descriptor, rest) :]
                 except BlockingIOError:
                     continue
                 except OSError as error:
-                    raise self._closed() from error
+                    raise self._closed_error() from error
 
     def receive(self, deadline: float) -> bool:
-        """Whether more came in time."""
+        """Wait for more bytes until the monotonic time `deadline`; return whether any came."""
         if not select.select([self._descriptor], [], [], max(0, deadline - time.monotonic()))[0]:
             return False
-        self._take()
+        self._read_chunk()
         return True
 
-    def _take(self) -> None:
+    def _read_chunk(self) -> None:
         try:
             data = os.read(self._descriptor, _CHUNK)
         except OSError as error:
-            raise self._closed() from error
+            raise self._closed_error() from error
         if not data:
-            raise self._closed()
+            raise self._closed_error()
         self.received += data.replace(b"\r", b"")
 
-    def _closed(self) -> NoAnswerError:
+    def _closed_error(self) -> NoAnswerError:
         return NoAnswerError(f"{self.name} was closed.", "See whether QEMU has exited.")
 
     def close(self) -> None:
@@ -69,13 +76,14 @@ class Console:
 
 
 def _open(place: SerialPlace) -> int:
+    """Return a descriptor of the TCP socket, terminal or Unix socket that `place` names."""
     if place.port:
-        return socket.create_connection((place.place, place.port), _CONNECT_TIMEOUT_S).detach()
-    if stat.S_ISCHR(os.stat(place.place).st_mode):
-        return _open_terminal(place.place)
+        return socket.create_connection((place.address, place.port), _CONNECT_TIMEOUT_S).detach()
+    if stat.S_ISCHR(os.stat(place.address).st_mode):
+        return _open_terminal(place.address)
     with socket.socket(socket.AF_UNIX) as connection:
         connection.settimeout(_CONNECT_TIMEOUT_S)
-        connection.connect(place.place)
+        connection.connect(place.address)
         return connection.detach()
 
 

@@ -1,4 +1,7 @@
-"""What every way into a system offers. Commands are shell text: quote with `shlex`."""
+"""The interface of a shell on some system, and of a command that runs in it.
+
+Commands are shell text, so callers quote their arguments with `shlex`. Timeouts are in seconds.
+"""
 
 import shlex
 import time
@@ -17,23 +20,27 @@ class NoAnswerError(GuestprofError):
 
 
 class Finished(NamedTuple):
+    """The exit status, standard output and standard error of a command that has ended."""
+
     status: int
     output: bytes
     errors: str
 
     @property
     def text(self) -> str:
+        """The standard output as text."""
         return self.output.decode(errors="replace")
 
     @property
     def complaint(self) -> str:
+        """Why the command failed: the last line of its standard error, or else its exit status."""
         return last_line(self.errors) or f"exit status {self.status}"
 
 
 class Job(ABC):
-    """A running command. Leaving its `with` block early abandons it.
+    """A running command. Leaving its `with` block before it has ended abandons it.
 
-    `status` and `errors` (its standard error) are set once `read` has returned nothing.
+    `status` and `errors` (its standard error) are set once `read` has reported the end.
     """
 
     def __init__(self, place: str) -> None:
@@ -43,27 +50,32 @@ class Job(ABC):
 
     @abstractmethod
     def read(self, timeout: float) -> bytes | None:
-        """More of standard output; empty at the end, and None if nothing came in time."""
+        """Return more of standard output: b"" at the end, and None if nothing came in time."""
 
     @abstractmethod
-    def answer(self) -> None:
-        """Send an empty line to a job that `is_answered`."""
+    def send_newline(self) -> None:
+        """Send an empty line to the command, which must have been started with `keep_stdin`."""
 
     @abstractmethod
-    def close(self) -> None: ...
+    def close(self) -> None:
+        """Stop the command if it is still running, and free what the job holds."""
 
-    def lines(self, silence: float) -> Iterator[str]:
-        """Lines as they arrive, without their ends. At most `silence` seconds may lie between."""
+    def lines(self, timeout: float) -> Iterator[str]:
+        """Yield the lines of standard output as they arrive, without their line ends.
+
+        Raises NoAnswerError if the command is silent for `timeout` seconds.
+        """
         rest = b""
-        while data := self.read(silence):
+        while data := self.read(timeout):
             *whole, rest = (rest + data).split(b"\n")
             yield from (line.decode(errors="replace") for line in whole)
         if data is None:
-            raise no_answer(self.place, silence)
+            raise no_answer(self.place, timeout)
         if rest:
             yield rest.decode(errors="replace")
 
     def finish(self, timeout: float) -> Finished:
+        """Wait for the command to end. Raises NoAnswerError if that takes over `timeout`."""
         deadline, output = time.monotonic() + timeout, bytearray()
         while data := self.read(max(0, deadline - time.monotonic())):
             output += data
@@ -81,33 +93,39 @@ class Job(ABC):
 
 
 class Shell(ABC):
-    """A serial console runs one job at a time, so callers keep to that."""
+    """A way to run commands on one system. Use it in a `with` block.
 
+    Callers run one job at a time, because a serial console cannot run more.
+    """
+
+    # The system as messages name it: `host`, or the guest's place.
     name: str
 
     @abstractmethod
-    def start(self, command: str, is_answered: bool = False) -> Job:
-        """Its standard input is empty, unless it `is_answered`."""
+    def start(self, command: str, *, keep_stdin: bool = False) -> Job:
+        """Start a command. Its standard input is empty, unless `keep_stdin` leaves it open."""
 
     @abstractmethod
     def put(self, content: bytes, path: str, timeout: float = COPY_TIMEOUT_S) -> None:
-        """Make a file. One that exists is refused."""
+        """Create a file on the system. Raises if `path` exists already."""
 
     def run(self, command: str, timeout: float = COMMAND_TIMEOUT_S) -> Finished:
+        """Run a command to its end, whatever its exit status."""
         with self.start(command) as job:
             return job.finish(timeout)
 
     def check(self, command: str, purpose: str, timeout: float = COMMAND_TIMEOUT_S) -> Finished:
-        """Run what has to succeed. `purpose` completes "Cannot ..."."""
-        return self._checked(self.run(command, timeout), purpose)
+        """Run a command, and raise if it fails. `purpose` completes the message "Cannot ..."."""
+        return self._require_success(self.run(command, timeout), purpose)
 
     def fetch(self, path: str, timeout: float = COPY_TIMEOUT_S) -> bytes:
+        """Return the content of a file on the system."""
         return self.check(f"cat {quote_path(path)}", f"read {path}", timeout).output
 
     def close(self) -> None:  # noqa: B027 (not every shell holds something)
-        pass
+        """Disconnect from the system."""
 
-    def _checked(self, finished: Finished, purpose: str) -> Finished:
+    def _require_success(self, finished: Finished, purpose: str) -> Finished:
         if finished.status:
             raise GuestprofError(f"Cannot {purpose} on {self.name}: {finished.complaint}")
         return finished
@@ -120,14 +138,17 @@ class Shell(ABC):
 
 
 def quote_path(path: str) -> str:
+    """Quote a path for the shell, in such a way that no command takes it for an option."""
     return shlex.quote(f"./{path}" if path.startswith("-") else path)
 
 
 def last_line(text: str) -> str:
+    """Return the last line that is not blank, which is where commands say why they failed."""
     return text.strip().rpartition("\n")[2].strip()
 
 
 def no_answer(place: str, seconds: float) -> NoAnswerError:
+    """Return the error for a system that has been silent for `seconds`."""
     return NoAnswerError(
         f"There was no answer from {place} within {seconds:.3g} s.",
         "If a guest hangs or is paused, `guestprof dump` shows where.",

@@ -12,10 +12,11 @@ from guestprof.shell.process_job import ProcessJob
 from guestprof.shell.shell import COPY_TIMEOUT_S, Job, NoAnswerError, Shell, last_line, quote_path
 from guestprof.shell.where import SshPlace
 
+# The exit status with which ssh reports a failure of its own.
 _SSH_FAILED = 255
 _CONTROL_TIMEOUT_S = 5
 _TIME_TO_TYPE_A_PASSWORD_S = 120
-_DEFAULTS = (
+_DEFAULT_OPTIONS = (
     *("ConnectTimeout=20", "ServerAliveInterval=10", "ServerAliveCountMax=3"),
     # One login serves every command, and ends by itself if we are killed.
     *("ControlMaster=auto", "ControlPersist=120"),
@@ -24,15 +25,22 @@ _DEFAULTS = (
 
 
 class SshSettings(NamedTuple):
-    """ssh's -i, -o and -F."""
+    """The user's own flags for ssh."""
 
+    # Private keys, for -i.
     identities: tuple[str, ...] = ()
+    # Settings of the form KEY=VALUE, for -o.
     options: tuple[str, ...] = ()
+    # A file of settings, for -F.
     config: str | None = None
 
 
 class SshShell(Shell):
-    """Commands reach the guest's shell as they are. One that is abandoned loses its output."""
+    """Runs each command with the ssh client, over one shared connection.
+
+    Commands reach the guest's shell unchanged. One that is abandoned gets no signal: it only loses
+    its output.
+    """
 
     def __init__(self, place: SshPlace, settings: SshSettings) -> None:
         if not shutil.which("ssh"):
@@ -51,21 +59,24 @@ class SshShell(Shell):
             ("-p", [place.port]),
             ("-i", settings.identities),
             # ssh keeps the first value that it meets, so the user's come before ours.
-            ("-o", [*settings.options, *_DEFAULTS, f"ControlPath={self._control}"]),
+            ("-o", [*settings.options, *_DEFAULT_OPTIONS, f"ControlPath={self._control}"]),
         ):
             self._ssh += [word for value in values if value for word in (flag, str(value))]
 
-    def start(self, command: str, is_answered: bool = False, given: bytes = b"") -> Job:
-        return _SshJob(self, [*self._ssh, "--", self._host, command], given, is_answered)
+    def start(self, command: str, *, keep_stdin: bool = False, stdin: bytes = b"") -> Job:
+        arguments = [*self._ssh, "--", self._host, command]
+        return _SshJob(self, arguments, stdin=stdin, keep_stdin=keep_stdin)
 
     def put(self, content: bytes, path: str, timeout: float = COPY_TIMEOUT_S) -> None:
-        with self.start(f"set -C; cat > {quote_path(path)}", given=content) as job:
-            self._checked(job.finish(timeout), f"write {path}")
+        with self.start(f"set -C; cat > {quote_path(path)}", stdin=content) as job:
+            self._require_success(job.finish(timeout), f"write {path}")
 
     def is_connected(self) -> bool:
+        """Return whether the shared connection is open."""
         return self._tell_master("check")
 
     def _tell_master(self, request: str) -> bool:
+        """Send a request to the ssh that holds the connection, and return whether it succeeded."""
         if (self._folder / "ssh").exists():
             command = ["ssh", "-F", os.devnull, "-S", self._control, "-O", request, "guest"]
             with suppress(subprocess.TimeoutExpired):
@@ -85,10 +96,12 @@ class SshShell(Shell):
 
 
 class _SshJob(ProcessJob):
+    """An ssh client that runs one command. It tells a failure of ssh from one of the command."""
+
     def __init__(
-        self, shell: SshShell, arguments: list[str], given: bytes, is_answered: bool
+        self, shell: SshShell, arguments: list[str], *, stdin: bytes, keep_stdin: bool
     ) -> None:
-        super().__init__(shell.name, arguments, given, is_answered)
+        super().__init__(shell.name, arguments, stdin=stdin, keep_stdin=keep_stdin)
         self._shell = shell
 
     def read(self, timeout: float) -> bytes | None:
@@ -96,22 +109,24 @@ class _SshJob(ProcessJob):
         data = super().read(timeout)
         if data is None and not shell.has_logged_in:
             shell.has_logged_in = shell.is_connected()
+            # On a terminal, ssh may be silent because it is asking for a password.
             if not shell.has_logged_in and os.isatty(2):
                 data = super().read(_TIME_TO_TYPE_A_PASSWORD_S)
-        # A command may end with the same status, but then the connection stands.
+        # The remote command may end with the same status, but then the connection is still open.
         if self.status == _SSH_FAILED and not shell.is_connected():
-            raise _failure(shell, last_line(self.errors))
+            raise _connection_error(shell, last_line(self.errors))
         shell.has_logged_in |= data is not None
         return data
 
 
-def _failure(shell: SshShell, said: str) -> NoAnswerError:
+def _connection_error(shell: SshShell, reason: str) -> NoAnswerError:
+    """Return the error for a connection that was lost, or that could never be made."""
     if shell.has_logged_in:
         return NoAnswerError(
-            f"The connection to {shell.name} was lost. {said}".strip(),
+            f"The connection to {shell.name} was lost. {reason}".strip(),
             "If a guest hangs or is paused, `guestprof dump` shows where.",
         )
     return NoAnswerError(
-        f"Cannot log in to {shell.name}: {said or 'ssh gave no reason.'}",
+        f"Cannot log in to {shell.name}: {reason or 'ssh gave no reason.'}",
         "Try ssh by hand. Give its -i as --ssh-identity, and its -o as --ssh-option.",
     )

@@ -1,4 +1,4 @@
-"""How users name a guest: ssh://[USER@]HOST[:PORT][/PATH] or serial:SOCKET."""
+"""Parses the place of a guest's shell: ssh://[USER@]HOST[:PORT][/PATH] or serial:SOCKET."""
 
 import os
 import re
@@ -7,23 +7,25 @@ from urllib.parse import unquote
 
 from guestprof.errors import GuestprofError
 
-FORMS = "Write ssh://[USER@]HOST[:PORT] or serial:SOCKET."
+_FORMS = "Write ssh://[USER@]HOST[:PORT] or serial:SOCKET."
 
 _SSH = re.compile(
     r"ssh://(?:(?P<user>[^/]*)@)?(?P<host>\[[^]/]*\]|[^:/]*)(?::(?P<port>[^/]*))?(?P<path>/.*)?",
     re.DOTALL,
 )
-# ssh puts both into a ProxyCommand's shell, and would take a leading dash for an option.
+# Users and hosts are restricted, because ssh hands both to the shell of a ProxyCommand, and would
+# take a leading dash for an option.
 _USER = re.compile(r"\w[\w.@+-]*")
 _HOST = re.compile(r"[\w:][\w.:%-]*")
 
 
 class SshPlace(NamedTuple):
-    """`path` is empty, absolute, or relative to the home folder if it was written /~/PATH."""
+    """An ssh server, and perhaps a file on it. Its text leaves the file out."""
 
     host: str
     user: str | None = None
     port: int | None = None
+    # Empty, absolute, or relative to the home folder if it was written /~/PATH.
     path: str = ""
 
     def __str__(self) -> str:
@@ -33,27 +35,33 @@ class SshPlace(NamedTuple):
 
 
 class SerialPlace(NamedTuple):
-    """The path of a Unix socket or a terminal, or a host with a port."""
+    """The host's end of a guest's serial console."""
 
-    place: str
+    # The path of a Unix socket or a terminal; or, with a port, a host.
+    address: str
     port: int | None = None
 
     def __str__(self) -> str:
-        return f"serial:tcp:{self.place}:{self.port}" if self.port else f"serial:{self.place}"
+        if self.port:
+            return f"serial:tcp:{self.address}:{self.port}"
+        return f"serial:{self.address}"
 
 
+# A place where a guest has a shell.
 Where = SshPlace | SerialPlace
 
 
 def parse_where(text: str) -> Where:
+    """Parse an ssh:// URL or a serial: place. Raises GuestprofError if it is neither."""
     if text.startswith("ssh://"):
         return parse_ssh(text)
     if text.startswith("serial:"):
         return _parse_serial(text)
-    raise GuestprofError(f"{text!r} does not name a guest.", FORMS)
+    raise GuestprofError(f"{text!r} does not name a guest.", _FORMS)
 
 
 def parse_ssh(text: str) -> SshPlace:
+    """Parse ssh://[USER@]HOST[:PORT][/PATH]."""
     remedy = "Write it as in ssh://root@localhost:2222."
     found = _SSH.fullmatch(text)
     if not found or not _HOST.fullmatch(host := found["host"].strip("[]")):
@@ -61,12 +69,13 @@ def parse_ssh(text: str) -> SshPlace:
     user = found["user"] and unquote(found["user"])
     if user is not None and not _USER.fullmatch(user):
         raise GuestprofError(f"{text!r} has no valid user name.", remedy)
-    port = None if found["port"] is None else _port(found["port"], text, remedy)
+    port = None if found["port"] is None else _parse_port(found["port"], text, remedy)
     path = found["path"] or ""
     return SshPlace(host, user, port, "" if path == "/" else path.removeprefix("/~/"))
 
 
 def _parse_serial(text: str) -> SerialPlace:
+    """Parse serial:PATH, serial:unix:PATH or serial:tcp:HOST:PORT."""
     remedy = "Write serial:PATH or serial:tcp:HOST:PORT, as in QEMU's -serial."
     place = text.removeprefix("serial:")
     if os.path.exists(place):
@@ -74,13 +83,14 @@ def _parse_serial(text: str) -> SerialPlace:
     place = place.partition(",")[0]  # QEMU's own options may have been pasted too.
     if place.startswith("tcp:"):
         host, _, port = place.removeprefix("tcp:").rpartition(":")
-        return SerialPlace(host.strip("[]") or "localhost", _port(port, text, remedy))
+        return SerialPlace(host.strip("[]") or "localhost", _parse_port(port, text, remedy))
     if not (path := place.removeprefix("unix:")):
         raise GuestprofError(f"{text!r} names no socket.", remedy)
     return SerialPlace(path)
 
 
-def _port(digits: str, text: str, remedy: str) -> int:
+def _parse_port(digits: str, text: str, remedy: str) -> int:
+    """Return the port that `digits` spell. `text` and `remedy` are for the error."""
     if not re.fullmatch(r"[0-9]{1,5}", digits) or not 0 < int(digits) < 65536:
         raise GuestprofError(f"{text!r} has no valid port.", remedy)
     return int(digits)
