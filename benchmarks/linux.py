@@ -17,20 +17,20 @@ from support.qemu import Guest
 
 from guestprof.binary.image import Image
 from guestprof.capture.clock import Clock
-from guestprof.counters.machine import Connection
 from guestprof.guest.address import Address
+from guestprof.guest.target import Target
 from guestprof.guest_os.variables import GuestVariables
 from guestprof.host.process import TracedThread
 from guestprof.host.scheduling import CoreChooser
 from guestprof.locate.given import GivenFile
-from guestprof.vmm.qemu.vm import Target
+from guestprof.vmm.opening import open_guest
 
 RATE, WINDOW_S, WARM_UP_S = 1000, 0.05, 8
 
 
 def busiest_counter(guest, vmlinux):
     """It is read from QEMU's process, which the guest does not notice."""
-    with closing(Connection(Target(Address(str(guest.qmp))))) as machine:
+    with closing(open_guest(Target(Address(str(guest.qmp))))) as machine:
         kernel = GuestVariables(machine, [GivenFile(Image(vmlinux))])
         offset = int.from_bytes(kernel.read(kernel.find("__per_cpu_offset"), 0, 8), "little")
         start = offset + kernel.find("vm_event_states").symbol.address

@@ -19,10 +19,10 @@ from support.qemu import QEMU, Guest
 
 from guestprof.files import GivenPath
 from guestprof.guest.address import Address
+from guestprof.guest.target import Target
 from guestprof.profile.reader import read_recording
 from guestprof.record.recorder import Recorder
 from guestprof.record.settings import Observer, Settings
-from guestprof.vmm.qemu.vm import Target
 
 WINDOW_S = 0.1
 

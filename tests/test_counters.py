@@ -16,14 +16,15 @@ from support.qemu import Guest
 from support.terminal import Tmux
 
 from guestprof.counters.changes import changes
-from guestprof.counters.model import Counter, Metric, Value
+from guestprof.counters.model import Counter, Value
 from guestprof.counters.opening import Counters, Sources
 from guestprof.counters.processes import census
 from guestprof.counters.procfs import ShellProc
 from guestprof.counters.spec import Spec, parse_spec
-from guestprof.counters.vm import kvm_table
 from guestprof.errors import GuestprofError
+from guestprof.guest.metrics import Metric
 from guestprof.shell.local import LocalShell
+from guestprof.vmm.qemu.metrics import kvm_table
 
 EVENTS = 123_457
 

@@ -19,13 +19,13 @@ from guestprof.capture import snapshot
 from guestprof.capture.dump_source import Dumper
 from guestprof.errors import UnavailableError
 from guestprof.guest.address import Address
+from guestprof.guest.target import Target
 from guestprof.machine import CpuState, Privilege
 from guestprof.output.dump_text import dump_text
 from guestprof.profile.memory_sink import UnsavedRecording
 from guestprof.profile.model import Ending, Frame
 from guestprof.record.session import Session
 from guestprof.record.settings import Observer, Settings
-from guestprof.vmm.qemu.vm import Target
 
 MAIN = ["_start", "kernel_main"]
 DEADLOCK = ["deadlock", "wait_for_lock"]

@@ -31,15 +31,16 @@ from support.qemu import Guest, Monitor, wait_until
 from guestprof.arch.x86.cpu import X86
 from guestprof.capture.choose import choose_engine
 from guestprof.guest.address import Address
-from guestprof.guest.memory import (
+from guestprof.guest.target import Target
+from guestprof.host.process import TracedThread
+from guestprof.host.scheduling import CoreChooser
+from guestprof.vmm.qemu.memory import (
     memory_in_process,
     memory_through_monitor,
     memory_through_stub,
     open_process,
 )
-from guestprof.host.process import TracedThread
-from guestprof.host.scheduling import CoreChooser
-from guestprof.vmm.qemu.vm import Target, Vm
+from guestprof.vmm.qemu.vm import Vm
 
 LAST_CALL = (("_start", "kernel_main", "ends_in_call", "never_returns"), True)
 

@@ -13,7 +13,8 @@ from support.product import ENGINES, recording, run, sampler_of, wait_for_sample
 from support.qemu import Guest, wait_until
 
 from guestprof.guest.address import Address
-from guestprof.vmm.qemu.vm import Target, Vm
+from guestprof.guest.target import Target
+from guestprof.vmm.qemu.vm import Vm
 
 DATA = Path("guestprof.data")
 SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGKILL, signal.SIGSTOP)

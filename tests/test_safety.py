@@ -50,7 +50,8 @@ def test_the_guardian_resumes_a_guest_that_is_certainly_stopped(socket):
         child = os.fork()
         if child == 0:
             from guestprof.guest.address import Address
-            from guestprof.vmm.qemu.vm import Target, Vm
+            from guestprof.guest.target import Target
+            from guestprof.vmm.qemu.vm import Vm
 
             try:
                 with Vm(Target(**{socket: Address(str(getattr(guest, socket)))})).held():

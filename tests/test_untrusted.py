@@ -66,7 +66,7 @@ def test_random_registers_stacks_and_page_tables_reach_nothing_but_ram(name):
         reads.append(size)
         return ram[address - SHIFT :][:size]
 
-    memory = GuestMemory(SimpleNamespace(cpu=cpu), [Region(0, RAM, SHIFT)], source, False)
+    memory = GuestMemory(cpu, [Region(0, RAM, SHIFT)], source, False)
     copier, modes, surveyor = StackCopier(), ModeChecker(cpu, memory), Surveyor(cpu, False)
     surveyor.turn_on()
     copier.add_user_link(8)

@@ -32,7 +32,7 @@ class Notice:
     level: Level = Level.WARNING
 
     def __str__(self) -> str:
-        return f"{self.text} {self.remedy}".strip()
+        return f"{self.text} {self.remedy}" if self.remedy else self.text
 
 
 # Receives each notice as it arises, so that none is lost if the operation fails afterwards.

@@ -40,9 +40,9 @@ def record(
     """
     from guestprof.capture.choose import ENGINES
     from guestprof.guest.address import parse_address
+    from guestprof.guest.target import Target
     from guestprof.record.session import Session
     from guestprof.record.settings import Observer, Settings
-    from guestprof.vmm.qemu.vm import Target
 
     if isinstance(command, str) or bool(command) == bool(qmp or gdb or pid):
         raise ValueError("give a command as a list of words, or else qmp, gdb or pid")

@@ -11,8 +11,9 @@ from typing import Any, Literal, NamedTuple
 
 from guestprof.capture.choose import Obstacle
 from guestprof.errors import GuestprofError
+from guestprof.guest.metrics import VmmFamily
+from guestprof.guest.target import Target
 from guestprof.machine import CpuState, Paging, Privilege, Snapshot
-from guestprof.vmm.qemu.vm import Target
 
 Reason = Literal[
     "duration", "command", "marker", "interrupt", "guest exit", "guest paused", "error"
@@ -66,11 +67,7 @@ class ReadMemory(NamedTuple):
 
 
 class AskQemu(NamedTuple):
-    """A command of QMP's, or of the human monitor's. Answered with its reply, or an error."""
-
-    command: str
-    arguments: dict[str, str] | None = None
-    is_human: bool = False
+    family: VmmFamily
 
 
 class AskStates(NamedTuple):

@@ -36,6 +36,7 @@ from guestprof.capture.messages import (
 from guestprof.errors import GuestGoneError, GuestprofError
 from guestprof.host.scheduling import be_prompt
 from guestprof.vmm.qemu.link import Link, is_suspended
+from guestprof.vmm.qemu.metrics import QemuMetrics
 from guestprof.vmm.qemu.vm import Vm
 
 _CHORES_EVERY_NS = 25_000_000
@@ -177,7 +178,6 @@ class Sampler:
             case FollowUserLink(offset) if copier:
                 copier.add_user_link(offset)
             case SurveySpaces(witness):
-                self._engine.memory.keeps_user_code = False
                 self._engine.surveyor.turn_on(witness)
             case ReadMemory(space, address, size):
                 data = b""
@@ -194,9 +194,7 @@ class Sampler:
     def _answer(self, question: AskQemu | AskStates) -> object:
         if isinstance(question, AskStates):
             return self._engine.states()
-        if question.is_human or not self._vm.qmp:
-            return self._vm.human(question.command)
-        return self._vm.qmp.execute(question.command, question.arguments)
+        return QemuMetrics(self._vm).table(question.family)
 
     def serve_reads(self) -> None:
         """The recorder may still need code for its last samples. It hangs up when it is done."""

@@ -8,15 +8,15 @@ from typing import NamedTuple
 from guestprof.capture.stack_copier import GREATEST_DEPTH, StackCopier
 from guestprof.capture.surveyor import Surveyor
 from guestprof.errors import UnavailableError
-from guestprof.guest.memory import (
-    GuestMemory,
+from guestprof.guest.memory import GuestMemory
+from guestprof.host.process import ProcessMemory
+from guestprof.machine import PAGE, CpuState, Paging, Snapshot
+from guestprof.vmm.qemu.memory import (
     memory_in_process,
     memory_through_monitor,
     memory_through_stub,
     open_process,
 )
-from guestprof.host.process import ProcessMemory
-from guestprof.machine import PAGE, CpuState, Paging, Snapshot
 from guestprof.vmm.qemu.vm import Vm
 
 

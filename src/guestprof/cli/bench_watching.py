@@ -16,7 +16,6 @@ from guestprof.cli import guest, options, stats_options, terminal
 from guestprof.cli.bench_options import Running
 from guestprof.cli.flame import write_flame
 from guestprof.cli.notes import Notes
-from guestprof.counters.machine import Connection
 from guestprof.counters.opening import Counters
 from guestprof.locate.given import close_given, open_given
 from guestprof.ops.profiles import ProfileOptions, open_profile
@@ -24,6 +23,7 @@ from guestprof.output.text import percent
 from guestprof.profile.model import Profile
 from guestprof.profile.writer import check_destination
 from guestprof.record.settings import Settings
+from guestprof.vmm.opening import open_guest
 
 _PAGE = Path("guestprof-bench.html")
 _MOST_NAMED = 3
@@ -53,7 +53,7 @@ def watchers(
     files = [options.split_bias(text) for text in stats_options.given_elves()]
     settings = Settings(target=target, files=files, sysroot=running.sysroot)
     check_destination(settings.output)
-    with closing(Connection(target)):
+    with closing(open_guest(target)):
         close_given(open_given(files))
 
     def profile() -> None:

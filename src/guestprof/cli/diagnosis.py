@@ -16,13 +16,14 @@ from guestprof.capture.choose import ENGINES
 from guestprof.cli import terminal
 from guestprof.demo.build import find_compiler
 from guestprof.errors import GuestprofError
+from guestprof.guest.target import Target
 from guestprof.host.process import tracing_obstacle
 from guestprof.locate.given import GivenFile
 from guestprof.ops.checkup import check_guest
 from guestprof.output.text import printable
 from guestprof.vmm.console import Console
 from guestprof.vmm.qemu.launch import Launch
-from guestprof.vmm.qemu.vm import Target, Vm
+from guestprof.vmm.qemu.vm import Vm
 
 _STYLES = {"ok": "32", "note": terminal.YELLOW, "fail": terminal.RED}
 _TABLES = (".orc_unwind", ".eh_frame", ".debug_frame")
@@ -83,7 +84,7 @@ class Diagnosis:
         try:
             launch = Launch(command, False, console.stdin, console.stdout)
             try:
-                if target := launch.wait_for_qemu(lambda: False):
+                if target := launch.wait_for_target(lambda: False):
                     launch.start_guest(lambda: False)
                     self.check_target(target, files)
             finally:

@@ -11,7 +11,7 @@ from guestprof.errors import GuestprofError
 from guestprof.ops.common import GivenPath
 
 if TYPE_CHECKING:
-    from guestprof.vmm.qemu.vm import Target
+    from guestprof.guest.target import Target
 
 Verb = TypeVar("Verb", bound=Callable[..., Any])
 
@@ -62,7 +62,7 @@ def target_of(
     qmp: str | None, gdb: str | None, pid: int | None, command: tuple[str, ...]
 ) -> "Target":
     from guestprof.guest.address import parse_address
-    from guestprof.vmm.qemu.vm import Target
+    from guestprof.guest.target import Target
 
     if command and (qmp or gdb or pid):
         raise click.UsageError("Give either a command that starts QEMU, or --qmp, --gdb or --pid.")

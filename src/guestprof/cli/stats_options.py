@@ -11,8 +11,8 @@ from guestprof.counters.spec import Spec, parse_spec
 
 if TYPE_CHECKING:
     from guestprof.counters.opening import Sources
+    from guestprof.guest.target import Target
     from guestprof.shell.shell import Shell
-    from guestprof.vmm.qemu.vm import Target
 
 _KEY = "guestprof.counters"
 

@@ -10,8 +10,8 @@ from guestprof.counters.spec import Spec
 from guestprof.errors import GuestprofError
 
 if TYPE_CHECKING:
-    from guestprof.counters.model import Metric
     from guestprof.counters.opening import Sources
+    from guestprof.guest.metrics import Metric
 
 _ABOUT = {
     "symbol": "Integer variables in the guest's memory",
@@ -107,7 +107,7 @@ def list_metrics(texts: tuple[str, ...], command: tuple[str, ...], as_json: bool
     needing_more = [each for each in specs if not (each.provider == "symbol" and has_files)]
     with open_sources(needing_more, command) as sources:
         if not specs:
-            kernel = sources.machine.kernel if sources.has_qemu else None
+            kernel = sources.machine.info.kernel if sources.has_qemu else None
             specs = [Spec("symbol")] * bool(has_files or (kernel and is_elf(kernel)))
             specs += [Spec(each.provider) for each in usual_specs(sources)]
         found = [(spec.provider, each) for spec in specs for each in _metrics(spec, sources)]

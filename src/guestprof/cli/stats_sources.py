@@ -1,7 +1,6 @@
 """Opening what the flags of a `stats` verb name, a QEMU that it has to start included."""
 
 import shlex
-import threading
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
@@ -12,12 +11,9 @@ import click
 from guestprof.cli import guest, stats_options
 from guestprof.counters.opening import Sources
 from guestprof.counters.spec import Spec
-from guestprof.errors import GuestprofError
 
 if TYPE_CHECKING:
-    from guestprof.vmm.qemu.vm import Target
-
-_LOOK_EVERY_S = 0.05
+    pass
 
 
 @contextmanager
@@ -32,7 +28,9 @@ def open_sources(
     _check_flags(specs, bool(target or command))
     with ExitStack() as resources:
         if command:
-            target = resources.enter_context(_launched(command, start_on))
+            from guestprof.vmm.launching import running_guest
+
+            target = resources.enter_context(running_guest(command, start_on))
         time.sleep(after)
         shell = resources.enter_context(guest.open_guest()) if guest.given_guest() else None
         yield resources.enter_context(stats_options.given_sources(shell, target))
@@ -55,27 +53,3 @@ def usual_specs(sources: Sources) -> list[Spec]:
     """For a verb that was given none."""
     providers = ["guest"] * bool(sources.shell) + ["vm"] * sources.has_qemu
     return [Spec(provider, is_brief=True) for provider in providers or ["host"]]
-
-
-@contextmanager
-def _launched(command: Sequence[str], start_on: str | None) -> Iterator["Target | None"]:
-    from guestprof.vmm.console import Console
-    from guestprof.vmm.markers import Markers
-    from guestprof.vmm.qemu.launch import Launch
-
-    shown = threading.Event()
-    markers = Markers(start_on, None, None, shown.set, lambda: None)
-    with ExitStack() as cleanup:
-        console = Console(markers.feed, False, True)
-        cleanup.callback(console.close, False)
-        launch = Launch(command, False, console.stdin, console.stdout)
-        cleanup.callback(launch.end)
-        target = launch.wait_for_qemu(lambda: False)
-        launch.start_guest(lambda: False)
-        while start_on and not shown.wait(_LOOK_EVERY_S):
-            if not launch.is_running():
-                raise GuestprofError(
-                    f"QEMU ended before its console showed {start_on!r}.",
-                    "It has to be on QEMU's standard output, as with -nographic or -serial stdio.",
-                )
-        yield target

@@ -3,8 +3,9 @@
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from guestprof.counters.model import Counter, Number, Reading, Value
+from guestprof.counters.model import Counter, Reading, Value
 from guestprof.errors import GuestprofError
+from guestprof.guest.metrics import Number
 
 # No counter that is wider gets round in a lifetime.
 WIDEST_TO_WRAP = 1 << 32

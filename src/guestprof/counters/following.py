@@ -26,7 +26,7 @@ def follow(
         and each.metric.modulus <= WIDEST_TO_WRAP
         and each.kind != "gauge"
     ]
-    gap = _DIRECT_GAP_S if narrow and not counters.sources.machine.is_slow else _ASKING_GAP_S
+    gap = _DIRECT_GAP_S if narrow and not counters.sources.machine.memory_is_slow else _ASKING_GAP_S
     while not has_ended(gap):
         with counters.sources.impatient():
             tracks.add(counters.read(only=narrow))

@@ -3,29 +3,9 @@
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple, Protocol
 
-from guestprof.counters.spec import Kind, Spec
+from guestprof.counters.spec import Spec
 from guestprof.errors import GuestprofError
-
-BYTES, NANOSECONDS = "bytes", "nanoseconds"
-
-Number = int | float
-# A value is the sum of its parts, such as one for each disk. They wrap, come and go one by one.
-Parts = Mapping[str, Number]
-
-
-class Metric(NamedTuple):
-    name: str
-    about: str = ""
-    # None where nothing says, as for a variable. Then its readings have to tell.
-    kind: Kind | None = "counter"
-    unit: str = ""
-    # What a scope of it is, in a word or two.
-    scopes: str = ""
-    # It wraps round at this.
-    modulus: int = 1 << 64
-    # A counter that is an estimate may step back by this much, and has not been reset.
-    slack: int = 0
-    is_detail: bool = False
+from guestprof.guest.metrics import Kind, Metric, Number, Parts
 
 
 class Counter(NamedTuple):

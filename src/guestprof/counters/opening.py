@@ -23,10 +23,10 @@ from guestprof.errors import GuestprofError
 from guestprof.shell.shell import Shell
 
 if TYPE_CHECKING:
-    from guestprof.counters.machine import Machine
     from guestprof.files import GivenPath
+    from guestprof.guest.protocol import GuestView
+    from guestprof.guest.target import Target
     from guestprof.guest_os.variables import GuestVariables
-    from guestprof.vmm.qemu.vm import Target
 
 
 def guest_provider(shell: Shell) -> LinuxProvider | MotorProvider:
@@ -51,7 +51,7 @@ class Sources:
         target: "Target | None" = None,
         files: "Sequence[GivenPath]" = (),
         shell: Shell | None = None,
-        machine: "Machine | None" = None,
+        machine: "GuestView | None" = None,
     ) -> None:
         self._target, self._files, self.shell, self._given_machine = target, files, shell, machine
         self.has_qemu = bool(machine or (target and any(target)))
@@ -77,8 +77,8 @@ class Sources:
         return self._providers[name]
 
     @cached_property
-    def machine(self) -> "Machine":
-        from guestprof.counters.machine import Connection
+    def machine(self) -> "GuestView":
+        from guestprof.vmm.opening import open_guest
 
         if self._given_machine:
             return self._given_machine
@@ -87,7 +87,7 @@ class Sources:
                 "The providers vm and symbol read a QEMU, and none was given.",
                 "Say which with --qmp, --gdb or --pid.",
             )
-        return self._resources.enter_context(closing(Connection(self._target)))
+        return self._resources.enter_context(closing(open_guest(self._target)))
 
     @contextmanager
     def impatient(self) -> Iterator[None]:
@@ -121,7 +121,7 @@ class Sources:
 
         given = open_given(self._files)
         self._resources.callback(lambda: close_given(given))
-        given = with_kernel(given, self.machine.kernel)
+        given = with_kernel(given, self.machine.info.kernel)
         self._variables = GuestVariables(self.machine, given)
         return SymbolProvider(self._variables)
 

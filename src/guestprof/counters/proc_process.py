@@ -3,10 +3,9 @@
 import re
 from typing import NamedTuple
 
-from guestprof.counters.model import BYTES, NANOSECONDS, Metric
 from guestprof.counters.procfs import Proc
-from guestprof.counters.tables import Table
 from guestprof.errors import GuestprofError
+from guestprof.guest.metrics import BYTES, NANOSECONDS, Metric, Table
 
 _IO = {
     "syscr": Metric("io.reads", "Calls of read and its kin"),

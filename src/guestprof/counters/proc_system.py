@@ -2,11 +2,10 @@
 
 from collections.abc import Callable
 
-from guestprof.counters.model import BYTES, NANOSECONDS, Metric
 from guestprof.counters.overview import memory_in
 from guestprof.counters.proc_process import sizes_in
 from guestprof.counters.procfs import Proc
-from guestprof.counters.tables import Table
+from guestprof.guest.metrics import BYTES, NANOSECONDS, Metric, Table
 
 _CPU_MODES = {
     "user": "in user mode",

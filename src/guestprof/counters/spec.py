@@ -1,15 +1,15 @@
 """How users name counters: PROVIDER[:METRIC[:SCOPE]][=counter|=gauge]."""
 
 import re
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
 from guestprof.counters.nearest import unknown
 from guestprof.errors import GuestprofError
+from guestprof.guest.metrics import Kind
 
 # From the one whose reading disturbs the guest most to the one that does so least.
 PROVIDERS = ("guest", "host", "vm", "symbol")
 
-Kind = Literal["counter", "gauge"]
 
 # Motor OS's own form, whose provider and metric together make one metric of ours.
 _NUMERIC = re.compile(r"([0-9]+)(?::([0-9]*)(?::([0-9]*))?)?")

@@ -2,13 +2,11 @@
 
 from collections.abc import Iterable, Mapping
 
-from guestprof.counters.model import Counter, Metric, Parts
+from guestprof.counters.model import Counter
 from guestprof.counters.nearest import unknown
 from guestprof.counters.spec import Spec, matching
 from guestprof.errors import GuestprofError
-
-# The parts are named by scope. A metric that has no scopes has one part, with an empty name.
-Table = dict[Metric, Parts]
+from guestprof.guest.metrics import Metric, Parts, Table
 
 
 def chosen_metrics(spec: Spec, metrics: Iterable[Metric], owner: str = "") -> list[Metric]:

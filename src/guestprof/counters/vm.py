@@ -1,53 +1,24 @@
 """The provider `vm`: what QEMU and the host know about a guest."""
 
-import re
 from collections.abc import Callable, Mapping, Sequence
-from functools import cached_property
-from typing import Any
+from functools import partial
+from typing import get_args
 
-from guestprof.counters.machine import Machine
-from guestprof.counters.model import BYTES, NANOSECONDS, Counter, Metric, Parts
+from guestprof.counters.model import Counter
 from guestprof.counters.spec import Spec, is_pattern
-from guestprof.counters.tables import Table, chosen_counters, chosen_metrics, parts_of
+from guestprof.counters.tables import chosen_counters, chosen_metrics, parts_of
 from guestprof.counters.vm_threads import thread_table
-from guestprof.errors import GuestGoneError, GuestprofError
-
-_DISK = {
-    key: Metric(f"disk.{name}", about, unit=unit, scopes="disk")
-    for key, name, unit, about in (
-        ("rd_operations", "reads", "", "Read requests completed"),
-        ("rd_bytes", "read_bytes", BYTES, "Bytes read"),
-        ("rd_total_time_ns", "read_time", NANOSECONDS, "Time that reads took, summed"),
-        ("wr_operations", "writes", "", "Write requests completed"),
-        ("wr_bytes", "write_bytes", BYTES, "Bytes written"),
-        ("wr_total_time_ns", "write_time", NANOSECONDS, "Time that writes took, summed"),
-        ("flush_operations", "flushes", "", "Flush requests completed"),
-        ("flush_total_time_ns", "flush_time", NANOSECONDS, "Time that flushes took, summed"),
-    )
-}
-_TCG = {
-    "TB count": Metric("tcg.blocks", "Translated blocks in the cache", "gauge"),
-    "gen code size": Metric("tcg.code_bytes", "Host code in the cache", "gauge", BYTES),
-    "TB flush count": Metric("tcg.flushes", "Times that the cache was emptied", modulus=1 << 32),
-    "TB invalidate count": Metric("tcg.invalidations", "Blocks dropped because code changed"),
-    "TLB full flushes": Metric("tcg.tlb_full_flushes", "Flushes of every mode's software TLB"),
-    "TLB partial flushes": Metric("tcg.tlb_partial_flushes", "Flushes of some modes' TLBs"),
-    "TLB elided flushes": Metric("tcg.tlb_elided_flushes", "Flushes of a TLB that was clean"),
-}
-# QEMU leaves out a line that has never been raised.
-_LINES = {"ioapic": 24, "i8259": 16}
-_MAIN_OF_KVM = ("exits", "io_exits", "mmio_exits", "halt_exits", "irq_injections")
+from guestprof.errors import GuestprofError
+from guestprof.guest.metrics import Metric, Parts, Table, VmmFamily
+from guestprof.guest.protocol import GuestView
 
 
 class VmProvider:
-    def __init__(self, machine: Machine) -> None:
+    def __init__(self, machine: GuestView) -> None:
         self._machine = machine
         # By the first word of their metrics. Each is asked only if wanted: some stall the guest.
         self._families: dict[str, Callable[[], Table]] = {
-            "disk": self._disks,
-            "interrupts": self._interrupts,
-            "tcg": self._translation,
-            "kvm": self._kvm,
+            family: partial(machine.vmm_metrics, family) for family in get_args(VmmFamily)
         }
 
     def metrics(self, spec: Spec) -> list[Metric]:
@@ -76,7 +47,7 @@ class VmProvider:
         return {metric: parts for reader in readers for metric, parts in reader().items()}
 
     def _why_none(self, family: str) -> str:
-        accelerator = self._machine.accelerator
+        accelerator = self._machine.info.accelerator
         if family in ("tcg", "kvm") and family != accelerator:
             return f"This guest runs under {accelerator}."
         return {
@@ -86,103 +57,5 @@ class VmProvider:
         }.get(family, "Threads are counted only where QEMU runs on this machine, under Linux.")
 
     def _threads(self) -> Table:
-        machine = self._machine
-        return thread_table(machine.pid, machine.threads) if machine.pid else {}
-
-    def _disks(self) -> Table:
-        machine = self._machine
-        if machine.has_qmp:
-            disks = disks_in_reply(machine.query("query-blockstats"))
-        else:
-            disks = disks_in_text(machine.human("info blockstats"))
-        return {
-            metric: {name: stats[key] for name, stats in disks.items()}
-            for key, metric in _DISK.items()
-            if disks
-        }
-
-    def _interrupts(self) -> Table:
-        return interrupt_table(self._machine.human("info irq"))
-
-    def _translation(self) -> Table:
-        text = self._machine.human("info jit") if self._machine.accelerator == "tcg" else ""
-        return {
-            metric: {"": int(found[1])}
-            for label, metric in _TCG.items()
-            if (found := re.search(rf"^{label} +(\d+)", text, re.MULTILINE))
-        }
-
-    @cached_property
-    def _kvm_schemas(self) -> list[Any]:
-        if self._machine.accelerator != "kvm" or not self._machine.has_qmp:
-            return []
-        try:
-            return list(self._machine.query("query-stats-schemas", {"provider": "kvm"}))
-        except GuestGoneError:
-            raise
-        except GuestprofError:  # This QEMU is too old for the command.
-            return []
-
-    def _kvm(self) -> Table:
-        machine, table = self._machine, Table()
-        for schema in self._kvm_schemas:
-            results = machine.query("query-stats", {"target": schema["target"]})
-            table |= kvm_table(schema, results, machine.query("query-cpus-fast"))
-        return table
-
-
-def disks_in_reply(reply: list[Any]) -> dict[str, dict[str, int]]:
-    """A disk made with -blockdev has no name, so its device's id or its node's name serves."""
-    disks = {}
-    for number, disk in enumerate(reply):
-        path = disk.get("qdev", "").removeprefix("/machine/peripheral/")
-        name = disk.get("device") or path.partition("/")[0] or disk.get("node-name")
-        disks[name or f"disk{number}"] = disk["stats"]
-    return disks
-
-
-def disks_in_text(text: str) -> dict[str, dict[str, int]]:
-    rows = re.findall(r"^(.*): (rd_bytes=.*)", text, re.MULTILINE)
-    return {
-        name or f"disk{number}": {key: int(n) for key, n in re.findall(r"(\w+)=(\d+)", fields)}
-        for number, (name, fields) in enumerate(rows)
-    }
-
-
-def interrupt_table(text: str) -> Table:
-    """A PC's devices are wired to both of its controllers, so those are not added up."""
-    table: Table = {}
-    for block in text.split("IRQ statistics for ")[1:]:
-        controller = block.partition(":")[0].removeprefix("kvm-").removeprefix("isa-")
-        metric = Metric(f"interrupts.{controller}", "Times that a pin was raised", scopes="line")
-        lines = dict.fromkeys(map(str, range(_LINES.get(controller, 0))), 0)
-        lines |= {n: int(count) for n, count in re.findall(r"^ *(\d+): (\d+)", block, re.MULTILINE)}
-        earlier = table.get(metric, {})
-        table[metric] = {**earlier, **{n: count + earlier.get(n, 0) for n, count in lines.items()}}
-    return table
-
-
-def kvm_table(schema: Any, results: list[Any], vcpus: list[Any]) -> Table:
-    index_of = {each["qom-path"]: str(each["cpu-index"]) for each in vcpus}
-    values = {
-        index_of.get(result.get("qom-path"), ""): {s["name"]: s["value"] for s in result["stats"]}
-        for result in results
-        if result["provider"] == "kvm"
-    }
-    table: Table = {}
-    for stat in schema["stats"]:
-        name, unit, exponent = stat["name"], stat.get("unit", ""), stat["exponent"]
-        if stat["type"].endswith("histogram") or unit == "boolean":
-            continue
-        scale = stat.get("base", 10) ** (exponent + 9 * (unit == "seconds"))
-        metric = Metric(
-            f"kvm.{name}",
-            "From KVM",
-            "counter" if stat["type"] == "cumulative" else "gauge",
-            NANOSECONDS if unit == "seconds" else unit,
-            "vCPU" if schema["target"] == "vcpu" else "",
-            is_detail=name not in _MAIN_OF_KVM,
-        )
-        if parts := {scope: each[name] * scale for scope, each in values.items() if name in each}:
-            table[metric] = parts
-    return table
+        info = self._machine.info
+        return thread_table(info.pid, list(info.vcpu_threads)) if info.pid else {}

@@ -4,10 +4,9 @@ import os
 from collections.abc import Sequence
 from pathlib import Path
 
-from guestprof.counters.model import BYTES, NANOSECONDS, Metric
 from guestprof.counters.proc_process import fields_of, parse_stat
-from guestprof.counters.tables import Table
 from guestprof.errors import GuestGoneError
+from guestprof.guest.metrics import BYTES, NANOSECONDS, Metric, Table
 
 _RUN = Metric("cpu_time", "Time that vCPU threads ran", unit=NANOSECONDS, scopes="vCPU")
 _WAIT = Metric("cpu_wait", "Time that they waited for a host CPU", unit=NANOSECONDS, scopes="vCPU")

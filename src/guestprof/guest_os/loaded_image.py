@@ -12,8 +12,8 @@ from typing import NamedTuple
 import numpy as np
 
 from guestprof.binary.image import Image, Piece
-from guestprof.counters.machine import Machine
 from guestprof.errors import GuestprofError
+from guestprof.guest.protocol import GuestView
 from guestprof.locate import matching
 from guestprof.locate.given import GivenFile
 from guestprof.locate.locator import Locator
@@ -42,7 +42,7 @@ class _Place(NamedTuple):
 
 
 class Program:
-    def __init__(self, machine: Machine, given: GivenFile) -> None:
+    def __init__(self, machine: GuestView, given: GivenFile) -> None:
         self.image, self._given, self._machine = given.image, given, machine
         self._place: _Place | None = None
         self._start_afresh()
@@ -68,7 +68,7 @@ class Program:
             while not (place := self._look()):
                 if time.monotonic() >= deadline:
                     raise self._why_absent()
-                time.sleep(_STOP_EVERY_S if machine.looking_pauses else _LOOK_EVERY_S)
+                time.sleep(_STOP_EVERY_S if machine.states_need_stop else _LOOK_EVERY_S)
         self._place, self._next_review = place, time.monotonic() + _REVIEW_EVERY_S
         self._start_afresh()
         return place.bias
@@ -103,7 +103,7 @@ class Program:
     def _review(self) -> None:
         """A reboot may leave the old kernel and its page tables in RAM, where they look alive."""
         place, now = self._place, time.monotonic()
-        if not place or now < self._next_review or self._machine.looking_pauses:
+        if not place or now < self._next_review or self._machine.states_need_stop:
             return
         self._next_review = now + _REVIEW_EVERY_S
         states = [each for each in self._machine.states() if each.privilege is Privilege.KERNEL]
@@ -170,7 +170,7 @@ class Program:
         if verdict is not Verdict.ALIKE or not image.code:
             return None
         # A small edit leaves the code alike, and moves the variables.
-        most = _MOST_COMPARED_SLOWLY if self._machine.is_slow else _MOST_COMPARED
+        most = _MOST_COMPARED_SLOWLY if self._machine.memory_is_slow else _MOST_COMPARED
         if self._given.bias is None and (changed := _changed_function(image, bias, read, most)):
             self._mismatch = AbsentError(
                 f"{name} does not match the guest's code in {changed}, so its variables may be "

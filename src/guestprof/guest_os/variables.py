@@ -7,9 +7,9 @@ from typing import NamedTuple
 
 from guestprof.binary.variable_types import Shape
 from guestprof.binary.variables import DataSymbol, Variables
-from guestprof.counters.machine import Machine
 from guestprof.counters.nearest import unknown
 from guestprof.errors import GuestprofError
+from guestprof.guest.protocol import GuestView
 from guestprof.guest_os.loaded_image import PATIENCE_S, Program
 from guestprof.locate.given import GivenFile, check_machines
 from guestprof.symbolize.demangle import demangle, is_mangled
@@ -47,7 +47,7 @@ class GuestVariables:
     for memory that is not mapped; both may pass. GuestGoneError says that QEMU has exited.
     """
 
-    def __init__(self, machine: Machine, files: Sequence[GivenFile]) -> None:
+    def __init__(self, machine: GuestView, files: Sequence[GivenFile]) -> None:
         if not files:
             raise GuestprofError(
                 "Variables are found by the guest's ELF file, and there is none.",
@@ -151,7 +151,7 @@ class Integers:
         self.shape: Shape = variable.table.shape(variable.symbol, members)
         self.is_per_cpu = variable.symbol.per_cpu_section is not None
         self.is_array = self.is_per_cpu or bool(self.shape.arrays)
-        self.count = self.shape.length * (len(guest.machine.threads) if self.is_per_cpu else 1)
+        self.count = self.shape.length * (guest.machine.info.vcpus if self.is_per_cpu else 1)
         if self.is_per_cpu:
             in_program = f"@{variable.program.image.path.name}"
             self._offsets = guest.find(f"__per_cpu_offset{in_program}")

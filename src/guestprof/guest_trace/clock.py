@@ -3,14 +3,13 @@
 import ctypes
 import mmap
 import platform
-import re
 import sys
 import time
 from contextlib import suppress
 from typing import NamedTuple
 
-from guestprof.counters.machine import Machine
 from guestprof.errors import GuestprofError
+from guestprof.guest.protocol import ClockRates, Guest
 from guestprof.guest_trace.instrumented import Clock
 
 # rdtsc; shl $32, %rdx; or %rdx, %rax; ret
@@ -35,12 +34,11 @@ class _Mark(NamedTuple):
 
 
 class GuestClock:
-    def __init__(self, machine: Machine, kind: Clock, given: Rate | None) -> None:
-        counts_instructions = "Host - Guest clock" in machine.human("info jit")
-        self._known = given or _known_to_qemu(machine, kind, counts_instructions)
+    def __init__(self, machine: Guest, kind: Clock, given: Rate | None) -> None:
+        stated = machine.clock_rates()
+        self._known = given or _known_to_vmm(machine, kind, stated)
         # The guest's clock stands still while we hold it.
-        reading_holds = machine.is_slow and not machine.has_qmp
-        self._follows_host = not (counts_instructions or reading_holds)
+        self._follows_host = not (stated.counts_instructions or machine.reads_need_stop)
         self._marks: list[_Mark] = []
         self._least, self._most = 0.0, float("inf")
         if not (self._known or self._follows_host or kind is Clock.ARM):
@@ -99,22 +97,17 @@ def _unknown(reason: str) -> GuestprofError:
     )
 
 
-def _known_to_qemu(machine: Machine, kind: Clock, counts_instructions: bool) -> Rate | None:
-    if kind is Clock.RISCV and machine.accelerator == "tcg":
-        rates = set(re.findall(r"timebase-freq = (\d+)", machine.human("info qtree")))
-        return Rate(int(rates.pop()), "as QEMU's timer states") if len(rates) == 1 else None
+def _known_to_vmm(machine: Guest, kind: Clock, stated: ClockRates) -> Rate | None:
+    if kind is Clock.RISCV and stated.timer_hz:
+        return Rate(stated.timer_hz, "as QEMU's timer states")
     if kind is not Clock.X86:
         return None
-    if counts_instructions:
+    if stated.counts_instructions:
         return Rate(1e9, "as always under -icount")
-    if machine.accelerator == "tcg":
-        hz = _host_counter_hz() if machine.pid else None
+    if machine.info.accelerator == "tcg":
+        hz = _host_counter_hz() if machine.info.pid else None
         return Rate(hz, "as the host's own counter does") if hz else None
-    if path := re.search(r'qom_path: "(.+)"', machine.human("info hotpluggable-cpus")):
-        answer = machine.human(f"qom-get {path[1]} tsc-frequency").strip()
-        if answer.isdigit() and int(answer):
-            return Rate(int(answer), "as QEMU states")
-    return None
+    return Rate(stated.tsc_hz, "as QEMU states") if stated.tsc_hz else None
 
 
 def _host_counter_hz() -> float | None:

@@ -3,8 +3,8 @@
 import time
 from functools import partial
 
-from guestprof.counters.machine import Connection
 from guestprof.errors import GuestprofError
+from guestprof.guest.protocol import Guest
 from guestprof.guest_os.loaded_image import AbsentError, Program
 from guestprof.guest_trace.backlog import Backlog
 from guestprof.guest_trace.clock import GuestClock
@@ -17,7 +17,7 @@ _LOOKS_AT_DOUBTS = 3
 
 class Drainer:
     def __init__(
-        self, machine: Connection, file: Instrumented, clock: GuestClock, has_past: bool
+        self, machine: Guest, file: Instrumented, clock: GuestClock, has_past: bool
     ) -> None:
         self._machine, self._file, self._clock = machine, file, clock
         self._program = Program(machine, file.given)
@@ -73,15 +73,15 @@ class Drainer:
         if was_clear:
             self._obstacle_since = began
         now = time.monotonic()
-        is_costly = self.obstacle or self._machine.is_slow
+        is_costly = self.obstacle or self._machine.memory_is_slow
         self.next_round = now + max(_SLOWLY_EVERY_S, now - began) if is_costly else began + _EVERY_S
 
     def _time_events(self, began: float) -> None:
         self._clock.state(max(ring.stated_hz for ring in self.rings))
         times = [each for ring in self.rings for each in ring.fresh_times or ()]
         ended = time.monotonic()
-        self._machine.vm.drain()
-        if not self._machine.vm.is_running():
+        self._machine.take_events()
+        if not self._machine.is_running():
             self._clock.note_pause()
             self._round_began = None
             return

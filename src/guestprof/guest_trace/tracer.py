@@ -7,8 +7,8 @@ from contextlib import ExitStack, closing, suppress
 from datetime import UTC, datetime
 
 from guestprof.capture.messages import Attached, Ended, Reason, Tally
-from guestprof.counters.machine import Connection
 from guestprof.errors import GuestGoneError, GuestprofError
+from guestprof.guest.target import Target
 from guestprof.guest_os.loaded_image import PATIENCE_S
 from guestprof.guest_trace.clock import GuestClock, Rate
 from guestprof.guest_trace.drainer import Drainer
@@ -21,7 +21,7 @@ from guestprof.locate.given import check_machines, close_given, open_given, with
 from guestprof.notices import Notice
 from guestprof.profile.model import Circumstances
 from guestprof.record.settings import Observer, Settings
-from guestprof.vmm.qemu.vm import Target
+from guestprof.vmm.opening import open_guest
 
 # Saving rewrites the file, so it gets a small share of the time.
 _SAVE_EVERY_S, _TIME_PER_SAVE = 0.8, 10
@@ -54,11 +54,11 @@ class Tracer:
     def attach(self, target: Target) -> None:
         settings, about = self._settings, self.circumstances
         try:
-            machine = self._resources.enter_context(closing(Connection(target)))
+            machine = self._resources.enter_context(closing(open_guest(target)))
         except GuestGoneError as error:
             self.ended = Ended("guest exit", error)
             return
-        self._files = with_kernel(self._files, machine.kernel)
+        self._files = with_kernel(self._files, machine.info.kernel)
         check_machines(self._files, machine.cpu)
         file = self._file = find_instrumented(self._files)
         rates = ((self._clock_hz, "as --clock-hz says"), (file.clock_hz, "as the file says"))
@@ -67,13 +67,15 @@ class Tracer:
         self._stacks = Stacks(file.cpus)
         has_past = not (settings.command or settings.while_command)
         self._drainer = Drainer(machine, file, self.clock, has_past)
-        about.cpu, about.vcpus = machine.cpu.name, len(machine.threads)
-        about.accelerator = machine.accelerator
-        about.qemu_version = ".".join(map(str, machine.vm.version))
+        about.cpu, about.vcpus = machine.cpu.name, machine.info.vcpus
+        about.accelerator = machine.info.accelerator
+        about.qemu_version = machine.info.vmm_version
         about.started = datetime.now(UTC).isoformat(timespec="seconds")
         summary = f"Reading {file.cpus} ring(s) of {file.events:,} events in {file.name}."
         guest = about.cpu, about.vcpus, about.accelerator, about.qemu_version
-        self.attached = Attached("trace", summary, [], 0, True, *guest, machine.pid, machine.kernel)
+        self.attached = Attached(
+            "trace", summary, [], 0, True, *guest, machine.info.pid, machine.info.kernel
+        )
 
     def run(self) -> None:
         with self._turn:

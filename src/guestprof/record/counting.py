@@ -3,16 +3,17 @@
 import threading
 import time
 from collections import deque
-from contextlib import AbstractContextManager, ExitStack, nullcontext
-from typing import Any
+from contextlib import ExitStack, nullcontext
 
 from guestprof.arch import cpu_named
 from guestprof.capture.messages import AskQemu, AskStates, Attached
 from guestprof.capture.sampler_process import RemoteSampler
 from guestprof.counters.changes import Tracks
-from guestprof.counters.model import Counter, Number, Value
+from guestprof.counters.model import Counter, Value
 from guestprof.counters.opening import Counters, Sources
 from guestprof.errors import GuestprofError
+from guestprof.guest.metrics import Number, Table, VmmFamily
+from guestprof.guest.protocol import GuestInfo, GuestView
 from guestprof.machine import CpuState, Paging
 from guestprof.profile.model import CounterSeries
 from guestprof.record.settings import Settings
@@ -22,14 +23,18 @@ _EVERY_S, _IN_GUEST_EVERY_S = 0.1, 1.0
 _LAST_READING_S = 45
 
 
-class _SampledMachine:
-    looking_pauses = False
-
+class _SampledMachine(GuestView):
     def __init__(self, sampler: RemoteSampler, attached: Attached) -> None:
         self._sampler, self.cpu = sampler, cpu_named(attached.cpu)
-        self.threads, self.accelerator = list(attached.threads), attached.accelerator
-        self.pid, self.kernel = attached.pid, attached.kernel
-        self.has_qmp, self.is_slow = attached.has_qmp, attached.memory_is_slow
+        self.info = GuestInfo(
+            attached.cpu,
+            attached.vcpus,
+            attached.accelerator,
+            attached.qemu_version,
+            attached.pid,
+            attached.threads,
+            attached.kernel,
+        )
 
     def states(self) -> list[CpuState]:
         return list(self._sampler.ask(AskStates()))
@@ -37,17 +42,8 @@ class _SampledMachine:
     def read(self, space: Paging | None, address: int, size: int) -> bytes:
         return self._sampler.read(space, address, size)
 
-    def reading(self) -> AbstractContextManager[object]:
-        return nullcontext()
-
-    def searching(self) -> AbstractContextManager[object]:
-        return nullcontext()
-
-    def query(self, command: str, arguments: dict[str, str] | None = None) -> Any:
-        return self._sampler.ask(AskQemu(command, arguments))
-
-    def human(self, command: str) -> str:
-        return str(self._sampler.ask(AskQemu(command, is_human=True)))
+    def vmm_metrics(self, family: VmmFamily) -> Table:
+        return dict(self._sampler.ask(AskQemu(family)))
 
 
 class Counting:

@@ -10,6 +10,7 @@ from guestprof.binary.image import Image, is_elf
 from guestprof.capture.messages import Attach, Attached, Batch, Ended, Finish, Reason, Run, Tally
 from guestprof.capture.sampler_process import RemoteSampler
 from guestprof.errors import GuestprofError, StrippedFileError
+from guestprof.guest.target import Target
 from guestprof.host.scheduling import on_cores
 from guestprof.locate.catalog import Catalog
 from guestprof.locate.given import GivenFile, check_machines, joined_with, open_given
@@ -21,7 +22,6 @@ from guestprof.profile.writer import RecordingWriter, check_destination
 from guestprof.record.collector import Collector
 from guestprof.record.counting import Counting
 from guestprof.record.settings import Observer, Settings
-from guestprof.vmm.qemu.vm import Target
 
 _FLUSH_EVERY_S = 0.5
 # The sampler gives up on a silent QEMU well before this.

@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 from guestprof.capture.messages import Ended
 from guestprof.errors import GuestprofError
+from guestprof.host.children import end_processes, family_of
 from guestprof.locate.sysroot import open_sysroot
 from guestprof.profile.model import Circumstances
 from guestprof.record.recorder import Recorder
@@ -17,7 +18,7 @@ from guestprof.record.settings import Observer, Recording, Settings
 from guestprof.vmm.console import Console
 from guestprof.vmm.markers import Markers
 from guestprof.vmm.qemu.arguments import is_qemu, may_write_to_stdout
-from guestprof.vmm.qemu.launch import Launch, end_processes, family_of
+from guestprof.vmm.qemu.launch import Launch
 
 _CONSOLE_ADVICE = "It has to be on QEMU's standard output, as with -nographic or -serial stdio."
 # With -nographic the firmware clears the screen as it starts, and would take our words with it.
@@ -105,7 +106,7 @@ class Session:
                 settings.command, settings.keep_running, console.stdin, console.stdout
             )
             cleanup.callback(self._part_with_qemu, self._launch, console)
-            launched = self._launch.wait_for_qemu(lambda: self._is_interrupted)
+            launched = self._launch.wait_for_target(lambda: self._is_interrupted)
             if launched is None:
                 raise GuestprofError("Interrupted before QEMU had started; nothing was recorded.")
             target = launched

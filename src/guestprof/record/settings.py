@@ -8,11 +8,11 @@ from typing import Protocol
 from guestprof.capture.messages import Attached, Batch, Ended, Reason, Tally
 from guestprof.counters.spec import Spec
 from guestprof.files import DEFAULT_RECORDING, GivenPath
+from guestprof.guest.target import Target
 from guestprof.machine import Paging
 from guestprof.profile.model import Circumstances
 from guestprof.profile.writer import RecordingWriter
 from guestprof.shell.shell import Shell
-from guestprof.vmm.qemu.vm import Target
 
 
 class SampleSource(Protocol):

@@ -1,1 +1,118 @@
-"""Opening a guest."""
+"""The one way to open a guest, to start a virtual machine monitor (VMM), or to list running ones.
+
+This module picks the package that serves each, so that no other has to name a VMM.
+"""
+
+import logging
+import shutil
+import subprocess
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import NamedTuple, Protocol
+
+from guestprof.arch import CPUS
+from guestprof.errors import GuestprofError
+from guestprof.guest.protocol import Guest
+from guestprof.guest.saved import SavedGuest
+from guestprof.guest.target import Target
+from guestprof.vmm.qemu.arguments import is_qemu, may_write_to_stdout
+from guestprof.vmm.qemu.connect import ADD_QMP
+from guestprof.vmm.qemu.discovery import running_qemus
+from guestprof.vmm.qemu.guest import QemuGuest
+from guestprof.vmm.qemu.launch import Launch
+
+_log = logging.getLogger(__name__)
+
+
+def open_guest(target: Target) -> Guest:
+    """Connect to a guest, and leave it running or paused as it was. The caller closes it."""
+    guest = SavedGuest(target.saved) if target.saved else QemuGuest(target)
+    info = guest.info
+    _log.debug(
+        "The guest has %d %s vCPU(s) under %s. Its VMM has version %s and process %s, "
+        "and was told to boot %s.",
+        info.vcpus,
+        info.cpu,
+        info.accelerator,
+        info.vmm_version or "unknown",
+        info.pid or "out of sight",
+        info.kernel or "no file that we can see",
+    )
+    return guest
+
+
+class StartedVmm(Protocol):
+    """A command that we ran, and the VMM that it is or that it starts.
+
+    The guest waits at reset until `start_guest`. Each wait gives up once `is_cancelled` is true.
+    """
+
+    @property
+    def pid(self) -> int | None:
+        """The VMM's process, once that is known."""
+
+    def wait_for_target(self, is_cancelled: Callable[[], bool]) -> Target | None:
+        """Return how to reach the guest once the VMM is up, or None if the wait was cancelled."""
+
+    def start_guest(self, is_cancelled: Callable[[], bool]) -> None:
+        """Let the guest run, unless the user's own flags have paused it."""
+
+    def is_running(self) -> bool:
+        """Return whether the VMM's process is alive."""
+
+    def early_exit(self) -> GuestprofError:
+        """Return the error for a command that ended before its guest could be reached."""
+
+    def wait(self, is_cancelled: Callable[[], bool]) -> None:
+        """Wait until the user ends the VMM."""
+
+    def leave_running(self) -> None:
+        """Part with a VMM that is to run on."""
+
+    def end(self) -> bool:
+        """End the VMM and the command. Return whether the command had more to do after the VMM."""
+
+
+def start_vmm(
+    command: Sequence[str], *, keep_running: bool, stdin: int | None, stdout: int | None
+) -> StartedVmm:
+    """Run a command that is a VMM or starts one. Most callers want `launching.LaunchedGuest`."""
+    return Launch(command, keep_running, stdin, stdout)
+
+
+def lacks_console(command: Sequence[str]) -> bool:
+    """Return whether a command is known to put nothing of its guest's on standard output."""
+    return is_qemu(command[0]) and not may_write_to_stdout(command)
+
+
+class RunningVmm(NamedTuple):
+    """A VMM of this user's that is running on this machine."""
+
+    pid: int
+    kernel: Path | None
+    # The flags that it would have to be started with for us to reach it. Empty if we can.
+    missing_flags: str
+
+
+def running_vmms() -> list[RunningVmm]:
+    found = []
+    for qemu in running_qemus():
+        arguments = qemu.arguments
+        has_socket = arguments.addresses("QMP socket") or arguments.addresses("gdb stub")
+        found.append(RunningVmm(qemu.pid, arguments.kernel, "" if has_socket else ADD_QMP))
+    return found
+
+
+def installed_vmms() -> dict[str, str]:
+    """Return the programs on PATH that can run a supported CPU, each with its version."""
+    found = {}
+    for program in dict.fromkeys(cpu.program for cpu in CPUS):
+        with suppress(OSError, subprocess.SubprocessError):
+            if shutil.which(program):
+                answer = subprocess.run(
+                    [program, "--version"], capture_output=True, text=True, timeout=10
+                )
+                if version := answer.stdout.partition("\n")[0].removeprefix("QEMU emulator "):
+                    found[program] = version
+    return found

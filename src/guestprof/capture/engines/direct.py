@@ -6,12 +6,12 @@ from time import monotonic_ns
 from guestprof.capture.engine import Engine
 from guestprof.capture.privilege import ModeChecker
 from guestprof.errors import GuestGoneError, UnavailableError
-from guestprof.guest.memory import memory_in_process, open_process
 from guestprof.host.process import TracedThread
 from guestprof.host.scheduling import CoreChooser
 from guestprof.machine import CpuState, Snapshot
 from guestprof.vmm.qemu.layout import Layout, LayoutFinder
 from guestprof.vmm.qemu.link import while_waiting
+from guestprof.vmm.qemu.memory import memory_in_process, open_process
 
 
 class DirectEngine(Engine):
@@ -82,7 +82,7 @@ class DirectEngine(Engine):
                 return []
             if not (settled := self._modes.settled(state)):
                 continue
-            code = self.memory.code_window(state := settled)
+            code = self.memory.code_window(state := settled, self.surveyor.is_on)
             if self.surveyor.is_on:
                 survey = self.surveyor.confirm(self.memory, state)
             snapshots.append(Snapshot(time_ns, cpu, state, state.halted, code, stack, survey))

@@ -5,9 +5,9 @@ from contextlib import ExitStack
 from guestprof.arch.descriptor import MonitoredCpu
 from guestprof.capture.engine import Engine
 from guestprof.errors import UnavailableError
-from guestprof.guest.memory import memory_in_process, memory_through_monitor, open_process
 from guestprof.machine import Snapshot
 from guestprof.vmm.qemu.connect import ADD_QMP
+from guestprof.vmm.qemu.memory import memory_in_process, memory_through_monitor, open_process
 
 
 class MonitorEngine(Engine):
@@ -33,7 +33,10 @@ class MonitorEngine(Engine):
     def sample(self, time_ns: int) -> list[Snapshot]:
         snapshots = []
         for cpu, (_, state) in enumerate(self.vm.observe()):
-            code, survey = self.memory.code_window(state), self.surveyor.confirm(self.memory, state)
+            code, survey = (
+                self.memory.code_window(state, self.surveyor.is_on),
+                self.surveyor.confirm(self.memory, state),
+            )
             snapshots.append(Snapshot(time_ns, cpu, state, True, code, None, survey))
             self.surveyor.prepare(self.memory, state)  # For the next sample.
         return snapshots

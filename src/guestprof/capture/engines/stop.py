@@ -5,8 +5,8 @@ from time import monotonic_ns
 
 from guestprof.capture.engine import Engine
 from guestprof.errors import UnavailableError
-from guestprof.guest.memory import memory_in_process, memory_through_stub, open_process
 from guestprof.machine import Paging, Snapshot
+from guestprof.vmm.qemu.memory import memory_in_process, memory_through_stub, open_process
 
 
 class StopEngine(Engine):
@@ -36,7 +36,7 @@ class StopEngine(Engine):
                     state = observed[1]
                     stack = self.copier.copy(memory, state) if self.copier else None
                     is_urgent = memory.is_slow or self.surveyor.is_on
-                    code = memory.code_window(state) if is_urgent else None
+                    code = memory.code_window(state, self.surveyor.is_on) if is_urgent else None
                     survey = self.surveyor.of_stopped(memory, state)
                     taken.append((cpu, state, code, stack, survey))
         self.held_ns += (monotonic_ns() - start) * len(self.vm.threads)
@@ -46,7 +46,7 @@ class StopEngine(Engine):
                 cpu,
                 state,
                 True,
-                memory.code_window(state) if code is None else code,
+                memory.code_window(state, self.surveyor.is_on) if code is None else code,
                 stack,
                 survey,
             )

@@ -20,10 +20,11 @@ import psutil
 from guestprof.errors import GuestprofError
 from guestprof.files import make_private_directory
 from guestprof.guest.address import Address
+from guestprof.guest.target import Target
+from guestprof.host.children import end_processes, family_of, is_alive, wait_for_exit
 from guestprof.host.watchdog import Guardian, bare_python, will
 from guestprof.vmm.qemu.arguments import is_qemu
 from guestprof.vmm.qemu.discovery import inspect, is_qemu_process, owner_of
-from guestprof.vmm.qemu.vm import Target
 
 _QMP_CONFIG = """\
 [chardev "guestprof-{name}"]
@@ -38,36 +39,6 @@ mode = "control"
 
 # How long a wrapper gets to show a QEMU that it started in the background, or to clean up.
 _GRACE_S = 2.0
-
-
-def is_alive(process: psutil.Process) -> bool:
-    with suppress(psutil.Error):
-        return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
-    return False
-
-
-def wait_for_exit(processes: Sequence[psutil.Process], timeout: float) -> None:
-    """Without reaping them, which is their parents' business."""
-    deadline = time.monotonic() + timeout
-    while any(map(is_alive, processes)) and time.monotonic() < deadline:
-        time.sleep(0.005)
-
-
-def end_processes(processes: Sequence[psutil.Process]) -> None:
-    for end in (psutil.Process.terminate, psutil.Process.kill):
-        for process in filter(is_alive, processes):
-            with suppress(psutil.Error):
-                end(process)
-                process.resume()
-        wait_for_exit(processes, _GRACE_S)
-
-
-def family_of(child: "subprocess.Popen[bytes]") -> list[psutil.Process]:
-    with suppress(psutil.Error):
-        if child.poll() is None:
-            process = psutil.Process(child.pid)
-            return [process, *process.children(recursive=True)]
-    return []
 
 
 class Launch:
@@ -127,7 +98,7 @@ class Launch:
         else:
             self._guardian.arm(will(terminate=pids, remove=self._folder))
 
-    def wait_for_qemu(self, is_cancelled: Callable[[], bool]) -> Target | None:
+    def wait_for_target(self, is_cancelled: Callable[[], bool]) -> Target | None:
         """A build may come first, so this waits for as long as the command runs."""
         give_up, next_look = float("inf"), time.monotonic() + 0.5
         stray: psutil.Process | None = None
@@ -202,6 +173,10 @@ class Launch:
         if self._may_be_waiting and (not gate.exists() or _ask(gate, ["cont"], is_cancelled)):
             self._may_be_waiting = False
             self._update_will([each.pid for each in (self.qemu, self._process) if each])
+
+    @property
+    def pid(self) -> int | None:
+        return self.qemu.pid if self.qemu else None
 
     def is_running(self) -> bool:
         return self.qemu is not None and is_alive(self.qemu)

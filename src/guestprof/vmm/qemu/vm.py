@@ -5,13 +5,14 @@ import shutil
 from contextlib import AbstractContextManager, suppress
 from functools import cached_property
 from pathlib import Path
-from typing import NamedTuple, Self
+from typing import Self
 
 from guestprof.arch import cpu_named
 from guestprof.arch.descriptor import Fields, MonitoredCpu
 from guestprof.errors import GuestprofError, UnavailableError
 from guestprof.files import PRIVATE_PREFIX, make_private_directory
 from guestprof.guest.address import Address
+from guestprof.guest.target import Target
 from guestprof.machine import CpuState
 from guestprof.vmm.qemu.arguments import device_listener
 from guestprof.vmm.qemu.connect import ADD_QMP, open_qmp, open_stub, vcpu_threads
@@ -22,14 +23,6 @@ from guestprof.vmm.qemu.registers import StubRegisters
 from guestprof.vmm.qemu.stub import Stub
 
 _OUR_STUB = re.compile(rf"/{PRIVATE_PREFIX}\w+/gdb,")
-
-
-class Target(NamedTuple):
-    """How to reach a QEMU that is already running."""
-
-    qmp: Address | None = None
-    gdb: Address | None = None
-    pid: int | None = None
 
 
 def _with_sockets(target: Target, qemu: RunningQemu) -> Target:

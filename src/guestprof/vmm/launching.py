@@ -1,0 +1,82 @@
+"""The one way to launch a guest: its command and its console, started and ended together."""
+
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import closing, contextmanager
+
+from guestprof.errors import GuestprofError
+from guestprof.guest.target import Target
+from guestprof.vmm.console import Console
+from guestprof.vmm.markers import Markers
+from guestprof.vmm.opening import lacks_console, start_vmm
+
+CONSOLE_ADVICE = "It has to be on QEMU's standard output, as with -nographic or -serial stdio."
+
+_LOOK_EVERY_S = 0.05
+
+
+class LaunchedGuest:
+    """A command that we ran, with the console of its guest. The guest waits until it is started.
+
+    `watch` is given the console's output as it comes, on another thread. `will_type` says that we
+    will type into the console, and `is_quiet` keeps it off our own input and output.
+    """
+
+    def __init__(
+        self,
+        command: Sequence[str],
+        *,
+        watch: Callable[[bytes], None] | None = None,
+        will_type: bool = False,
+        is_quiet: bool = True,
+        keep_running: bool = False,
+    ) -> None:
+        if watch and lacks_console(command):
+            raise GuestprofError("This QEMU command has no console to watch.", CONSOLE_ADVICE)
+        console = self.console = Console(watch, will_type, is_quiet)
+        try:
+            self.vmm = start_vmm(
+                command, keep_running=keep_running, stdin=console.stdin, stdout=console.stdout
+            )
+        except BaseException:
+            console.close(qemu_lives_on=False)
+            raise
+        self._is_parted = False
+
+    def leave_running(self) -> None:
+        """Part with the guest and let it run on. `close` then gives back only the terminal."""
+        self._is_parted = True
+        self.vmm.leave_running()
+
+    def end(self) -> bool:
+        """End the guest and the command. Return whether the command had more to do after it."""
+        self._is_parted = True
+        return self.vmm.end()
+
+    def close(self) -> None:
+        """End the guest, unless it has been parted with, and put the terminal back as it was."""
+        try:
+            if not self._is_parted:
+                self.end()
+        finally:
+            self.console.close(qemu_lives_on=self.vmm.is_running())
+
+
+@contextmanager
+def running_guest(command: Sequence[str], start_on: str | None = None) -> Iterator[Target]:
+    """Run a guest, with its console hidden, for the length of the block.
+
+    With `start_on`, the block begins once the console has shown that text.
+    """
+    shown = threading.Event()
+    markers = Markers(start_on, None, None, shown.set, lambda: None)
+    with closing(LaunchedGuest(command, watch=markers.feed if start_on else None)) as launched:
+        target = launched.vmm.wait_for_target(lambda: False)
+        assert target
+        launched.vmm.start_guest(lambda: False)
+        while start_on and not shown.wait(_LOOK_EVERY_S):
+            if not launched.vmm.is_running():
+                raise GuestprofError(
+                    f"QEMU ended before its console showed {start_on!r}.", CONSOLE_ADVICE
+                )
+        yield target

@@ -1,0 +1,182 @@
+"""A guest that QEMU runs."""
+
+import logging
+import re
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from functools import cached_property
+
+from guestprof.arch.descriptor import MonitoredCpu
+from guestprof.errors import UnavailableError
+from guestprof.guest.memory import GuestMemory
+from guestprof.guest.metrics import Table, VmmFamily
+from guestprof.guest.protocol import ClockRates, Guest, GuestInfo, HasFileno
+from guestprof.guest.target import Target
+from guestprof.host.process import ProcessMemory
+from guestprof.host.signals import ctrl_z_deferred
+from guestprof.machine import CpuState, Paging
+from guestprof.vmm.qemu.link import is_suspended
+from guestprof.vmm.qemu.memory import (
+    memory_in_process,
+    memory_through_monitor,
+    memory_through_stub,
+    open_process,
+)
+from guestprof.vmm.qemu.metrics import QemuMetrics
+from guestprof.vmm.qemu.vm import Vm
+
+_log = logging.getLogger(__name__)
+
+# Firmware changes the memory map, so a map that is older than this is asked for again.
+_MAP_LIFE_S = 0.2
+
+
+class QemuGuest(Guest):
+    """The `Guest` protocol over QEMU's sockets and process. QEMU's engines also use `vm`."""
+
+    def __init__(self, target: Target) -> None:
+        with ctrl_z_deferred():  # Connecting to a stub stops the guest.
+            vm = self.vm = Vm(target)
+            vm.release_stub()
+        self.cpu = vm.cpu
+        self.info = GuestInfo(
+            cpu=vm.cpu.name,
+            vcpus=len(vm.threads),
+            accelerator=vm.accelerator,
+            vmm_version=".".join(map(str, vm.version)),
+            pid=vm.local.pid if vm.local else None,
+            vcpu_threads=tuple(vm.threads),
+            kernel=vm.local.arguments.kernel if vm.local else None,
+        )
+        self._metrics = QemuMetrics(vm)
+        self._memory: GuestMemory | None = None
+        self._map_expiry = 0.0
+        self._is_stopped = self._has_logged_slow_memory = False
+
+    @cached_property
+    def process(self) -> ProcessMemory:
+        """QEMU's own memory. Raises UnavailableError if we may not read it."""
+        return open_process(self.vm)
+
+    def open_memory(self, prefer_stub: bool = False) -> GuestMemory:
+        """Return the guest's memory as it is mapped now, by the quickest way that is open to us.
+
+        That is QEMU's process, or else the monitor, which does not stop the guest, or else the
+        stub. A caller that stops the guest anyway sets `prefer_stub`, which beats the monitor.
+        """
+        vm = self.vm
+        with ctrl_z_deferred(), nullcontext() if vm.qmp else vm.held():
+            try:
+                return memory_in_process(vm, self.process)
+            except UnavailableError as obstacle:
+                if not self._has_logged_slow_memory:
+                    self._has_logged_slow_memory = True
+                    _log.debug("Memory is read over a socket, which is slow: %s", obstacle)
+            if vm.qmp and not prefer_stub:
+                return memory_through_monitor(vm)
+            return memory_through_stub(vm)
+
+    def _map_memory(self) -> GuestMemory:
+        self._map_expiry = time.monotonic() + _MAP_LIFE_S
+        self._memory = self.open_memory()
+        return self._memory
+
+    @property
+    def memory(self) -> GuestMemory:
+        return self._memory or self._map_memory()
+
+    @property
+    def memory_is_slow(self) -> bool:
+        return self.memory.is_slow
+
+    @property
+    def reads_need_stop(self) -> bool:
+        return not self.vm.qmp and self.memory_is_slow
+
+    @property
+    def states_need_stop(self) -> bool:
+        return not (self.vm.qmp and isinstance(self.cpu, MonitoredCpu))
+
+    @property
+    def reports_resuming(self) -> bool:
+        # A stub does not say when the guest is resumed, and asking it would stop the guest.
+        return self.vm.qmp is not None
+
+    def states(self) -> list[CpuState]:
+        if not self._is_stopped and time.monotonic() > self._map_expiry:
+            self._map_memory()
+        with ctrl_z_deferred():
+            return [state for _, state in self.vm.observe()]
+
+    def read(self, space: Paging | None, address: int, size: int) -> bytes:
+        return self.memory.read(space, address, size)
+
+    def reading(self) -> AbstractContextManager[object]:
+        return self._held() if self.reads_need_stop else nullcontext()
+
+    @contextmanager
+    def _held(self) -> Iterator[None]:
+        with ctrl_z_deferred(), self.vm.held():
+            yield
+
+    @contextmanager
+    def searching(self) -> Iterator[None]:
+        try:
+            yield
+        finally:
+            self.vm.release_stub()
+
+    @contextmanager
+    def stopped(self) -> Iterator[str]:
+        vm = self.vm
+        self._map_memory()
+        run_state = vm.qmp.execute("query-status")["status"] if vm.qmp else None
+        with self._held():
+            self._is_stopped = True
+            try:
+                yield run_state or self._run_state_from_stub()
+            finally:
+                self._is_stopped = False
+
+    def _run_state_from_stub(self) -> str:
+        if self.vm.stub().holds_running_guest:
+            return "running"
+        # "VM status: paused", with any more exact state in brackets after it.
+        return self.vm.human("info status").split()[-1].strip("()")
+
+    def is_running(self) -> bool:
+        return self.vm.is_running()
+
+    def is_suspended(self) -> bool:
+        return is_suspended(self.vm.local.process if self.vm.local else None)
+
+    def event_sources(self) -> Sequence[HasFileno]:
+        return self.vm.links()
+
+    def take_events(self) -> None:
+        self.vm.drain()
+
+    def vmm_metrics(self, family: VmmFamily) -> Table:
+        with ctrl_z_deferred():
+            return self._metrics.table(family)
+
+    def clock_rates(self) -> ClockRates:
+        human = self.vm.human
+        with ctrl_z_deferred():
+            if self.info.accelerator == "tcg":
+                timers = set(re.findall(r"timebase-freq = (\d+)", human("info qtree")))
+                return ClockRates(
+                    counts_instructions="Host - Guest clock" in human("info jit"),
+                    timer_hz=int(timers.pop()) if len(timers) == 1 else None,
+                )
+            if path := re.search(r'qom_path: "(.+)"', human("info hotpluggable-cpus")):
+                answer = human(f"qom-get {path[1]} tsc-frequency").strip()
+                if answer.isdigit() and int(answer):
+                    return ClockRates(tsc_hz=int(answer))
+        return ClockRates()
+
+    def close(self) -> None:
+        if "process" in vars(self):
+            self.process.close()
+        self.vm.close()
