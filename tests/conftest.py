@@ -1,4 +1,7 @@
+"""What every test gets: a folder of its own, ordinary signals, and ways to run guestprof."""
+
 import os
+import signal
 import subprocess
 import sys
 import tempfile
@@ -29,8 +32,60 @@ settings.register_profile("seeded", derandomize=True, database=None, deadline=No
 settings.load_profile("seeded")
 
 
+# The files that take longest. They start first, so that no worker is left with one at the end.
+LONGEST_FILES = (
+    "test_cpus.py",
+    "test_programs.py",
+    "test_stacks.py",
+    "test_launch.py",
+    "test_bench_guest.py",
+    "test_engines.py",
+    "test_safety.py",
+    "test_linux.py",
+    "test_names.py",
+    "test_faults.py",
+)
+
+
+def pytest_addoption(parser):
+    parser.addoption(
+        "--gates",
+        choices=("with", "without", "only"),
+        default="with",
+        help="whether to run the tests that are marked `accuracy`, apart from what -m selects",
+    )
+
+
+def pytest_collection_modifyitems(config, items):
+    """Apply --gates, and put the longest files first."""
+    if (gates := config.getoption("gates")) != "with":
+        wants_gates = gates == "only"
+        items[:] = [
+            each for each in items if bool(each.get_closest_marker("accuracy")) == wants_gates
+        ]
+    ranks = {name: rank for rank, name in enumerate(LONGEST_FILES)}
+    items.sort(key=lambda item: ranks.get(item.path.name, len(ranks)))
+
+
 @pytest.fixture(scope="session", autouse=True)
-def forking():
+def ordinary_signals():
+    """Let the processes that tests start receive signals, however pytest itself was started.
+
+    `nohup` ignores SIGHUP, and a script's background job ignores SIGINT and SIGQUIT. A child
+    inherits an ignored signal, but one that has a handler goes back to its default. So a handler
+    that does nothing keeps this process as it was, and gives its children the defaults.
+    """
+    if signal.getsignal(signal.SIGINT) is signal.SIG_IGN:
+        # Some tests press Ctrl-C in this very process.
+        signal.signal(signal.SIGINT, signal.default_int_handler)
+    for number in (signal.SIGHUP, signal.SIGQUIT, signal.SIGTERM, signal.SIGTSTP):
+        if signal.getsignal(number) is signal.SIG_IGN:
+            signal.signal(number, lambda *_: None)
+    signal.pthread_sigmask(signal.SIG_SETMASK, ())
+
+
+@pytest.fixture(scope="session", autouse=True)
+def forking(ordinary_signals):
     forked.start()
 
 
