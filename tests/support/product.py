@@ -1,14 +1,17 @@
 """Running guestprof as a user does."""
 
 import json
+import re
 import subprocess
 import sys
+import time
 from collections import Counter
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import psutil
 
+from guestprof.errors import GuestprofError
 from guestprof.profile.reader import read_recording
 from support import forked
 from support.guests import UNWIND_FLAGS, build
@@ -66,14 +69,95 @@ def qemu_command(case, *arguments):
     return [QEMU, *HEADLESS, "-kernel", str(cases_kernel()), "-append", case, *arguments]
 
 
-def record(guest, *arguments, seconds=0.6):
-    """What the user was told. The recording is guestprof.data."""
-    return run("record", "--qmp", guest.qmp, "-d", seconds, *arguments).stderr
+class GrowingRecording:
+    """A recording's file, read again each time that its recorder has added to it."""
+
+    def __init__(self, path="guestprof.data", check_recorder=lambda: None):
+        self._path, self._check_recorder = Path(path), check_recorder
+        self._earlier_inode = None
+
+    def ignore_present_file(self):
+        """The file of an earlier recording stays in place until the next has its first sample."""
+        with suppress(FileNotFoundError):
+            self._earlier_inode = self._path.stat().st_ino
+
+    def wait_for(self, samples=1, until=lambda _: True):
+        """Return the profile once it has that many samples and `until(profile)` is true."""
+        size_read, read_next_at = 0, 0
+
+        def if_enough():
+            nonlocal size_read, read_next_at
+            self._check_recorder()
+            try:
+                now = self._path.stat()
+                is_new = now.st_ino != self._earlier_inode and now.st_size > size_read
+                if not is_new or time.monotonic() < read_next_at:
+                    return None
+                size_read, profile = now.st_size, recording(self._path)
+            except (FileNotFoundError, GuestprofError):  # The first samples are not yet written.
+                return None
+            if profile.total < samples:
+                # Reading competes with the guest, so it waits until it could find enough.
+                about = profile.recording
+                seconds = (samples - profile.total) / (about.rate * about.vcpus)
+                read_next_at = time.monotonic() + 0.9 * seconds
+                return None
+            return profile if until(profile) else None
+
+        return wait_until(if_enough, "the recording to have what the test needs", timeout=180)
 
 
-def wait_for_samples():
-    data = Path("guestprof.data")
-    wait_until(lambda: data.exists() and data.stat().st_size, "samples")
+@contextmanager
+def recorder(*arguments):
+    """Run `guestprof record` during the block, and then end it as Ctrl-C does.
+
+    Gives the call, whose `file` is the GrowingRecording and whose `result`, after the block, is
+    what `run` would return.
+    """
+    words = ["record", *map(str, arguments)]
+
+    def check_recorder():
+        assert call.is_running, call.stderr
+
+    path = words[words.index("-o") + 1] if "-o" in words else "guestprof.data"
+    file = GrowingRecording(path, check_recorder)
+    file.ignore_present_file()
+    with forked.Call(words) as call:
+        call.file = file
+        yield call
+        call.interrupt()
+        call.result = call.wait(timeout=120)
+    assert call.result.returncode == 0 and "Traceback" not in call.result.stderr, call.result.stderr
+
+
+def record_until(*arguments, samples=1, until=lambda _: True):
+    """Record until there are that many samples and `until(profile)` is true, however slowly.
+
+    Returns what the user was told. The recording may have more samples than were asked for.
+    """
+    with recorder(*arguments) as call:
+        call.file.wait_for(samples, until)
+    return call.result.stderr
+
+
+def record(guest, *arguments, samples=100, until=lambda _: True, seconds=None):
+    """As `record_until`, for a running guest. The recording is guestprof.data.
+
+    `seconds` records with -d instead, which on a busy host may give a single sample.
+    """
+    if seconds is not None:
+        return run("record", "--qmp", guest.qmp, "-d", seconds, *arguments).stderr
+    return record_until("--qmp", guest.qmp, *arguments, samples=samples, until=until)
+
+
+def wait_for_samples(samples=1, until=lambda _: True):
+    """Wait as `record_until` does, for a recorder that the test started. Returns the profile."""
+    return GrowingRecording().wait_for(samples, until)
+
+
+def without_busy_host_note(told):
+    """Return the messages but for the note, true on a busy host, that the sampler fell behind."""
+    return re.sub(r"(?m)^note: The sampler fell behind .*\n", "", told)
 
 
 def sampler_of(recorder):
