@@ -115,6 +115,62 @@ def test_a_file_saved_another_way_reads_as_the_clean_one(kind, respelled):
     assert named_stacks(profile, True).weights == stacks(TEXTS[kind], True)
 
 
+def _with_bad_checksum(packed):
+    return packed[:-8] + bytes(4) + packed[-4:]
+
+
+def _codes(profile):
+    return [notice.code for notice in profile.recording.notices]
+
+
+@pytest.mark.parametrize(
+    ("damage", "fewest", "most"),
+    [
+        (lambda packed: packed[: len(packed) // 2], 9_000, 11_000),
+        (lambda packed: packed[:-3], 20_000, 20_000),
+        (lambda packed: packed + b"junk after the end", 20_000, 20_000),
+        (lambda packed: packed + packed[:10] + b"\xff" * 50, 20_000, 20_000),
+        (_with_bad_checksum, 10_000, 20_000),
+    ],
+)
+def test_the_start_of_a_damaged_gzip_file_is_read(damage, fewest, most):
+    text = "".join(f"main;f{n} 1000\n" for n in range(20_000))
+    profile = load_profile(damage(gzip.compress(text.encode())))
+    weights = named_stacks(profile, True).weights
+    assert fewest <= len(weights) <= most and set(weights.values()) == {1000}
+    assert _codes(profile) == ["gzip-damaged"]
+
+
+def test_a_small_gzip_file_is_refused_only_if_its_data_is_damaged():
+    packed = gzip.compress(b"a;b 5\n")
+    assert _codes(load_profile(packed + bytes(512))) == []
+    assert _codes(load_profile(packed + b"junk")) == ["gzip-damaged"]
+    with pytest.raises(GuestprofError, match="not a profile"):
+        load_profile(_with_bad_checksum(packed))
+
+
+def test_each_kind_of_warning_has_its_own_code():
+    sample = {"type": "sample", "stack": [4096], "lost_samples": 5}
+    two_events = "a 1 1.0: cpu-clock:\n\t1 f (m)\n\na 1 2.0: faults:\n\t1 f (m)\n\n"
+    for text, codes in (
+        ("a;b 1 2\na;c 3 4\nnoise\n", ["folded-two-weights", "lines-skipped"]),
+        (two_events, ["perf-several-events"]),
+        (
+            perfcore(sample, {"type": "sample"}),
+            ["perfcore-events-skipped", "perfcore-samples-lost"],
+        ),
+    ):
+        assert _codes(load_profile(text.encode())) == codes
+
+
+@pytest.mark.parametrize("kind", TEXTS)
+def test_debug_says_which_format_a_file_was_taken_for(cli, kind):
+    Path("file").write_bytes(gzip.compress(TEXTS[kind].encode("utf-16")))
+    log = cli("export", "--debug", "file").err
+    assert re.search(f"debug: importers: file is read as `?{kind}", log)
+    assert "decompressed" in log and "decoded as utf-16" in log
+
+
 def test_noise_and_a_cut_line_cost_one_warning(cli):
     noise = "[   12.500000] usb 1-1: new device number 2\nlogin: \n"
     Path("file").write_text(f"a;b 5\n{noise}a;c 7\na;")

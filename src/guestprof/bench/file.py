@@ -47,7 +47,7 @@ def read_results(read: Callable[[int], bytes], name: str) -> Results:
             f"{name} holds no benchmark results. {' '.join(side.warnings[:1])}".strip(),
             "Give a file of `bench -o`, or a log of the agent or of Motor OS's benchmarks.",
         )
-    side.warnings += source.all_warnings()
+    side.warnings += map(str, source.all_notices())
     return Results([side])
 
 

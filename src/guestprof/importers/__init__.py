@@ -1,1 +1,1 @@
-"""Other tools' files, and recordings, to profiles. `load.load_profile` reads any of them."""
+"""Reading other tools' files as profiles. `load.load_profile` reads any, and recordings too."""

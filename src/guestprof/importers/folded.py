@@ -1,54 +1,70 @@
-"""Folded stacks: `root;child;leaf 42`."""
+"""Reading folded stacks, whose lines look like `root;child;leaf 42`."""
 
 import re
 from itertools import repeat
 
 import numpy as np
 
-from guestprof.importers.builder import Numbering
+from guestprof.importers.builder import Numbering, call_location, untimed_samples
 from guestprof.importers.source import Source
 from guestprof.importers.weighted_lines import (
     WeightedLines,
-    clean,
+    clean_piece,
     read_weighted_lines,
     weight_column,
 )
-from guestprof.profile.model import UNKNOWN, Ending, Frame, Location, Profile, Samples, Stack
+from guestprof.notices import Notice
+from guestprof.profile.model import UNKNOWN, Ending, Frame, Profile, Stack
 
-_MARKS = ("_[k]", "_[i]", "_[j]", "_[w]")
+# A name may end in a mark for kernel, inlined or JIT-compiled code, or for a waker's stack.
+_KERNEL_MARK, _INLINED_MARK = "_[k]", "_[i]"
+_MARKS = (_KERNEL_MARK, _INLINED_MARK, "_[j]", "_[w]")
 # A line of a log that happens to end in a number: a time stamp, `word: ...`, or a sentence.
 _LOG_LINE = re.compile(rb"\[ *\d+\.\d+\]|[^ ]{1,40}: |(?:[\w,.:'=-]{1,40} +){2}[\w,.:'=-]+(?: |$)")
-_SECOND_WEIGHT = re.compile(r"(.*\S)\s+\d+(?:\.\d*)?", re.S)
+_ENDS_IN_WEIGHT = re.compile(r"(.*\S)\s+\d+(?:\.\d*)?", re.S)
 
 
 def read_folded(source: Source) -> Profile | None:
-    """None if it does not look like folded stacks."""
-    lines = read_weighted_lines(source, _may_be_noise, trusts_flat=True)
-    if not lines.weights or (
-        source.skipped > len(lines.weights) and all(len(key) == 1 for key in lines.weights)
-    ):
+    """Return the profile, or None if the text does not look like folded stacks."""
+    lines = read_weighted_lines(source, _may_be_log_line, trusts_flat=True)
+    is_mostly_other_text = source.skipped_lines > len(lines.weights) and all(
+        len(stack) == 1 for stack in lines.weights
+    )
+    if not lines.weights or is_mostly_other_text:
         return None
-    names = _names(lines, source)
-    in_kernel = {index for index, name in enumerate(names) if name.endswith("_[k]")}
-    inlined = {index for index, name in enumerate(names) if name.endswith("_[i]")}
+    names = _frame_names(lines, source)
+    in_kernel = {index for index, name in enumerate(names) if name.endswith(_KERNEL_MARK)}
+    inlined = {index for index, name in enumerate(names) if name.endswith(_INLINED_MARK)}
     empty = {index for index, name in enumerate(names) if not name}
-    frames = [Frame((name[:-4] if name.endswith(_MARKS) else name) or UNKNOWN) for name in names]
-    # Nothing says where an interrupt came, so every frame counts as a call.
-    locations = [Location(0, True, None, None, (frame,)) for frame in frames]
-    keys = list(lines.weights)
+    frames = [Frame(_without_mark(name) or UNKNOWN) for name in names]
+    locations = list(map(call_location, frames))
+    stacks = list(lines.weights)
     if empty:
-        keys = [tuple(each for each in key if each not in empty) or key[:1] for key in keys]
+        stacks = [
+            tuple(each for each in stack if each not in empty) or stack[:1] for stack in stacks
+        ]
     if inlined:
         groups = Numbering[tuple[int, ...]]({(index,): index for index in range(len(names))})
-        keys = [key if inlined.isdisjoint(key) else _grouped(key, inlined, groups) for key in keys]
-        locations = [Location(0, True, None, None, tuple(frames[i] for i in g)) for g in groups]
+        stacks = [
+            stack if inlined.isdisjoint(stack) else _group_inlined(stack, inlined, groups)
+            for stack in stacks
+        ]
+        locations = [call_location(*(frames[index] for index in group)) for group in groups]
         in_kernel = {number for group, number in groups.items() if group[-1] in in_kernel}
-    zeros = np.zeros(len(keys), np.int64)
-    is_user = np.array([key[0] not in in_kernel for key in keys], np.int64) if in_kernel else zeros
-    weights = weight_column(list(lines.weights.values()))
+    zeros = np.zeros(len(stacks), np.int64)
+    is_user = zeros
+    if in_kernel:
+        is_user = np.array([stack[0] not in in_kernel for stack in stacks], np.int64)
+    samples = untimed_samples(
+        stack=np.arange(len(stacks)),
+        weight=weight_column(list(lines.weights.values())),
+        privilege=is_user,
+        idle=zeros,
+        context=zeros,
+    )
     return Profile(
-        Samples(zeros, zeros, is_user, zeros, zeros - 1, np.arange(len(keys)), zeros, weights),
-        list(map(Stack._make, zip(keys, repeat(Ending.WHOLE)))),
+        samples,
+        list(map(Stack._make, zip(stacks, repeat(Ending.WHOLE)))),
         locations,
         origin="folded",
         lacks=frozenset(("time_ns", "cpu") if in_kernel else ("time_ns", "cpu", "privilege")),
@@ -56,29 +72,38 @@ def read_folded(source: Source) -> Profile | None:
     )
 
 
-def _may_be_noise(stack: bytes) -> object:
-    return b";" not in stack and _LOG_LINE.match(stack)
+def _may_be_log_line(stack: bytes) -> bool:
+    return b";" not in stack and _LOG_LINE.match(stack) is not None
 
 
-def _names(lines: WeightedLines, source: Source) -> list[str]:
-    names = list(map(clean, lines.pieces))
-    if all(_SECOND_WEIGHT.fullmatch(names[key[0]]) for key in lines.weights):
-        source.warnings.append(
+def _without_mark(name: str) -> str:
+    return name.rpartition("_[")[0] if name.endswith(_MARKS) else name
+
+
+def _frame_names(lines: WeightedLines, source: Source) -> list[str]:
+    """Return the name in each piece, without the first of a differential file's two weights."""
+    names = list(map(clean_piece, lines.pieces))
+    if all(_ENDS_IN_WEIGHT.fullmatch(names[stack[0]]) for stack in lines.weights):
+        text = (
             f"{source.name} has two weights on every line, as a differential file has. "
             "The second was read."
         )
-        for leaf in {key[0] for key in lines.weights}:
+        source.notices.append(Notice("folded-two-weights", text))
+        for leaf in {stack[0] for stack in lines.weights}:
             names[leaf] = names[leaf].rsplit(None, 1)[0]
     return names
 
 
-def _grouped(
-    key: tuple[int, ...], inlined: set[int], groups: Numbering[tuple[int, ...]]
+def _group_inlined(
+    stack: tuple[int, ...], inlined: set[int], groups: Numbering[tuple[int, ...]]
 ) -> tuple[int, ...]:
-    """An inlined frame shares a location with the function that it is in."""
+    """Return the stack with each inlined frame joined to the function that it is in.
+
+    Each such group becomes one location, and has its number in `groups`.
+    """
     result, start = [], 0
-    for end, piece in enumerate(key, 1):
-        if piece not in inlined or end == len(key):
-            result.append(groups[key[start:end]])
+    for end, piece in enumerate(stack, 1):
+        if piece not in inlined or end == len(stack):
+            result.append(groups[stack[start:end]])
             start = end
     return tuple(result)

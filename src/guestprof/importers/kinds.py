@@ -1,4 +1,4 @@
-"""What a file that we cannot read looks like."""
+"""Refusing a file that is not a profile, with an error that says what it looks like."""
 
 import re
 
@@ -11,7 +11,8 @@ _WHAT_WE_READ = (
 _UNPACK = "Unpack it first, or pack it with gzip."
 _ORIGINAL = "Give the profile that it was made from."
 
-_BINARY = (
+# For each kind of file: a pattern for its start, what to call it, and the remedy.
+_OTHER_FORMATS = (
     (rb"\x7fELF", "an ELF file", "Give it with --elf, and a recording as the profile."),
     (rb"PERFILE2", "perf's own perf.data", "Pipe `perf script -i FILE` into guestprof."),
     (rb"\x28\xb5\x2f\xfd", "a zstd file", _UNPACK),
@@ -27,25 +28,29 @@ _BINARY = (
     (rb'\s*\{\s*"\$schema"\s*:\s*"[^"]*speedscope', "a speedscope file", _ORIGINAL),
     (rb'\s*(?:\{\s*["}]|\[\s*[{\["\]])', "JSON, with no perfcore events", _WHAT_WE_READ),
 )
-_CONTROL = re.compile(rb"[\0-\x06\x0e-\x1a\x1c-\x1f]")
-_TEXT_JUDGED = 4096
+_CONTROL_CHARACTER = re.compile(rb"[\0-\x06\x0e-\x1a\x1c-\x1f]")
+_BYTES_JUDGED = 4096
 
 
-def known_to_be_foreign(head: bytes, name: str) -> GuestprofError | None:
-    """For kinds that might have a line or two that would pass for stacks."""
+def other_format_error(head: bytes, name: str) -> GuestprofError | None:
+    """Return the error for a file that is empty or plainly of another format, or else None.
+
+    Ask before trying the text formats: such a file may have a line or two that pass for stacks.
+    """
     if not head.strip():
         return _refusal(name, "it is empty", "Make one with `guestprof record`.")
-    for pattern, kind, remedy in _BINARY:
+    for pattern, kind, remedy in _OTHER_FORMATS:
         if re.match(pattern, head, re.S):
             return _refusal(name, f"it looks like {kind}", remedy)
-    start = head[:_TEXT_JUDGED]
-    if len(_CONTROL.findall(start)) > 2 + len(start) // 20:
+    start = head[:_BYTES_JUDGED]
+    if len(_CONTROL_CHARACTER.findall(start)) > 2 + len(start) // 20:
         return _refusal(name, "it looks like binary data", _WHAT_WE_READ)
     return None
 
 
-def unreadable_text(head: bytes, name: str) -> GuestprofError:
-    lines = [line for line in head[:_TEXT_JUDGED].splitlines() if line.strip()]
+def unreadable_text_error(head: bytes, name: str) -> GuestprofError:
+    """Return the error for text in which no reader found a stack."""
+    lines = [line for line in head[:_BYTES_JUDGED].splitlines() if line.strip()]
     if not (lines := [line for line in lines if not line.startswith(b"#")]):
         return _refusal(name, "it has only comments", _WHAT_WE_READ)
     start = lines[0].decode(errors="replace").strip()[:60]

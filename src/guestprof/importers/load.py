@@ -1,6 +1,7 @@
-"""Any profile that guestprof reads, told apart by content."""
+"""Loading a profile in any format that guestprof reads. The format is recognised by content."""
 
 import io
+import logging
 import os
 from typing import BinaryIO
 
@@ -11,16 +12,17 @@ from guestprof.importers.perf_script import is_perf_script, read_perf_script
 from guestprof.importers.perfcore import is_perfcore, read_perfcore
 from guestprof.importers.source import Source
 from guestprof.importers.tracing_flame import is_tracing_flame, read_tracing_flame
-from guestprof.notices import Notice
 from guestprof.profile.format import MAGIC
 from guestprof.profile.model import Profile
 from guestprof.profile.reader import read_recording
 
+_log = logging.getLogger(__name__)
+
 
 def load_profile(source: bytes | str | os.PathLike[str] | BinaryIO, name: str = "") -> Profile:
-    """From a file's content, its path or the open file, plain or gzipped.
+    """Load a profile from a file's content, its path or the open file, plain or gzipped.
 
-    Damage that could be passed over is told in `recording.warnings`. `name` is for messages.
+    Damage that could be skipped is reported in `recording.notices`. Messages call the file `name`.
     """
     try:
         if isinstance(source, str | os.PathLike):
@@ -39,23 +41,35 @@ def load_profile(source: bytes | str | os.PathLike[str] | BinaryIO, name: str = 
 
 
 def _read(source: Source) -> Profile:
-    head, name = source.head, source.name
-    profile: Profile | None
-    if head.startswith(MAGIC):
-        profile = read_recording(source.whole(), name)
-    elif is_perfcore(head):
-        profile = read_perfcore(source)
-    elif refusal := kinds.known_to_be_foreign(head, name):
-        raise refusal
-    elif is_perf_script(head):
-        profile = read_perf_script(source)
-    elif is_tracing_flame(head):
-        profile = read_tracing_flame(source)
-    else:
-        profile = read_folded(source)
+    profile = _read_in_its_format(source)
     if profile is None:
-        raise kinds.unreadable_text(head, name)
+        raise kinds.unreadable_text_error(source.head, source.name)
     if profile.origin != "recording" and not profile.total:
-        raise GuestprofError(f"{name} has no weight: every line's is 0.", "Record for longer.")
-    profile.recording.notices += [Notice("input-skipped", text) for text in source.all_warnings()]
+        raise GuestprofError(
+            f"{source.name} has no weight: every line's is 0.", "Record for longer."
+        )
+    profile.recording.notices += source.all_notices()
     return profile
+
+
+def _read_in_its_format(source: Source) -> Profile | None:
+    """Recognise the format and run its reader. Return None for text that holds no stack."""
+    head, name = source.head, source.name
+    if head.startswith(MAGIC):
+        _log.debug("%s is read as a recording: it starts with guestprof's magic number.", name)
+        return read_recording(source.whole(), name)
+    if is_perfcore(head):
+        _log.debug('%s is read as perfcore: it is JSON with a list of "strings" or "events".', name)
+        return read_perfcore(source)
+    if error := kinds.other_format_error(head, name):
+        raise error
+    if is_perf_script(head):
+        _log.debug("%s is read as `perf script` text: a sample's header precedes a frame.", name)
+        return read_perf_script(source)
+    if is_tracing_flame(head):
+        _log.debug(
+            "%s is read as tracing-flame: most stacks start with ThreadId(N) or all-threads.", name
+        )
+        return read_tracing_flame(source)
+    _log.debug("%s is read as folded stacks: it is text with no sign of another format.", name)
+    return read_folded(source)

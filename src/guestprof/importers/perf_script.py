@@ -1,16 +1,20 @@
-"""The text of `perf script`: for each sample a header, then its frames, innermost first."""
+"""Reading the text of `perf script`: for each sample a header, then its frames, innermost first."""
 
+import logging
 import re
 from collections import Counter
 from collections.abc import Iterator
 from functools import lru_cache
 from typing import NamedTuple
 
-from guestprof.importers.builder import Builder, label_for
+from guestprof.importers.builder import ProfileBuilder, label_for
 from guestprof.importers.source import Source, text_of
+from guestprof.notices import Notice
 from guestprof.profile.model import UNKNOWN, Context, Frame, Location, Mapping, Profile
 
-# COMMAND [PID/]TID [CPU] TIME: PERIOD EVENT: with `-F` free to leave any of the last four out.
+_log = logging.getLogger(__name__)
+
+# A header is `COMMAND [PID/]TID [CPU] TIME: PERIOD EVENT:`. `-F` can omit any of the last four.
 _HEADER = re.compile(
     rb" *(?P<command>\S.{0,63}?) +(?:-?\d{1,10}/)?(?P<tid>-?\d{1,10})"
     rb"(?: +\[(?P<cpu>-?\d{1,5})\])?(?: +(?P<time>\d{1,9}\.\d{1,9}):)?"
@@ -19,8 +23,10 @@ _HEADER = re.compile(
 )
 _FRAME = re.compile(rb"\s*(?P<address>[0-9a-f]{1,16})(?: (?P<rest>.*))?")
 _OFFSET = re.compile(r"\+0x[0-9a-f]+$")
+# The line that `-F +srcline` puts below a frame.
 _SOURCE_LINE = re.compile(
-    rb"  (\S.*?|)(?::(\d{1,9})|\[[0-9a-f]+\])( \(discriminator \d+\))?( \(inlined\))?"
+    rb"  (?P<file>\S.*?|)(?::(?P<line>\d{1,9})|\[[0-9a-f]+\])"
+    rb"(?: \(discriminator \d+\))?(?P<inlined> \(inlined\))?"
 )
 _FIRST_KERNEL_ADDRESS = 0xFF00 << 48
 # Linux's entry points for interrupts, on x86 and on Arm.
@@ -32,6 +38,8 @@ _LINES_JUDGED = 2000
 
 
 class _Header(NamedTuple):
+    """What the first line of a sample says. The time and the CPU are None if it omits them."""
+
     event: bytes
     period: int
     time_ns: int | None
@@ -40,7 +48,9 @@ class _Header(NamedTuple):
     is_idle_task: bool
 
 
-class _Entry(NamedTuple):
+class _FrameLine(NamedTuple):
+    """What the line of one frame says, with its source line if one follows."""
+
     address: int
     frame: Frame
     module: str
@@ -48,6 +58,7 @@ class _Entry(NamedTuple):
 
 
 def is_perf_script(head: bytes) -> bool:
+    """Whether the start of a file has a sample's header, with a frame below it or on its line."""
     lines = [line for line in head.splitlines() if line[:1] not in b"#"][:_LINES_JUDGED]
     for line, below in zip(lines, [*lines[1:], b""], strict=False):
         if header := _HEADER.fullmatch(line.rstrip()):
@@ -59,19 +70,28 @@ def is_perf_script(head: bytes) -> bool:
 
 
 def read_perf_script(source: Source) -> Profile | None:
-    """Each sample counts once. They have a time only if the event is a clock."""
-    events: dict[bytes, _Event] = {}
+    """Return the profile of one event, or None if the text holds no sample.
+
+    An event that measures time is preferred, and then the one with the most samples. Each sample
+    counts once. Samples stand for a length of time only if the event is a clock.
+    """
+    events: dict[bytes, _EventSamples] = {}
     for header, lines in _samples(source):
         if header.event not in events:
-            events[header.event] = _Event()
+            events[header.event] = _EventSamples()
         events[header.event].add(header, lines)
     if not events:
         return None
     chosen = max(events, key=lambda name: (_measures_time(name), events[name].periods.total()))
     if others := ", ".join(text_of(name) for name in list(events)[:5] if name != chosen):
-        source.warnings.append(
-            f"{source.name} has several events. {text_of(chosen)} was read, and not {others}."
+        _log.debug(
+            "The event %s of %s is read: events that measure time come first, and then the one "
+            "with the most samples.",
+            text_of(chosen),
+            source.name,
         )
+        text = f"{source.name} has several events. {text_of(chosen)} was read, and not {others}."
+        source.notices.append(Notice("perf-several-events", text))
     return events[chosen].profile(is_clock=chosen.startswith(_CLOCKS))
 
 
@@ -80,38 +100,41 @@ def _measures_time(event: bytes) -> bool:
 
 
 def _samples(source: Source) -> Iterator[tuple[_Header, tuple[bytes, ...]]]:
+    """Yield each sample's header and the lines of its frames, which are not parsed yet."""
     header, frames = None, list[bytes]()
+    # Most lines repeat, so those that have been recognised as frames are not matched again.
     known: set[bytes] = set()
-    number, has_gaps = 0, False
+    number, has_blank_lines = 0, False
     for number, line in source.lines():
         if header and line in known:
             frames.append(line)
         elif not (text := line.rstrip()):
             if header and frames:
                 yield header, tuple(frames)
-            header, frames, has_gaps = None, [], True
+            header, frames, has_blank_lines = None, [], True
         elif text.startswith(b"#"):
             continue
-        elif not text.startswith(b"\t") and (found := _header_in(text)):
+        elif not text.startswith(b"\t") and (found := _match_header(text)):
             if header and frames:
                 yield header, tuple(frames)
             rest = found["rest"]
             is_frame = rest.endswith(b")") and _FRAME.fullmatch(rest)
-            header, frames = _header(found), [rest] if is_frame else []
+            header, frames = _parse_header(found), [rest] if is_frame else []
         elif header and (_is_frame(text) or (frames and _SOURCE_LINE.fullmatch(text))):
             known.add(line)
             frames.append(line)
         else:
             source.skip(number)
         source.check_depth(len(frames))
-    # A stack that lost its outer frames would pass for a whole one.
-    if header and frames and has_gaps and not source.has_last_line_end:
+    # A last sample that was cut off is skipped: without its outer frames it would pass for whole.
+    if header and frames and has_blank_lines and not source.has_last_line_end:
         source.skip(number)
     elif header and frames:
         yield header, tuple(frames)
 
 
-def _header_in(line: bytes) -> re.Match[bytes] | None:
+def _match_header(line: bytes) -> re.Match[bytes] | None:
+    """Match a header. An indented line needs a time or an event, or it could be a frame."""
     found = _HEADER.fullmatch(line)
     return found if found and (found["time"] or found["event"] or line[:1] != b" ") else None
 
@@ -120,50 +143,57 @@ def _is_frame(line: bytes) -> bool:
     return line[:1].isspace() and bool(_FRAME.fullmatch(line))
 
 
-def _header(found: re.Match[bytes]) -> _Header:
+def _parse_header(found: re.Match[bytes]) -> _Header:
     command, tid, time_ns = text_of(found["command"]), int(found["tid"]), None
     if found["time"]:
         seconds, _, fraction = found["time"].partition(b".")
         time_ns = int(seconds + fraction.ljust(9, b"0"))
     cpu = int(found["cpu"] or -1)
     return _Header(
-        found["event"] or b"",
-        int(found["period"] or 0),
-        time_ns,
-        cpu if cpu >= 0 else None,
-        Context(command, f"{command}({tid})"),
-        tid == 0,
+        event=found["event"] or b"",
+        period=int(found["period"] or 0),
+        time_ns=time_ns,
+        cpu=cpu if cpu >= 0 else None,
+        context=Context(program=command, thread=f"{command}({tid})"),
+        is_idle_task=tid == 0,
     )
 
 
-def _entries(lines: tuple[bytes, ...]) -> list[_Entry]:
-    entries: list[_Entry] = []
+def _parse_frames(lines: tuple[bytes, ...]) -> list[_FrameLine]:
+    entries: list[_FrameLine] = []
     for line in map(bytes.rstrip, lines):
         if entries and (place := _SOURCE_LINE.fullmatch(line)):
-            last, number = entries[-1], int(place[2] or 0)
-            frame = (
-                last.frame._replace(file=text_of(place[1]), line=number) if number else last.frame
-            )
-            entries[-1] = last._replace(frame=frame, is_inlined=last.is_inlined or bool(place[4]))
+            last = entries[-1]
+            frame = last.frame
+            if number := int(place["line"] or 0):
+                frame = frame._replace(file=text_of(place["file"]), line=number)
+            is_inlined = last.is_inlined or bool(place["inlined"])
+            entries[-1] = last._replace(frame=frame, is_inlined=is_inlined)
         elif found := _FRAME.fullmatch(line):
-            entries.append(_entry(int(found["address"], 16), found["rest"] or b""))
+            entries.append(_parse_frame(int(found["address"], 16), found["rest"] or b""))
     return entries
 
 
 @lru_cache(maxsize=1 << 16)
-def _entry(address: int, rest: bytes) -> _Entry:
+def _parse_frame(address: int, rest: bytes) -> _FrameLine:
+    """Parse the `symbol+offset (module)` that follows a frame's address."""
     symbol, module = _symbol_and_module(text_of(rest).strip())
     is_inlined = module == "inlined"
     module = "" if is_inlined or module == UNKNOWN else module.removesuffix(" (deleted)")
     if (symbol := _OFFSET.sub("", symbol)) in ("", UNKNOWN):
         symbol = label_for(module)
-    return _Entry(address, Frame(symbol), module, is_inlined)
+    return _FrameLine(address, Frame(symbol), module, is_inlined)
 
 
 def _symbol_and_module(text: str) -> tuple[str, str]:
-    """Both may hold spaces and brackets. The module is in the last pair, after a space."""
+    """Split `symbol (module)`. The module is empty if there is none.
+
+    Both may hold spaces and parentheses. The module is in the last pair, which follows a space.
+    """
+    if not text.endswith(")"):
+        return text, ""
     depth = 0
-    for at in range(len(text) - 1, -1, -1) if text.endswith(")") else ():
+    for at in reversed(range(len(text))):
         depth += (text[at] == ")") - (text[at] == "(")
         if not depth:
             if at and text[at - 1] != " ":
@@ -172,19 +202,20 @@ def _symbol_and_module(text: str) -> tuple[str, str]:
     return text, ""
 
 
-class _Event:
-    """The samples of one event."""
+class _EventSamples:
+    """Collects the samples of one perf event, such as cpu-clock, into a profile."""
 
     def __init__(self) -> None:
+        # The number of samples with each period.
         self.periods = Counter[int]()
-        self._builder = Builder("perf script")
+        self._builder = ProfileBuilder("perf script")
         self._lacks: set[str] = set()
         # Each stack's locations, and whether an interrupt is in it.
         self._stacks: dict[tuple[bytes, ...], tuple[tuple[int, ...], bool]] = {}
 
     def add(self, header: _Header, lines: tuple[bytes, ...]) -> None:
         if lines not in self._stacks:
-            self._stacks[lines] = self._stack(_entries(lines))
+            self._stacks[lines] = self._stack(_parse_frames(lines))
         locations, is_interrupted = self._stacks[lines]
         if not locations:
             return
@@ -192,10 +223,15 @@ class _Event:
         self._lacks.update(each for each in ("time_ns", "cpu") if getattr(header, each) is None)
         is_idle = header.is_idle_task and not is_interrupted
         self._builder.add_sample(
-            locations, header.time_ns or 0, header.cpu or 0, header.context, is_idle
+            locations,
+            time_ns=header.time_ns or 0,
+            cpu=header.cpu or 0,
+            context=header.context,
+            is_idle=is_idle,
         )
 
-    def _stack(self, entries: list[_Entry]) -> tuple[tuple[int, ...], bool]:
+    def _stack(self, entries: list[_FrameLine]) -> tuple[tuple[int, ...], bool]:
+        """Return the numbers of a stack's locations, and whether an interrupt is in it."""
         locations, frames = [], []
         is_return = has_interrupt = False
         for entry, outer in zip(entries, [*entries[1:], None], strict=False):
@@ -203,19 +239,24 @@ class _Event:
             frames.append(frame)
             if is_inlined and outer and outer.address == address:
                 continue
-            mapping = self._builder.mappings[Mapping(module, None, 0)] if module else None
-            location = Location(address, is_return, mapping, None, tuple(frames))
+            mapping = (
+                self._builder.mappings[Mapping(module, build_id=None, bias=0)] if module else None
+            )
+            location = Location(address, is_return, mapping, code=None, frames=tuple(frames))
             is_kernel = address >= _FIRST_KERNEL_ADDRESS or module.startswith("[kernel")
-            locations.append(self._builder.add_location(location, is_kernel))
+            locations.append(self._builder.add_location(location, is_kernel=is_kernel))
+            # Outside an interrupt's entry lies the interrupted instruction, and not a call.
             frames, is_return = [], not _INTERRUPT.fullmatch(frame.function)
             has_interrupt |= not is_return
         return tuple(locations), has_interrupt
 
-    def profile(self, is_clock: bool) -> Profile:
+    def profile(self, *, is_clock: bool) -> Profile:
+        """Return the profile. A clock's periods are nanoseconds, which give the sampling rate."""
         profile = self._builder.profile()
-        profile.lacks, about = frozenset(self._lacks), profile.recording
+        profile.lacks = frozenset(self._lacks)
+        recording = profile.recording
         if is_clock and (spent_ns := sum(period * n for period, n in self.periods.items())):
-            about.rate = 1e9 * self.periods.total() / spent_ns
-            about.ticks = round(about.duration * about.rate) + 1
-            about.duration = about.ticks / about.rate
+            recording.rate = 1e9 * self.periods.total() / spent_ns
+            recording.ticks = round(recording.duration * recording.rate) + 1
+            recording.duration = recording.ticks / recording.rate
         return profile

@@ -1,6 +1,9 @@
-"""A file's bytes, a block at a time: unpacked, as UTF-8, and within our limits."""
+"""Reading an input file a block at a time: decompressed, as UTF-8, and within limits."""
 
 import codecs
+import gzip
+import io
+import logging
 import re
 import zlib
 from collections.abc import Callable, Iterator
@@ -8,51 +11,68 @@ from functools import partial
 from itertools import chain
 
 from guestprof.errors import GuestprofError
+from guestprof.notices import Notice
+
+_log = logging.getLogger(__name__)
 
 LONGEST_LINE = 16 << 20
 DEEPEST_STACK = 20_000
 LARGEST_FILE = 2 << 30
 
 _BLOCK = 1 << 20
-_GZIP = b"\x1f\x8b"
-# Real profiles do not pack this well, so a file that does is measured before it is parsed.
+_GZIP_MAGIC = b"\x1f\x8b"
+# The read that meets damage returns nothing, so gzip is read in pieces much smaller than a block.
+_GZIP_PIECE = 64 << 10
+# In a gzip file of up to this size, no part is far enough from damage to be trusted.
+_SMALL_GZIP = 16 << 10
+# Real profiles do not compress this well, so a file that does is measured before it is parsed.
 _SUSPECT_RATIO = 100
-_MARKS = (
+_BYTE_ORDER_MARKS = (
     (codecs.BOM_UTF32_LE, "utf-32"),
     (codecs.BOM_UTF16_LE, "utf-16"),
     (codecs.BOM_UTF16_BE, "utf-16"),
     (codecs.BOM_UTF8, "utf-8-sig"),
 )
-_UNMARKED = ((rb"(?:[\t-~]\0){4}", "utf-16-le"), (rb"(?:\0[\t-~]){4}", "utf-16-be"))
+# UTF-16 with no byte order mark is recognised by four ASCII characters at its start.
+_UNMARKED_UTF16 = ((rb"(?:[\t-~]\0){4}", "utf-16-le"), (rb"(?:\0[\t-~]){4}", "utf-16-be"))
 # A serial console can turn LF into CR LF twice.
 _LINE_END = re.compile(rb"\r\r?\n|\r")
 
 
 class Source:
-    """It can be read once. `head` is its start, by which its kind is told."""
+    """An input file, and a record of what was wrong with it.
+
+    The content can be read once, through `whole`, `batches` or `lines`. `head` holds its first
+    megabyte or so, from which its format is recognised. Readers add their warnings to `notices`.
+    """
 
     def __init__(self, read: Callable[[int], bytes], name: str) -> None:
         self.name = name
-        self.warnings: list[str] = []
-        self._damaged, self._first_damaged = 0, 0
-        self._is_cut = False
+        self.notices: list[Notice] = []
+        self.skipped_lines = 0
+        # This is known only once every line has been read.
         self.has_last_line_end = True
+        self._first_skipped_line = 0
+        self._is_damaged_gzip = False
         self.head, blocks = _peek(iter(partial(read, _BLOCK), b""))
-        if self.head.startswith(_GZIP):
-            packed = b"".join(self._limited(blocks))
-            self._measure(packed)
-            self.head, blocks = _peek(self._unpacked(packed))
-        blocks = self._limited(blocks)
+        if self.head.startswith(_GZIP_MAGIC):
+            _log.debug("%s starts with gzip's magic number, so it is decompressed.", name)
+            compressed = b"".join(self._within_size_limit(blocks))
+            self._refuse_bomb(compressed)
+            self.head, blocks = _peek(self._decompress(io.BytesIO(compressed)))
+        blocks = self._within_size_limit(blocks)
         if encoding := _encoding_of(self.head):
+            _log.debug("%s is decoded as %s, going by its first bytes.", name, encoding)
             texts = codecs.iterdecode(blocks, encoding, "replace")
             self.head, blocks = _peek(text.encode() for text in texts)
         self._blocks = blocks
 
     def whole(self) -> bytes:
+        """Return all of the content."""
         return b"".join(self._blocks)
 
     def batches(self) -> Iterator[tuple[int, list[bytes]]]:
-        """Lines without their ends, and the number of the first."""
+        """Yield lists of lines without their line ends, each after the number of its first line."""
         number, rest = 1, b""
         for block in self._blocks:
             text, held = rest + block, b""
@@ -62,88 +82,107 @@ class Source:
                 text, held = _LINE_END.sub(b"\n", text[:end]), text[end:]
             lines = text.split(b"\n")
             if len(lines[0]) > LONGEST_LINE:
-                raise self.too_much(f"line {number:,} is longer than {LONGEST_LINE >> 20} MiB")
+                raise self.limit_error(f"line {number:,} is longer than {LONGEST_LINE >> 20} MiB")
             rest = lines.pop() + held
             yield number, lines
             number += len(lines)
         self.has_last_line_end = not rest.strip()
-        if rest and self._is_cut:
+        if rest and self._is_damaged_gzip:
             self.skip(number)  # Its weight may have lost digits.
         elif rest:
             yield number, [rest.rstrip(b"\r")]
 
     def lines(self) -> Iterator[tuple[int, bytes]]:
+        """Yield each line's number, counted from 1, and the line without its line end."""
         return chain.from_iterable(enumerate(lines, first) for first, lines in self.batches())
 
     def skip(self, line: int, count: int = 1) -> None:
-        self._first_damaged = min(self._first_damaged or line, line)
-        self._damaged += count
+        """Record that `count` lines could not be read, of which the first has the number `line`."""
+        self._first_skipped_line = min(self._first_skipped_line or line, line)
+        self.skipped_lines += count
 
-    @property
-    def skipped(self) -> int:
-        return self._damaged
-
-    def all_warnings(self) -> list[str]:
-        cut = f"{self.name} is a gzip file that is cut short or damaged; its start was read."
-        found = [cut] * self._is_cut + self.warnings
-        if self._damaged > self._is_cut:
+    def all_notices(self) -> list[Notice]:
+        """Return the readers' warnings, with those about a damaged file and skipped lines."""
+        found = list(self.notices)
+        if self._is_damaged_gzip:
+            text = f"{self.name} is a gzip file that is cut short or damaged; its start was read."
+            found.insert(0, Notice("gzip-damaged", text))
+        # The warning about a damaged file already accounts for its last line.
+        explained_lines = 1 if self._is_damaged_gzip else 0
+        if self.skipped_lines > explained_lines:
             which = "1 line that could not be read:"
-            if self._damaged > 1:
-                which = f"{self._damaged:,} lines that could not be read; the first is"
-            found.append(f"{self.name}: skipped {which} line {self._first_damaged:,}.")
+            if self.skipped_lines > 1:
+                which = f"{self.skipped_lines:,} lines that could not be read; the first is"
+            text = f"{self.name}: skipped {which} line {self._first_skipped_line:,}."
+            found.append(Notice("lines-skipped", text))
         return found
 
-    def too_much(self, what: str) -> GuestprofError:
+    def limit_error(self, what: str) -> GuestprofError:
+        """Return the error for a file that exceeds a limit. `what` says which."""
         return GuestprofError(
             f"{self.name} is beyond guestprof's limits: {what}.",
             "Check that it is the right file, or cut it down.",
         )
 
     def check_depth(self, depth: int) -> None:
+        """Refuse a stack of more than DEEPEST_STACK frames."""
         if depth > DEEPEST_STACK:
-            raise self.too_much(f"a stack is deeper than {DEEPEST_STACK:,} frames")
+            raise self.limit_error(f"a stack is deeper than {DEEPEST_STACK:,} frames")
 
-    def _limited(self, blocks: Iterator[bytes]) -> Iterator[bytes]:
+    def _within_size_limit(self, blocks: Iterator[bytes]) -> Iterator[bytes]:
+        """Pass the blocks on, and refuse the file once they add up to more than LARGEST_FILE."""
         size = 0
         for block in blocks:
             size += len(block)
             if size > LARGEST_FILE:
-                raise self.too_much(f"its unpacked size is over {LARGEST_FILE >> 30} GiB")
+                raise self.limit_error(f"its unpacked size is over {LARGEST_FILE >> 30} GiB")
             yield block
 
-    def _measure(self, packed: bytes) -> None:
-        size = 0
-        for block, used in self._inflated(packed):
+    def _refuse_bomb(self, compressed: bytes) -> None:
+        """Refuse a file that decompresses beyond the size limit, before time is spent parsing it.
+
+        The check ends early if the start of the file has an ordinary compression ratio.
+        """
+        file, size = io.BytesIO(compressed), 0
+        for block in self._within_size_limit(self._decompress(file)):
             size += len(block)
-            if size > LARGEST_FILE:
-                raise self.too_much(f"its unpacked size is over {LARGEST_FILE >> 30} GiB")
-            if size > 8 * _BLOCK and size < _SUSPECT_RATIO * used:
+            if 8 * _BLOCK < size < _SUSPECT_RATIO * file.tell():
                 break
 
-    def _unpacked(self, packed: bytes) -> Iterator[bytes]:
-        return (block for block, _ in self._inflated(packed))
+    def _decompress(self, file: io.BytesIO) -> Iterator[bytes]:
+        """Yield the content of a gzip file, up to where it is cut short or damaged."""
+        block = bytearray()
+        try:
+            with gzip.open(file) as content:
+                # Unlike `read`, `read1` hands over what precedes the damage before it raises.
+                while piece := content.read1(_GZIP_PIECE):
+                    block += piece
+                    if len(block) >= _BLOCK:
+                        yield bytes(block)
+                        block.clear()
+        except EOFError:
+            self._is_damaged_gzip = True
+        except (gzip.BadGzipFile, zlib.error):
+            self._is_damaged_gzip = True
+            if _is_small_and_corrupt(file.getvalue()):
+                return
+        yield bytes(block)
 
-    def _inflated(self, packed: bytes) -> Iterator[tuple[bytes, int]]:
-        """Each block, and how much of `packed` it took to get that far."""
-        inflater, step = zlib.decompressobj(wbits=31), _BLOCK >> 6
-        for at in range(0, len(packed), step):
-            data, block = packed[at : at + step], b""
-            while data or (block and not inflater.eof):
-                if inflater.eof:
-                    if not (data := data.lstrip(b"\0")):
-                        break
-                    inflater = zlib.decompressobj(wbits=31)  # `cat a.gz b.gz` is a gzip file.
-                try:
-                    block = inflater.decompress(data, _BLOCK)
-                except zlib.error:
-                    self._is_cut = True
-                    return
-                data = inflater.unused_data if inflater.eof else inflater.unconsumed_tail
-                yield block, at + step
-        self._is_cut = not inflater.eof
+
+def _is_small_and_corrupt(compressed: bytes) -> bool:
+    """Whether a small gzip file's damage lies in its data, and is not just junk after its end."""
+    if len(compressed) > _SMALL_GZIP:
+        return False
+    try:
+        # This checks the first member against its checksum, and ignores whatever follows it.
+        zlib.decompress(compressed, wbits=16 + zlib.MAX_WBITS)
+    except zlib.error:
+        return True
+    return False
 
 
 def _peek(blocks: Iterator[bytes]) -> tuple[bytes, Iterator[bytes]]:
+    """Return the start of the content, and an iterator that still yields all of it."""
     head = bytearray()
     for block in blocks:
         head += block
@@ -154,13 +193,14 @@ def _peek(blocks: Iterator[bytes]) -> tuple[bytes, Iterator[bytes]]:
 
 
 def _encoding_of(head: bytes) -> str | None:
-    marked = (name for mark, name in _MARKS if head.startswith(mark))
-    unmarked = (name for pattern, name in _UNMARKED if re.match(pattern, head))
+    """Return the codec that the first bytes call for, or None if they need no decoding."""
+    marked = (name for mark, name in _BYTE_ORDER_MARKS if head.startswith(mark))
+    unmarked = (name for pattern, name in _UNMARKED_UTF16 if re.match(pattern, head))
     return next(chain(marked, unmarked), None)
 
 
 def text_of(data: bytes) -> str:
-    """What is not UTF-8 was most likely saved on Windows."""
+    """Decode UTF-8, or else Windows-1252: what is not UTF-8 was most likely saved on Windows."""
     try:
         return data.decode()
     except UnicodeDecodeError:

@@ -1,37 +1,44 @@
-"""The files of Rust's tracing-flame: `ThreadId(1)-main; app::serve:src/main.rs:7 18250`."""
+"""Reading the files of Rust's tracing-flame.
+
+A line has a thread, its open spans and nanoseconds: `ThreadId(1)-main; app::run:src/a.rs:7 18250`.
+"""
 
 import re
 
 import numpy as np
 
-from guestprof.importers.builder import Numbering
+from guestprof.importers.builder import Numbering, call_location, untimed_samples
 from guestprof.importers.source import Source
-from guestprof.importers.weighted_lines import clean, read_weighted_lines, weight_column
-from guestprof.profile.model import Context, Ending, Frame, Location, Profile, Samples, Stack
+from guestprof.importers.weighted_lines import clean_piece, read_weighted_lines, weight_column
+from guestprof.profile.model import Context, Ending, Frame, Profile, Stack
 
 OUTSIDE_SPANS = "[outside spans]"
 
 _THREAD = re.compile(rb"(?:\xef\xbb\xbf)?(?:ThreadId\(\d+\)(?:-|;|\s|$)|all-threads(?:;|\s|$))")
 _WEIGHTED = re.compile(rb"\s\d+\s*$")
-# `:FILE:LINE`, or either part alone. A file may start with a drive letter.
-_PLACE = re.compile(r"(?<!:):(?!:)(?:((?:[A-Za-z]:[\\/])?[^:]*\.\w+)(?::(\d{1,9}))?|(\d{1,9}))$")
+# A span's name may end in `:FILE:LINE`, or either part alone. FILE may start with a drive letter.
+_PLACE = re.compile(
+    r"(?<!:):(?!:)"
+    r"(?:(?P<file>(?:[A-Za-z]:[\\/])?[^:]*\.\w+)(?::(?P<line>\d{1,9}))?|(?P<only_line>\d{1,9}))$"
+)
 _LINES_JUDGED = 2000
 
 
 def is_tracing_flame(head: bytes) -> bool:
-    """Whether threads start more lines than there are other stacks. The rest may be a log."""
-    ours = others = 0
+    """Whether most of a file's first stacks start with a thread. Other lines may be a log's."""
+    with_thread = without_thread = 0
     for line in head.splitlines():
         if _THREAD.match(line.lstrip()):
-            ours += 1
+            with_thread += 1
         elif b";" in line and _WEIGHTED.search(line[-40:]):
-            others += 1
-        if ours + others > _LINES_JUDGED:
+            without_thread += 1
+        if with_thread + without_thread > _LINES_JUDGED:
             break
-    return ours > others
+    return with_thread > without_thread
 
 
 def read_tracing_flame(source: Source) -> Profile | None:
+    """Return the profile, or None if no line can be read. Time outside any span counts as idle."""
     lines = read_weighted_lines(source, lambda stack: not _THREAD.match(stack), trusts_flat=False)
     if not lines.weights:
         return None
@@ -42,16 +49,22 @@ def read_tracing_flame(source: Source) -> Profile | None:
     for *pieces, thread in lines.weights:
         for piece in pieces:
             if piece not in spans:
-                spans[piece] = frames[_frame(clean(lines.pieces[piece]))]
+                spans[piece] = frames[_parse_span(clean_piece(lines.pieces[piece]))]
         stack = tuple(spans[piece] for piece in pieces) or (frames[Frame(OUTSIDE_SPANS)],)
-        context = contexts[Context(thread=clean(lines.pieces[thread]))]
+        context = contexts[Context(thread=clean_piece(lines.pieces[thread]))]
         rows.append((not pieces, stacks[stack], context))
     idle, stack_numbers, context_numbers = np.array(rows, np.int64).T
-    zeros, weights = np.zeros_like(idle), weight_column(list(lines.weights.values()))
+    samples = untimed_samples(
+        stack=stack_numbers,
+        weight=weight_column(list(lines.weights.values())),
+        privilege=np.ones_like(idle),
+        idle=idle,
+        context=context_numbers,
+    )
     return Profile(
-        Samples(zeros, zeros, zeros + 1, idle, zeros - 1, stack_numbers, context_numbers, weights),
+        samples,
         [Stack(stack, Ending.WHOLE) for stack in stacks],
-        [Location(0, True, None, None, (frame,)) for frame in frames],
+        list(map(call_location, frames)),
         unit="nanoseconds",
         contexts=list(contexts),
         origin="tracing-flame",
@@ -59,8 +72,10 @@ def read_tracing_flame(source: Source) -> Profile | None:
     )
 
 
-def _frame(text: str) -> Frame:
+def _parse_span(text: str) -> Frame:
+    """Split a span's name from the file and line that may follow it."""
     place = _PLACE.search(text)
     if not place or not place.start():
         return Frame(text or "[unnamed]")
-    return Frame(text[: place.start()], place[1], int(place[2] or place[3] or 0), place[1])
+    line = int(place["line"] or place["only_line"] or 0)
+    return Frame(text[: place.start()], file=place["file"], line=line, home=place["file"])

@@ -1,4 +1,4 @@
-"""Lines of `piece;piece;piece WEIGHT`, which folded stacks and tracing-flame files share.
+"""Parsing lines of `piece;piece;piece WEIGHT`, as folded stacks and tracing-flame have.
 
 Files run to hundreds of megabytes, so nothing here loops over frames in Python, and each
 distinct piece is kept once. What a piece means is for the callers to say.
@@ -15,6 +15,7 @@ from guestprof.importers.source import DEEPEST_STACK, Source, text_of
 from guestprof.profile.model import Column
 
 _LINE = re.compile(rb"(.*\S)[ \t]+\+?((?:\d{1,30}(?:\.\d*)?|\.\d+)(?:[eE][-+]?\d{1,2})?)", re.S)
+_COMMENT_SIGN = ord("#")
 _LARGEST_SUM = (1 << 63) - 1
 # Equal stacks are added up before they are split, as far as this many bytes of them allow.
 _HELD_BYTES = 16 << 20
@@ -23,23 +24,27 @@ _ESCAPE = re.compile(r"(?:\x1b|\\x1b)\[")
 
 
 class WeightedLines(NamedTuple):
+    """A file's distinct pieces, and the summed weight of each distinct stack of them."""
+
     pieces: list[str]
-    # Indexes of pieces, last first.
+    # A stack is the indexes of its pieces, with the last piece of the line first.
     weights: dict[tuple[int, ...], float]
 
 
 def read_weighted_lines(
-    source: Source, is_doubtful: Callable[[bytes], object], trusts_flat: bool
+    source: Source, is_doubtful: Callable[[bytes], bool], *, trusts_flat: bool
 ) -> WeightedLines:
-    """A doubtful stack is console noise, unless another stack has it as a frame.
+    """Read all lines, and add up the weights of equal stacks.
 
-    With `trusts_flat`, it also counts in a file that is wholly made of single frames.
+    A stack for which `is_doubtful` holds is skipped as console noise, unless another stack has it
+    as a frame. With `trusts_flat`, it is also kept in a file that is wholly made of single frames.
     """
     numbers = Numbering[bytes]()
     number_of = numbers.__getitem__
     weights: dict[tuple[int, ...], float] = {}
+    # For each doubtful stack: its first line's number, its number of lines, and its weight.
     doubtful: dict[bytes, tuple[int, int, float]] = {}
-    for held in _summed(source, is_doubtful, doubtful):
+    for held in _sum_in_batches(source, is_doubtful, doubtful):
         for stack, weight in held.items():
             pieces = stack.split(b";", DEEPEST_STACK)
             pieces.reverse()
@@ -47,29 +52,31 @@ def read_weighted_lines(
             weights[key] = weights.get(key, 0) + weight
             if len(key) > DEEPEST_STACK:
                 source.check_depth(len(key))
-    is_flat = trusts_flat and not source.skipped and all(len(key) == 1 for key in weights)
+    is_flat = trusts_flat and not source.skipped_lines and all(len(key) == 1 for key in weights)
     for stack, (line, count, weight) in doubtful.items():
         if stack in numbers or is_flat:
             weights[numbers[stack],] = weight
         else:
             source.skip(line, count)
     if sum(weights.values()) > _LARGEST_SUM:
-        raise source.too_much("its weights add up to more than 2**63")
+        raise source.limit_error("its weights add up to more than 2**63")
     return _with_brackets_joined(WeightedLines(list(map(text_of, numbers)), weights))
 
 
-def _summed(
+def _sum_in_batches(
     source: Source,
-    is_doubtful: Callable[[bytes], object],
+    is_doubtful: Callable[[bytes], bool],
     doubtful: dict[bytes, tuple[int, int, float]],
 ) -> Iterator[dict[bytes, float]]:
+    """Yield the summed weights of unsplit stacks, a batch at a time, and fill in `doubtful`."""
     held: dict[bytes, float] = {}
     size = 0
     weight: float
     for first, lines in source.batches():
         for number, line in enumerate(lines, first):
             stack, _, digits = line.rpartition(b" ")
-            if digits.isdigit() and len(digits) < 19 and stack and stack[0] > 35:
+            # The fast path: a short integer, after a stack that starts with no space and no `#`.
+            if digits.isdigit() and len(digits) < 19 and stack and stack[0] > _COMMENT_SIGN:
                 weight = int(digits)
             elif not (line := line.strip()) or _is_comment(line):
                 continue
@@ -104,13 +111,17 @@ def _weight_of(text: bytes) -> float:
 
 
 def weight_column(weights: Sequence[float]) -> Column:
-    """Whole numbers, unless the file has fractions."""
+    """Return the weights as an array of integers, or of floats if the file has fractions."""
     column: Column = np.array(weights, np.int64 if isinstance(sum(weights), int) else np.float64)
     return column
 
 
 def _with_brackets_joined(lines: WeightedLines) -> WeightedLines:
-    """The `;` of `[u8; 4]` is part of a name. A bracket that is never closed joins nothing."""
+    """Rejoin pieces that were split inside brackets: the `;` of `[u8; 4]` is part of a name.
+
+    A bracket that is never closed joins nothing. `lines.weights` may be emptied, to save memory.
+    """
+    # How many more brackets each piece opens than it closes.
     balances = [
         piece.count("[") - piece.count("]") - len(_ESCAPE.findall(piece)) if "[" in piece
         else -piece.count("]")
@@ -125,16 +136,17 @@ def _with_brackets_joined(lines: WeightedLines) -> WeightedLines:
         result: list[int] = []
         # Where each bracket that is still open began.
         starts: list[int] = []
-        spans: dict[int, int] = {}
-        for at, piece in enumerate(outward := key[::-1]):
+        # Where each bracket that was closed began and ended.
+        ends: dict[int, int] = {}
+        for at, piece in enumerate(root_first := key[::-1]):
             if balance := balances[piece]:
                 starts += [at] * balance
                 for _ in range(min(-balance, len(starts))):
-                    spans[starts.pop()] = at
+                    ends[starts.pop()] = at
         at = 0
-        while at < len(outward):
-            end = spans.get(at, at) + 1
-            result.append(outward[at] if end == at + 1 else numbers[outward[at:end]])
+        while at < len(root_first):
+            end = ends.get(at, at) + 1
+            result.append(root_first[at] if end == at + 1 else numbers[root_first[at:end]])
             at = end
         return tuple(result[::-1])
 
@@ -147,6 +159,6 @@ def _with_brackets_joined(lines: WeightedLines) -> WeightedLines:
     return WeightedLines(pieces, dict(reversed(weights.items())))
 
 
-def clean(piece: str) -> str:
-    """Files that were joined with `cat` have byte order marks in the middle."""
+def clean_piece(piece: str) -> str:
+    """Strip spaces, and the byte order mark that `cat` leaves in the middle of joined files."""
     return piece.strip().removeprefix("\ufeff")
