@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pytest
 from support.product import record, recording, run
+from support.released_shapes import LINUX_GUEST, assert_shape_is_kept
 from support.ssh_guest import DISK, SshGuest
 
 TRACE = Path(__file__).with_name("data") / "tracing-flame-0.2.0.folded"
@@ -90,6 +91,8 @@ def test_dump_shows_where_a_hung_process_waits(cli, way, sleeper):
     assert "sleeping, in system call 257(" in shown and re.search(
         r"fifo_open.*do_syscall_64", shown, re.S
     )
+    as_json = json.loads(cli("dump", "--process", sleeper, "--json", *way).out)
+    assert_shape_is_kept(LINUX_GUEST, "dump --process", [as_json])
     assert "no process 99999" in cli("dump", "--process", 99999, *way, status=1).err
 
 
