@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from guestprof.arch import paging
 from guestprof.arch.instruction_set import InstructionSet
-from guestprof.arch.paging import Radix, Use
+from guestprof.arch.paging import TableFormat, Use
 from guestprof.machine import (
     CpuState,
     Paging,
@@ -63,7 +63,7 @@ class Cpu(ABC):
         """`values` is QEMU's halted flag, then every field of `process_runs`."""
 
     @abstractmethod
-    def page_tables(self, space: Paging, address: int) -> tuple[Radix, int] | None:
+    def page_tables(self, space: Paging, address: int) -> tuple[TableFormat, int] | None:
         """The shape and the root of the tables for an address. None if it cannot be mapped."""
 
     def translate(
@@ -86,8 +86,8 @@ class Cpu(ABC):
         if not (tables := self.page_tables(space, 0)):
             return []
         radix, root = tables
-        shift, entries = radix.levels[0]
-        end = entries << shift
+        top = radix.levels[0]
+        end = top.entries << top.shift
         is_one_piece = self.page_tables(space, end - 1) == tables
         return paging.user_runs(radix, read_physical, root, end if is_one_piece else end // 2)
 

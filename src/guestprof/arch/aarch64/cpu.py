@@ -1,11 +1,10 @@
 """The registers and page tables of qemu-system-aarch64."""
 
-from functools import lru_cache
-
 from guestprof.arch.aarch64.code import Aarch64Code
+from guestprof.arch.aarch64.tables import long_descriptors
 from guestprof.arch.descriptor import Cpu, Fields, Run
 from guestprof.arch.instruction_set import InstructionSet
-from guestprof.arch.paging import Radix, Use, use_of
+from guestprof.arch.paging import TableFormat
 from guestprof.machine import CpuState, Paging, Privilege
 
 _GENERAL = (*(f"x{n}" for n in range(31)), "sp")
@@ -15,33 +14,12 @@ _TABLES = tuple(f"{name}_EL{level}" for name in ("TTBR0", "TTBR1", "TCR") for le
 
 _MMU_ON, _AARCH32 = 1, 0x10
 _ADDRESS = (1 << 48) - 1
-_USERS, _READ_ONLY, _NOT_EXECUTABLE = 1 << 6, 1 << 7, 1 << 54
 _WORD = (1 << 64) - 1
 
 # Page sizes as bits, by their codes for the lower and the upper half.
 _GRANULES = ({0: 12, 1: 16, 2: 14}, {2: 12, 3: 16, 1: 14})
 
 _CODE = Aarch64Code()
-
-
-def _use(entry: int, _shift: int) -> Use:
-    return use_of(entry & _USERS, ~entry & _READ_ONLY, ~entry & _NOT_EXECUTABLE)
-
-
-@lru_cache(maxsize=64)
-def long_descriptors(address_bits: int, page_bits: int) -> Radix:
-    step = page_bits - 3
-    shifts = range(page_bits, address_bits, step)
-
-    def decode(entry: int, shift: int, _address: int) -> tuple[int, bool] | None:
-        is_block = not entry & 2
-        if not entry & 1 or (is_block and shift == page_bits):
-            return None
-        low = shift if is_block else page_bits
-        return (entry & _ADDRESS) >> low << low, is_block or shift == page_bits
-
-    levels = tuple((shift, 1 << min(step, address_bits - shift)) for shift in reversed(shifts))
-    return Radix(levels, 8, decode, _use)
 
 
 def _state(
@@ -87,7 +65,7 @@ class Aarch64(Cpu):
     def uses_every_run(self, state: CpuState) -> bool:
         return state.paging is not None
 
-    def page_tables(self, space: Paging, address: int) -> tuple[Radix, int] | None:
+    def page_tables(self, space: Paging, address: int) -> tuple[TableFormat, int] | None:
         is_upper = address >> 55 & 1
         shape = (space.scheme & _WORD) >> 16 * is_upper
         address_bits, page_bits = 64 - (shape & 63), _GRANULES[is_upper].get(shape >> 14 & 3)

@@ -1,12 +1,12 @@
 """The registers and page tables of qemu-system-arm."""
 
 from collections.abc import Collection
-from functools import cache
 
-from guestprof.arch.aarch64.cpu import long_descriptors
+from guestprof.arch.aarch64.tables import long_descriptors
+from guestprof.arch.arm.tables import short_descriptors
 from guestprof.arch.descriptor import Cpu, Fields, Run
 from guestprof.arch.instruction_set import InstructionSet
-from guestprof.arch.paging import Radix, Use, use_of
+from guestprof.arch.paging import TableFormat
 from guestprof.machine import CpuState, Paging, Privilege
 
 _GENERAL = (*(f"r{n}" for n in range(13)), "sp", "lr", "pc")
@@ -15,29 +15,6 @@ _MMU_ON, _USER_MODE, _THUMB, _LONG_DESCRIPTORS = 1, 0x10, 0x20, 1 << 31
 _SYSTEM = tuple(
     f"{name}{bank}" for name in ("SCTLR", "TTBR0", "TTBR1", "TTBCR") for bank in ("", "_S")
 )
-
-
-def _decode_short(entry: int, shift: int, address: int) -> tuple[int, bool] | None:
-    if not entry & 3:
-        return None
-    if shift == 20 and entry & 3 == 1:
-        return entry & -0x400, False
-    # A supersection or a large page stands in sixteen entries in a row.
-    is_large = entry & 3 == 1 if shift == 12 else entry & 0x4_0000
-    size = (16 if is_large else 1) << shift
-    return entry & -size | address & size - (1 << shift), True
-
-
-def _use_short(entry: int, shift: int) -> Use:
-    """The bits are AP[1], AP[2] and XN. Sections, large pages and small pages each have theirs."""
-    users, read_only, barred = (11, 15, 4) if shift == 20 else (5, 9, 0 if entry & 2 else 15)
-    is_writable = entry >> users - 1 & 1 and not entry >> read_only & 1
-    return use_of(entry >> users & 1, is_writable, ~entry >> barred & 1)
-
-
-@cache
-def _short_descriptors(lower_half_shrunk_by: int) -> Radix:
-    return Radix(((20, 4096 >> lower_half_shrunk_by), (12, 256)), 4, _decode_short, _use_short)
 
 
 class _Arm32(Cpu):
@@ -71,7 +48,7 @@ class CortexM(_Arm32):
             values[16], values[14], values[1:], 32, Privilege.KERNEL, values[0] != 0, None
         )
 
-    def page_tables(self, space: Paging, address: int) -> tuple[Radix, int] | None:
+    def page_tables(self, space: Paging, address: int) -> tuple[TableFormat, int] | None:
         return None
 
     def could_be_firmware(self, state: CpuState) -> bool:
@@ -127,7 +104,7 @@ class Arm(_Arm32):
     def uses_every_run(self, state: CpuState) -> bool:
         return state.paging is not None
 
-    def page_tables(self, space: Paging, address: int) -> tuple[Radix, int] | None:
+    def page_tables(self, space: Paging, address: int) -> tuple[TableFormat, int] | None:
         high, shape = divmod(space.scheme, 1 << 32)
         low_cut = shape & 7
         if address >> 32:
@@ -140,9 +117,9 @@ class Arm(_Arm32):
             radix = long_descriptors(32 - (high_cut if is_upper else low_cut), 12)
             root = (high if is_upper else space.root) & -16
         elif address >> 32 - low_cut:
-            radix, root = _short_descriptors(0), high & -0x4000
+            radix, root = short_descriptors(32), high & -0x4000
         else:
-            radix, root = _short_descriptors(low_cut), space.root & -(0x4000 >> low_cut)
+            radix, root = short_descriptors(32 - low_cut), space.root & -(0x4000 >> low_cut)
         return radix, root
 
     def instruction_set(self, bits: int, variant: int = 0) -> InstructionSet | None:

@@ -3,8 +3,9 @@
 from guestprof.arch import paging
 from guestprof.arch.descriptor import Cpu, Fields, Run
 from guestprof.arch.instruction_set import InstructionSet
-from guestprof.arch.paging import Radix, Use, use_of
+from guestprof.arch.paging import TableFormat
 from guestprof.arch.riscv.code import RiscvCode
+from guestprof.arch.riscv.tables import FORMATS
 from guestprof.machine import CpuState, Paging, Privilege
 
 _GENERAL = (
@@ -17,24 +18,6 @@ _GENERAL = (
 _TRAP_REGISTERS = ("satp", "stval", "medeleg", "stvec", "sepc", "scause", "mtvec", "mepc")
 _PRIVILEGE = ("priv", "menvcfg", "mhartid", "mstatus")
 _USER, _MACHINE = 0, 3
-
-
-def _decode_entry(entry: int, shift: int, _address: int) -> tuple[int, bool] | None:
-    is_page = bool(entry & 0b1110)
-    if not entry & 1 or (shift == 12 and not is_page):
-        return None
-    return (entry >> 10 & (1 << 44) - 1) << 12, is_page
-
-
-def _use(entry: int, _shift: int) -> Use:
-    return use_of(entry & 0b1_0000, entry & 0b100, entry & 0b1000)
-
-
-# By the mode in satp, which serves as `Paging.scheme`: Sv32, then Sv39, Sv48 and Sv57.
-_RADIX = {
-    1: Radix(((22, 1024), (12, 1024)), 4, _decode_entry, _use),
-    **{mode: Radix(paging.levels_of_512(mode - 5), 8, _decode_entry, _use) for mode in (8, 9, 10)},
-}
 
 
 class Riscv(Cpu):
@@ -65,7 +48,7 @@ class Riscv(Cpu):
         mode, frame = (
             (satp >> 60, satp % (1 << 44)) if self._bits == 64 else (satp >> 31, satp % (1 << 22))
         )
-        space = Paging(mode, frame << 12) if mode in _RADIX and level != _MACHINE else None
+        space = Paging(mode, frame << 12) if mode in FORMATS and level != _MACHINE else None
         privilege = Privilege.USER if level == _USER else Privilege.KERNEL
         return CpuState(pc, general[2], general, self._bits, privilege, halted, space, level)
 
@@ -85,8 +68,8 @@ class Riscv(Cpu):
     def uses_every_run(self, state: CpuState) -> bool:
         return state.variant != _MACHINE
 
-    def page_tables(self, space: Paging, address: int) -> tuple[Radix, int] | None:
-        radix = _RADIX[space.scheme]
+    def page_tables(self, space: Paging, address: int) -> tuple[TableFormat, int] | None:
+        radix = FORMATS[space.scheme]
         if not paging.is_canonical(radix, address, self._bits):
             return None
         return radix, space.root

@@ -6,7 +6,8 @@ from operator import itemgetter
 from guestprof.arch import paging
 from guestprof.arch.descriptor import Fields, MonitoredCpu, Run
 from guestprof.arch.instruction_set import InstructionSet
-from guestprof.arch.paging import Radix, Use, use_of
+from guestprof.arch.paging import TableFormat
+from guestprof.arch.x86.tables import FORMATS
 from guestprof.machine import CpuState, Paging, Privilege
 
 _CR0_PROTECTED, _CR0_PAGING = 1, 1 << 31
@@ -21,28 +22,6 @@ _GENERAL = ("AX", "CX", "DX", "BX", "SP", "BP", "SI", "DI", *(str(n) for n in ra
 _DWARF_ORDER_64 = itemgetter(0, 2, 1, 3, 6, 7, 5, 4, *range(8, 16))
 
 _FRAME_64 = 0x000F_FFFF_FFFF_F000
-_PRESENT, _WRITABLE, _USERS, _LARGE, _NOT_EXECUTABLE = 1, 2, 4, 0x80, 1 << 63
-
-
-def _decode_entry(entry: int, shift: int, _address: int) -> tuple[int, bool] | None:
-    if not entry & _PRESENT:
-        return None
-    if entry & _LARGE and 12 < shift <= 30:
-        return (entry & _FRAME_64) >> shift << shift, True
-    return entry & _FRAME_64, shift == 12
-
-
-def _use(entry: int, _shift: int) -> Use:
-    return use_of(entry & _USERS, entry & _WRITABLE, ~entry & _NOT_EXECUTABLE)
-
-
-# By the number of levels, which serves as `Paging.scheme`.
-_RADIX = {
-    2: Radix(((22, 1024), (12, 1024)), 4, _decode_entry, _use),
-    3: Radix(((30, 4), (21, 512), (12, 512)), 8, _decode_entry, _use),
-    4: Radix(paging.levels_of_512(4), 8, _decode_entry, _use),
-    5: Radix(paging.levels_of_512(5), 8, _decode_entry, _use),
-}
 
 
 def _paging(cr0: int, cr3: int, cr4: int, long_mode: int) -> Paging | None:
@@ -148,8 +127,8 @@ class X86(MonitoredCpu):
             _paging(cr0, cr3, cr4, hflags & _HFLAGS_LONG_MODE),
         )
 
-    def page_tables(self, space: Paging, address: int) -> tuple[Radix, int] | None:
-        radix = _RADIX[space.scheme]
+    def page_tables(self, space: Paging, address: int) -> tuple[TableFormat, int] | None:
+        radix = FORMATS[space.scheme]
         if not paging.is_canonical(radix, address, 64 if space.scheme >= 4 else 32):
             return None
         return radix, space.root
