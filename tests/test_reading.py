@@ -20,6 +20,8 @@ from guestprof.analysis.functions import hottest_functions
 from guestprof.analysis.named import named_stacks
 from guestprof.analysis.tree import call_tree
 from guestprof.errors import GuestprofError
+from guestprof.notices import ignore
+from guestprof.ops.report import ViewOptions, report_profile
 from guestprof.output.flame import flame_svg
 from guestprof.output.folded import folded
 from guestprof.output.report_json import report_json
@@ -211,6 +213,5 @@ def test_damage_inside_a_chunk_never_crashes_a_reader(which, where, junk):
         profile = read_recording(
             format.HEADER + b"".join(format.pack_chunk(*each) for each in chunks), "damaged"
         )
-        assert (
-            json.loads(report_json(profile, hottest_functions(named_stacks(profile))))["total"] > 0
-        )
+        report = report_profile(profile, ViewOptions(with_functions=True), ignore)
+        assert json.loads(report_json(report))["total"] > 0

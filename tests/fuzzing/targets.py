@@ -12,8 +12,6 @@ from support.guests import build
 
 from guestprof.analysis.diff.comparing import compare
 from guestprof.analysis.diff.comparison import Run
-from guestprof.analysis.functions import hottest_functions
-from guestprof.analysis.named import named_stacks
 from guestprof.arch import cpu_named
 from guestprof.bench.comparing import compare as compare_results
 from guestprof.bench.doubts import doubts
@@ -23,12 +21,14 @@ from guestprof.binary.cfi import CfiTable
 from guestprof.binary.image import Image
 from guestprof.errors import GuestGoneError, GuestprofError
 from guestprof.importers.load import load_profile
+from guestprof.notices import ignore
+from guestprof.ops.export import export_profile
+from guestprof.ops.flame import draw_profile
+from guestprof.ops.report import ViewOptions, report_profile
 from guestprof.output.bench import plot, tables
 from guestprof.output.bench.as_json import results_json
 from guestprof.output.diff.forms import comparison_as
 from guestprof.output.drawing import Drawing
-from guestprof.output.exports import exported
-from guestprof.output.graphs import flame_graph, flame_page
 from guestprof.output.report_json import report_json
 from guestprof.profile import format
 from guestprof.vmm.qemu.registers import StubRegisters
@@ -97,11 +97,11 @@ def _table_seeds():
 
 
 def _show(profile):
-    json.loads(report_json(profile, hottest_functions(named_stacks(profile))))
+    json.loads(report_json(report_profile(profile, ViewOptions(with_functions=True), ignore)))
     for form in ("folded", "pprof", "speedscope"):
-        exported(profile, True, form)
-    flame_graph(profile, True, Drawing())
-    flame_page(profile, True, Drawing(no_source=True))
+        export_profile(profile, form, ignore, with_idle=True)
+    draw_profile(profile, Drawing(), with_idle=True)
+    draw_profile(profile, Drawing(no_source=True), as_page=True, with_idle=True)
 
 
 def recordings(data):

@@ -1,23 +1,35 @@
-"""Which samples of a profile to read, and how to simplify their stacks."""
+"""Filters: which samples of a profile to read, and how to simplify their stacks."""
 
+import math
+from collections.abc import Hashable, Iterable
 from dataclasses import dataclass
-from typing import Literal
+from numbers import Integral, Real
+from typing import Any, Literal, get_args
 
-Label = Literal["cpu", "program", "thread"]
+Privilege = Literal["kernel", "user"]
+# What a frame that is put beneath a stack can tell of its sample.
+SplitKind = Literal["cpu", "program", "thread"]
+
+_TEXT_FIELDS = ("focus", "ignore", "hide", "threads", "programs", "phases", "idle_functions")
+_SWITCH_FIELDS = ("idle", "drop_inlined", "fold_recursion")
 
 
 @dataclass(frozen=True, kw_only=True)
 class Filters:
-    """The default changes nothing. `filtering.apply_filters` does the work.
+    """Which samples to keep and how to simplify their stacks. The defaults change nothing.
 
     A sample must pass every field, and any one entry of a field will do. Samples are chosen by
-    their whole stacks, before any frame is taken out. `patterns.py` says what a pattern matches.
+    their whole stacks, before any frame is taken out. `filtering.py` does the work, and
+    `patterns.py` says what a pattern matches.
+
+    A field that is a tuple may be given as any collection, or as its only entry. A value of the
+    wrong type raises TypeError, and one that has no meaning raises ValueError.
     """
 
     # Keep the samples that have a matching frame, and drop those that have one of `ignore`.
     focus: tuple[str, ...] = ()
     ignore: tuple[str, ...] = ()
-    privilege: Literal["kernel", "user"] | None = None
+    privilege: Privilege | None = None
     cpus: tuple[int, ...] = ()
     threads: tuple[str, ...] = ()
     programs: tuple[str, ...] = ()
@@ -38,4 +50,92 @@ class Filters:
     # Functions with a smaller total, from 0 to 1, all become `[other]`.
     min_share: float = 0.0
     # Frames to put beneath every stack, outermost first.
-    split_by: tuple[Label, ...] = ()
+    split_by: tuple[SplitKind, ...] = ()
+
+    def __post_init__(self) -> None:
+        for name, value in self._checked_fields().items():
+            object.__setattr__(self, name, value)
+
+    def _checked_fields(self) -> dict[str, object]:
+        """Return every field in the form that its annotation gives.
+
+        Python programs make filters themselves, and a mistake in one would not fail later: it
+        would choose the wrong samples.
+        """
+        start, end = _number("start", self.start), _number("end", self.end)
+        if start is not None and end is not None and end < start:
+            raise ValueError(f"end ({end:g}) must not be before start ({start:g})")
+        min_share = _number("min_share", self.min_share) or 0.0
+        if not 0 <= min_share <= 1:
+            raise ValueError(f"min_share must be from 0 to 1, not {min_share:g}")
+        privilege = None
+        if self.privilege not in (None, ""):
+            privilege = _choice("privilege", self.privilege, get_args(Privilege))
+        splits = _texts("split_by", self.split_by)
+        return {
+            **{name: _texts(name, getattr(self, name)) for name in _TEXT_FIELDS},
+            **{name: checked_switch(name, getattr(self, name)) for name in _SWITCH_FIELDS},
+            "privilege": privilege,
+            "cpus": _cpus(self.cpus),
+            "start": start,
+            "end": end,
+            "min_share": min_share,
+            "split_by": tuple(_choice("split_by", each, get_args(SplitKind)) for each in splits),
+        }
+
+
+def _wrong_type(name: str, wanted: str, value: object) -> TypeError:
+    return TypeError(f"{name} must be {wanted}, not {type(value).__name__}")
+
+
+def _entries(value: object) -> tuple[Any, ...]:
+    """Return the entries of a collection, or a lone value as one. None and "" have none."""
+    if isinstance(value, str):
+        return (value,) if value else ()
+    if isinstance(value, Iterable) and not isinstance(value, bytes | bytearray):
+        return tuple(value)
+    return () if value is None else (value,)
+
+
+def _texts(name: str, value: object) -> tuple[str, ...]:
+    entries = _entries(value)
+    for entry in entries:
+        if not isinstance(entry, str):
+            raise _wrong_type(name, "a string or a sequence of strings", entry)
+    return entries
+
+
+def _cpus(value: object) -> tuple[int, ...]:
+    entries = _entries(value)
+    for entry in entries:
+        if isinstance(entry, bool) or not isinstance(entry, Integral):
+            raise _wrong_type("cpus", "an integer or a sequence of integers", entry)
+        if entry < 0:
+            raise ValueError(f"cpus must be 0 or more, not {entry}")
+    return tuple(map(int, entries))
+
+
+def _number(name: str, value: object) -> float | None:
+    if value is None:
+        return None
+    if isinstance(value, bool) or not isinstance(value, Real):
+        raise _wrong_type(name, "a number", value)
+    if math.isnan(value):
+        raise ValueError(f"{name} must be a number, not NaN")
+    return float(value)
+
+
+def checked_switch(name: str, value: object) -> bool:
+    """Accept a boolean, also as 0, 1 or NumPy's. A string such as "no" would count as true."""
+    if not (isinstance(value, Hashable) and value in {True, False, None}):
+        raise _wrong_type(name, "True or False", value)
+    return bool(value)
+
+
+def _choice(name: str, value: object, choices: tuple[str, ...]) -> str:
+    """Return the choice that `value` spells, in whatever case."""
+    if not isinstance(value, str):
+        raise _wrong_type(name, "a string", value)
+    if value.lower() not in choices:
+        raise ValueError(f"{name} must be one of {', '.join(map(repr, choices))}, not {value!r}")
+    return value.lower()

@@ -1,10 +1,11 @@
-"""A function's instructions, from the files that a profile was named from."""
+"""A function's instructions with their weights, from the files that a profile was named from."""
 
+import logging
 import math
 import struct
 from bisect import bisect_right
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import closing
 from pathlib import Path
 from typing import NamedTuple
@@ -14,18 +15,25 @@ from guestprof.arch.disassembly import disassemble
 from guestprof.binary.image import Image
 from guestprof.binary.symbols import Symbol
 from guestprof.errors import GuestprofError
+from guestprof.notices import Notice, Notify
 from guestprof.profile.model import Frame, Profile
 from guestprof.symbolize.demangle import demangle
 from guestprof.symbolize.names import Namer
 
-# An assembly label runs up to the next one, which may be a long way.
+_logger = logging.getLogger(__name__)
+
+# An assembly label runs up to the next one, which may be a long way. This is in bytes.
 _LONGEST_FUNCTION = 1 << 17
-_SYMBOL_32 = struct.Struct("<4xI8x")
-_SHARE_ALIKE = 0.9
+# The field st_value of an Elf32_Sym.
+_SYMBOL_VALUE_32 = struct.Struct("<4xI8x")
+# A guest may patch its code, so only this share of the recorded bytes must equal the file's.
+_LEAST_SHARE_EQUAL = 0.9
 
 
 class ListedInstruction(NamedTuple):
-    # In its file. Without one, as it ran.
+    """One instruction, with the weight of the samples in it and in what it called."""
+
+    # The address in its file, which is the address that it ran at less the file's bias.
     address: int
     text: str
     # Innermost first.
@@ -35,35 +43,39 @@ class ListedInstruction(NamedTuple):
 
 
 class Listing(NamedTuple):
-    """A function's instructions in one place. Where it was inlined, they need not be adjacent."""
+    """A function's instructions in one symbol. Where it was inlined, they need not be adjacent."""
 
+    # The symbol and its file, as in `memcpy in vmlinux`.
     title: str
     instructions: list[ListedInstruction]
 
 
 def listings(
-    profile: Profile,
-    functions: Collection[str],
-    sites: Sequence[Site],
-    warn: Callable[[str], None],
+    profile: Profile, functions: Collection[str], sites: Sequence[Site], notify: Notify
 ) -> list[Listing]:
-    """One for each symbol that the sites lie in, hottest first. `functions` names their frames."""
+    """Return a listing for each symbol that the sites lie in, hottest first.
+
+    It has the instructions that have a frame of one of `functions`. A file that is gone or has
+    changed gives a warning and no listing.
+    """
     by_file = defaultdict[str, list[Site]](list)
     for site in sites:
         if site.mapping is not None:
-            path, _, bias = profile.mappings[site.mapping]
-            by_file[path].append(site._replace(address=site.address - bias))
+            mapping = profile.mappings[site.mapping]
+            by_file[mapping.path].append(site._replace(address=site.address - mapping.bias))
     found: list[Listing] = []
-    for path, inside in by_file.items():
+    for path, linked_sites in by_file.items():
         try:
             with closing(_recorded_image(profile, path)) as image:
-                found += _listings_in(image, functions, inside)
+                found += _listings_in(image, functions, linked_sites)
         except GuestprofError as error:
-            warn(f"{error.cause} For instructions, give the file that was recorded with --elf.")
+            remedy = "For instructions, give the file that was recorded with --elf."
+            notify(Notice("instructions-unavailable", error.cause, remedy))
     return sorted(found, key=lambda each: -sum(row.total for row in each.instructions))
 
 
 def _recorded_image(profile: Profile, path: str) -> Image:
+    """Open a file of the profile's, or raise GuestprofError if it is not as it was recorded."""
     if not Path(path).is_file():
         raise GuestprofError(f"{path} is not there.")
     image = Image(Path(path))
@@ -75,68 +87,86 @@ def _recorded_image(profile: Profile, path: str) -> Image:
 
 
 def _is_unchanged(profile: Profile, path: str, image: Image) -> bool:
-    """Without a build ID, its symbols and its bytes must both be as they were recorded."""
+    """Return whether `image` is the file that was recorded at `path`.
+
+    Without a build ID, its symbols and its bytes must both be as they were recorded.
+    """
     mappings = {index: each for index, each in enumerate(profile.mappings) if each.path == path}
     if build_id := next(iter(mappings.values())).build_id:
+        _logger.debug("%s had the build ID %s, and has %s.", path, build_id, image.build_id)
         return image.build_id == build_id
-    alike = compared = 0
-    for address, is_return, mapping, code, frames in profile.locations:
-        if mapping is None or mapping not in mappings:
+    equal = compared = 0
+    for location in profile.locations:
+        if location.mapping is None or location.mapping not in mappings:
             continue
-        bias = mappings[mapping].bias
-        symbol = image.symbols.at(address - is_return - bias)
-        if not frames[-1].function.startswith("[") and symbol is None:
+        bias = mappings[location.mapping].bias
+        function = location.frames[-1].function
+        was_named = not function.startswith("[")
+        if was_named and image.symbols.at(location.address - location.is_return - bias) is None:
+            _logger.debug("%s has no symbol where %s was recorded.", path, function)
             return False
-        if code is not None:
-            start, recorded = profile.code[code].address - bias, profile.code[code].data
-            for at, data in image.code_in(start, start + len(recorded)):
-                alike += sum(a == b for a, b in zip(data, recorded[at - start :], strict=False))
+        if location.code is not None:
+            recorded = profile.code[location.code]
+            start = recorded.address - bias
+            for at, data in image.code_in(start, start + len(recorded.data)):
+                pairs = zip(data, recorded.data[at - start :], strict=False)
+                equal += sum(in_file == in_guest for in_file, in_guest in pairs)
                 compared += len(data)
-    # A guest may patch its code, but in a newer file any difference is more likely an edit.
+    _logger.debug("%s has no build ID. It has %d of %d recorded bytes.", path, equal, compared)
+    # In a file that is newer than the recording, any difference is more likely an edit.
     is_newer = image.path.stat().st_mtime > (profile.recording.start_time or math.inf) + 1
-    return alike >= (1 if is_newer else _SHARE_ALIKE) * compared
+    return equal >= (1 if is_newer else _LEAST_SHARE_EQUAL) * compared
 
 
 def _listings_in(image: Image, functions: Collection[str], sites: list[Site]) -> Iterator[Listing]:
+    """Yield a listing for each of the file's symbols that has sites, which are link addresses."""
     by_symbol = defaultdict[Symbol, list[Site]](list)
     for site in sites:
         if symbol := image.symbols.at(site.address):
             by_symbol[symbol].append(site)
-    namer, switched = Namer(image), _with_mode_bit(image)
+    namer, with_mode_bit = Namer(image), _functions_with_mode_bit(image)
     for symbol, inside in by_symbol.items():
         end = min(symbol.end, symbol.start + _LONGEST_FUNCTION)
-        spelled = [
-            each
+        has_mode_bit = symbol.start in with_mode_bit
+        instructions = [
+            instruction
             for start, code in image.code_in(symbol.start, end)
-            for each in disassemble(
-                image.machine, image.bits, symbol.start in switched, code, start
-            )
+            for instruction in disassemble(image.machine, image.bits, has_mode_bit, code, start)
         ]
-        starts, weights = [each.address for each in spelled], defaultdict[int, list[Site]](list)
+        starts = [each.address for each in instructions]
+        sites_by_index = defaultdict[int, list[Site]](list)
         for site in inside:
             if site.address < end:
-                weights[bisect_right(starts, site.address) - 1].append(site)
+                sites_by_index[bisect_right(starts, site.address) - 1].append(site)
         rows = []
-        for index, (address, _, text, target) in enumerate(spelled):
-            frames, here = namer.frames(address), weights.get(index, [])
+        for index, instruction in enumerate(instructions):
+            frames, here = namer.frames(instruction.address), sites_by_index.get(index, [])
             if here or any(frame.function in functions for frame in frames):
-                own, total = sum(each.own for each in here), sum(each.total for each in here)
-                text += _named_target(image, target, symbol)
-                rows.append(ListedInstruction(address, text, frames, own, total))
+                rows.append(
+                    ListedInstruction(
+                        address=instruction.address,
+                        text=instruction.text + _named_target(image, instruction.target, symbol),
+                        frames=frames,
+                        own=sum(site.own for site in here),
+                        total=sum(site.total for site in here),
+                    )
+                )
         if rows:
             yield Listing(f"{demangle(symbol.name)} in {image.path.name}", rows)
 
 
-def _with_mode_bit(image: Image) -> set[int]:
-    """The functions whose symbols ask for the CPU's other instruction set."""
+def _functions_with_mode_bit(image: Image) -> set[int]:
+    """Return the starts of the functions whose symbols ask for the CPU's other instruction set."""
     if not (image.has_mode_bit and (section := image.section(".symtab"))):
         return set()
-    table = section[1][: len(section[1]) // _SYMBOL_32.size * _SYMBOL_32.size]
-    return {value - 1 for (value,) in _SYMBOL_32.iter_unpack(table) if value & 1}
+    _, table = section
+    whole_entries = table[: len(table) - len(table) % _SYMBOL_VALUE_32.size]
+    return {value - 1 for (value,) in _SYMBOL_VALUE_32.iter_unpack(whole_entries) if value & 1}
 
 
 def _named_target(image: Image, target: int | None, inside: Symbol) -> str:
+    """Return ` <name+offset>` for a call or jump that leaves the symbol, and otherwise nothing."""
     if target is None or not (symbol := image.symbols.at(target)) or symbol == inside:
         return ""
-    offset = target - symbol.start
-    return f" <{demangle(symbol.name)}{f'+{offset:#x}' * bool(offset)}>"
+    name, offset = demangle(symbol.name), target - symbol.start
+    return f" <{name}+{offset:#x}>" if offset else f" <{name}>"

@@ -1,4 +1,4 @@
-"""Weight by whose work it is."""
+"""Weight by whose work it is: by program or by thread."""
 
 from collections import Counter
 from typing import Literal, NamedTuple
@@ -7,33 +7,41 @@ import numpy as np
 
 from guestprof.profile.model import KERNEL, UNKNOWN, Profile
 
+# The fields of `Context`.
+OwnerKind = Literal["program", "thread"]
+
 
 class OwnerWeight(NamedTuple):
-    """A program or a thread."""
+    """The weight of a program or a thread, including the kernel's work for it."""
 
     name: str
     total: int
-    # None if the profile does not tell kernel from user mode.
+    # The kernel's part of the total. None if the profile does not tell kernel from user mode.
     in_kernel: int | None
 
 
-def owner_weights(
-    profile: Profile, with_idle: bool, kind: Literal["program", "thread"]
-) -> list[OwnerWeight]:
-    """Kernel time that nobody is known to have asked for is the kernel's own."""
+def owner_weights(profile: Profile, with_idle: bool, kind: OwnerKind) -> list[OwnerWeight]:
+    """Return the weight of each program or thread, heaviest first.
+
+    Kernel time that nobody is known to have asked for goes to `[kernel]`, and user time without
+    an owner to `[unknown]`.
+    """
     samples = profile.samples
     weight = samples.weight if with_idle else samples.weight * (samples.idle == 0)
+    # For each context, its weight in kernel mode and in user mode.
     sums = np.zeros((len(profile.contexts), 2), weight.dtype)
     np.add.at(sums, (samples.context, (samples.privilege != 0).astype(int)), weight)
     has_modes = "privilege" not in profile.lacks
-    total, in_kernel = Counter[str](), Counter[str]()
+    totals, in_kernel = Counter[str](), Counter[str]()
     for context, (kernel, user) in zip(profile.contexts, sums.tolist(), strict=True):
-        name = getattr(context, kind)
-        total[name or UNKNOWN] += user
-        name = name or (KERNEL if has_modes else UNKNOWN)
-        total[name] += kernel
-        in_kernel[name] += kernel
+        owner = getattr(context, kind)
+        totals[owner or UNKNOWN] += user
+        kernel_owner = owner or (KERNEL if has_modes else UNKNOWN)
+        totals[kernel_owner] += kernel
+        in_kernel[kernel_owner] += kernel
     rows = [
-        OwnerWeight(n, each, in_kernel[n] if has_modes else None) for n, each in (+total).items()
+        OwnerWeight(name, total, in_kernel[name] if has_modes else None)
+        for name, total in totals.items()
+        if total > 0
     ]
     return sorted(rows, key=lambda row: (-row.total, row.name))

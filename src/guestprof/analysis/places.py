@@ -1,11 +1,10 @@
-"""Weight by where the code is: source lines, addresses and modules."""
+"""Weight by where the code is: by source line, by address and by module."""
 
 from collections import Counter
 from collections.abc import Hashable, Sequence
 from itertools import chain
 from typing import NamedTuple, TypeVar
 
-from guestprof.analysis.functions import FunctionWeight
 from guestprof.analysis.named import shown_names
 from guestprof.profile.model import FIRMWARE, UNKNOWN, USER, Frame, Location, Profile
 
@@ -13,16 +12,20 @@ Key = TypeVar("Key", bound=Hashable)
 
 
 class LineWeight(NamedTuple):
-    """`total` also has what the line called. The line is 0 where it is not known."""
+    """The weight of one source line of the function `name`."""
 
     name: str
     file: str | None
+    # It is 0 where the line is not known.
     line: int
     own: int
+    # This also has what the line called.
     total: int
 
 
 class AddressWeight(NamedTuple):
+    """The weight of the samples that were taken at one address, in the function `name`."""
+
     address: int
     # The file whose code it is, and the address that it has there.
     module: str | None
@@ -33,83 +36,119 @@ class AddressWeight(NamedTuple):
     own: int
 
 
-class Site(NamedTuple):
-    """Where one function's weight lies. Code of no file has no mapping."""
+class ModuleWeight(NamedTuple):
+    """The weight of one file of code: the kernel, a program or a library."""
 
+    # The file's name. Code of no file goes by its label, such as `[user]`.
+    name: str
+    own: int
+    total: int
+    # The file's path.
+    file: str | None
+
+
+class Site(NamedTuple):
+    """An address at which some of one function's weight lies."""
+
+    # An index into the profile's mappings, or None for code of no file.
     mapping: int | None
-    # As it ran. For a call, of its last byte.
+    # The address as it ran. For a call, it is that of the instruction's last byte.
     address: int
     own: int
     total: int
 
 
-def weigh(
+def _weights_by_key(
     profile: Profile, with_idle: bool, keys: Sequence[Sequence[Key]]
 ) -> tuple[Counter[Key], Counter[Key]]:
-    """Self and total weights. Each location has its keys, innermost first."""
+    """Return the self and total weight of each key.
+
+    `keys` has those of each of the profile's locations, innermost first.
+    """
     own, total = Counter[Key](), Counter[Key]()
     for (locations, _), weight in zip(profile.stacks, profile.weights(with_idle), strict=True):
         if weight:
             own[keys[locations[0]][0]] += weight
-            code = locations[: len(locations) - profile.root_labels]
-            for key in set(chain.from_iterable(map(keys.__getitem__, code))):
+            without_labels = locations[: len(locations) - profile.root_labels]
+            for key in set(chain.from_iterable(map(keys.__getitem__, without_labels))):
                 total[key] += weight
     return own, total
 
 
 def line_weights(profile: Profile, with_idle: bool) -> list[LineWeight]:
+    """Return the weight of each source line, hottest self first."""
     names = shown_names(profile)
-    keys = [[(names[f], f.file, f.line) for f in each.frames] for each in profile.locations]
-    own, total = weigh(profile, with_idle, keys)
-    rows = [LineWeight(*key, own[key], weight) for key, weight in total.items()]
+    keys = [
+        [(names[frame], frame.file, frame.line) for frame in location.frames]
+        for location in profile.locations
+    ]
+    own, total = _weights_by_key(profile, with_idle, keys)
+    rows = [LineWeight(*key, own=own[key], total=weight) for key, weight in total.items()]
     return sorted(rows, key=lambda row: (-row.own, -row.total, row.name, row.file or "", row.line))
 
 
 def hottest_lines(profile: Profile, with_idle: bool) -> list[tuple[Frame, int]]:
-    """Inlined code counts for the function that it was written in."""
-    own, _ = weigh(profile, with_idle, [each.frames[:1] for each in profile.locations])
+    """Return each innermost frame with its self weight, hottest first.
+
+    Inlined code counts for the function that it was written in.
+    """
+    own, _ = _weights_by_key(profile, with_idle, [each.frames[:1] for each in profile.locations])
     return sorted(own.items(), key=lambda row: (-row[1], row[0].function, row[0].line))
 
 
 def address_weights(profile: Profile, with_idle: bool) -> list[AddressWeight]:
-    """Only where samples were taken, and not the calls that led there."""
+    """Return the addresses at which samples were taken, hottest first. Calls are not listed."""
     names = shown_names(profile)
 
-    def key(location: Location) -> AddressWeight:
-        frame, module, link_address = location.frames[0], None, None
-        if location.mapping is not None:
-            module, _, bias = profile.mappings[location.mapping]
-            link_address = location.address - bias
+    def weightless_row(location: Location) -> AddressWeight:
+        frame = location.frames[0]
+        mapping = None if location.mapping is None else profile.mappings[location.mapping]
         return AddressWeight(
-            location.address, module, link_address, names[frame], frame.file, frame.line, 0
+            address=location.address,
+            module=mapping.path if mapping else None,
+            link_address=location.address - mapping.bias if mapping else None,
+            name=names[frame],
+            file=frame.file,
+            line=frame.line,
+            own=0,
         )
 
-    own, _ = weigh(profile, with_idle, [[key(each)] for each in profile.locations])
+    keys = [[weightless_row(each)] for each in profile.locations]
+    own, _ = _weights_by_key(profile, with_idle, keys)
     rows = [row._replace(own=weight) for row, weight in own.items()]
     return sorted(rows, key=lambda row: (-row.own, row.address, row.name))
 
 
 def sites_of(name: str, profile: Profile, with_idle: bool) -> list[Site]:
-    """The addresses at which a function ran, or waited for a call or an interrupt to end."""
+    """Return the addresses at which a function ran, or waited for a call or an interrupt to end."""
     names = shown_names(profile)
-    keys = [
-        [(each.mapping, each.address - each.is_return, names[f] == name) for f in each.frames]
-        for each in profile.locations
+
+    def key(location: Location, frame: Frame) -> tuple[int | None, int, bool]:
+        return location.mapping, location.address - location.is_return, names[frame] == name
+
+    keys = [[key(each, frame) for frame in each.frames] for each in profile.locations]
+    own, total = _weights_by_key(profile, with_idle, keys)
+    return [
+        Site(mapping, address, own=own[mapping, address, is_ours], total=weight)
+        for (mapping, address, is_ours), weight in total.items()
+        if is_ours
     ]
-    own, total = weigh(profile, with_idle, keys)
-    return [Site(*key[:2], own[key], weight) for key, weight in total.items() if key[2]]
 
 
-def module_weights(profile: Profile, with_idle: bool) -> list[FunctionWeight]:
-    """A row's `file` is the module's path. Code of no file goes by its label."""
+def module_weights(profile: Profile, with_idle: bool) -> list[ModuleWeight]:
+    """Return the weight of each file of code, hottest self first."""
 
-    def key(location: Location) -> tuple[str, str | None]:
+    def name_and_path(location: Location) -> tuple[str, str | None]:
         if location.mapping is None:
             label = location.frames[-1].function
             return label if label in (FIRMWARE, USER) else UNKNOWN, None
         path = profile.mappings[location.mapping].path
         return path.rpartition("/")[2], path
 
-    own, total = weigh(profile, with_idle, [[key(each)] for each in profile.locations])
-    rows = [FunctionWeight(key[0], own[key], weight, key[1]) for key, weight in total.items()]
+    keys = [[name_and_path(each)] for each in profile.locations]
+    own, total = _weights_by_key(profile, with_idle, keys)
+    rows = [
+        ModuleWeight(name, own=own[name, path], total=weight, file=path)
+        for (name, path), weight in total.items()
+    ]
     return sorted(rows, key=lambda row: (-row.own, -row.total, row.name))

@@ -35,21 +35,16 @@ def is_sampled_by_us(profile: Profile) -> bool:
 
 def profile_notices(profile: Profile) -> list[Notice]:
     """Return all that a reader should know about a profile: stored notices, then derived ones."""
-    return [*stored_notices(profile), *derived_notes(profile)]
+    return [*_stored_notices(profile), *derived_notes(profile)]
 
 
-def stored_notices(profile: Profile) -> list[Notice]:
+def _stored_notices(profile: Profile) -> list[Notice]:
     """Return the notices that arose while the profile was recorded, loaded or named.
 
-    Derived notes that `with_derived_notes` put among them are left out. They may be out of date,
-    as filters and new names change what they count.
+    The Python interface adds the derived notes to `recording.notices`. Those are left out here,
+    since filters and new names may have changed what they count.
     """
     return [each for each in profile.recording.notices if each.code not in _DERIVED_CODES]
-
-
-def with_derived_notes(profile: Profile) -> Profile:
-    """Return a copy whose `recording.notices` has the derived notes as well as the stored ones."""
-    return replace(profile, recording=replace(profile.recording, notices=profile_notices(profile)))
 
 
 def attributed(notice: Notice, name: str) -> Notice:
@@ -123,6 +118,23 @@ def precision_notes(profile: Profile) -> list[Notice]:
             "jump or call.",
         )
     ]
+
+
+def idle_loop_notes(profile: Profile) -> list[Notice]:
+    """Return a note if no vCPU was ever seen to halt, as its idle loop may then pass for work."""
+    if not is_sampled_by_us(profile) or profile.idle or profile.filtered_out:
+        return []
+    remedy = "If the guest's idle loop spins, name it with --idle-function."
+    return [note("never-halted", "No vCPU ever halted.", remedy)]
+
+
+def how_to_get_lines(profile: Profile) -> str:
+    """Return the remedy for a profile that has no source lines."""
+    return {
+        "folded": "Folded stacks have only names: read the profile that they were made from.",
+        "tracing-flame": "Trace again with `with_file_and_line(true)`.",
+        "perf script": "Build with -g, and run `perf script -F +srcline --full-source-path`.",
+    }.get(profile.origin, "Build with -g, and give that file with --elf.")
 
 
 def piles_on_trap_entries(profile: Profile) -> Counter[str]:

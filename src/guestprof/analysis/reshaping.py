@@ -7,7 +7,7 @@ from pathlib import PurePosixPath
 
 import numpy as np
 
-from guestprof.analysis.filters import Label
+from guestprof.analysis.filters import SplitKind
 from guestprof.analysis.functions import hottest_functions
 from guestprof.analysis.named import named_stacks, shown_names
 from guestprof.analysis.patterns import Matches
@@ -131,7 +131,7 @@ def _unrepeated(path: list[str]) -> list[int]:
     return positions
 
 
-def split(profile: Profile, labels: Sequence[Label]) -> Profile:
+def split(profile: Profile, labels: Sequence[SplitKind]) -> Profile:
     if not labels:
         return profile
     editor, samples = _Editor(profile), profile.samples

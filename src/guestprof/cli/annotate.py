@@ -1,3 +1,6 @@
+"""The verb `annotate`."""
+
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -47,20 +50,23 @@ def annotate(
     guestprof annotate find_region
     guestprof annotate memcpy before.data --source-dir ~/linux --no-asm
     """
-    from guestprof.cli.annotating import Annotation
     from guestprof.cli.profiles import profile_source
-    from guestprof.ops.profiles import open_profile
+    from guestprof.ops import annotate as operation
+    from guestprof.output.annotation import annotation_text
 
-    if not (with_source or with_instructions):
-        raise click.UsageError("--no-source and --no-asm together leave nothing to show.")
-    annotation = Annotation(
-        open_profile(profile_source(source), reading, terminal.tell),
-        reading.filters.idle,
-        function,
-        context,
+    target = operation.AnnotationTarget(
+        function=function,
+        with_source=with_source,
+        with_instructions=with_instructions,
+        source_folders=source_folders,
     )
-    if with_source:
-        annotation.add_source(source_folders)
-    if with_instructions:
-        annotation.add_instructions()
-    annotation.print()
+    options = operation.AnnotateOptions(
+        source=profile_source(source), reading=reading, target=target
+    )
+    text = annotation_text(
+        operation.annotate(options, terminal.tell),
+        context=context,
+        style_heading=partial(terminal.styled, style=terminal.BOLD, descriptor=1),
+        style_hot=partial(terminal.styled, style=terminal.RED, descriptor=1),
+    )
+    terminal.result(text)

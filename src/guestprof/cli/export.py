@@ -1,3 +1,5 @@
+"""The verb `export`."""
+
 import os
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -12,8 +14,9 @@ from guestprof.output.kinds import EXPORTS, kind_of_profile
 if TYPE_CHECKING:
     from guestprof.ops.profiles import ProfileOptions
 
-# Where each goes in place of a terminal, and what opens it.
-_FILES = {"pprof": Path("guestprof.pb.gz"), "speedscope": Path("guestprof.speedscope.json")}
+# These formats are not for reading on a terminal, so they go to a file instead.
+_DEFAULT_FILES = {"pprof": Path("guestprof.pb.gz"), "speedscope": Path("guestprof.speedscope.json")}
+# A command that opens each format.
 _READERS = {"folded": "flamegraph.pl", "pprof": "go tool pprof -top", "speedscope": "speedscope"}
 
 
@@ -21,7 +24,6 @@ _READERS = {"folded": "flamegraph.pl", "pprof": "go tool pprof -top", "speedscop
 @profile_argument
 @click.option(
     "--format",
-    "form",
     type=click.Choice(EXPORTS),
     help="[default: pprof for FILE.pb.gz, speedscope for FILE.json, else folded]",
 )
@@ -35,7 +37,7 @@ _READERS = {"folded": "flamegraph.pl", "pprof": "go tool pprof -top", "speedscop
 )
 @reading_options
 def export(
-    source: str | None, reading: "ProfileOptions", form: str | None, destination: Path | None
+    source: str | None, reading: "ProfileOptions", format: str | None, destination: Path | None
 ) -> None:
     """Write a profile in another tool's format.
 
@@ -45,20 +47,13 @@ def export(
     guestprof export --format speedscope -o profile.json
     """
     from guestprof.cli.profiles import deliver, profile_source
-    from guestprof.ops.profiles import open_profile
-    from guestprof.output.amounts import amount
-    from guestprof.output.exports import exported
+    from guestprof.ops import export as operation
 
-    form, idle = form or kind_of_profile(destination), reading.filters.idle
-    if form not in EXPORTS:
+    format = format or kind_of_profile(destination)
+    if format not in EXPORTS:
         raise click.UsageError(f"To draw {destination}, use `guestprof flame`.")
     if destination is None and os.isatty(1):
-        destination = _FILES.get(form)
-    profile = open_profile(profile_source(source), reading, terminal.tell)
-    content = exported(profile, idle, form)
-    if profile.idle and not idle:
-        part, whole = (amount(each, profile.unit) for each in (profile.idle, profile.total))
-        terminal.say(f"Left out as idle: {part} of {whole}. --idle keeps that too.")
-    if profile.unit == "nanoseconds" and form == "folded":
-        terminal.say("The weights are nanoseconds, which folded stacks have no way to say.")
-    deliver(content, destination, f"{_READERS[form]} {terminal.quoted(destination or Path())}")
+        destination = _DEFAULT_FILES.get(format)
+    options = operation.ExportOptions(source=profile_source(source), reading=reading, format=format)
+    content = operation.export(options, terminal.tell)
+    deliver(content, destination, f"{_READERS[format]} {terminal.quoted(destination or Path())}")

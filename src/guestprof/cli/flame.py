@@ -1,3 +1,5 @@
+"""The verb `flame`."""
+
 import os
 import re
 from pathlib import Path
@@ -8,27 +10,25 @@ import click
 from guestprof.cli import terminal
 from guestprof.cli.filters import reading_options
 from guestprof.cli.options import FILE, profile_argument, source_option
-from guestprof.output.drawing import Drawing
+from guestprof.output.drawing import Drawing, MinimumWidth
 from guestprof.output.kinds import kind_of_profile
 
 if TYPE_CHECKING:
-    from guestprof.ops.profiles import ProfileOptions
-    from guestprof.profile.model import Profile
+    from guestprof.ops.profiles import Profile, ProfileOptions
 
 DEFAULT_GRAPH = Path("guestprof.svg")
 
-_NARROWEST = re.compile(r"(\d{1,6}\.?\d*|\.\d+)(%?)")
+_DEFAULTS = Drawing()
+_PIXELS_OR_PERCENT = re.compile(r"(?P<size>\d{1,6}\.?\d*|\.\d+)(?P<percent>%?)")
 
 
-_USUAL = Drawing()
-
-
-def _narrowest(_: object, __: object, text: str | None) -> tuple[float, bool] | None:
+def _minimum_width(_: object, __: object, text: str | None) -> MinimumWidth | None:
+    """Read the value of --minwidth."""
     if text is None:
         return None
-    if not (found := _NARROWEST.fullmatch(text.strip())):
+    if not (found := _PIXELS_OR_PERCENT.fullmatch(text.strip())):
         raise click.BadParameter(f"{text!r} is neither pixels, such as 0.5, nor a share, as in 1%.")
-    return float(found[1]), bool(found[2])
+    return MinimumWidth(float(found["size"]), is_percent=bool(found["percent"]))
 
 
 @click.command()
@@ -46,7 +46,7 @@ def _narrowest(_: object, __: object, text: str | None) -> tuple[float, bool] | 
 @click.option(
     "--width",
     type=click.IntRange(300, 100_000),
-    default=_USUAL.width,
+    default=_DEFAULTS.width,
     metavar="PIXELS",
     show_default=True,
     help="Of the picture.",
@@ -54,7 +54,7 @@ def _narrowest(_: object, __: object, text: str | None) -> tuple[float, bool] | 
 @click.option(
     "--height",
     type=click.IntRange(12, 100),
-    default=_USUAL.height,
+    default=_DEFAULTS.height,
     metavar="PIXELS",
     show_default=True,
     help="Of each frame.",
@@ -65,7 +65,7 @@ def _narrowest(_: object, __: object, text: str | None) -> tuple[float, bool] | 
 @click.option(
     "--minwidth",
     metavar="PIXELS|N%",
-    callback=_narrowest,
+    callback=_minimum_width,
     help="Leave narrower frames out. [default: 0.005%]",
 )
 @click.option("--hash", is_flag=True, expose_value=False, help="Colour by name, as is always done.")
@@ -85,7 +85,7 @@ def flame(
     cat profile.folded | guestprof flame --title "Before the fix" > profile.svg
     """
     from guestprof.cli.profiles import profile_source
-    from guestprof.ops.profiles import open_profile
+    from guestprof.ops import flame as operation
 
     if destination and destination.suffix.lower() in (".png", ".pdf", ".jpg"):
         raise click.UsageError(
@@ -93,22 +93,29 @@ def flame(
         )
     if destination is None and os.isatty(1):
         destination = DEFAULT_GRAPH
-    write_flame(
-        open_profile(profile_source(source), reading, terminal.tell),
-        destination,
-        reading.filters.idle,
-        Drawing(**flags),
+    options = operation.FlameOptions(
+        source=profile_source(source),
+        reading=reading,
+        drawing=Drawing(**flags),
+        as_page=_is_page(destination),
     )
+    deliver_graph(operation.flame(options, terminal.tell), destination)
 
 
-def write_flame(
-    profile: "Profile", destination: Path | None, idle: bool = False, drawing: Drawing = _USUAL
-) -> None:
+def write_flame(profile: "Profile", destination: Path) -> None:
+    """Draw an open profile with the default options, for other verbs to end with."""
+    from guestprof.ops.flame import draw_profile
+
+    deliver_graph(draw_profile(profile, _DEFAULTS, as_page=_is_page(destination)), destination)
+
+
+def deliver_graph(graph: str, destination: Path | None) -> None:
+    """Save a graph and say how to look at it, or print it if there is no destination."""
     from guestprof.cli.profiles import deliver
-    from guestprof.output.graphs import flame_graph, flame_page
 
-    is_page = kind_of_profile(destination) == "html"
-    graph = (flame_page if is_page else flame_graph)(profile, idle, drawing)
-    deliver(
-        graph, destination, f"open {terminal.quoted(destination or DEFAULT_GRAPH)} in a browser."
-    )
+    name = terminal.quoted(destination or DEFAULT_GRAPH)
+    deliver(graph, destination, f"open {name} in a browser.")
+
+
+def _is_page(destination: Path | None) -> bool:
+    return kind_of_profile(destination) == "html"

@@ -1,4 +1,8 @@
-from typing import TYPE_CHECKING
+"""The verb `report`."""
+
+import shutil
+from functools import partial
+from typing import TYPE_CHECKING, Literal
 
 import click
 
@@ -7,12 +11,17 @@ from guestprof.cli.filters import reading_options
 from guestprof.cli.options import Verb, profile_argument
 
 if TYPE_CHECKING:
-    from guestprof.ops.profiles import ProfileOptions
-    from guestprof.profile.model import Profile
+    from guestprof.ops.profiles import Profile, ProfileOptions
+    from guestprof.ops.report import Report, ViewName
 
 _ROWS_ON_TERMINAL = 30
+# Unless -n is given, the table of a tree leaves out branches with a smaller share.
+_SMALLEST_BRANCH = 0.005
+# Wide enough for a pager or a pull request, and for any C name.
+_WIDTH_IN_A_PIPE = 200
 
-_VIEWS = {
+# The views that a flag of the same name asks for.
+_VIEWS: "dict[ViewName, str]" = {
     "tree": "Show the call tree.",
     "inverted": "Show the hottest functions, each with the tree of its callers.",
     "lines": "Show source lines.",
@@ -41,7 +50,7 @@ def _view_options(verb: Verb) -> Verb:
     type=click.IntRange(0),
     metavar="N",
     help=f"Show N rows; 0 is all. [default: {_ROWS_ON_TERMINAL} on a terminal, else all; "
-    "of a tree, all from 0.5%]",
+    f"of a tree, all from {_SMALLEST_BRANCH:.1%}]",
 )
 @click.option("--sort", type=click.Choice(["self", "total"]), default="self", show_default=True)
 @click.option("--full-names", is_flag=True, help="Do not shorten long names.")
@@ -52,7 +61,7 @@ def report(
     reading: "ProfileOptions",
     function: str | None,
     limit: int | None,
-    sort: str,
+    sort: Literal["self", "total"],
     full_names: bool,
     as_json: bool,
     **views: bool,
@@ -69,37 +78,52 @@ def report(
     guestprof report before.data --json
     guestprof report --elf vmlinux
     """
-    from guestprof.analysis.quality import is_sampled_by_us
     from guestprof.cli.profiles import profile_source
-    from guestprof.cli.report_views import Request, print_view
-    from guestprof.ops.profiles import open_profile
+    from guestprof.ops import report as operation
 
-    chosen = [name for name in _VIEWS if views[f"show_{name}"]] + ["callers"] * (
-        function is not None
+    name = _chosen_view(views, function)
+    is_tree = name in ("tree", "inverted")
+    is_default_length = limit is None and not as_json
+    if is_default_length and not is_tree and terminal.is_terminal(1):
+        limit = _ROWS_ON_TERMINAL
+    view = operation.ViewOptions(
+        name=name,
+        function=function or "",
+        limit=limit or None,
+        sort=sort,
+        smallest_branch=_SMALLEST_BRANCH if is_default_length else 0,
+        with_functions=as_json,
     )
+    options = operation.ReportOptions(source=profile_source(source), reading=reading, view=view)
+    result = operation.report(options, terminal.tell)
+    if as_json:
+        from guestprof.output.report_json import report_json
+
+        terminal.result(report_json(result))
+    else:
+        print_table(result, full_names=full_names)
+
+
+def _chosen_view(flags: dict[str, bool], function: str | None) -> "ViewName":
+    chosen = [name for name in _VIEWS if flags[f"show_{name}"]]
+    if function is not None:
+        chosen.append("callers")
     if len(chosen) > 1:
         raise click.UsageError(f"Give one view at a time, and not --{' with --'.join(chosen)}.")
-    view = chosen[0] if chosen else "functions"
-    if (
-        limit is None
-        and not as_json
-        and terminal.is_terminal(1)
-        and view not in ("tree", "inverted")
-    ):
-        limit = _ROWS_ON_TERMINAL
-    profile = open_profile(profile_source(source), reading, terminal.tell)
-    has_idle = profile.idle or profile.filtered_out or reading.filters.idle_functions
-    if is_sampled_by_us(profile) and not has_idle:
-        terminal.warn(
-            "No vCPU ever halted. If the guest's idle loop spins, name it with --idle-function.",
-            "note",
-        )
-    request = Request(view, reading.filters.idle, limit, sort, function or "", full_names, as_json)
-    print_view(profile, request)
+    return chosen[0] if chosen else "functions"
 
 
-def print_report(profile: "Profile", idle: bool = False, limit: int | None = None) -> None:
-    """The table of functions, for other verbs to end with."""
-    from guestprof.cli.report_views import Request, print_view
+def print_table(result: "Report", *, full_names: bool = False) -> None:
+    """Print a report as text, with names shortened to fit the terminal unless `full_names`."""
+    from guestprof.output.report_text import report_text
 
-    print_view(profile, Request("functions", idle, limit))
+    width = None if full_names else shutil.get_terminal_size((_WIDTH_IN_A_PIPE, 0)).columns
+    bold = partial(terminal.styled, style=terminal.BOLD, descriptor=1)
+    terminal.result(report_text(result, width=width, style_heading=bold))
+
+
+def print_report(profile: "Profile", *, limit: int | None = None) -> None:
+    """Print the hottest functions of an open profile, for other verbs to end with."""
+    from guestprof.ops.report import ViewOptions, report_profile
+
+    print_table(report_profile(profile, ViewOptions(limit=limit), terminal.tell))

@@ -9,9 +9,11 @@ from typing import TYPE_CHECKING, BinaryIO, NamedTuple
 from guestprof.analysis.filtering import filter_together
 from guestprof.analysis.filters import Filters
 from guestprof.analysis.quality import attributed, is_sampled_by_us, profile_notices
+from guestprof.errors import GuestprofError
 from guestprof.files import GivenPath
 from guestprof.importers.load import load_profile
 from guestprof.notices import Notice, Notify
+from guestprof.output.amounts import amount
 from guestprof.profile.model import Profile
 
 if TYPE_CHECKING:
@@ -26,6 +28,7 @@ __all__ = [
     "named_again",
     "open_profile",
     "open_profiles",
+    "require_samples",
 ]
 
 
@@ -119,3 +122,14 @@ def named_again(profile: Profile, options: ProfileOptions, notify: Notify) -> Pr
             text = "--sysroot is not used on a finished recording: give each file with --elf."
             notify(Notice("sysroot-unused", text))
         return renamed(profile, files)
+
+
+def require_samples(profile: Profile, *, with_idle: bool) -> None:
+    """Raise GuestprofError, which says why, if the profile has nothing to show."""
+    if not profile.total:
+        raise GuestprofError("The filters leave no samples.", "Loosen them, or leave one out.")
+    if not with_idle and profile.total == profile.idle:
+        raise GuestprofError(
+            f"All of the profile's {amount(profile.total, profile.unit)} are idle.",
+            "Record while the guest has work to do, or give --idle to see where it waits.",
+        )

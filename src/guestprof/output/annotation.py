@@ -1,91 +1,151 @@
-"""Weights beside source lines and instructions."""
+"""The text of `annotate`: weights beside source lines and instructions."""
 
 from collections.abc import Collection, Iterator, Sequence
 from typing import NamedTuple
 
-from guestprof.analysis.listing import ListedInstruction
-from guestprof.analysis.places import LineWeight
+from guestprof.analysis.annotation import Annotation, SourceListing, line_text
+from guestprof.analysis.listing import Listing
+from guestprof.output.amounts import amount
 from guestprof.output.scale import Scale
 from guestprof.output.table import Row, aligned, file_name
-from guestprof.output.text import percent
+from guestprof.output.text import Styler, percent, printable
 from guestprof.profile.model import Frame
 
-_GAP = Row([], "...")
-# From this share of the function, a line stands out.
-_HOT = 0.05
-_TEXT_COLUMN = 44
+# From this share of the function's total, a row stands out.
+_HOT_SHARE = 0.05
+# How many rows are shown on each side of one with samples, unless the user says.
+_LINES_OF_CONTEXT = 8
+_INSTRUCTIONS_OF_CONTEXT = 12
+_INSTRUCTION_WIDTH = 44
+# A small function may have been inlined in hundreds of places.
+_MOST_LISTINGS = 5
 
 
-class Annotated(NamedTuple):
+class _Entry(NamedTuple):
+    """A source line or an instruction, as a row of a table."""
+
+    # The line's number or the instruction's address.
+    position: str
     text: str
-    is_hot: bool
+    own: int = 0
+    total: int = 0
 
 
-class Annotator:
-    """Shares are of the function's `total`. Only `context` lines round each weight are shown."""
+class _Table(NamedTuple):
+    title: str
+    position_heading: str
+    text_heading: str
+    # None stands for rows that are left out.
+    entries: list[_Entry | None]
 
-    def __init__(self, scale: Scale, total: float, context: int | None) -> None:
-        self._scale, self._total, self._context = scale, total, context
 
-    def source(self, rows: Sequence[LineWeight], text: Sequence[str]) -> list[Annotated]:
-        """Of one file. Without its `text`, the lines' numbers stand alone."""
-        weights = {row.line: row for row in rows}
-        shown = []
-        for number in self._near(weights, range(1, len(text) + 1), default=8):
-            row, figures = weights.get(number or -1), self._figures(0, 0)
-            if number is None:
-                shown.append((_GAP, 0))
+def annotation_text(
+    annotation: Annotation,
+    *,
+    context: int | None = None,
+    style_heading: Styler = str,
+    style_hot: Styler = str,
+) -> str:
+    """Return an annotation as text, with `context` rows on each side of those with samples."""
+    function = annotation.function
+    scale = Scale.of(annotation.profile, annotation.with_idle)
+    tables = [_source_table(each, context) for each in annotation.sources]
+    for listing in annotation.listings[:_MOST_LISTINGS]:
+        tables.append(_instruction_table(listing, annotation.frame_names, context))
+
+    def share(weight: int) -> str:
+        return f"{amount(weight, scale.unit)} ({percent(weight, scale.whole)})"
+
+    lines = [
+        f"{printable(function.name)}: self {share(function.own)}, total {share(function.total)}. "
+        "Shares below are of that total.",
+        *map(str, annotation.notes),
+    ]
+    for table in tables:
+        heading, *rows = _aligned_lines(table, scale, function.total)
+        lines += ["", printable(table.title), style_heading(heading)]
+        for entry, row in zip(table.entries, rows, strict=True):
+            is_hot = entry is not None and entry.total >= _HOT_SHARE * function.total
+            lines.append(style_hot(row) if is_hot else row)
+    if omitted := len(annotation.listings[_MOST_LISTINGS:]):
+        lines += ["", f"... and {omitted:,} more places; --focus CALLER shows one."]
+    return "\n".join(lines) + "\n"
+
+
+def _source_table(source: SourceListing, context: int | None) -> _Table:
+    """Return the table of one source file. If that was not found, it has only line numbers."""
+    sampled = {each.line: each for each in source.lines}
+    reach = _LINES_OF_CONTEXT if context is None else context
+    entries: list[_Entry | None] = []
+    for number in _with_context(sampled, range(1, len(source.file_text) + 1), reach):
+        if number is None:
+            entries.append(None)
+            continue
+        entry = _Entry(str(number or "?"), line_text(source.file_text, number).expandtabs())
+        if number and number in sampled:
+            entry = entry._replace(own=sampled[number].own, total=sampled[number].total)
+        entries.append(entry)
+    title = str(source.path or source.file or "Code with no source line")
+    return _Table(title, "Line", "Source", entries)
+
+
+def _instruction_table(listing: Listing, functions: Collection[str], context: int | None) -> _Table:
+    """Return the table of one listing. A source line is named at the first of its instructions."""
+    instructions = listing.instructions
+    sampled = [index for index, each in enumerate(instructions) if each.total]
+    reach = _INSTRUCTIONS_OF_CONTEXT if context is None else context
+    entries: list[_Entry | None] = []
+    last_place = ""
+    for index in _with_context(sampled, range(len(instructions)), reach):
+        if index is None:
+            entries.append(None)
+            last_place = ""
+            continue
+        instruction = instructions[index]
+        place = _place(instruction.frames, functions)
+        new_place = place if place != last_place else ""
+        text = f"{instruction.text:<{_INSTRUCTION_WIDTH}}  {new_place}".rstrip()
+        entries.append(_Entry(f"{instruction.address:x}", text, instruction.own, instruction.total))
+        last_place = place
+    return _Table(listing.title, "Address", "Instruction", entries)
+
+
+def _with_context(marked: Collection[int], existing: range, reach: int) -> Iterator[int | None]:
+    """Yield in order the marked numbers, and the existing ones within `reach` of them.
+
+    None is yielded where numbers are passed over, unless none exists.
+    """
+    last = None
+    for mark in sorted(marked):
+        start = max(mark - reach, existing.start)
+        if last is not None:
+            start = max(start, last + 1)
+        for number in sorted({*range(start, min(mark + reach + 1, existing.stop)), mark}):
+            if last is not None and number <= last:
                 continue
-            if row:
-                figures = self._figures(row.own, row.total)
-            line = text[number - 1].expandtabs() if 0 < number <= len(text) else ""
-            shown.append((Row([*figures, [str(number or "?")]], line), row.total if row else 0))
-        return self._table("Line", "Source", shown)
+            if last is not None and number > last + 1 and existing:
+                yield None
+            yield number
+            last = number
 
-    def instructions(
-        self, rows: Sequence[ListedInstruction], functions: Collection[str]
-    ) -> list[Annotated]:
-        shown, last_place = [], ""
-        sampled = [index for index, row in enumerate(rows) if row.total]
-        for index in self._near(sampled, range(len(rows)), default=12):
-            if index is None:
-                shown.append((_GAP, 0))
-                last_place = ""
-                continue
-            address, text, frames, own, total = rows[index]
-            place = _place(frames, functions)
-            text = f"{text:<{_TEXT_COLUMN}}  {place * (place != last_place)}".rstrip()
-            shown.append((Row([*self._figures(own, total), [f"{address:x}"]], text), total))
-            last_place = place
-        return self._table("Address", "Instruction", shown)
 
-    def _near(self, marked: Collection[int], whole: range, default: int) -> Iterator[int | None]:
-        """In order, with None where some are left out between."""
-        reach = default if self._context is None else self._context
-        last = None
-        for mark in sorted(marked):
-            start = max(mark - reach, whole.start, whole.start if last is None else last + 1)
-            for each in sorted({*range(start, min(mark + reach + 1, whole.stop)), mark}):
-                if last is None or each > last:
-                    if last is not None and each > last + 1 and whole:
-                        yield None
-                    yield (last := each)
+def _aligned_lines(table: _Table, scale: Scale, function_total: int) -> Iterator[str]:
+    """Return a table's heading and rows as lines, with shares of the function's total."""
 
-    def _figures(self, own: float, total: float) -> list[list[str]]:
-        return [
-            [self._scale.plain(each), percent(each, self._total)] if each else []
-            for each in (own, total)
-        ]
+    def figures(weight: int) -> list[str]:
+        return [scale.plain(weight), percent(weight, function_total)] if weight else []
 
-    def _table(self, key: str, title: str, rows: Sequence[tuple[Row, int]]) -> list[Annotated]:
-        heading = Row([["Self", "%"], ["Total", "%"], [key]], title)
-        lines = aligned(heading, [row for row, _ in rows])
-        hot = [False, *(weight >= _HOT * self._total for _, weight in rows)]
-        return list(map(Annotated, lines, hot))
+    def row(entry: _Entry | None) -> Row:
+        if entry is None:
+            return Row([], "...")
+        return Row([figures(entry.own), figures(entry.total), [entry.position]], entry.text)
+
+    heading = Row([["Self", "%"], ["Total", "%"], [table.position_heading]], table.text_heading)
+    return aligned(heading, [row(entry) for entry in table.entries])
 
 
 def _place(frames: Sequence[Frame], functions: Collection[str]) -> str:
-    """The function's own line, and what was inlined there."""
+    """Return the annotated function's line at an instruction, and what was inlined there."""
     ours = next((frame for frame in frames if frame.function in functions), frames[-1])
     line = f"{file_name(ours.file)}:{ours.line}" if ours.line else ""
-    return line + f", in {frames[0].function}" * (frames[0] is not ours)
+    return line if frames[0] is ours else f"{line}, in {frames[0].function}"

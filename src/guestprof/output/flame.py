@@ -20,11 +20,11 @@ _NOTE_ROW, _NOTE_CHARACTER = 16, 6.9
 
 class Style(NamedTuple):
     width: int = 1200
-    row: int = 18
+    row_height: int = 18
     # Narrower frames are left out of the file, as a share of the whole.
-    smallest: float = 1 / 20_000
+    smallest_share: float = 1 / 20_000
     # Whether the root is at the top.
-    hangs: bool = False
+    root_at_top: bool = False
     unit: Unit = "samples"
     # What the weights count, in place of the unit.
     noun: str | None = None
@@ -57,14 +57,14 @@ class _Box(NamedTuple):
 def flame_svg(
     root: CallNode, title: str, subtitle: str, notes: Sequence[str] = (), style: Style = _USUAL
 ) -> str:
-    boxes = list(_boxes(root, style.smallest * root.total))
+    boxes = list(_boxes(root, style.smallest_share * root.total))
     length = int(style.graph_width / _NOTE_CHARACTER)
     subtitle, *lines = wrap(printable(subtitle), length - len("Matched: 100.0%  ")) or [""]
     note_lines = [("aside", line) for line in lines]
     note_lines += [("note", line) for note in notes for line in wrap(printable(note), length)]
     top = 62 + _NOTE_ROW * len(note_lines)
-    bottom = top + style.row * (max(box.depth for box in boxes) + 1)
-    tops = range(top, bottom, style.row)[:: 1 if style.hangs else -1]
+    bottom = top + style.row_height * (max(box.depth for box in boxes) + 1)
+    tops = range(top, bottom, style.row_height)[:: 1 if style.root_at_top else -1]
     height, right = bottom + 32, style.width - _MARGIN
     sheet, script = (
         (files(__package__) / f"flame.{kind}").read_text("utf-8") for kind in ("css", "js")
@@ -112,6 +112,7 @@ def _boxes(root: CallNode, least: float) -> Iterator[_Box]:
 def _frame(box: _Box, whole: int, y: int, style: Style) -> str:
     x = _MARGIN + style.graph_width * box.start / whole
     width, name = style.graph_width * box.weight / whole, printable(box.name)
+    baseline = y + style.row_height // 2 + 4
     if style.paint:
         colour, figures = style.paint(box.path())
     else:
@@ -121,9 +122,9 @@ def _frame(box: _Box, whole: int, y: int, style: Style) -> str:
         f'<g data-name="{escape(name)}" data-depth="{box.depth}" data-start="{box.start}" '
         f'data-weight="{box.weight}">'
         f"<title>{escape(name)} ({_text(figures)})</title>"
-        f'<rect x="{x:.2f}" y="{y}" width="{width:.2f}" height="{style.row - 1}" rx="2" '
+        f'<rect x="{x:.2f}" y="{y}" width="{width:.2f}" height="{style.row_height - 1}" rx="2" '
         f'fill="{colour}"/>'
-        f'<text x="{x + 4:.2f}" y="{y + style.row // 2 + 4}">{escape(_fit(name, width))}</text></g>'
+        f'<text x="{x + 4:.2f}" y="{baseline}">{escape(_fit(name, width))}</text></g>'
     )
 
 

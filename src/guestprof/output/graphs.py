@@ -1,53 +1,68 @@
-"""Flame graphs, as SVG and as a page."""
+"""A profile's flame graph, as an SVG picture or as the viewer's page.
 
+The profile must have samples to show.
+"""
+
+from guestprof.analysis.named import named_stacks
 from guestprof.analysis.places import hottest_lines
 from guestprof.analysis.quality import profile_notices
 from guestprof.analysis.reshaping import least_weight
 from guestprof.analysis.tree import call_tree, inverted
 from guestprof.analysis.viewer_data import viewer_data
 from guestprof.output.drawing import Drawing
-from guestprof.output.emptiness import busy_stacks, require_samples
 from guestprof.output.flame import Style, flame_svg
 from guestprof.output.page.viewer import Wording, viewer_html
 from guestprof.output.summary import default_title, headline
 from guestprof.profile.model import Profile
 from guestprof.symbolize.sources import line_texts
 
+# A page holds the text of this many of the hottest source lines.
 _LINES_WITH_TEXT = 300
 
 
-def flame_page(profile: Profile, idle: bool, drawing: Drawing) -> str:
-    require_samples(profile, idle)
+def flame_page(profile: Profile, with_idle: bool, drawing: Drawing) -> str:
+    """Return the viewer's HTML page for a profile."""
     began, sources = profile.recording.start_time, {}
     if began and not drawing.no_source:
-        hottest = hottest_lines(profile, idle)[:_LINES_WITH_TEXT]
+        hottest = hottest_lines(profile, with_idle)[:_LINES_WITH_TEXT]
         places = [(frame.file, frame.line) for frame, _ in hottest if frame.file]
+        # The start is rounded down to a second.
         sources = line_texts(places, drawing.source_folders, began + 1)
-    title = drawing.title or default_title(profile) or "Flame graph"
-    wording = Wording(title, drawing.subtitle, drawing.countname)
-    return viewer_html(profile, viewer_data(profile, idle), idle, wording, sources, drawing.reverse)
+    wording = Wording(_title(profile, drawing), drawing.subtitle, drawing.countname)
+    data = viewer_data(profile, with_idle)
+    return viewer_html(profile, data, with_idle, wording, sources, starts_inverted=drawing.reverse)
 
 
-def flame_graph(profile: Profile, idle: bool, drawing: Drawing) -> str:
+def flame_graph(profile: Profile, with_idle: bool, drawing: Drawing) -> str:
+    """Return the SVG flame graph of a profile, with its headline and its notices."""
+    style = _style(profile, drawing)
+    stacks = named_stacks(profile, with_idle)
+    summary = headline(profile, with_idle, drawing.countname)
+    if drawing.reverse:
+        stacks = inverted(stacks)
+        summary += ", stacks reversed"
+    return flame_svg(
+        call_tree(stacks, style.smallest_share * sum(stacks.weights.values())),
+        title=_title(profile, drawing),
+        subtitle=f"{drawing.subtitle} · {summary}" if drawing.subtitle else summary,
+        notes=[str(notice) for notice in profile_notices(profile)],
+        style=style,
+    )
+
+
+def _title(profile: Profile, drawing: Drawing) -> str:
+    return drawing.title or default_title(profile) or "Flame graph"
+
+
+def _style(profile: Profile, drawing: Drawing) -> Style:
     style = Style(
-        drawing.width,
-        drawing.height,
-        hangs=drawing.inverted,
+        width=drawing.width,
+        row_height=drawing.height,
+        root_at_top=drawing.inverted,
         unit=profile.unit,
         noun=drawing.countname,
     )
-    if drawing.minwidth:
-        size, is_percent = drawing.minwidth
-        style = style._replace(
-            smallest=least_weight(size / (100 if is_percent else style.graph_width), 1)
-        )
-    stacks = busy_stacks(profile, idle)
-    stacks = inverted(stacks) if drawing.reverse else stacks
-    summary = headline(profile, idle, drawing.countname) + ", stacks reversed" * drawing.reverse
-    return flame_svg(
-        call_tree(stacks, style.smallest * sum(stacks.weights.values())),
-        drawing.title or default_title(profile) or "Flame graph",
-        " · ".join(filter(None, (drawing.subtitle, summary))),
-        [str(notice) for notice in profile_notices(profile)],
-        style,
-    )
+    if drawing.minwidth is None:
+        return style
+    full_width = 100 if drawing.minwidth.is_percent else style.graph_width
+    return style._replace(smallest_share=least_weight(drawing.minwidth.size / full_width, 1))

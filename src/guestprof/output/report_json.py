@@ -1,72 +1,100 @@
-"""`report --json`. Scripts rely on these keys: add to them, and never change one."""
+"""The JSON of `report --json`. Scripts rely on its keys: add to them, and never change one."""
 
 import json
-from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Sequence
+from typing import Any, NamedTuple, assert_never
 
-from guestprof.analysis.functions import FunctionWeight
-from guestprof.analysis.neighbours import Neighbours
 from guestprof.analysis.quality import derived_notes
+from guestprof.analysis.report import (
+    AddressView,
+    CallersView,
+    FunctionView,
+    LineView,
+    ModuleView,
+    OwnerView,
+    Report,
+    TreeView,
+    View,
+)
 from guestprof.output.scale import Scale
-from guestprof.profile.model import Profile
 
-_KEYS = {"own": "self", "in_kernel": "kernel"}
+# A row's keys are the names of its fields, except for these.
+_KEY_OF_FIELD = {"own": "self", "in_kernel": "kernel"}
+# These are written as hex strings, since many readers of JSON round numbers of over 53 bits.
+_ADDRESS_FIELDS = ("address", "link_address")
 
 
-def report_json(
-    profile: Profile,
-    rows: Sequence[FunctionWeight],
-    with_idle: bool = False,
-    view: Mapping[str, Any] | None = None,
-) -> str:
-    """`view` has the keys of any view other than the functions."""
-    about = profile.recording
-    report = {
+def report_json(report: Report) -> str:
+    """Return a report as one JSON object. Make the report with `ViewOptions.with_functions`."""
+    profile = report.profile
+    scale = Scale.of(profile, report.with_idle)
+    document = {
         "unit": profile.unit,
         "total": profile.total,
         "idle": profile.idle,
         "filtered_out": profile.filtered_out,
         "format": profile.origin,
-        "functions": json_rows(rows, Scale.of(profile, with_idle)),
-        **(view or {}),
+        "functions": _rows(report.functions, scale),
+        **_view_keys(report.view, scale),
         "spans": [each._asdict() for each in profile.spans],
         "counters": [
-            {"name": name, "gauge": is_gauge, "unit": unit, "times_ns": times, "values": values}
-            for name, is_gauge, unit, times, values in profile.counters
+            {
+                "name": series.name,
+                "gauge": series.is_gauge,
+                "unit": series.unit,
+                "times_ns": series.times_ns,
+                "values": series.values,
+            }
+            for series in profile.counters
         ],
         "recording": {
-            **about.as_json(),
-            "achieved_rate": about.achieved_rate,
+            **profile.recording.as_json(),
+            "achieved_rate": profile.recording.achieved_rate,
             "whole_stacks": profile.whole_share(),
             "notes": [str(note) for note in derived_notes(profile)],
             "files": [{**each._asdict(), "bias": hex(each.bias)} for each in profile.mappings],
         },
     }
-    return json.dumps(report, indent=2)
+    return json.dumps(document, indent=2) + "\n"
 
 
-def json_rows(rows: Sequence[NamedTuple], scale: Scale) -> list[dict[str, Any]]:
-    return [_row(row._asdict(), scale) for row in rows]
+def _view_keys(view: View, scale: Scale) -> dict[str, Any]:
+    """Return the keys that a view adds to those that every report has."""
+    match view:
+        case FunctionView():
+            return {}
+        case TreeView():
+            return {"inverted" if view.is_inverted else "tree": _rows(view.rows, scale)}
+        case CallersView():
+            return {
+                "function": _row(view.neighbours.function, scale),
+                "callers": _rows(view.neighbours.callers, scale),
+                "callees": _rows(view.neighbours.callees, scale),
+            }
+        case LineView():
+            return {"lines": _rows(view.rows, scale)}
+        case AddressView():
+            return {"addresses": _rows(view.rows, scale)}
+        case ModuleView():
+            return {"modules": _rows(view.rows, scale)}
+        case OwnerView():
+            return {f"{view.kind}s": _rows(view.rows, scale)}
+        case _:
+            assert_never(view)
 
 
-def json_neighbours(found: Neighbours, scale: Scale) -> dict[str, Any]:
-    return {
-        "function": _row(found.function._asdict(), scale),
-        **{
-            key: [_row({"name": name, "total": weight}, scale) for name, weight in rows]
-            for key, rows in (("callers", found.callers), ("callees", found.callees))
-        },
-    }
+def _rows(rows: Sequence[NamedTuple], scale: Scale) -> list[dict[str, Any]]:
+    return [_row(row, scale) for row in rows]
 
 
-def _row(fields: Mapping[str, Any], scale: Scale) -> dict[str, Any]:
-    row: dict[str, Any] = {
-        _KEYS.get(key, key): hex(value) if key.endswith("address") and value is not None else value
-        for key, value in fields.items()
-    }
-    for key in [key for key in ("self", "total") if key in row]:
-        row[f"{key}_seconds"], row[f"{key}_margin"] = (
-            scale.seconds(row[key]),
-            scale.margin(row[key]),
-        )
-    return row
+def _row(row: NamedTuple, scale: Scale) -> dict[str, Any]:
+    """Return a row's fields, and for each of its weights the seconds and the margin of error."""
+    keys = {_KEY_OF_FIELD.get(name, name): value for name, value in row._asdict().items()}
+    for name in _ADDRESS_FIELDS:
+        if keys.get(name) is not None:
+            keys[name] = hex(keys[name])
+    for name in ("self", "total"):
+        if name in keys:
+            keys[f"{name}_seconds"] = scale.seconds(keys[name])
+            keys[f"{name}_margin"] = scale.margin(keys[name])
+    return keys

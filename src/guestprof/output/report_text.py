@@ -1,124 +1,224 @@
-"""The tables of `report`. Each gives its heading, then its rows."""
+"""The text of `report`: a headline, then the table of one view."""
 
 from collections.abc import Sequence
+from typing import NamedTuple, assert_never
 
 from guestprof.analysis.functions import FunctionWeight
-from guestprof.analysis.neighbours import Neighbours
+from guestprof.analysis.neighbours import Neighbour, Neighbours
 from guestprof.analysis.owners import OwnerWeight
-from guestprof.analysis.places import AddressWeight, LineWeight
+from guestprof.analysis.places import AddressWeight, LineWeight, ModuleWeight
+from guestprof.analysis.report import (
+    AddressView,
+    CallersView,
+    FunctionView,
+    LineView,
+    ModuleView,
+    OwnerView,
+    Report,
+    TreeView,
+    View,
+)
 from guestprof.analysis.tree import Branch
 from guestprof.output.amounts import count, duration
 from guestprof.output.scale import Scale
-from guestprof.output.table import Row, file_name
-from guestprof.output.text import percent
+from guestprof.output.summary import headline
+from guestprof.output.table import Row, aligned, file_name
+from guestprof.output.text import Styler, percent, printable
 from guestprof.profile.model import SpanStatistics
 
 # Deeper frames are numbered, and no longer indented.
 _DEEPEST_INDENT = 32
 
 
-def function_table(rows: Sequence[FunctionWeight], scale: Scale) -> list[Row]:
-    return [
-        Row([scale.headings("Self"), scale.headings("Total")], "Function", "File"),
-        *(Row(_both(row, scale), row.name, file_name(row.file)) for row in rows),
-    ]
+class _Table(NamedTuple):
+    heading: Row
+    rows: list[Row]
 
 
-def module_table(rows: Sequence[FunctionWeight], scale: Scale) -> list[Row]:
-    """A folder is shown only where it takes that to tell two apart."""
+def report_text(report: Report, *, width: int | None = None, style_heading: Styler = str) -> str:
+    """Return a report as text. Long names are shortened if there is a `width` to fit."""
+
+    def table_lines(table: _Table, left_out: str) -> list[str]:
+        heading, *lines = aligned(table.heading, table.rows, width)
+        if left_out:
+            lines.append(f"... and {left_out}; `guestprof report -n 0` shows all.")
+        return [style_heading(heading), *lines]
+
+    profile = report.profile
+    scale = Scale.of(profile, report.with_idle)
+    lines = [printable(headline(profile, report.with_idle)), ""]
+    if scale.whole:
+        lines += table_lines(_view_table(report.view, scale), _left_out(report.view))
+    elif profile.total:
+        lines.append("The guest was idle throughout. --idle shows where it waited.")
+    else:
+        lines.append("The filters leave no samples.")
+    if profile.spans and isinstance(report.view, FunctionView):
+        lines.append("")
+        if profile.filtered_out:
+            lines.append("These are of the whole recording, whatever the filters:")
+        lines += table_lines(_span_table(report.spans.rows), _more(report.spans.omitted))
+    return "\n".join(lines) + "\n"
+
+
+def _view_table(view: View, scale: Scale) -> _Table:
+    match view:
+        case FunctionView():
+            return _function_table(view.rows, scale)
+        case TreeView():
+            return (_inverted_table if view.is_inverted else _tree_table)(view.rows, scale)
+        case CallersView():
+            return _neighbour_table(view.neighbours, scale)
+        case LineView():
+            return _line_table(view.rows, scale)
+        case AddressView():
+            return _address_table(view.rows, scale)
+        case ModuleView():
+            return _module_table(view.rows, scale)
+        case OwnerView():
+            return _owner_table(view.kind.title(), view.rows, scale)
+        case _:
+            assert_never(view)
+
+
+def _left_out(view: View) -> str:
+    """Return words for what a view leaves out, such as `3 more`, or nothing if it is complete."""
+    if not isinstance(view, TreeView):
+        return _more(view.omitted)
+    if view.is_complete:
+        return ""
+    if view.smallest_branch:
+        return f"branches under {view.smallest_branch:.1%}"
+    return "smaller branches"
+
+
+def _more(omitted: int) -> str:
+    return f"{omitted:,} more" if omitted else ""
+
+
+def _function_table(rows: Sequence[FunctionWeight], scale: Scale) -> _Table:
+    return _Table(
+        Row(_self_and_total_headings(scale), "Function", "File"),
+        [Row(_self_and_total(row, scale), row.name, file_name(row.file)) for row in rows],
+    )
+
+
+def _module_table(rows: Sequence[ModuleWeight], scale: Scale) -> _Table:
+    """Return the table of modules. A path is shown only where two modules share a name."""
     names = [row.name for row in rows]
-    return [
-        Row([scale.headings("Self"), scale.headings("Total")], "Module", "Path"),
-        *(
-            Row(_both(row, scale), row.name, (row.file or "") * (names.count(row.name) > 1))
-            for row in rows
-        ),
-    ]
+
+    def path(row: ModuleWeight) -> str:
+        return row.file if row.file and names.count(row.name) > 1 else ""
+
+    return _Table(
+        Row(_self_and_total_headings(scale), "Module", "Path"),
+        [Row(_self_and_total(row, scale), row.name, path(row)) for row in rows],
+    )
 
 
-def line_table(rows: Sequence[LineWeight], scale: Scale) -> list[Row]:
-    return [
-        Row([scale.headings("Self"), scale.headings("Total")], "Function", "Line"),
-        *(Row(_both(row, scale), row.name, _line(row)) for row in rows),
-    ]
+def _line_table(rows: Sequence[LineWeight], scale: Scale) -> _Table:
+    return _Table(
+        Row(_self_and_total_headings(scale), "Function", "Line"),
+        [Row(_self_and_total(row, scale), row.name, _file_and_line(row)) for row in rows],
+    )
 
 
-def address_table(rows: Sequence[AddressWeight], scale: Scale) -> list[Row]:
-    """The address in the file is shown too, if the code was moved."""
+def _address_table(rows: Sequence[AddressWeight], scale: Scale) -> _Table:
+    """Return the table of addresses. If code was moved, it has their addresses in the file too."""
     is_moved = any(row.link_address not in (None, row.address) for row in rows)
 
-    def addresses(row: AddressWeight) -> list[list[str]]:
-        linked = "" if row.link_address is None else hex(row.link_address)
-        return [[hex(row.address)], *[[linked]] * is_moved]
+    def figures(row: AddressWeight) -> list[list[str]]:
+        groups = [scale.cells(row.own), [hex(row.address)]]
+        if is_moved:
+            groups.append(["" if row.link_address is None else hex(row.link_address)])
+        return groups
 
-    return [
-        Row([scale.headings("Self"), ["Address"], *[["In file"]] * is_moved], "Function", "Line"),
-        *(Row([scale.cells(row.own), *addresses(row)], row.name, _line(row)) for row in rows),
-    ]
+    headings = [scale.headings("Self"), ["Address"]]
+    if is_moved:
+        headings.append(["In file"])
+    return _Table(
+        Row(headings, "Function", "Line"),
+        [Row(figures(row), row.name, _file_and_line(row)) for row in rows],
+    )
 
 
-def tree_table(rows: Sequence[Branch], scale: Scale) -> list[Row]:
-    return [
+def _tree_table(rows: Sequence[Branch], scale: Scale) -> _Table:
+    def figures(row: Branch) -> list[list[str]]:
+        return [scale.cells(row.total), [scale.plain(row.own) if row.own else ""]]
+
+    return _Table(
         Row([scale.headings("Total"), ["Self"]], "Function, and under it what it called"),
-        *(
-            Row([scale.cells(total), [scale.plain(own) * bool(own)]], name, indent=_indent(depth))
-            for name, depth, own, total in rows
-        ),
-    ]
+        [Row(figures(row), row.name, indent=_indent(row.depth)) for row in rows],
+    )
 
 
-def inverted_table(rows: Sequence[Branch], scale: Scale) -> list[Row]:
-    return [
+def _inverted_table(rows: Sequence[Branch], scale: Scale) -> _Table:
+    return _Table(
         Row([scale.headings("Self")], "Function, and under it what called it"),
-        *(Row([scale.cells(row.total)], row.name, indent=_indent(row.depth)) for row in rows),
-    ]
+        [Row([scale.cells(row.total)], row.name, indent=_indent(row.depth)) for row in rows],
+    )
 
 
-def neighbour_table(found: Neighbours, scale: Scale) -> list[Row]:
-    name, own, total, file = found.function
+def _neighbour_table(found: Neighbours, scale: Scale) -> _Table:
+    """Return a table of a function, then its callers, then its own time and its callees."""
+    function = found.function
 
-    def part(title: str, rows: Sequence[tuple[str, int]]) -> list[Row]:
-        figures = ([scale.cells(weight), [percent(weight, total)]] for _, weight in rows)
-        return [Row([], title)] * bool(rows) + [
-            Row(cells, other, indent="  ") for cells, (other, _) in zip(figures, rows, strict=True)
-        ]
+    def figures(weight: int) -> list[list[str]]:
+        return [scale.cells(weight), [percent(weight, function.total)]]
 
-    return [
-        Row([scale.headings("Total"), ["Of its"]], "Function", "File"),
-        Row([scale.cells(total), [percent(total, total)]], name, file_name(file)),
-        *part("is called by", found.callers),
-        *part("spends it in", [("[self]", own)] * bool(own) + found.callees),
-    ]
+    spent_in = found.callees
+    if function.own:
+        spent_in = [Neighbour("[self]", function.own), *spent_in]
+    rows = [Row(figures(function.total), function.name, file_name(function.file))]
+    for title, others in (("is called by", found.callers), ("spends it in", spent_in)):
+        if others:
+            rows.append(Row([], title))
+            rows += (Row(figures(other.total), other.name, indent="  ") for other in others)
+    return _Table(Row([scale.headings("Total"), ["Of its"]], "Function", "File"), rows)
 
 
-def owner_table(title: str, rows: Sequence[OwnerWeight], scale: Scale) -> list[Row]:
+def _owner_table(title: str, rows: Sequence[OwnerWeight], scale: Scale) -> _Table:
+    """Return the table of programs or threads, with the kernel's share of each if it is known."""
     has_modes = any(row.in_kernel is not None for row in rows)
-    return [
-        Row([scale.headings("Total"), *[["In kernel"]] * has_modes], title),
-        *(
-            Row([scale.cells(total), *[[percent(in_kernel or 0, total)]] * has_modes], name)
-            for name, total, in_kernel in rows
-        ),
-    ]
+
+    def figures(row: OwnerWeight) -> list[list[str]]:
+        groups = [scale.cells(row.total)]
+        if has_modes:
+            groups.append([percent(row.in_kernel or 0, row.total)])
+        return groups
+
+    headings = [scale.headings("Total")]
+    if has_modes:
+        headings.append(["In kernel"])
+    return _Table(Row(headings, title), [Row(figures(row), row.name) for row in rows])
 
 
-def span_table(rows: Sequence[SpanStatistics]) -> list[Row]:
-    return [
-        Row([[title] for title in ("Calls", "Total", "p50", "p99", "Max")], "Span"),
-        *(
-            Row([[count(calls)], *([duration(each / 1e9)] for each in times)], name)
-            for name, calls, *times in rows
-        ),
-    ]
+def _span_table(rows: Sequence[SpanStatistics]) -> _Table:
+    def figures(span: SpanStatistics) -> list[list[str]]:
+        times_ns = span.total_ns, span.p50_ns, span.p99_ns, span.max_ns
+        return [[count(span.calls)], *([duration(each / 1e9)] for each in times_ns)]
+
+    return _Table(
+        Row([["Calls"], ["Total"], ["p50"], ["p99"], ["Max"]], "Span"),
+        [Row(figures(span), span.name) for span in rows],
+    )
 
 
-def _both(row: FunctionWeight | LineWeight, scale: Scale) -> list[list[str]]:
+def _self_and_total_headings(scale: Scale) -> list[list[str]]:
+    return [scale.headings("Self"), scale.headings("Total")]
+
+
+def _self_and_total(
+    row: FunctionWeight | LineWeight | ModuleWeight, scale: Scale
+) -> list[list[str]]:
     return [scale.cells(row.own), scale.cells(row.total)]
 
 
-def _line(row: LineWeight | AddressWeight) -> str:
-    return file_name(row.file) + f":{row.line}" * bool(row.line)
+def _file_and_line(row: LineWeight | AddressWeight) -> str:
+    return f"{file_name(row.file)}:{row.line}" if row.line else file_name(row.file)
 
 
 def _indent(depth: int) -> str:
-    return "  " * min(depth, _DEEPEST_INDENT) + f"[{depth}] " * (depth > _DEEPEST_INDENT)
+    if depth > _DEEPEST_INDENT:
+        return "  " * _DEEPEST_INDENT + f"[{depth}] "
+    return "  " * depth

@@ -50,11 +50,3 @@ def default_title(profile: Profile) -> str:
     names = list(dict.fromkeys(each.path.rpartition("/")[2] for each in profile.mappings))
     more = f" and {len(names) - _NAMES_IN_TITLE} more" * (len(names) > _NAMES_IN_TITLE)
     return ", ".join(names[:_NAMES_IN_TITLE]) + more
-
-
-def how_to_get_lines(profile: Profile) -> str:
-    return {
-        "folded": "Folded stacks have only names: read the profile that they were made from.",
-        "tracing-flame": "Trace again with `with_file_and_line(true)`.",
-        "perf script": "Build with -g, and run `perf script -F +srcline --full-source-path`.",
-    }.get(profile.origin, "Build with -g, and give that file with --elf.")

@@ -1,12 +1,18 @@
-"""Keeping names from guests and files as plain text."""
+"""Small helpers for text, which keep names from guests and files as plain text."""
+
+from collections.abc import Callable
+
+# Gives a piece of text a terminal's style, such as bold. `str` leaves it plain.
+Styler = Callable[[str], str]
 
 
 def printable(text: str) -> str:
-    """Control characters are spelled out, so that a name cannot drive a terminal or break XML."""
+    """Spell control characters out, so that a name cannot drive a terminal or break XML."""
     if text.isprintable():
         return text
     return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)
 
 
 def percent(part: float, whole: float) -> str:
+    """Return a share as in `12.5%`. Any share of nothing is `0.0%`."""
     return f"{100 * part / whole:.1f}%" if whole else "0.0%"

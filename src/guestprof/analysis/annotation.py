@@ -1,0 +1,170 @@
+"""One function's weight, laid against its source lines and its instructions."""
+
+import logging
+from collections import defaultdict
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import NamedTuple
+
+from guestprof.analysis.functions import FunctionWeight, chosen_function
+from guestprof.analysis.listing import Listing, listings
+from guestprof.analysis.named import named_stacks, shown_names
+from guestprof.analysis.neighbours import neighbours
+from guestprof.analysis.places import LineWeight, Site, line_weights, sites_of
+from guestprof.analysis.quality import how_to_get_lines, is_sampled_by_us, precision_notes
+from guestprof.errors import GuestprofError, UsageError
+from guestprof.notices import Notice, Notify
+from guestprof.profile.model import Profile
+from guestprof.symbolize.sources import SourceFile, read_source
+
+_logger = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True, kw_only=True)
+class AnnotationTarget:
+    """Which function to annotate, and with what."""
+
+    # A function's name, or a pattern that matches only one.
+    function: str
+    with_source: bool = True
+    with_instructions: bool = True
+    # Source files are looked for here before the paths that the debug information gives.
+    source_folders: tuple[Path, ...] = ()
+
+    def __post_init__(self) -> None:
+        if not (self.with_source or self.with_instructions):
+            raise UsageError("--no-source and --no-asm together leave nothing to show.")
+
+
+class ListedLine(NamedTuple):
+    """A source line of the function that has samples, in itself or in what it called."""
+
+    # From 1. It is 0 for the code whose line is not known.
+    line: int
+    # It is empty if the file was not found.
+    text: str
+    own: int
+    total: int
+
+
+@dataclass(frozen=True, kw_only=True)
+class SourceListing:
+    """The function's sampled lines in one source file, in the file's order."""
+
+    # The file as the profile names it. None stands for the code that has no source line.
+    file: str | None
+    # Where the file was found, if it was.
+    path: Path | None
+    lines: list[ListedLine]
+    # Every line of the file, from which those around the sampled ones are shown.
+    file_text: Sequence[str] = field(repr=False)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Annotation:
+    """One function's weight by source line and by instruction. Each list is hottest first."""
+
+    function: FunctionWeight
+    # One for each file that its code comes from.
+    sources: list[SourceListing]
+    # One for each symbol that holds its code. There are several if it was inlined.
+    listings: list[Listing]
+    # How exact the lines and instructions are. These are part of the result, shown with it.
+    notes: list[Notice]
+    # What frames call the function, which lacks the file that `function.name` may have added.
+    frame_names: frozenset[str] = field(repr=False)
+    profile: Profile = field(repr=False, compare=False)
+    with_idle: bool = field(repr=False)
+
+
+def make_annotation(
+    profile: Profile, with_idle: bool, options: AnnotationTarget, notify: Notify
+) -> Annotation:
+    """Annotate a function. It is an error if neither its lines nor its instructions are known."""
+    stacks = named_stacks(profile, with_idle)
+    function = neighbours(stacks, chosen_function(options.function, stacks)).function
+    sites = sites_of(function.name, profile, with_idle)
+    frame_names = frozenset(
+        frame.function for frame, name in shown_names(profile).items() if name == function.name
+    )
+    sources: list[SourceListing] = []
+    if options.with_source:
+        rows = [row for row in line_weights(profile, with_idle) if row.name == function.name]
+        sources = _source_listings(rows, options.source_folders, _built_by(profile, sites), notify)
+    instructions: list[Listing] = []
+    if options.with_instructions and (is_sampled_by_us(profile) or profile.origin == "perfcore"):
+        instructions = listings(profile, frame_names, sites, notify)
+    if not (sources or instructions):
+        raise GuestprofError(
+            f"There is neither a source line nor an instruction to show for {function.name}.",
+            how_to_get_lines(profile),
+        )
+    return Annotation(
+        function=function,
+        sources=sources,
+        listings=instructions,
+        notes=precision_notes(profile),
+        frame_names=frame_names,
+        profile=profile,
+        with_idle=with_idle,
+    )
+
+
+def _built_by(profile: Profile, sites: Sequence[Site]) -> float | None:
+    """Return a time by which the code at `sites` had been built, in seconds since 1970."""
+    times = []
+    for mapping in {site.mapping for site in sites}:
+        if mapping is not None:
+            with suppress(OSError, ValueError):
+                times.append(Path(profile.mappings[mapping].path).stat().st_mtime)
+    if began := profile.recording.start_time:
+        times.append(began + 1)  # The start is rounded down to a second.
+    return min(times, default=None)
+
+
+def _source_listings(
+    rows: Sequence[LineWeight], folders: Sequence[Path], built_by: float | None, notify: Notify
+) -> list[SourceListing]:
+    """Group one function's lines by file, and read each file. Without any file, return none."""
+    by_file = defaultdict[str | None, list[LineWeight]](list)
+    for row in rows:
+        by_file[row.file or None].append(row)
+    if not any(by_file):
+        _logger.debug("No sample of the function has a source file, so no source is shown.")
+        return []
+    found = []
+    for file, weights in by_file.items():
+        weights.sort(key=lambda row: row.line)
+        last_line = weights[-1].line
+        source = _checked_source(file, folders, last_line, built_by, notify) if file else None
+        text = source.lines if source else []
+        lines = [
+            ListedLine(row.line, line_text(text, row.line), own=row.own, total=row.total)
+            for row in weights
+        ]
+        path = source.path if source else None
+        found.append(SourceListing(file=file, path=path, lines=lines, file_text=text))
+    return found
+
+
+def line_text(file_text: Sequence[str], number: int) -> str:
+    """Return the line of that number, counted from 1, or nothing if the file has no such line."""
+    return file_text[number - 1] if 0 < number <= len(file_text) else ""
+
+
+def _checked_source(
+    file: str, folders: Sequence[Path], last_line: int, built_by: float | None, notify: Notify
+) -> SourceFile | None:
+    """Read a source file, with a warning if it is missing or is not the one that was compiled."""
+    source = read_source(file, folders)
+    if source is None:
+        remedy = "Name the folder that has it with --source-dir."
+        notify(Notice("source-missing", f"{file} was not found.", remedy))
+        return None
+    _logger.debug("The source file %s is read from %s.", file, source.path)
+    if last_line > len(source.lines) or (built_by is not None and source.modified > built_by):
+        text = f"{source.path} has changed since the build, so its lines may have moved."
+        notify(Notice("source-changed", text))
+    return source
