@@ -75,13 +75,17 @@ NOINLINE void phase_calls(void)
 }
 
 #define TIMES_4(code) code code code code
-#define TIMES_256(code) TIMES_4(TIMES_4(TIMES_4(TIMES_4(code))))
+#ifdef FOR_STEPPING /* Further copies of the same code would only cost time. */
+#define MANY_TIMES(code) TIMES_4(code)
+#else
+#define MANY_TIMES(code) TIMES_4(TIMES_4(TIMES_4(TIMES_4(code))))
+#endif
 
 NOINLINE void phase_straight(void)
 {
     begin(STRAIGHT);
     for (uint64_t i = 12 * one; i; i--) {
-        TIMES_256(sink = sink * 3 + 1;)
+        MANY_TIMES(sink = sink * 3 + 1;)
     }
 }
 

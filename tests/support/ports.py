@@ -76,7 +76,7 @@ CPUS = ("i386", "aarch64", "arm", "cortex-m", "riscv64", "riscv32")
 
 
 @cache
-def port_kernel(name, source="phases.c", unwinding="eh-frame"):
+def port_kernel(name, source="phases.c", unwinding="eh-frame", flags=()):
     port, folder = PORTS[name], Path(tempfile.mkdtemp(dir=build_folder()))
     script = (SOURCES / "ports/link.ld").read_text().replace("BASE;", f"{port.base:#x};")
     if "-g0" in UNWIND_FLAGS[unwinding]:  # With -g0 itself, zig would strip the symbols too.
@@ -88,6 +88,7 @@ def port_kernel(name, source="phases.c", unwinding="eh-frame"):
         f"-I{SOURCE.parents[1] / 'tracing'}",
         f"-DUSER={int(source == 'user.c')}",
         *(flag for flag in UNWIND_FLAGS[unwinding] if flag != "-g0"),
+        *flags,
         *("-T", folder / "link.ld", SOURCES / "ports" / port.boot, SOURCES / source),
     ]
     subprocess.run([*command, "-o", folder / "kernel"], check=True, timeout=200)
