@@ -17,7 +17,7 @@ from guestprof.analysis.diff.comparison import (
 from guestprof.analysis.diff.counters import compare_counters
 from guestprof.analysis.diff.matching import common_names
 from guestprof.analysis.diff.noise import Assumed, Intervals, intervals
-from guestprof.analysis.diff.tally import tally
+from guestprof.analysis.diff.run_weights import tally
 from guestprof.analysis.filters import Filters
 from guestprof.analysis.named import path_maker
 from guestprof.errors import GuestprofError

@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from guestprof.analysis.diff.comparison import CONFIDENCE
-from guestprof.analysis.diff.tally import Tally
+from guestprof.analysis.diff.run_weights import Tally
 from guestprof.statistics import Numbers, count_limits, errors_within, normal_quantile
 
 # The risk of a false verdict is split between the host's speed and everything else.
