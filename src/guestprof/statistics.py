@@ -11,13 +11,15 @@ from numpy.typing import NDArray
 
 Numbers = NDArray[np.float64]
 
-# From here on, Student's quantiles are within a thousandth of the normal ones.
+# From this many degrees of freedom on, Student's quantiles are within 0.001 of the normal ones.
 _AS_GOOD_AS_NORMAL = 10_000
 # A series that is correlated more than this has a trend, and the formula would run away.
 _MOST_CORRELATION = 0.9
 
 
 class Interval(NamedTuple):
+    """An estimate, and the two ends of its confidence interval."""
+
     estimate: float
     low: float
     high: float
@@ -29,11 +31,12 @@ def normal_quantile(probability: float) -> float:
 
 @cache
 def t_quantile(probability: float, freedom: float) -> float:
-    """Of Student's distribution. The degrees of freedom need not be whole."""
+    """Return a quantile of Student's t distribution. The degrees of freedom need not be whole."""
     if not (0 < probability < 1 and freedom > 0):
         raise ValueError(f"no quantile {probability} with {freedom} degrees of freedom")
     if freedom >= _AS_GOOD_AS_NORMAL or probability == 0.5:
         return normal_quantile(probability)
+    # Double an upper bound until it is beyond the quantile, and then bisect.
     tail, low, high = min(probability, 1 - probability), 0.0, 1.0
     while _t_tail(high, freedom) > tail:
         low, high = high, 2 * high
@@ -44,11 +47,15 @@ def t_quantile(probability: float, freedom: float) -> float:
 
 
 def _t_tail(t: float, freedom: float) -> float:
+    """Return the probability that Student's t exceeds `t`, which must not be negative."""
     return _incomplete_beta(freedom / 2, 0.5, freedom / (freedom + t * t)) / 2
 
 
 def _incomplete_beta(a: float, b: float, x: float) -> float:
-    """Regularised, by its hypergeometric series on the side where the terms fall from the first."""
+    """Return the regularised incomplete beta function.
+
+    It is summed as a hypergeometric series, on the side where the terms fall from the first.
+    """
     if x <= 0:
         return 0.0
     if x > (a + 1) / (a + b + 2):
@@ -62,38 +69,49 @@ def _incomplete_beta(a: float, b: float, x: float) -> float:
 
 
 def confidence_for_each(confidence: float, comparisons: int) -> float:
-    """What each interval needs for all to hold together, however they depend (Bonferroni)."""
+    """Return the confidence that each of several intervals needs for all to hold together.
+
+    This is Bonferroni's correction, which is valid however they depend on one another.
+    """
     return 1 - (1 - confidence) / max(comparisons, 1)
 
 
 def errors_within(confidence: float, freedom: float = math.inf) -> float:
-    """How many standard errors an interval reaches to each side."""
+    """Return how many standard errors a two-sided confidence interval extends to each side."""
     return t_quantile((1 + confidence) / 2, freedom)
 
 
 def mean_interval(values: Sequence[float], confidence: float = 0.95) -> Interval:
-    """For two or more independent values."""
+    """Return the mean of two or more independent values, with its confidence interval."""
     mean = fmean(values)
-    reach = errors_within(confidence, len(values) - 1) * math.sqrt(variance(values) / len(values))
-    return Interval(mean, mean - reach, mean + reach)
+    margin = errors_within(confidence, len(values) - 1) * math.sqrt(variance(values) / len(values))
+    return Interval(mean, mean - margin, mean + margin)
 
 
 def difference_interval(
     before: Sequence[float], after: Sequence[float], confidence: float = 0.95
 ) -> Interval:
-    """The mean after less the mean before, for two or more values a side (Welch)."""
+    """Return the mean after minus the mean before, with Welch's confidence interval.
+
+    Each side needs two or more values.
+    """
     change = fmean(after) - fmean(before)
+    # The variance of each side's mean, and its degrees of freedom.
     parts = [(variance(side) / len(side), len(side) - 1) for side in (before, after)]
     total = sum(part for part, _ in parts)
     if not total:
         return Interval(change, change, change)
     freedom = 1 / sum((part / total) ** 2 / count for part, count in parts)
-    reach = errors_within(confidence, freedom) * math.sqrt(total)
-    return Interval(change, change - reach, change + reach)
+    margin = errors_within(confidence, freedom) * math.sqrt(total)
+    return Interval(change, change - margin, change + margin)
 
 
 def count_limits(counts: Numbers, errors: Numbers | float) -> tuple[Numbers, Numbers]:
-    """For the means of Poisson counts (Byar). Unlike count ± error, it holds for 0, 1 and 2."""
+    """Return lower and upper confidence limits for the means of Poisson counts.
+
+    They lie `errors` standard errors to each side. This is Byar's approximation, which holds for
+    counts of 0, 1 and 2, where count ± error does not.
+    """
 
     def limit(count: Numbers, z: Numbers | float) -> Numbers:
         root = 1 - 1 / (9 * count) + z / (3 * np.sqrt(count))
@@ -104,9 +122,9 @@ def count_limits(counts: Numbers, errors: Numbers | float) -> tuple[Numbers, Num
 
 
 def variance_of_sum(batches: Numbers) -> Numbers:
-    """Of each column's sum, where the rows are successive stretches of one steady process.
+    """Estimate the variance of each column's sum. The rows are batches of one steady process.
 
-    What the stretches are too short to hold shows as correlation between neighbours.
+    Dependence that outlasts a batch shows as correlation between neighbours, and is allowed for.
     """
     count = len(batches)
     centred = batches - batches.mean(axis=0)
@@ -120,7 +138,10 @@ def variance_of_sum(batches: Numbers) -> Numbers:
 
 
 def variance_of_sum_about_trend(batches: Numbers) -> Numbers:
-    """The same where slow changes are no noise, from differences of neighbours (von Neumann)."""
+    """Estimate the variance of each column's sum, where slow changes are not noise.
+
+    It uses the differences between neighbouring rows (von Neumann), which a trend hardly affects.
+    """
     count = len(batches)
     result: Numbers = (np.diff(batches, axis=0) ** 2).sum(axis=0) * count / (2 * (count - 1))
     return result

@@ -11,7 +11,7 @@ from typing import NamedTuple
 from support.guests import build
 
 from guestprof.analysis.diff.comparing import compare
-from guestprof.analysis.diff.comparison import Run
+from guestprof.analysis.diff.runs import ComparedRun
 from guestprof.arch import cpu_named
 from guestprof.bench.comparing import compare as compare_results
 from guestprof.bench.doubts import doubts
@@ -108,7 +108,7 @@ def recordings(data):
     """The checksums are made right, or nothing would get past them."""
     chunks = (format.pack_chunk(each[:4].ljust(4), each[4:]) for each in data.split(CUT))
     _show(profile := load_profile(format.HEADER + b"".join(chunks)))
-    comparison_as("table", compare([Run("a", profile)], [Run("b", profile)]), None)
+    comparison_as("table", compare([ComparedRun("a", profile)], [ComparedRun("b", profile)]), None)
 
 
 def _recording_seeds():

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from guestprof.analysis.diff.comparing import compare
-from guestprof.analysis.diff.comparison import Run
+from guestprof.analysis.diff.runs import ComparedRun
 from guestprof.profile.model import Circumstances, Samples
 from support.simulated import sampled
 
@@ -48,7 +48,7 @@ class Trial:
         random = np.random.default_rng(1)
         for _ in range(pairs):
             sides = [
-                [Run("run", self._draw(shares, random)) for _ in range(self.runs)]
+                [ComparedRun("run", self._draw(shares, random)) for _ in range(self.runs)]
                 for shares in (SHARES, after)
             ]
             yield compare(*sides)

@@ -70,7 +70,7 @@ def demo(fix: bool, tree: bool, duration: float, kernel: Path | None) -> None:
 
 def _show_loop(rounds: int) -> None:
     from guestprof.analysis.diff.comparing import compare
-    from guestprof.analysis.diff.comparison import Run
+    from guestprof.analysis.diff.runs import ComparedRun
     from guestprof.cli.comparisons import print_comparison, write_comparison
 
     terminal.say("")
@@ -84,7 +84,9 @@ def _show_loop(rounds: int) -> None:
     )
     fixed = _record(_FIXED, tree=True, rounds=rounds)
     terminal.say(f"4. Compare: guestprof diff {_SLOW} {_FIXED}")
-    comparison = compare([Run(str(_SLOW), slow)], [Run(str(_FIXED), fixed)])
+    comparison = compare(
+        [ComparedRun(str(_SLOW), slow)], [ComparedRun(str(_FIXED), fixed)], notify=terminal.tell
+    )
     print_comparison(comparison)
     terminal.say("")
     write_comparison(comparison, _PAGE)

@@ -1,3 +1,5 @@
+"""The verb `diff`."""
+
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -6,12 +8,10 @@ import click
 from guestprof.cli import terminal
 from guestprof.cli.filters import reading_options
 from guestprof.cli.options import FILE, fail_above_option
-from guestprof.errors import GuestprofError
-from guestprof.ops.common import DEFAULT_RECORDING
 from guestprof.output.kinds import kind_of_comparison
 
 if TYPE_CHECKING:
-    from guestprof.analysis.diff.comparison import Equal
+    from guestprof.ops.diff import Equal
     from guestprof.ops.profiles import ProfileOptions
 
 
@@ -69,64 +69,39 @@ def diff(
     """
     if as_json and markdown:
         raise click.UsageError("Give --json or --markdown. -o FILE.md writes the other as well.")
-    if shares and fail_above is not None:
-        raise click.UsageError("Shares cannot show a slowdown: give --fail-above or --shares.")
     if destination and not kind_of_comparison(destination):
         raise click.UsageError(
             f"-o needs a name that ends in .svg, .html, .md or .json, not {destination}."
         )
-    before, after = _sides(pair, before, after)
-
-    from guestprof.analysis.diff.comparing import compare
-    from guestprof.analysis.diff.comparison import Run
-    from guestprof.cli.comparisons import check_regressions, print_comparison, write_comparison
-    from guestprof.cli.profiles import profile_source
-    from guestprof.ops.profiles import open_profiles
-
-    sources = [*before, *after]
-    names = ["standard input" if source == "-" else source for source in sources]
-    runs = list(
-        map(Run, names, open_profiles(list(map(profile_source, sources)), reading, terminal.tell))
-    )
-    comparison = compare(runs[: len(before)], runs[len(before) :], reading.filters, shares, equal)
-    # A reader that stops early must not turn a failed check into a pass.
-    try:
-        if destination:
-            write_comparison(comparison, destination, limit)
-        print_comparison(comparison, "json" if as_json else "md" if markdown else "table", limit)
-    except SystemExit:
-        if fail_above is None:
-            raise
-    if fail_above is not None:
-        check_regressions(comparison, fail_above)
-
-
-def _sides(
-    pair: tuple[str, ...], before: tuple[str, ...], after: tuple[str, ...]
-) -> tuple[tuple[str, ...], tuple[str, ...]]:
     if pair and (before or after or len(pair) != 2):
         raise click.UsageError(
             "Name two profiles, or put --before or --after in front of each of several."
         )
-    if bool(before) != bool(after):
-        raise click.UsageError("--before and --after need each other.")
     if pair:
         before, after = pair[:1], pair[1:]
-    if [*before, *after].count("-") > 1:
-        raise click.UsageError("Only one profile can come from standard input.")
-    for side in (before, after):
-        if len({Path(source).absolute() for source in side}) < len(side):
-            raise click.UsageError("A run is named twice on one side, which would hide its noise.")
-    return (before, after) if before else _last_two()
 
+    from guestprof.cli.comparisons import print_comparison, report_check, write_comparison
+    from guestprof.cli.profiles import profile_source
+    from guestprof.ops.diff import DiffOptions
+    from guestprof.ops.diff import diff as run_diff
 
-def _last_two() -> tuple[tuple[str], tuple[str]]:
-    from guestprof.profile.writer import previous_of
-
-    previous = previous_of(DEFAULT_RECORDING)
-    if missing := [path for path in (DEFAULT_RECORDING, previous) if not path.exists()]:
-        raise GuestprofError(
-            f"There is no {missing[0]}, so there are not two recordings to compare.",
-            "Record before and after your change, or name two profiles.",
-        )
-    return (str(previous),), (str(DEFAULT_RECORDING),)
+    options = DiffOptions(
+        before=tuple(map(profile_source, before)),
+        after=tuple(map(profile_source, after)),
+        reading=reading,
+        shares=shares,
+        equal=equal,
+        fail_above=fail_above,
+    )
+    result = run_diff(options, terminal.tell)
+    kind = "json" if as_json else "md" if markdown else "table"
+    try:
+        if destination:
+            write_comparison(result.comparison, destination, limit)
+        print_comparison(result.comparison, kind, limit)
+    except SystemExit:
+        # A reader that closes the pipe early must not turn a failed check into a pass.
+        if result.check is None:
+            raise
+    if result.check:
+        report_check(result.check)

@@ -1,54 +1,69 @@
-"""In what unit profiles can be compared, and whether they are of equal work or equal length."""
+"""Choosing the unit of a comparison, and whether its runs are of equal work or equal length."""
 
+import logging
 from collections.abc import Sequence
 from statistics import fmean
+from typing import Literal, NamedTuple
 
-from guestprof.analysis.diff.comparison import Basis, ComparedUnit, Equal, Run
+from guestprof.analysis.diff.runs import ComparedRun, kept_seconds, kept_windows
 from guestprof.analysis.filters import Filters
 from guestprof.errors import GuestprofError
 from guestprof.profile.model import Profile
 
+_log = logging.getLogger(__name__)
+
+ComparedUnit = Literal["seconds", "samples", "share"]
+# What the two sides have in common.
+Equal = Literal["work", "length", "unknown"]
+
 _ENDED_WITH_THEIR_WORK = {"command", "marker"}
-# Recordings that were given the same --duration differ by less than this.
+# The lengths of recordings that were given the same --duration differ by less than this factor.
 _SAME_LENGTH = 1.02
 
 
-def windows(profile: Profile, filters: Filters) -> list[tuple[float, float]]:
-    """The seconds of a recording that the filters keep, as stretches that do not overlap."""
-    about = profile.recording
-    reached = filters.start or 0.0
-    end = min(filters.end or float("inf"), about.duration + about.paused)
-    phases = [each for each in profile.phases if each.name in filters.phases]
-    stretches = sorted((each.start_ns / 1e9, each.end_ns / 1e9) for each in phases)
-    kept = []
-    for first, last in stretches or [(reached, end)]:
-        if max(first, reached) < min(last, end):
-            kept.append((max(first, reached), min(last, end)))
-            reached = last
-    return kept
+class Basis(NamedTuple):
+    """The terms on which runs are compared."""
 
+    unit: ComparedUnit
+    equal: Equal
+    # The seconds to which every run is scaled, if they were cut off at different lengths.
+    scaled_to: float | None = None
 
-def length(profile: Profile, filters: Filters) -> float:
-    """Seconds of sampling, or 0 if the file does not say."""
-    kept = sum(last - first for first, last in windows(profile, filters))
-    return min(kept, profile.recording.duration)
+    def stretch(self, profile: Profile, filters: Filters) -> float:
+        """Return the factor that scales a run to the common length. It is 1 if there is none."""
+        return self.scaled_to / kept_seconds(profile, filters) if self.scaled_to else 1
 
 
 def choose_basis(
-    before: Sequence[Run], after: Sequence[Run], filters: Filters, shares: bool, equal: Equal | None
+    before: Sequence[ComparedRun],
+    after: Sequence[ComparedRun],
+    filters: Filters,
+    *,
+    shares: bool,
+    equal: Equal | None,
 ) -> Basis:
+    """Return the basis for these runs. If `equal` is None, it follows from how they ended."""
     runs = [*before, *after]
-    unit = "share" if shares else _unit(runs)
+    unit = "share" if shares else _common_unit(runs)
     if equal is None:
-        kinds = {_kind(run.profile, filters) for run in runs}
-        equal = kinds.pop() if len(kinds) == 1 else "unknown"
-    lengths = [length(run.profile, filters) for run in runs]
+        kinds = [_what_ended(run.profile, filters) for run in runs]
+        for run, kind in zip(runs, kinds, strict=True):
+            _log.debug(
+                "What fixed the end of %s is taken to be: %s. Its recording was ended by: %s. "
+                "--phase and --time count too, and --equal overrules this.",
+                run.name,
+                kind,
+                run.profile.recording.ended_by or "not recorded",
+            )
+        equal = kinds[0] if len(set(kinds)) == 1 else "unknown"
+    lengths = [kept_seconds(run.profile, filters) for run in runs]
     if equal == "length" and not shares and 0 < min(lengths) * _SAME_LENGTH < max(lengths):
-        return Basis(unit, equal, fmean(lengths[: len(before)]))
+        return Basis(unit, equal, scaled_to=fmean(lengths[: len(before)]))
     return Basis(unit, equal)
 
 
-def _unit(runs: Sequence[Run]) -> ComparedUnit:
+def _common_unit(runs: Sequence[ComparedRun]) -> ComparedUnit:
+    """Return seconds if every run's weights stand for time, and samples if no run's do."""
     timed = [run for run in runs if run.profile.seconds_per_weight]
     bare = [run for run in runs if not run.profile.seconds_per_weight]
     if timed and bare:
@@ -61,12 +76,13 @@ def _unit(runs: Sequence[Run]) -> ComparedUnit:
     return "seconds" if timed else "samples"
 
 
-def _kind(profile: Profile, filters: Filters) -> Equal:
-    about = profile.recording
-    kept = windows(profile, filters)
-    if filters.end and kept and kept[-1][1] == filters.end:
+def _what_ended(profile: Profile, filters: Filters) -> Equal:
+    """Return whether a run, as filtered, ends when its work is done or after a set length."""
+    ended_by = profile.recording.ended_by
+    window_ends = [end for _, end in kept_windows(profile, filters)]
+    if filters.end and filters.end in window_ends:
         return "length"
-    if filters.phases or about.ended_by in _ENDED_WITH_THEIR_WORK:
+    if filters.phases or ended_by in _ENDED_WITH_THEIR_WORK:
         return "work"
     # Ctrl-C and the guest's exit may have come when the work was done, or at any other time.
-    return "length" if about.ended_by == "duration" else "unknown"
+    return "length" if ended_by == "duration" else "unknown"

@@ -1,116 +1,128 @@
-"""Two sets of profiles in, a comparison out."""
+"""Comparing the runs from before a change with those from after it."""
 
+import logging
 import math
 from collections import defaultdict
 from collections.abc import Sequence
 
-from guestprof.analysis.diff.basis import choose_basis, length
-from guestprof.analysis.diff.comparison import (
-    Basis,
-    Change,
-    Comparison,
-    Equal,
-    FunctionChange,
-    Run,
-    by_importance,
-)
+from guestprof.analysis.diff.basis import Basis, Equal, choose_basis
+from guestprof.analysis.diff.change import Change, by_importance
+from guestprof.analysis.diff.comparison import Comparison, FunctionChange, StackWeights
 from guestprof.analysis.diff.counters import compare_counters
+from guestprof.analysis.diff.doubts import mismatch_notices, run_notices
 from guestprof.analysis.diff.matching import common_names
-from guestprof.analysis.diff.noise import Assumed, Intervals, intervals
-from guestprof.analysis.diff.run_weights import tally
+from guestprof.analysis.diff.noise import AssumedNoise, Intervals, change_intervals
+from guestprof.analysis.diff.run_weights import weigh_run
+from guestprof.analysis.diff.runs import ComparedRun
 from guestprof.analysis.filters import Filters
 from guestprof.analysis.named import path_maker
 from guestprof.errors import GuestprofError
+from guestprof.notices import Notify, ignore
 from guestprof.profile.model import Profile
 
+_log = logging.getLogger(__name__)
+
 # docs/comparing.md has the measurements behind these.
-_FOR_TIMES = Assumed(host_factor=1.5, luck=0.12)
+_NOISE_OF_TIMES = AssumedNoise(host_factor=1.5, luck=0.12)
 # Bare counts may be of events, on which the host has no bearing.
-_FOR_COUNTS = Assumed(host_factor=1.0, luck=0.0)
-_NEVER_IDLE = 0.01
+_NOISE_OF_COUNTS = AssumedNoise(host_factor=1.0, luck=0.0)
+# The compared samples are taken to fill a recording if no more than this fraction is left out.
+_NEGLIGIBLE_GAP = 0.01
 _NO_FILTERS = Filters()
+
+# The names of a stack's functions, root first.
+_Path = tuple[str, ...]
 
 
 def compare(
-    before: Sequence[Run],
-    after: Sequence[Run],
+    before: Sequence[ComparedRun],
+    after: Sequence[ComparedRun],
     filters: Filters = _NO_FILTERS,
+    *,
     shares: bool = False,
     equal: Equal | None = None,
+    notify: Notify = ignore,
 ) -> Comparison:
-    """The profiles have been through `filters`. `equal` overrules what they say of themselves."""
+    """Return how each function, each counter and the whole changed.
+
+    The profiles must already have been through `filters`. `equal` overrules what they say about
+    how they ended. `notify` gets the warnings about differences between the runs, but not each
+    run's own, which are given when it is opened.
+    """
     runs = [*before, *after]
     profiles = [run.profile for run in runs]
-    basis = choose_basis(before, after, filters, shares, equal)
-    all_names = common_names(profiles)
-    paths = [
+    basis = choose_basis(before, after, filters, shares=shares, equal=equal)
+    names_by_run = common_names(profiles)
+    paths_by_run = [
         list(map(path_maker(profile, names), profile.stacks))
-        for profile, names in zip(profiles, all_names, strict=True)
+        for profile, names in zip(profiles, names_by_run, strict=True)
     ]
     scales = [_scale(run, basis, filters) for run in runs]
+    stacks = _stack_weights(profiles, paths_by_run, scales, len(before), with_idle=filters.idle)
 
-    stacks = defaultdict[tuple[str, ...], list[float]](lambda: [0.0, 0.0])
-    for index, (profile, scale) in enumerate(zip(profiles, scales, strict=True)):
-        side, count = (0, len(before)) if index < len(before) else (1, len(after))
-        for path, weight in zip(paths[index], profile.weights(filters.idle), strict=True):
-            if weight:
-                stacks[path][side] += weight * scale / count
-    if not stacks:
-        raise GuestprofError(
-            "Neither side has any busy samples to compare.",
-            "Loosen the filters, or give --idle to count idle samples.",
-        )
     functions = sorted({name for path in stacks for name in path})
     numbers = {name: number for number, name in enumerate(functions)}
-    # A stack that is only ever idle has no weight, and its functions may have no number.
-    paths = [[path if path in stacks else (functions[0],) for path in each] for each in paths]
-
-    tallies = [
-        tally(
+    weights = [
+        weigh_run(
             profile,
-            its_paths,
+            # A stack that is only ever idle has no weight, and its functions may have no number.
+            [path if path in stacks else (functions[0],) for path in paths],
             numbers,
             with_idle=filters.idle,
             as_shares=shares,
             is_cut_off=basis.equal != "work",
         ).scaled(scale)
-        for profile, its_paths, scale in zip(profiles, paths, scales, strict=True)
+        for profile, paths, scale in zip(profiles, paths_by_run, scales, strict=True)
     ]
     sum_is_fixed = shares or (
-        basis.equal == "length" and all(_is_full(each, filters.idle) for each in profiles)
+        basis.equal == "length"
+        and all(_fills_recording(profile, with_idle=filters.idle) for profile in profiles)
     )
-    found = intervals(
-        tallies[: len(before)],
-        tallies[len(before) :],
-        _FOR_TIMES if any(each.seconds_per_weight for each in profiles) else _FOR_COUNTS,
-        host_matters=not sum_is_fixed,
+    are_times = any(profile.seconds_per_weight for profile in profiles)
+    intervals = change_intervals(
+        weights[: len(before)],
+        weights[len(before) :],
+        _NOISE_OF_TIMES if are_times else _NOISE_OF_COUNTS,
         sum_is_fixed=sum_is_fixed,
     )
-    are_samples = all(each.counts_samples for each in profiles)
-    changes = _changes(found, has_limits=are_samples or len(runs) > 2, are_samples=are_samples)
-    files = {name: home for names in all_names for (_, home), name in names.items() if home}
+    _log.debug(
+        "Most functions changed alike by a factor of %.3f. Up to %.3f either way is put down to "
+        "the host's speed.",
+        intervals.common_factor,
+        intervals.host_factor,
+    )
+
+    are_samples = all(profile.counts_samples for profile in profiles)
+    *changes, whole = _changes(
+        intervals, has_intervals=are_samples or len(runs) > 2, are_samples=are_samples
+    )
+    own, total = changes[: len(functions)], changes[len(functions) :]
+    files = {name: home for names in names_by_run for (_, home), name in names.items() if home}
     rows = [
-        FunctionChange(name, changes[number], changes[len(functions) + number], files.get(name))
+        FunctionChange(name, own[number], total[number], files.get(name))
         for name, number in numbers.items()
     ]
-    counters, unmatched = compare_counters(before, after, filters, basis)
+    counters, unmatched_counters = compare_counters(before, after, filters, basis)
+    mismatches = mismatch_notices(before, after, unmatched_counters)
+    for notice in mismatches:
+        notify(notice)
     return Comparison(
         before=list(before),
         after=list(after),
         with_idle=filters.idle,
         basis=basis,
-        whole=changes[-1],
+        whole=whole,
         functions=sorted(rows, key=lambda row: (by_importance(row.own), by_importance(row.total))),
         counters=counters,
-        unmatched_counters=unmatched,
-        stacks={path: (old, new) for path, (old, new) in stacks.items()},
-        common_factor=found.common_factor,
-        host_factor=found.host_factor,
+        stacks=stacks,
+        common_factor=intervals.common_factor,
+        host_factor=intervals.host_factor,
+        notices=[*mismatches, *run_notices(runs)],
     )
 
 
-def _scale(run: Run, basis: Basis, filters: Filters) -> float:
-    """From a run's weights to the unit of the comparison."""
+def _scale(run: ComparedRun, basis: Basis, filters: Filters) -> float:
+    """Return the factor that turns a run's weights into the unit of the comparison."""
     profile = run.profile
     if basis.unit == "share":
         whole = profile.total - (0 if filters.idle else profile.idle)
@@ -120,21 +132,45 @@ def _scale(run: Run, basis: Basis, filters: Filters) -> float:
                 "Leave --shares out, loosen the filters, or give --idle.",
             )
         return 1 / whole
-    stretch = basis.scaled_to / length(profile, filters) if basis.scaled_to else 1
-    return (profile.seconds_per_weight or 1) * stretch
+    return (profile.seconds_per_weight or 1) * basis.stretch(profile, filters)
 
 
-def _is_full(profile: Profile, with_idle: bool) -> bool:
-    """Whether the compared samples fill the whole recording, however fast the host was."""
+def _stack_weights(
+    profiles: Sequence[Profile],
+    paths_by_run: Sequence[Sequence[_Path]],
+    scales: Sequence[float],
+    runs_before: int,
+    *,
+    with_idle: bool,
+) -> dict[_Path, StackWeights]:
+    """Return each stack's mean weight on both sides. The profiles from before come first."""
+    means = defaultdict[_Path, list[float]](lambda: [0.0, 0.0])
+    runs_on_side = (runs_before, len(profiles) - runs_before)
+    for index, (profile, scale) in enumerate(zip(profiles, scales, strict=True)):
+        side = 0 if index < runs_before else 1
+        for path, weight in zip(paths_by_run[index], profile.weights(with_idle), strict=True):
+            if weight:
+                means[path][side] += weight * scale / runs_on_side[side]
+    if not means:
+        raise GuestprofError(
+            "Neither side has any busy samples to compare.",
+            "Loosen the filters, or give --idle to count idle samples.",
+        )
+    return {path: StackWeights._make(pair) for path, pair in means.items()}
+
+
+def _fills_recording(profile: Profile, *, with_idle: bool) -> bool:
+    """Return whether the compared samples fill the whole recording, however fast the host was."""
     left_out = profile.filtered_out + (0 if with_idle else profile.idle)
-    return left_out <= _NEVER_IDLE * profile.total
+    return left_out <= _NEGLIGIBLE_GAP * profile.total
 
 
-def _changes(found: Intervals, has_limits: bool, are_samples: bool) -> list[Change]:
-    columns = (found.before, found.after, found.low, found.high, found.needs)
+def _changes(intervals: Intervals, *, has_intervals: bool, are_samples: bool) -> list[Change]:
+    """Return a Change for each place in the arrays of `intervals`."""
+    columns = (intervals.before, intervals.after, intervals.low, intervals.high, intervals.needs)
     changes = []
     for before, after, low, high, needs in zip(*(each.tolist() for each in columns), strict=True):
-        change = Change(before, after, low, high) if has_limits else Change(before, after)
+        change = Change(before, after, low, high) if has_intervals else Change(before, after)
         if are_samples and change.verdict == "unclear" and math.isfinite(needs):
             change = change._replace(needs=max(needs, 2.0))
         changes.append(change)

@@ -1,104 +1,71 @@
-"""What `diff` makes of two sets of profiles, for the outputs to show."""
+"""The result of comparing two sides, which the outputs show and `guestprof.api` returns."""
 
 from dataclasses import dataclass
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
-from guestprof.profile.model import Profile
-
-Verdict = Literal["more", "less", "unclear"]
-ComparedUnit = Literal["seconds", "samples", "share"]
-# What the two sides have in common.
-Equal = Literal["work", "length", "unknown"]
-
-# That no verdict in a whole comparison is due to chance.
-CONFIDENCE = 0.95
-
-
-class Change(NamedTuple):
-    """With several runs a side, `before` and `after` are means."""
-
-    before: float
-    after: float
-    # Limits of after less before. None where nothing tells how much a run varies.
-    low: float | None = None
-    high: float | None = None
-    # How many times as many samples would probably settle a change of this size.
-    needs: float | None = None
-
-    @property
-    def change(self) -> float:
-        return self.after - self.before
-
-    @property
-    def ratio(self) -> float | None:
-        """The change as a part of what there was."""
-        return self.change / self.before if self.before else None
-
-    @property
-    def verdict(self) -> Verdict:
-        if self.low is not None and self.low > 0:
-            return "more"
-        return "less" if self.high is not None and self.high < 0 else "unclear"
+from guestprof.analysis.diff.basis import Basis
+from guestprof.analysis.diff.change import Change
+from guestprof.analysis.diff.counters import CounterChange
+from guestprof.analysis.diff.runs import ComparedRun
+from guestprof.notices import Notice
 
 
 class FunctionChange(NamedTuple):
+    """How one function's self weight (`own`) and its weight with its callees (`total`) changed."""
+
     name: str
     own: Change
     total: Change
     file: str | None
 
 
-class CounterChange(NamedTuple):
-    """Of a gauge's mean level, or of how far any other counter rose."""
+class StackWeights(NamedTuple):
+    """One stack's mean weight on each side, in the unit of the comparison."""
 
-    name: str
-    is_gauge: bool
-    unit: str
-    change: Change
-
-
-class Run(NamedTuple):
-    name: str
-    profile: Profile
-
-
-class Basis(NamedTuple):
-    unit: ComparedUnit
-    equal: Equal
-    # The seconds to which every run was scaled, if they were cut off at different lengths.
-    scaled_to: float | None = None
+    before: float
+    after: float
 
 
 @dataclass(frozen=True)
 class Comparison:
-    before: list[Run]
-    after: list[Run]
+    """What changed between the runs before and the runs after, and how sure that is."""
+
+    before: list[ComparedRun]
+    after: list[ComparedRun]
     with_idle: bool
     basis: Basis
     whole: Change
-    # By the change of their own weight: clear ones first, and of those the largest.
+    # These are sorted by the change of their own weight: clear ones first, and then the largest.
     functions: list[FunctionChange]
     counters: list[CounterChange]
-    # Counters that some runs have and others lack.
-    unmatched_counters: list[str]
-    # Each stack's weight before and after, in the basis's unit. Root first.
-    stacks: dict[tuple[str, ...], tuple[float, float]]
-    # By how much most functions were scaled alike, and how much of that a host could cause.
+    # A stack is a tuple of names, root first.
+    stacks: dict[tuple[str, ...], StackWeights]
+    # The factor by which most functions changed alike, and the largest that the host could cause.
     common_factor: float
     host_factor: float
+    # Reasons for doubt: how the runs differ from one another, and then each run's own notices.
+    notices: list[Notice]
 
     @property
-    def runs(self) -> list[Run]:
+    def warnings(self) -> list[str]:
+        """Each notice as one piece of text."""
+        return [str(notice) for notice in self.notices]
+
+    @property
+    def runs(self) -> list[ComparedRun]:
         return self.before + self.after
 
     @property
     def has_repeats(self) -> bool:
+        """Whether either side has more than one run."""
         return len(self.runs) > 2
 
     @property
+    def has_intervals(self) -> bool:
+        """Whether changes have intervals. Single runs have none unless their weights are counts."""
+        return self.whole.low is not None
+
+    @property
     def can_show_slowdown(self) -> bool:
+        """Whether more can mean slower. It cannot where the sum of all weights is fixed."""
         return self.basis.equal != "length" and self.basis.unit != "share"
-
-
-def by_importance(change: Change) -> tuple[bool, float]:
-    return change.verdict == "unclear", -abs(change.change)

@@ -1,7 +1,13 @@
-"""Intervals for the changes between two sets of runs.
+"""Confidence intervals for the changes between two sides.
 
-Three things move a weight though the code is the same: which moments were sampled, each
-function's own luck from run to run, and the speed of the host, which moves all of them alike.
+Three kinds of noise move a weight though the code is the same:
+
+- sampling: which moments happened to be sampled;
+- luck: each function's own variation from run to run;
+- the host's speed, which moves all functions alike.
+
+Every array here is laid out as those of `RunWeights` are. A margin is the distance from an
+estimate to one end of its interval, and a critical value is a margin in standard errors.
 """
 
 import math
@@ -10,163 +16,225 @@ from typing import NamedTuple
 
 import numpy as np
 
-from guestprof.analysis.diff.comparison import CONFIDENCE
-from guestprof.analysis.diff.run_weights import Tally
+from guestprof.analysis.diff.change import CONFIDENCE
+from guestprof.analysis.diff.run_weights import RunWeights
 from guestprof.statistics import Numbers, count_limits, errors_within, normal_quantile
 
 # The risk of a false verdict is split between the host's speed and everything else.
 _HOST_RISK = 0.3 * (1 - CONFIDENCE)
 _OTHER_RISK = 1 - CONFIDENCE - _HOST_RISK
 
+# The common factors that are tried, and how many of the largest functions they are tried on.
 _FACTORS = np.exp(np.linspace(-3, 3, 1201))
 _MOST_VOTERS = 500
-# A function this many errors away from a common factor has changed by itself.
+# A function this many standard errors away from a common factor has changed by itself.
 _OUTLIER = 4.0
-# No weight is taken to repeat more exactly than this part of itself.
+# No weight is taken to repeat more exactly than this fraction of itself.
 _STEADIEST = 0.005
-# `needs` is for four chances in five.
+# `needs` aims at a power of 80%: four chances in five of a clear verdict.
 _POWER = normal_quantile(0.8)
 
 
-class Assumed(NamedTuple):
-    """What one run a side cannot show. Several runs replace it with what they measure."""
+class AssumedNoise(NamedTuple):
+    """The noise that one run a side cannot show. With repeated runs, it is measured instead."""
 
     # The host may have been this many times as fast or as slow.
     host_factor: float
-    # A function may have moved against the others by this part of its weight.
+    # A function may have moved against the others by this fraction of its weight.
     luck: float
 
 
 class Intervals(NamedTuple):
+    """The mean of each weight on both sides, and the interval of its change."""
+
     before: Numbers
     after: Numbers
     low: Numbers
     high: Numbers
-    # Infinite where more samples would not help.
+    # How many times as many samples would settle each change. It is infinite if none would.
     needs: Numbers
+    # The factor by which most functions changed alike, and the largest that the host could cause.
     common_factor: float
     host_factor: float
 
 
 class _Side:
-    def __init__(self, tallies: Sequence[Tally], others: Sequence[Tally]) -> None:
-        self.runs = np.array([each.weights for each in tallies])
-        self.mean: Numbers = self.runs.mean(axis=0)
-        # A function with few samples here may have shown on the other side that it comes in bursts.
-        burst = np.mean([each.grain * (each.dispersion - 1) for each in others], axis=0)
-        clumps = [np.maximum(t.grain * t.dispersion, burst * bool(t.grain)) for t in tallies]
-        # What one independent observation adds to the mean.
-        self._clump = np.mean(clumps, axis=0) / len(tallies)
-        self.elsewhere = np.mean([each.elsewhere for each in tallies], axis=0)
-        self.variance: Numbers = self._clump * self.mean * self.elsewhere
+    """The runs of one side, with the mean of each weight and that mean's sampling variance."""
 
-    def reach(self, errors: Numbers) -> tuple[Numbers, Numbers]:
-        """How far down and up the mean may be from the truth, through sampling alone."""
-        counts = np.divide(self.mean, self._clump, np.zeros(len(errors)), where=self._clump > 0)
-        low, high = count_limits(counts, errors)
-        size = self._clump * np.sqrt(self.elsewhere)
+    def __init__(self, runs: Sequence[RunWeights], other_side: Sequence[RunWeights]) -> None:
+        # This has a row for each run.
+        self.runs = np.array([run.weights for run in runs])
+        self.mean: Numbers = self.runs.mean(axis=0)
+        # The part of each array that has the functions' own weights.
+        self.own = slice(len(self.mean) // 2)
+        # A function with few samples here may have shown on the other side that it comes in bursts.
+        burst = np.mean([run.sample_weight * (run.dispersion - 1) for run in other_side], axis=0)
+        observation_weights = [
+            np.maximum(run.sample_weight * run.dispersion, burst if run.sample_weight else 0)
+            for run in runs
+        ]
+        # What one independent observation adds to the mean.
+        self._observation = np.mean(observation_weights, axis=0) / len(runs)
+        self.elsewhere = np.mean([run.elsewhere for run in runs], axis=0)
+        self.variance: Numbers = self._observation * self.mean * self.elsewhere
+
+    def sampling_margins(self, critical: Numbers) -> tuple[Numbers, Numbers]:
+        """Return how far below and above each mean the truth may be, through sampling alone."""
+        observation = self._observation
+        counts = np.divide(self.mean, observation, np.zeros(len(critical)), where=observation > 0)
+        low, high = count_limits(counts, critical)
+        size = observation * np.sqrt(self.elsewhere)
         return (counts - low) * size, (high - counts) * size
 
-    def speeds(self, own: slice) -> Numbers:
-        """Each run's factor against the mean, going by the functions that move together."""
-        runs, mean = self.runs[:, own], self.mean[own]
-        least = self.variance[own] * len(runs) + (4 * _STEADIEST * mean) ** 2
+    def host_factors(self) -> Numbers:
+        """Return each run's factor against the mean, going by the functions that move together.
+
+        This is reweighted least squares, in which a function that scatters counts for less.
+        """
+        runs, mean = self.runs[:, self.own], self.mean[self.own]
+        least_scatter = self.variance[self.own] * len(runs) + (4 * _STEADIEST * mean) ** 2
         trust = np.ones(len(mean))
         for _ in range(4):
-            speeds: Numbers = runs @ trust / (mean @ trust) if mean.any() else np.ones(len(runs))
-            scatter = ((runs - np.outer(speeds, mean)) ** 2).mean(axis=0)
-            trust = mean / np.maximum(np.maximum(scatter, least), 1e-300)
-        return speeds
+            factors: Numbers = runs @ trust / (mean @ trust) if mean.any() else np.ones(len(runs))
+            scatter = ((runs - np.outer(factors, mean)) ** 2).mean(axis=0)
+            trust = mean / np.maximum(np.maximum(scatter, least_scatter), 1e-300)
+        return factors
 
 
-def intervals(
-    before: Sequence[Tally],
-    after: Sequence[Tally],
-    assumed: Assumed,
+def change_intervals(
+    before: Sequence[RunWeights],
+    after: Sequence[RunWeights],
+    assumed: AssumedNoise,
     *,
-    host_matters: bool,
     sum_is_fixed: bool,
 ) -> Intervals:
+    """Return intervals that all hold together with the probability CONFIDENCE.
+
+    `sum_is_fixed` says that every run adds up to the same whole, as shares do. The host's speed
+    then moves no weight.
+    """
     old, new = _Side(before, after), _Side(after, before)
     size = (old.mean + new.mean) / 2
-    own = slice(len(size) // 2)
-    risks = _shared_out(_OTHER_RISK, size)
-    errors = _errors(risks, np.full(len(size), np.inf))
+    risks = _split_risk(_OTHER_RISK, size)
+    critical = _critical_values(risks, np.full(len(size), np.inf))
+    # `luck` is a margin, which adds in quadrature to the margins for sampling.
     if len(before) + len(after) > 2:
-        luck, host = _measured(old, new, own, risks, errors, host_matters)
+        variances, host = _scatter_of_runs(old, new, host_matters=not sum_is_fixed)
+        luck = _measured_luck(old, new, variances, risks, critical)
+    elif sum_is_fixed:
+        # A function that has nearly all of a fixed sum cannot move much.
+        luck, host = assumed.luck * size * np.maximum(old.elsewhere, new.elsewhere), 1.0
     else:
-        # Where the sum is fixed, what has nearly all of it cannot move much.
-        room = np.maximum(old.elsewhere, new.elsewhere) if sum_is_fixed else 1
-        luck, host = assumed.luck * size * room, assumed.host_factor if host_matters else 1.0
+        luck, host = assumed.luck * size, assumed.host_factor
 
-    common, is_known = _common_factor(old, new, own, luck / errors)
-    if is_known and 1 / host <= common <= host:
+    # The range of factors by which the host may have scaled the weights from before.
+    common = _common_factor(old, new, luck / critical)
+    if common is not None and 1 / host <= common <= host:
         slowest, fastest = max(common, 1), min(common, 1)
     else:
         slowest, fastest = host, 1 / host
-    (old_down, old_up), (new_down, new_up) = old.reach(errors), new.reach(errors)
+    old_down, old_up = old.sampling_margins(critical)
+    new_down, new_up = new.sampling_margins(critical)
     low = new.mean - slowest * old.mean - np.sqrt(new_down**2 + (slowest * old_up) ** 2 + luck**2)
     high = new.mean - fastest * old.mean + np.sqrt(new_up**2 + (fastest * old_down) ** 2 + luck**2)
     rounding = 1e-9 * size
 
+    # More samples shrink only the sampling error, which must fit in what host and luck leave.
     beyond_host = np.maximum(new.mean - slowest * old.mean, fastest * old.mean - new.mean)
     for_sampling = np.maximum(beyond_host, 0) ** 2 - luck**2
-    wanted = (errors + _POWER) ** 2 * (old.variance + new.variance)
+    wanted = (critical + _POWER) ** 2 * (old.variance + new.variance)
     needs = np.divide(wanted, for_sampling, np.full(len(size), np.inf), where=for_sampling > 0)
-    return Intervals(old.mean, new.mean, low - rounding, high + rounding, needs, common, host)
+    return Intervals(
+        before=old.mean,
+        after=new.mean,
+        low=low - rounding,
+        high=high + rounding,
+        needs=needs,
+        common_factor=1.0 if common is None else common,
+        host_factor=host,
+    )
 
 
-def _shared_out(risk: float, sizes: Numbers) -> Numbers:
-    """Bonferroni's split: half in equal parts, and half by size, where changes matter most."""
+def _split_risk(risk: float, sizes: Numbers) -> Numbers:
+    """Split a risk among the weights (Bonferroni).
+
+    Half is split equally, and half by size, since changes of large weights matter most.
+    """
     parts = 0.5 / len(sizes) + 0.5 * sizes / (sizes.sum() or 1)
-    # Rounded down to a few levels, as each level costs a quantile.
-    result: Numbers = risk * 2 ** (np.floor(2 * np.log2(parts)) / 2)
-    return result
+    return risk * _round_down_to_level(parts)
 
 
-def _errors(risks: Numbers, freedoms: Numbers) -> Numbers:
+def _round_down_to_level(values: Numbers) -> Numbers:
+    """Round down to a power of the square root of 2, since each distinct value costs a quantile."""
+    levels: Numbers = 2 ** (np.floor(2 * np.log2(values)) / 2)
+    return levels
+
+
+def _critical_values(risks: Numbers, freedoms: Numbers) -> Numbers:
+    """Return Student's two-sided critical value for each risk and its degrees of freedom."""
     pairs = zip(risks.tolist(), freedoms.tolist(), strict=True)
     return np.array([errors_within(1 - risk, freedom) for risk, freedom in pairs])
 
 
-def _measured(
-    old: _Side, new: _Side, own: slice, risks: Numbers, errors: Numbers, host_matters: bool
-) -> tuple[Numbers, float]:
-    """How far luck reaches beyond sampling, and the host's factor, as repeated runs show them."""
-    repeated = [side for side in (old, new) if len(side.runs) > 1]
+def _scatter_of_runs(
+    old: _Side, new: _Side, *, host_matters: bool
+) -> tuple[dict[_Side, Numbers], float]:
+    """Separate the scatter of repeated runs into the host's part and the rest.
+
+    Return the variance that is left in each weight, for each side that has several runs, and the
+    largest factor that the host's speed may have put between the two sides.
+    """
     host_squares, variances = 0.0, {}
-    for side in repeated:
-        speeds = side.speeds(own) if host_matters else np.ones(len(side.runs))
-        host_squares += ((speeds - 1) ** 2).sum()
-        residues = side.runs - np.outer(speeds, side.mean)
-        variances[side] = (residues**2).sum(axis=0) / (len(side.runs) - 1)
+    for side in (old, new):
+        if len(side.runs) > 1:
+            factors = side.host_factors() if host_matters else np.ones(len(side.runs))
+            host_squares += ((factors - 1) ** 2).sum()
+            residuals = side.runs - np.outer(factors, side.mean)
+            variances[side] = (residuals**2).sum(axis=0) / (len(side.runs) - 1)
     freedom = len(old.runs) + len(new.runs) - 2
     # Both sides are taken to scatter alike for their size, as too few runs cannot show otherwise.
-    both = 1 / len(old.runs) + 1 / len(new.runs)
-    host_error = math.sqrt(host_squares / freedom * both)
-    host = math.exp(min(errors_within(1 - _HOST_RISK, freedom) * host_error, 10))
+    host_error = math.sqrt(host_squares / freedom * (1 / len(old.runs) + 1 / len(new.runs)))
+    return variances, math.exp(min(errors_within(1 - _HOST_RISK, freedom) * host_error, 10))
 
-    sampling, size = old.variance + new.variance, (old.mean + new.mean) / 2
-    if len(repeated) == 2:
+
+def _variance_of_change(
+    old: _Side, new: _Side, variances: dict[_Side, Numbers]
+) -> tuple[Numbers, int]:
+    """Return the variance of each change as the runs show it, and its degrees of freedom."""
+    if len(variances) == 2:
         seen = variances[old] / len(old.runs) + variances[new] / len(new.runs)
-        # Welch's bound for sides of unlike size.
-        freedom = min(freedom, 2 * (min(len(old.runs), len(new.runs)) - 1))
-    else:
-        (side,) = repeated
-        growth = np.divide(size, side.mean, np.ones(len(size)), where=side.mean > 0)
-        seen = variances[side] * both * np.maximum(growth, 1) ** 2
+        # This is Welch's bound for sides of unlike size.
+        return seen, 2 * (min(len(old.runs), len(new.runs)) - 1)
+    # The side with one run is taken to scatter as the other does, or more if its weight is larger.
+    ((side, variance),) = variances.items()
+    size = (old.mean + new.mean) / 2
+    growth = np.divide(size, side.mean, np.ones(len(size)), where=side.mean > 0)
+    seen = variance * (1 / len(old.runs) + 1 / len(new.runs)) * np.maximum(growth, 1) ** 2
+    return seen, len(side.runs) - 1
+
+
+def _measured_luck(
+    old: _Side, new: _Side, variances: dict[_Side, Numbers], risks: Numbers, critical: Numbers
+) -> Numbers:
+    """Return the margin that each change needs beyond sampling, as repeated runs show it."""
+    sampling, size = old.variance + new.variance, (old.mean + new.mean) / 2
+    seen, freedom = _variance_of_change(old, new, variances)
     # A few runs can agree by chance, so no function is taken to be steadier than a typical one.
-    present = size[own] > 0
-    beyond = (seen - sampling)[own][present] / size[own][present] ** 2
-    typical = max(_weighted_median(beyond, size[own][present]), _STEADIEST**2)
-    usual = sampling + typical * size**2
+    usual = sampling + _typical_luck((seen - sampling)[old.own], size[old.own]) * size**2
     variance = np.maximum(seen, usual)
     # Satterthwaite: only the part that rests on this function's own few runs is uncertain.
     uncertain = np.maximum(variance - usual, (variance - sampling) / 2)
     gain = np.divide(variance, uncertain, np.full(len(size), np.inf), where=uncertain > 0) ** 2
-    freedoms = freedom * 2 ** (np.floor(2 * np.log2(np.minimum(gain, 1e4))) / 2)
-    reach = _errors(risks, freedoms) ** 2 * variance - errors**2 * sampling
-    return np.sqrt(np.maximum(reach, 0)), host
+    freedoms = freedom * _round_down_to_level(np.minimum(gain, 1e4))
+    squared_margin = _critical_values(risks, freedoms) ** 2 * variance - critical**2 * sampling
+    return np.sqrt(np.maximum(squared_margin, 0))
+
+
+def _typical_luck(beyond_sampling: Numbers, sizes: Numbers) -> float:
+    """Return the median, weighted by size, of the functions' variances relative to their sizes."""
+    present = sizes > 0
+    relative = beyond_sampling[present] / sizes[present] ** 2
+    return max(_weighted_median(relative, sizes[present]), _STEADIEST**2)
 
 
 def _weighted_median(values: Numbers, weights: Numbers) -> float:
@@ -176,21 +244,24 @@ def _weighted_median(values: Numbers, weights: Numbers) -> float:
     return float(values[order][np.searchsorted(weights[order].cumsum(), weights.sum() / 2)])
 
 
-def _common_factor(old: _Side, new: _Side, own: slice, luck: Numbers) -> tuple[float, bool]:
-    """The factor that leaves the fewest functions changed, and whether any bears it out."""
-    smaller = np.minimum(old.mean, new.mean)[own]
+def _common_factor(old: _Side, new: _Side, luck_error: Numbers) -> float | None:
+    """Return the factor that leaves the fewest functions changed.
+
+    It is None if no function has weight on both sides. `luck_error` is a standard error.
+    """
+    smaller = np.minimum(old.mean, new.mean)[old.own]
     voters = np.argsort(-smaller)[: min(_MOST_VOTERS, np.count_nonzero(smaller))]
     if not len(voters):
-        return 1.0, False
+        return None
     before, after = old.mean[voters], new.mean[voters]
     # The exact ratios are there for weights so precise that they fall between two steps.
     factors = np.concatenate([_FACTORS, after / before])[:, None]
     # The variance that each weight would have if the factor were true.
-    clumps = old.variance[voters] / before, new.variance[voters] / after
+    old_per_weight, new_per_weight = old.variance[voters] / before, new.variance[voters] / after
     expected = (before + after) / (1 + factors)
-    variance = expected * (factors**2 * clumps[0] + factors * clumps[1])
-    variance += luck[voters] ** 2 + (_STEADIEST * after) ** 2
+    variance = expected * (factors**2 * old_per_weight + factors * new_per_weight)
+    variance += luck_error[voters] ** 2 + (_STEADIEST * after) ** 2
     misfit = np.minimum((after - factors * before) ** 2 / variance, _OUTLIER**2).sum(axis=1)
-    # Between two accounts that fit as well, take the one that asks less of the host.
+    # Between two factors that fit as well, take the one that asks less of the host.
     best = np.argmin(misfit + np.abs(np.log(factors[:, 0])))
-    return float(factors[best, 0]), True
+    return float(factors[best, 0])

@@ -1,4 +1,4 @@
-"""One run's weight for each function, and how far its samples are from independent."""
+"""Summing one run's weight for each function, and how far its samples are from independent."""
 
 from collections.abc import Mapping, Sequence
 from itertools import chain
@@ -9,27 +9,35 @@ import numpy as np
 from guestprof.profile.model import Column, Profile
 from guestprof.statistics import Numbers, variance_of_sum, variance_of_sum_about_trend
 
+# A run is cut into batches of successive samples, whose scatter shows how correlated they are.
 _MOST_BATCHES, _FEWEST_BATCHES, _SMALLEST_BATCH = 64, 4, 4
-# What seems to have every sample may, for all we know, have lost this many.
-_UNSEEN = 16
+# A function that seems to have every sample may, for all we know, have missed this many.
+_UNSEEN_SAMPLES = 16
 
 
-class Tally(NamedTuple):
-    """Each array has every function's own weight, then every total, then the whole."""
+class RunWeights(NamedTuple):
+    """One run's weights, and what is needed to estimate their sampling error.
+
+    Each array has every function's own weight, then every function's total, and last the whole.
+    """
 
     weights: Numbers
-    # The weight of one sample. 0 if the weights are no samples.
-    grain: float
-    # How many times the variance of independent samples each weight has.
+    # The weight of one sample. It is 0 if the weights are not counts of samples.
+    sample_weight: float
+    # Each weight's variance, as a multiple of what independent samples would give.
     dispersion: Numbers
-    # The part of all samples that went elsewhere, if their number is fixed; otherwise 1.
+    # The fraction of all samples that went elsewhere, if their number is fixed, and otherwise 1.
+    # It is the factor by which a binomial variance is smaller than a Poisson one.
     elsewhere: Numbers
 
-    def scaled(self, factor: float) -> "Tally":
-        return self._replace(weights=self.weights * factor, grain=self.grain * factor)
+    def scaled(self, factor: float) -> "RunWeights":
+        """Return the same weights in another unit."""
+        return self._replace(
+            weights=self.weights * factor, sample_weight=self.sample_weight * factor
+        )
 
 
-def tally(
+def weigh_run(
     profile: Profile,
     paths: Sequence[tuple[str, ...]],
     numbers: Mapping[str, int],
@@ -37,35 +45,44 @@ def tally(
     with_idle: bool,
     as_shares: bool,
     is_cut_off: bool,
-) -> Tally:
-    """`paths` are those of the profile's stacks, and `numbers` their functions' places."""
+) -> RunWeights:
+    """Return a run's weights, in its own unit.
+
+    `paths` has the names in each of the profile's stacks, and `numbers` each name's place in the
+    arrays. `is_cut_off` says that the run may have been stopped before its work was done.
+    """
     samples = profile.samples
     weight = samples.weight if with_idle else samples.weight * (samples.idle == 0)
-    sum_up = _Summer(paths, numbers)
+    sum_up = _FunctionSums(paths, numbers)
     weights = sum_up(samples.stack, weight)
+    whole = weights[-1]
     ones = np.ones(len(weights))
     if not profile.counts_samples:
-        return Tally(weights, 0.0, ones, ones)
+        return RunWeights(weights, sample_weight=0.0, dispersion=ones, elsewhere=ones)
     elsewhere = ones
     if as_shares or profile.origin == "recording":
-        taken = weights[-1] if as_shares else profile.total + profile.filtered_out
-        elsewhere = np.clip((taken - weights) / taken, min(_UNSEEN / taken, 1), 1)
+        taken = whole if as_shares else profile.total + profile.filtered_out
+        elsewhere = np.clip((taken - weights) / taken, min(_UNSEEN_SAMPLES / taken, 1), 1)
     count = min(_MOST_BATCHES, len(weight) // _SMALLEST_BATCH)
     if "time_ns" in profile.lacks or count < _FEWEST_BATCHES:
-        return Tally(weights, 1.0, ones, elsewhere)
+        return RunWeights(weights, sample_weight=1.0, dispersion=ones, elsewhere=elsewhere)
     parts = np.array_split(np.argsort(samples.time_ns, kind="stable"), count)
     batches = np.array([sum_up(samples.stack[part], weight[part]) for part in parts])
-    sizes = batches[:, -1] if as_shares else np.array([samples.weight[p].sum() for p in parts])
+    wholes = batches[:, -1]
+    sizes = wholes if as_shares else np.array([samples.weight[part].sum() for part in parts])
+    # What each batch has beyond its proportional part of the run's weights.
     surplus = batches - np.outer(sizes / sizes.sum(), weights)
     # Equal work goes through the same stages each time. A cut-off run catches them by chance.
     variance = (variance_of_sum if is_cut_off else variance_of_sum_about_trend)(surplus)
-    return Tally(
-        weights, 1.0, np.maximum(variance / np.maximum(weights * elsewhere, 1), 1), elsewhere
-    )
+    dispersion = np.maximum(variance / np.maximum(weights * elsewhere, 1), 1)
+    return RunWeights(weights, sample_weight=1.0, dispersion=dispersion, elsewhere=elsewhere)
 
 
-class _Summer:
+class _FunctionSums:
+    """Adds up samples into an array that is laid out as those of `RunWeights` are."""
+
     def __init__(self, paths: Sequence[tuple[str, ...]], numbers: Mapping[str, int]) -> None:
+        # A function that recurses is a member of its stack only once.
         members = [[numbers[name] for name in set(path)] for path in paths]
         self._functions = len(numbers)
         self._leaves = np.array([numbers[path[-1]] for path in paths], np.int64)

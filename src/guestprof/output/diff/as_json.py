@@ -1,19 +1,22 @@
-"""`diff --json`. Scripts rely on these keys: add to them, and never change one."""
+"""The output of `diff --json`. Scripts rely on its keys: add to them, and never change one."""
 
 import json
 
-from guestprof.analysis.diff.comparison import CONFIDENCE, Change, Comparison, Run
+from guestprof.analysis.diff.change import CONFIDENCE, Change
+from guestprof.analysis.diff.comparison import Comparison
+from guestprof.analysis.diff.runs import ComparedRun
 from guestprof.output.diff import words
 
 
 def diff_json(comparison: Comparison, limit: int | None) -> str:
+    """Return the JSON text, with the first `limit` functions. None and 0 mean all of them."""
     longest = max(run.profile.recording.duration for run in comparison.runs)
 
-    def of(change: Change) -> dict[str, object]:
+    def fields(change: Change) -> dict[str, object]:
         return {
-            "before": _tidy(change.before),
-            "after": _tidy(change.after),
-            "change": _tidy(change.change),
+            "before": _int_if_whole(change.before),
+            "after": _int_if_whole(change.after),
+            "change": _int_if_whole(change.change),
             "relative": change.ratio,
             "low": change.low,
             "high": change.high,
@@ -27,29 +30,34 @@ def diff_json(comparison: Comparison, limit: int | None) -> str:
         "equal": comparison.basis.equal,
         "scaled_to": comparison.basis.scaled_to,
         "confidence": CONFIDENCE,
-        "whole": of(comparison.whole),
+        "whole": fields(comparison.whole),
         "functions": [
-            {"name": row.name, "self": of(row.own), "total": of(row.total), "file": row.file}
+            {
+                "name": row.name,
+                "self": fields(row.own),
+                "total": fields(row.total),
+                "file": row.file,
+            }
             for row in comparison.functions[: limit or None]
         ],
         "counters": [
-            {"name": row.name, "gauge": row.is_gauge, "unit": row.unit, **of(row.change)}
+            {"name": row.name, "gauge": row.is_gauge, "unit": row.unit, **fields(row.change)}
             for row in comparison.counters
         ],
-        "before": list(map(_run, comparison.before)),
-        "after": list(map(_run, comparison.after)),
-        "notes": [words.basis(comparison), *words.notes(comparison)],
-        "warnings": [*words.warnings(comparison), *words.own_doubts(comparison)],
+        "before": list(map(_run_fields, comparison.before)),
+        "after": list(map(_run_fields, comparison.after)),
+        "notes": [words.basis(comparison), *map(str, words.notes(comparison))],
+        "warnings": comparison.warnings,
     }
     return json.dumps(result, indent=2) + "\n"
 
 
-def _tidy(value: float) -> float:
-    """Counts stay whole numbers."""
+def _int_if_whole(value: float) -> float:
+    """Return a whole number as an int, so that a count is not written as 3.0."""
     return int(value) if value.is_integer() else value
 
 
-def _run(run: Run) -> dict[str, object]:
+def _run_fields(run: ComparedRun) -> dict[str, object]:
     profile = run.profile
     return {
         "name": run.name,

@@ -1,41 +1,47 @@
-"""The differential flame graph."""
+"""Drawing the differential flame graph."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from guestprof.analysis.diff.comparison import Change, Comparison
+from guestprof.analysis.diff.change import Change
+from guestprof.analysis.diff.comparison import Comparison
 from guestprof.analysis.tree import CallNode
 from guestprof.output.diff import words
-from guestprof.output.diff.numbers import figures_of, relative
+from guestprof.output.diff.numbers import number_format, relative
 from guestprof.output.flame import Style, flame_svg
 
 _GREY, _RED, _BLUE = (217, 219, 223), (240, 110, 95), (100, 165, 235)
+# The strength, from 0 to 1, of the colour of the smallest clear change.
 _FAINTEST = 0.3
 
 
-class Trees(NamedTuple):
-    # Each stack as wide as on its larger side, so that what came and what went both show.
+class DiffTrees(NamedTuple):
+    """The call trees from which the graph is drawn."""
+
+    # Each stack is as wide as on its larger side, so that what came and what went both show.
     widths: CallNode
     before: CallNode
     after: CallNode
 
 
-def diff_svg(comparison: Comparison, trees: Trees, title: str, notes: Sequence[str]) -> str:
-    figures, has_verdicts = figures_of(comparison), comparison.whole.low is not None
+def diff_svg(comparison: Comparison, trees: DiffTrees, title: str, notes: Sequence[str]) -> str:
+    """Return the graph. A frame is coloured if its function clearly changed in its direction."""
+    numbers, has_verdicts = number_format(comparison), comparison.has_intervals
     verdicts = {row.name: {row.own.verdict, row.total.verdict} for row in comparison.functions}
 
     def paint(path: tuple[str, ...]) -> tuple[str, str]:
+        """Return a frame's colour, and the figures for its tooltip."""
         change = Change(_weight(trees.before, path), _weight(trees.after, path))
-        way = "more" if change.change > 0 else "less"
-        is_clear = way in (verdicts[path[-1]] if path else {comparison.whole.verdict})
+        direction = "more" if change.change > 0 else "less"
+        is_clear = direction in (verdicts[path[-1]] if path else {comparison.whole.verdict})
         strength = 0.0
         if change.change and (is_clear or not has_verdicts):
             strength = abs(change.change) / max(change.before, change.after)
             strength = _FAINTEST + (1 - _FAINTEST) * strength if is_clear else strength
-        full = _RED if way == "more" else _BLUE
+        full = _RED if direction == "more" else _BLUE
         parts = (round(a + strength * (b - a)) for a, b in zip(_GREY, full, strict=True))
-        text = f"{figures.amount(change.before)} before, {figures.amount(change.after)} after"
-        doubt = ", unclear" * (not is_clear)
+        text = f"{numbers.amount(change.before)} before, {numbers.amount(change.after)} after"
+        doubt = "" if is_clear else ", unclear"
         return f"#{bytes(parts).hex()}", f"{text}, {relative(change)}{doubt}"
 
     grey = "Grey has no clear change." if has_verdicts else "No change has been tested."
@@ -44,12 +50,12 @@ def diff_svg(comparison: Comparison, trees: Trees, title: str, notes: Sequence[s
 
 
 def graph_notes(comparison: Comparison) -> list[str]:
-    """For a graph that stands alone."""
-    said = words.conclusion(comparison), words.basis(comparison)
-    return [*said, *words.warnings(comparison), *words.own_doubts(comparison)]
+    """Return the sentences that a graph carries when it has no page around it."""
+    return [words.conclusion(comparison), words.basis(comparison), *comparison.warnings]
 
 
 def _weight(node: CallNode, path: tuple[str, ...]) -> float:
+    """Return the total weight at the end of `path`, or 0 if the tree has no such path."""
     for name in path:
         if name not in node.children:
             return 0

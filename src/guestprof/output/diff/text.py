@@ -1,39 +1,38 @@
-"""A comparison for the terminal, and in Markdown."""
+"""Laying out a comparison as a table for the terminal, and in Markdown."""
 
 from collections.abc import Callable, Iterator, Sequence
 from textwrap import wrap
 
-from guestprof.analysis.diff.comparison import Comparison, Verdict
+from guestprof.analysis.diff.change import Verdict
+from guestprof.analysis.diff.comparison import Comparison
 from guestprof.output.diff import words
-from guestprof.output.diff.sections import Section, self_changes
+from guestprof.output.diff.numbers import Cells
+from guestprof.output.diff.sections import HEADINGS, Section, self_changes
 from guestprof.output.markdown import code, plain
 from guestprof.output.text import printable
 
-# Given a line and its verdict, or None for a heading.
+# Adds colour to a line, given the line and its verdict. A heading's verdict is None.
 Painter = Callable[[str, Verdict | None], str]
 
 _WIDTH = 100
-_VERDICT = 5
 
 
 def diff_table(comparison: Comparison, sections: Sequence[Section], paint: Painter) -> str:
+    """Return the text for a terminal. It has no warnings, as those go to standard error."""
     lines = [
         f"Before: {printable(words.side(comparison.before, comparison.with_idle))}",
         f"After:  {printable(words.side(comparison.after, comparison.with_idle))}",
         *wrap(words.basis(comparison), _WIDTH),
     ]
-    everything = [
-        *(each.headings for each in sections),
-        *(r.cells for s in sections for r in s.rows),
-    ]
-    widths = [max(len(cells[column]) for cells in everything) for column in range(_VERDICT + 1)]
+    all_cells = [HEADINGS, *(row.cells for section in sections for row in section.rows)]
+    *figure_widths, verdict_width = (max(map(len, each)) for each in zip(*all_cells, strict=True))
 
-    def line(cells: Sequence[str], name: str) -> str:
-        figures = (cell.rjust(width) for cell, width in zip(cells, widths[:_VERDICT], strict=False))
-        return "  ".join([*figures, cells[_VERDICT].ljust(widths[_VERDICT]), printable(name)])
+    def line(cells: Cells, name: str) -> str:
+        figures = map(str.rjust, cells.figures, figure_widths)
+        return "  ".join([*figures, cells.verdict.ljust(verdict_width), printable(name)])
 
-    for title, headings, rows, left_out in sections:
-        lines += ["", paint(title, None), paint(line(headings, headings[-1]), None)]
+    for title, name_heading, rows, left_out in sections:
+        lines += ["", paint(title, None), paint(line(HEADINGS, name_heading), None)]
         lines += [paint(line(row.cells, row.name), row.change.verdict) for row in rows]
         if left_out:
             lines.append(f"... and {left_out:,} more; -n 0 shows all.")
@@ -50,28 +49,26 @@ def diff_table(comparison: Comparison, sections: Sequence[Section], paint: Paint
 
 
 def diff_markdown(comparison: Comparison, sections: Sequence[Section]) -> str:
-    doubts = *words.warnings(comparison), *words.own_doubts(comparison)
+    """Return a Markdown report that stands alone, with the conclusion and the warnings first."""
     lines = [
         f"**{plain(words.conclusion(comparison))}**",
         "",
         f"- Before: {plain(words.side(comparison.before, comparison.with_idle))}",
         f"- After: {plain(words.side(comparison.after, comparison.with_idle))}",
         f"- {plain(words.basis(comparison))}",
-        *(f"- **Warning:** {plain(each)}" for each in doubts),
+        *(f"- **Warning:** {plain(each)}" for each in comparison.warnings),
     ]
     for section in sections:
         lines += ["", f"#### {section.title}", "", *_markdown_table(section)]
-    notes = [words.interval_meaning(comparison)] * (comparison.whole.low is not None)
-    notes += words.notes(comparison, self_changes(sections))
+    notes = words.footnotes(comparison, self_changes(sections))
     return "\n".join([*lines, "", *(f"- {plain(note)}" for note in notes), ""])
 
 
 def _markdown_table(section: Section) -> Iterator[str]:
-    *headings, first = section.headings
-    yield f"| {' | '.join([first, *headings])} |"
+    yield f"| {' | '.join([section.name_heading, *HEADINGS])} |"
     yield "|---|--:|--:|--:|--:|--:|---|"
-    for name, change, (*figures, verdict) in section.rows:
-        stressed = verdict if change.verdict == "unclear" else f"**{verdict}**"
-        yield f"| {' | '.join([code(name), *figures, stressed])} |"
+    for name, change, cells in section.rows:
+        verdict = cells.verdict if change.verdict == "unclear" else f"**{cells.verdict}**"
+        yield f"| {' | '.join([code(name), *cells.figures, verdict])} |"
     if section.left_out:
         yield f"\n... and {section.left_out:,} more."

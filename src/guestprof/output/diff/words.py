@@ -1,38 +1,38 @@
-"""What every output of a comparison says round its figures."""
+"""The sentences that every output of a comparison puts around its figures."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Mapping, Sequence
 
-from guestprof.analysis.diff.comparison import CONFIDENCE, Change, Comparison, Run
-from guestprof.analysis.quality import attributed, profile_notices
+from guestprof.analysis.diff.advice import noise_notes, recording_notes
+from guestprof.analysis.diff.change import CONFIDENCE, Change
+from guestprof.analysis.diff.comparison import Comparison
+from guestprof.analysis.diff.regressions import RegressionCheck
+from guestprof.analysis.diff.runs import ComparedRun
+from guestprof.errors import GuestprofError
+from guestprof.notices import Notice, note
 from guestprof.output import summary
 from guestprof.output.amounts import amount, duration
-from guestprof.output.diff.numbers import figures_of, relative, times_needed
-from guestprof.profile.model import Profile
+from guestprof.output.diff.numbers import number_format, relative, times_needed
 
-_REPEAT = "Give three or more runs a side, with --before and --after"
+# A sentence names at most this many runs or regressions.
 _MOST_NAMED = 3
-# A common factor nearer to 1 than this is not worth a note.
-_NOTABLE_FACTOR = 1.1
-_SETTINGS: dict[str, Callable[[Profile], object]] = {
-    "engine": lambda profile: profile.recording.engine,
-    "accelerator": lambda profile: profile.recording.accelerator,
-    "vCPU count": lambda profile: profile.recording.vcpus,
-    "CPU": lambda profile: profile.recording.cpu,
-    "QEMU version": lambda profile: profile.recording.qemu_version,
-    "stacks": lambda profile: "taken" if profile.recording.stacks else "not taken",
-}
 
 
-def side(runs: Sequence[Run], with_idle: bool) -> str:
+def side(runs: Sequence[ComparedRun], with_idle: bool) -> str:
+    """Describe one side: its run's name and headline, or the names and size of several runs."""
     if len(runs) == 1:
         return f"{runs[0].name}: {summary.headline(runs[0].profile, with_idle)}"
-    names = ", ".join(run.name for run in runs[:_MOST_NAMED]) + ", ..." * (len(runs) > _MOST_NAMED)
+    names = [run.name for run in runs[:_MOST_NAMED]]
+    if len(runs) > _MOST_NAMED:
+        names.append("...")
+    text = f"the mean of {len(runs)} runs ({', '.join(names)})"
     units = {run.profile.unit for run in runs}
-    size = f", {amount(sum(run.profile.total for run in runs), units.pop())} in all"
-    return f"the mean of {len(runs)} runs ({names}){'' if units else size}"
+    if len(units) == 1:
+        text += f", {amount(sum(run.profile.total for run in runs), units.pop())} in all"
+    return text
 
 
 def basis(comparison: Comparison) -> str:
+    """Say what the sides have in common, and so what more and less mean."""
     unit, equal, scaled_to = comparison.basis
     if unit == "share":
         kind = {"work": "Equal work", "length": "Equal length", "unknown": "Work unknown"}[equal]
@@ -52,7 +52,8 @@ def basis(comparison: Comparison) -> str:
 
 
 def conclusion(comparison: Comparison) -> str:
-    figures, whole = figures_of(comparison), comparison.whole
+    """Say how the whole changed, and how many functions clearly did."""
+    numbers, whole = number_format(comparison), comparison.whole
     verdicts = [row.own.verdict for row in comparison.functions]
     less, more = verdicts.count("less"), verdicts.count("more")
     counted = f"Self is clearly less in {_functions(less)}, and clearly more in {more or 'none'}."
@@ -63,112 +64,71 @@ def conclusion(comparison: Comparison) -> str:
         return counted
     change = f"{relative(whole)}, " if whole.before and whole.after else ""
     return (
-        f"In all: {figures.amount(whole.before)} before, {figures.amount(whole.after)} after "
+        f"In all: {numbers.amount(whole.before)} before, {numbers.amount(whole.after)} after "
         f"({change}{whole.verdict}). {counted}"
     )
 
 
 def _functions(count: int) -> str:
-    return f"{count or 'no'} function{'s' * (count > 1)}"
+    return f"{count} functions" if count > 1 else f"{count or 'no'} function"
 
 
-def warnings(comparison: Comparison) -> list[str]:
-    """Differences between the runs that would pass for changes in the guest."""
-    found = []
-    for what, value_of in _SETTINGS.items():
-        before, after = (
-            sorted({str(value_of(run.profile)) for run in runs if _states(run.profile, value_of)})
-            for runs in (comparison.before, comparison.after)
-        )
-        if before and after and len({*before, *after}) > 1:
-            found.append(
-                f"The runs differ in {what}: {' and '.join(before)} before, {' and '.join(after)} "
-                "after. That alone can move time. Record both sides alike."
-            )
-    if len({run.profile.unit for run in comparison.runs}) > 1:
-        found.append("Some runs are samples and some are traced spans, which count other things.")
-    if (
-        len({bool(run.profile.mappings) for run in comparison.runs if run.profile.recording.engine})
-        > 1
-    ):
-        found.append(
-            "Only some of the recordings have names, so functions will seem to come and go. "
-            "Give each build's file with --elf."
-        )
-    if comparison.unmatched_counters:
-        names = ", ".join(comparison.unmatched_counters)
-        found.append(f"These counters are not in every recording, and are left out: {names}.")
-    return found
+def notes(comparison: Comparison, shown: Mapping[str, Change] | None = None) -> list[Notice]:
+    """Return the notes below the tables.
 
-
-def _states(profile: Profile, value_of: Callable[[Profile], object]) -> bool:
-    return profile.origin == "recording" and bool(value_of(profile))
-
-
-def notes(comparison: Comparison, shown: Sequence[tuple[str, Change]] | None = None) -> list[str]:
-    """`shown` is what the output lists, if that is not everything."""
-    found = []
-    profiles = [run.profile for run in comparison.runs]
-    if comparison.whole.low is None:
-        found.append(
-            "These weights are not counts of samples, so one run a side has no interval and no "
-            f"verdict. {_REPEAT}."
-        )
-    elif not comparison.has_repeats:
-        found.append(_of_single_runs(comparison))
+    `shown` has the changes of self weight that the output lists, if it does not list them all.
+    """
     if shown is None:
-        shown = [(row.name, row.own) for row in comparison.functions]
-    if advice := _how_long(comparison, shown):
-        found.append(advice)
-    if comparison.counters and comparison.counters[0].change.low is None:
-        found.append("A counter needs two or more runs a side for a verdict.")
-    unit, equal, _ = comparison.basis
-    if unit != "share" and equal == "unknown":
-        found.append("If you know which these are, give --equal work or --equal length.")
-    if unit != "share" and equal != "work" and any(each.recording.engine for each in profiles):
-        found.append("To record equal work, end each recording with --while or --stop-on.")
-    return found
+        shown = {row.name: row.own for row in comparison.functions}
+    return [
+        *noise_notes(comparison),
+        *_explain_needs(comparison, shown),
+        *recording_notes(comparison),
+    ]
 
 
-def _of_single_runs(comparison: Comparison) -> str:
-    factor, host = comparison.common_factor, comparison.host_factor
-    if not any(run.profile.seconds_per_weight for run in comparison.runs):
-        return (
-            "Bare counts are taken for independent samples, with no noise from run to run. "
-            f"{_REPEAT}, to measure that."
-        )
-    if host > 1 and max(factor, 1 / factor) > _NOTABLE_FACTOR:
-        could = "may be" if 1 / host <= factor <= host else "may in part be"
-        return (
-            f"Most functions changed alike, by about {100 * (factor - 1):+.0f}%, which {could} "
-            f"the host's doing. {_REPEAT}, to be sure."
-        )
-    return f"With one run a side, the noise from run to run is assumed. {_REPEAT}, to measure it."
-
-
-def _how_long(comparison: Comparison, shown: Sequence[tuple[str, Change]]) -> str | None:
-    open_cases = [(name, change, n) for name, change in shown if (n := times_needed(change))]
-    if not open_cases:
-        return None
-    name, _, needed = max(open_cases, key=lambda each: abs(each[1].change))
+def _explain_needs(comparison: Comparison, shown: Mapping[str, Change]) -> list[Notice]:
+    """Return a note that explains "needs 4x", by the largest listed change that has such a cell."""
+    needs = {name: times for name, change in shown.items() if (times := times_needed(change))}
+    if not needs:
+        return []
+    name = max(needs, key=lambda each: abs(shown[each].change))
+    times = needs[name]
     seconds = max(run.profile.recording.duration for run in comparison.runs)
-    how_long = f", about {duration(seconds * needed)} a run" if seconds else ""
-    return (
-        f'"needs {needed:,}x": to find out about {name}, record {needed:,} times as long{how_long}.'
-    )
+    how_long = f", about {duration(seconds * times)} a run" if seconds else ""
+    advice = f"to find out about {name}, record {times:,} times as long{how_long}."
+    return [note("needs-more-samples", f'"needs {times:,}x": {advice}')]
 
 
-def interval_meaning(comparison: Comparison) -> str:
-    return (
+def footnotes(comparison: Comparison, shown: Mapping[str, Change]) -> list[str]:
+    """Return the notes for a report that others may read, after saying what a verdict means."""
+    sentences = [str(each) for each in notes(comparison, shown)]
+    if not comparison.has_intervals:
+        return sentences
+    meaning = (
         f"Verdicts allow for all {len(comparison.functions):,} functions: if nothing changed, "
         f"the chance of any false one is at most {1 - CONFIDENCE:.0%}."
     )
+    return [meaning, *sentences]
 
 
-def own_doubts(comparison: Comparison) -> list[str]:
-    """What reading each run by itself would warn of."""
-    return [
-        str(attributed(notice, name))
-        for name, profile in comparison.runs
-        for notice in profile_notices(profile)
-    ]
+def check_failure(check: RegressionCheck) -> GuestprofError:
+    """Return the error for a `--fail-above` check that found regressions."""
+    named = ", ".join(
+        f"{each.function or 'the whole'} {relative(each.change)}"
+        for each in check.regressions[:_MOST_NAMED]
+    )
+    if len(check.regressions) > _MOST_NAMED:
+        named += f" and {len(check.regressions) - _MOST_NAMED:,} more"
+    return GuestprofError(
+        f"A clear regression of more than {100 * check.limit:g}%: {named}.",
+        "-o diff.html shows where the time went.",
+    )
+
+
+def check_success(check: RegressionCheck) -> str:
+    """Say that a `--fail-above` check found no regression, and whether that is in doubt."""
+    text = f"No clear regression of more than {100 * check.limit:g}%."
+    if growth := check.unclear_growth:
+        text += f" The whole is {relative(growth)}, but that is unclear: give more runs."
+    return text

@@ -1,4 +1,4 @@
-"""What every page has round its content."""
+"""The frame of every page: its head, its title, its summary and the button for the theme."""
 
 from collections.abc import Sequence
 from html import escape
@@ -10,28 +10,30 @@ from guestprof.output.text import printable
 _POLICY = "default-src 'none'; script-src 'unsafe-inline'; style-src 'unsafe-inline'; img-src data:"
 
 
-def text(words: str) -> str:
+def html_text(words: str) -> str:
+    """Return text that is safe in markup, with control characters spelled out."""
     return escape(printable(words))
 
 
 def asset(name: str) -> str:
+    """Return a script, style sheet or piece of markup that is installed with this package."""
     return (files(__package__) / name).read_text("utf-8")
 
 
 def html_page(
-    title: str, summary: Sequence[str], notes: Sequence[str], body: str, sheet: str
+    title: str, *, summary: Sequence[str], cautions: Sequence[str], body: str, style_sheet: str
 ) -> str:
-    """`body` is markup, and `sheet` names its style sheet. The rest is plain text."""
+    """Return a whole page. `body` is markup, `style_sheet` names an asset, and the rest is text."""
     parts = [
         '<!DOCTYPE html>\n<html lang="en">\n<meta charset="utf-8">',
         f'<meta http-equiv="Content-Security-Policy" content="{_POLICY}">',
         '<meta name="viewport" content="width=device-width, initial-scale=1">',
         '<link rel="icon" href="data:,">',
-        f"<title>{text(title)} · guestprof</title>",
-        f"<style>{asset('shell.css')}{asset(sheet)}</style>",
-        f'<header><h1>{text(title)}</h1><button id="theme">Light or dark</button></header>',
-        *(f'<p class="summary">{text(line)}</p>' for line in summary),
-        *(f'<p class="caution">{text(note)}</p>' for note in notes),
+        f"<title>{html_text(title)} · guestprof</title>",
+        f"<style>{asset('shell.css')}{asset(style_sheet)}</style>",
+        f'<header><h1>{html_text(title)}</h1><button id="theme">Light or dark</button></header>',
+        *(f'<p class="summary">{html_text(line)}</p>' for line in summary),
+        *(f'<p class="caution">{html_text(line)}</p>' for line in cautions),
         f"<script>{asset('theme.js')}</script>",
         body,
         "</html>\n",

@@ -69,7 +69,9 @@ def viewer_html(
     )
     summary = [*filter(None, [wording.subtitle]), headline(profile, with_idle, wording.noun)]
     cautions = [str(notice) for notice in profile_notices(profile)]
-    return html_page(wording.title, summary, cautions, body, "viewer.css")
+    return html_page(
+        wording.title, summary=summary, cautions=cautions, body=body, style_sheet="viewer.css"
+    )
 
 
 def _shortened(paths: list[tuple[int, ...]]) -> dict[str, list[int]]:
