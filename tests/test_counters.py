@@ -18,11 +18,11 @@ from support.terminal import Tmux
 from guestprof.counters.changes import changes
 from guestprof.counters.model import Counter, Value
 from guestprof.counters.opening import Counters, Sources
-from guestprof.counters.processes import census
-from guestprof.counters.procfs import ShellProc
 from guestprof.counters.spec import Spec, parse_spec
 from guestprof.errors import GuestprofError
 from guestprof.guest.metrics import Metric
+from guestprof.guest_os.linux.processes import census
+from guestprof.guest_os.linux.procfs import ShellProc
 from guestprof.shell.local import LocalShell
 from guestprof.vmm.qemu.metrics import kvm_table
 

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 import click
 
-from guestprof.cli import guest, options, terminal
+from guestprof.cli import options, shell_options, terminal
 from guestprof.cli.bench_options import Running, Showing, comparing_options, showing_options
 from guestprof.errors import GuestprofError
 
@@ -71,7 +71,7 @@ def _load(name: str) -> "Results":
     if name == "-":
         return read_results(sys.stdin.buffer.read, "standard input")
     if name.startswith("ssh://"):
-        return read_results(io.BytesIO(fetch_url(name, guest.ssh_settings())).read, name)
+        return read_results(io.BytesIO(fetch_url(name, shell_options.ssh_settings())).read, name)
     try:
         with open(name, "rb") as file:
             return read_results(file.read, name)
@@ -83,7 +83,7 @@ def _load(name: str) -> "Results":
 
 @click.command()
 @click.argument("log", default="-", metavar="LOG")
-@guest.ssh_options
+@shell_options.ssh_options
 @showing_options
 def read(log: str, showing: Showing) -> None:
     """Show results from a console log, noise and all, or from a saved file.

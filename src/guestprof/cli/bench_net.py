@@ -10,7 +10,7 @@ import click
 from guestprof.bench.lines import Message
 from guestprof.bench.model import Side
 from guestprof.bench.running import agent_on
-from guestprof.cli import guest, terminal
+from guestprof.cli import shell_options, terminal
 from guestprof.cli.bench_options import Running
 from guestprof.errors import GuestprofError
 
@@ -43,7 +43,7 @@ def serve(port: int, bind: str, running: Running) -> None:
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     with (
         suppress(KeyboardInterrupt),
-        guest.open_guest() as shell,
+        shell_options.open_guest() as shell,
         agent_on(shell, running.agent, terminal.say) as agent,
     ):
         agent.run(["net", "-s", "-p", str(port), "--bind", bind], Side(""), _FOR_EVER_S, hear)

@@ -8,7 +8,7 @@ from typing import Any
 
 import click
 
-from guestprof.cli import guest, options, stats_options
+from guestprof.cli import counter_options, options, shell_options
 
 Decorator = Callable[[Any], Any]
 
@@ -57,7 +57,7 @@ def _bundled(kind: type, name: str, *decorators: Decorator) -> Decorator:
 showing_options = _bundled(
     Showing,
     "showing",
-    stats_options.json_option,
+    counter_options.json_option,
     click.option("--markdown", is_flag=True, help="Print Markdown in place of text."),
     click.option(
         "-o",
@@ -74,7 +74,7 @@ showing_options = _bundled(
 )
 
 _PLACES = (
-    guest.guest_options,
+    shell_options.guest_options,
     click.option("--vs-host", is_flag=True, help="Run on this machine too, in turn, and compare."),
     click.option("--vs", metavar="WHERE", help="The same against another guest, or `host`."),
 )
@@ -109,7 +109,7 @@ _AGENTS = (
     click.option("--vs-agent", metavar="PATH", help="The same, for the side compared against."),
 )
 _WATCHING = (
-    stats_options.counter_option("Add this counter's change per operation to each row."),
+    counter_options.counter_option("Add this counter's change per operation to each row."),
     click.option(
         "--profile", is_flag=True, help="Then record the guest, with a phase for each row."
     ),
@@ -120,10 +120,10 @@ _WATCHING = (
         metavar="S",
         help="Repeat each row for S seconds while it is recorded. [default: 1]",
     ),
-    stats_options.source_options,
+    counter_options.source_options,
     options.sysroot_option,
 )
 
 running_options = _bundled(Running, "running", *_PLACES, *_RUNS, *_AGENTS, *_WATCHING)
 timing_options = _bundled(Running, "running", *_PLACES, *_RUNS)
-comparing_options = _bundled(Running, "running", guest.ssh_options, *_RUNS, *_AGENTS)
+comparing_options = _bundled(Running, "running", shell_options.ssh_options, *_RUNS, *_AGENTS)

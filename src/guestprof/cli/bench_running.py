@@ -13,7 +13,7 @@ from guestprof.bench.lines import Message, UsageError
 from guestprof.bench.model import Results, Side
 from guestprof.bench.running import Agent, agent_on
 from guestprof.bench.timing import time_command
-from guestprof.cli import guest, stats_options, terminal
+from guestprof.cli import counter_options, shell_options, terminal
 from guestprof.cli.bench_options import Running, Showing
 from guestprof.cli.bench_results import check_showing, show
 from guestprof.errors import GuestprofError
@@ -45,7 +45,7 @@ def _places(running: Running, measured: Sequence[Where | None] = ()) -> list[Whe
     if running.vs_host and running.vs:
         raise click.UsageError("Give --vs-host or --vs.")
     other = _HOST if running.vs_host or (running.vs_agent and not running.vs) else running.vs
-    return [*([place_of(other)] if other else []), *(measured or [guest.given_guest()])]
+    return [*([place_of(other)] if other else []), *(measured or [shell_options.given_guest()])]
 
 
 @contextmanager
@@ -63,7 +63,7 @@ def _session(
             resources.callback(terminal.status, "")
             # A serial console takes one client, so one place is one shell.
             shells = {
-                each: resources.enter_context(open_shell(each, guest.ssh_settings()))
+                each: resources.enter_context(open_shell(each, shell_options.ssh_settings()))
                 for each in dict.fromkeys(places)
             }
             yield results.sides, [shells[each] for each in places], resources
@@ -132,8 +132,8 @@ def run_family(
 
 
 def _check_watching(running: Running, place: Where | None) -> None:
-    providers = {spec.provider for spec in stats_options.specs_of(running.counters)}
-    if running.profile and not (place and stats_options.given_target()):
+    providers = {spec.provider for spec in counter_options.specs_of(running.counters)}
+    if running.profile and not (place and counter_options.given_target()):
         raise click.UsageError("--profile needs --guest, and --qmp, --gdb or --pid of its QEMU.")
     if "guest" in providers and isinstance(place, SerialPlace):
         raise click.UsageError("The agent has the console, so the provider guest needs ssh.")

@@ -2,7 +2,7 @@ from pathlib import Path
 
 import click
 
-from guestprof.cli import guest, options, terminal
+from guestprof.cli import options, shell_options, terminal
 
 # A QEMU that has only just been started is still in its firmware.
 _AFTER_LAUNCH_S = 3.0
@@ -42,7 +42,7 @@ _AFTER_LAUNCH_S = 3.0
     metavar="PID",
     help="With --guest: show the threads of this Linux process, in place of the vCPUs.",
 )
-@guest.guest_options
+@shell_options.guest_options
 def dump(
     qmp: str | None,
     gdb: str | None,
@@ -68,10 +68,10 @@ def dump(
     guestprof dump --start-on PANIC -e kernel.elf -- make run
     guestprof dump --guest ssh://root@localhost:2222 --process 812
     """
-    if process or guest.given_guest():
+    if process or shell_options.given_guest():
         from guestprof.cli.dump_process import dump_process
 
-        if not (process and guest.given_guest()):
+        if not (process and shell_options.given_guest()):
             raise click.UsageError("--guest and --process go together.")
         if (
             qmp

@@ -2,12 +2,12 @@
 
 from collections.abc import Iterator
 
-from guestprof.cli import guest, terminal
+from guestprof.cli import shell_options, terminal
 from guestprof.cli.stats_text import print_json, print_lines
 from guestprof.counters.linux import LinuxProvider
 from guestprof.counters.opening import guest_provider
-from guestprof.counters.processes import Thread, threads_of
 from guestprof.errors import GuestprofError
+from guestprof.guest_os.linux.processes import Thread, threads_of
 from guestprof.output.text import printable
 
 _WHY_NO_STACK = {
@@ -19,7 +19,7 @@ _HIDDEN = "Linux shows kernel stacks only to root, and only if built with CONFIG
 
 
 def dump_process(pid: int, as_json: bool) -> None:
-    with guest.open_guest() as shell:
+    with shell_options.open_guest() as shell:
         provider = guest_provider(shell)
         if not isinstance(provider, LinuxProvider):
             raise GuestprofError(

@@ -5,7 +5,7 @@ from typing import Any
 
 import click
 
-from guestprof.cli import guest, options, stats_options
+from guestprof.cli import counter_options, options, shell_options
 from guestprof.cli.session_options import conclude, session_options, settings_of
 
 
@@ -18,8 +18,8 @@ from guestprof.cli.session_options import conclude, session_options, settings_of
 @options.engine_option
 @options.no_stacks_option
 @session_options
-@stats_options.counter_option("Store this counter along the recording.")
-@guest.guest_options
+@counter_options.counter_option("Store this counter along the recording.")
+@shell_options.guest_options
 def record(
     symbols: tuple[str, ...],
     sysroot: Path | None,
@@ -41,8 +41,8 @@ def record(
     """
     from guestprof.cli.recording import run_recording
 
-    specs = stats_options.specs_of(counters)
-    if any(spec.provider == "guest" for spec in specs) != bool(guest.given_guest()):
+    specs = counter_options.specs_of(counters)
+    if any(spec.provider == "guest" for spec in specs) != bool(shell_options.given_guest()):
         raise click.UsageError("--guest and a --counter of the provider guest go together.")
     settings = replace(
         settings_of("record", **session),
@@ -54,6 +54,10 @@ def record(
         counters=specs,
     )
     with ExitStack() as resources:
-        shell = resources.enter_context(guest.open_guest()) if guest.given_guest() else None
+        shell = (
+            resources.enter_context(shell_options.open_guest())
+            if shell_options.given_guest()
+            else None
+        )
         outcome = run_recording(replace(settings, shell=shell))
     conclude(outcome, settings.output)

@@ -10,8 +10,8 @@ from functools import partial
 from guestprof.cli import terminal
 from guestprof.cli.screen import Screen
 from guestprof.cli.stats_text import change_json, live_lines, print_lines, process_lines
-from guestprof.counters.processes import Process
-from guestprof.counters.watching import Interval, Watch
+from guestprof.counters.intervals import Interval, Watch
+from guestprof.guest_os.linux.processes import Process
 from guestprof.output.text import printable
 
 _ROWS_WITHOUT_SCREEN = 10

@@ -4,8 +4,8 @@ from typing import TYPE_CHECKING
 
 import click
 
-from guestprof.cli import guest, options, stats_options, terminal
-from guestprof.cli.stats_options import SplitAtDashes, json_option, scope_option, source_options
+from guestprof.cli import counter_options, options, shell_options, terminal
+from guestprof.cli.counter_options import SplitAtDashes, json_option, scope_option, source_options
 from guestprof.counters.spec import Spec
 from guestprof.errors import GuestprofError
 
@@ -32,7 +32,7 @@ def _lacks(name: str, sources: "Sources") -> str | None:
 
 @click.command(cls=SplitAtDashes)
 @source_options
-@guest.guest_options
+@shell_options.guest_options
 @json_option
 def providers(command: tuple[str, ...], as_json: bool) -> None:
     """Show where counters come from, and which of those can be read with these flags.
@@ -81,7 +81,7 @@ def _metrics(spec: Spec, sources: "Sources") -> list["Metric"]:
     from guestprof.counters.symbol import variable_metrics
     from guestprof.ops.given_files import given_files
 
-    elves = list(map(options.split_bias, stats_options.given_elves()))
+    elves = list(map(options.split_bias, counter_options.given_elves()))
     with given_files(elves, (), terminal.tell) as files:
         return variable_metrics(spec, (each for image, _ in files for each in Variables(image)))
 
@@ -89,7 +89,7 @@ def _metrics(spec: Spec, sources: "Sources") -> list["Metric"]:
 @click.command("list", cls=SplitAtDashes)
 @click.argument("texts", nargs=-1, metavar="[PROVIDER[:METRIC]]...")
 @source_options
-@guest.guest_options
+@shell_options.guest_options
 @json_option
 def list_metrics(texts: tuple[str, ...], command: tuple[str, ...], as_json: bool) -> None:
     """List a provider's metrics, or those of each that the flags lead to.
@@ -103,7 +103,7 @@ def list_metrics(texts: tuple[str, ...], command: tuple[str, ...], as_json: bool
     from guestprof.cli.stats_text import print_json, print_lines
     from guestprof.output.columns import columns
 
-    specs, has_files = stats_options.specs_of(texts), bool(stats_options.given_elves())
+    specs, has_files = counter_options.specs_of(texts), bool(counter_options.given_elves())
     needing_more = [each for each in specs if not (each.provider == "symbol" and has_files)]
     with open_sources(needing_more, command) as sources:
         if not specs:
@@ -137,7 +137,7 @@ def list_metrics(texts: tuple[str, ...], command: tuple[str, ...], as_json: bool
 @click.argument("texts", nargs=-1, required=True, metavar="SPEC...")
 @scope_option
 @source_options
-@guest.guest_options
+@shell_options.guest_options
 @click.option("--start-on", metavar="TEXT", help="Wait until COMMAND's console shows TEXT.")
 @click.option(
     "--after",
@@ -169,7 +169,7 @@ def get(
     from guestprof.counters.model import Value
     from guestprof.counters.opening import Counters
 
-    specs = stats_options.specs_of(texts, scope)
+    specs = counter_options.specs_of(texts, scope)
     if start_on is not None and not (start_on and command):
         raise click.UsageError("--start-on needs some text, and a command after `--`.")
     if after is None:

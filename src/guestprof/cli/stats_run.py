@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING
 
 import click
 
-from guestprof.cli import guest, stats_options, terminal
-from guestprof.cli.stats_options import SplitAtDashes, json_option, scope_option, source_options
+from guestprof.cli import counter_options, shell_options, terminal
+from guestprof.cli.counter_options import SplitAtDashes, json_option, scope_option, source_options
 from guestprof.errors import GuestprofError
 
 if TYPE_CHECKING:
@@ -25,10 +25,10 @@ _MOST_SHOWN_UNCHANGED = 12
 
 @click.command(cls=SplitAtDashes)
 @click.argument("texts", nargs=-1, metavar="[SPEC]...")
-@stats_options.counter_option("The same as a SPEC before `--`.")
+@counter_options.counter_option("The same as a SPEC before `--`.")
 @scope_option
 @source_options
-@guest.guest_options
+@shell_options.guest_options
 @click.option("--on-host", is_flag=True, help="Run COMMAND here, though --guest is given.")
 @click.option("--all", "shows_all", is_flag=True, help="List counters that did not change too.")
 @json_option
@@ -57,7 +57,7 @@ def run(
 
     if not command:
         raise click.UsageError("Give the command to run after `--`, as in `-- sleep 5`.")
-    specs = stats_options.specs_of([*texts, *counters], scope)
+    specs = counter_options.specs_of([*texts, *counters], scope)
     with open_sources(specs) as sources:
         chosen = Counters(sources, specs or usual_specs(sources))
         shell = None if on_host else sources.shell

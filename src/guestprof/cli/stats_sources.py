@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 import click
 
-from guestprof.cli import guest, stats_options
+from guestprof.cli import counter_options, shell_options
 from guestprof.counters.opening import Sources
 from guestprof.counters.spec import Spec
 
@@ -24,7 +24,7 @@ def open_sources(
     after: float = 0,
 ) -> Iterator[Sources]:
     """`command` starts QEMU. Its console is to show `start_on`, and then `after` seconds pass."""
-    target = stats_options.given_target(command)
+    target = counter_options.given_target(command)
     _check_flags(specs, bool(target or command))
     with ExitStack() as resources:
         if command:
@@ -32,13 +32,17 @@ def open_sources(
 
             target = resources.enter_context(running_guest(command, start_on))
         time.sleep(after)
-        shell = resources.enter_context(guest.open_guest()) if guest.given_guest() else None
-        yield resources.enter_context(stats_options.given_sources(shell, target))
+        shell = (
+            resources.enter_context(shell_options.open_guest())
+            if shell_options.given_guest()
+            else None
+        )
+        yield resources.enter_context(counter_options.given_sources(shell, target))
 
 
 def _check_flags(specs: Sequence[Spec], has_qemu: bool) -> None:
     providers = {spec.provider for spec in specs}
-    if "guest" in providers and not guest.given_guest():
+    if "guest" in providers and not shell_options.given_guest():
         raise click.UsageError("The provider guest needs --guest ssh://HOST or serial:SOCKET.")
     if providers & {"vm", "symbol"} and not has_qemu:
         from guestprof.cli.recording import list_qemus

@@ -5,12 +5,12 @@ from typing import TYPE_CHECKING
 
 import click
 
-from guestprof.cli import guest
-from guestprof.cli.stats_options import json_option
+from guestprof.cli import shell_options
+from guestprof.cli.counter_options import json_option
 from guestprof.errors import GuestprofError
 
 if TYPE_CHECKING:
-    from guestprof.counters.procfs import Proc
+    from guestprof.guest_os.linux.procfs import Proc
 
 # What --json prints, and the text.
 Shown = tuple[object, list[str]]
@@ -21,11 +21,11 @@ def _show(on_linux: Callable[["Proc"], Shown], on_motor: str, as_json: bool) -> 
     from guestprof.cli.stats_text import print_json, print_lines
     from guestprof.counters.motor import MotorProvider
     from guestprof.counters.opening import guest_provider
-    from guestprof.counters.procfs import LocalProc
+    from guestprof.guest_os.linux.procfs import LocalProc
     from guestprof.output.text import printable
 
-    with guest.open_guest() as shell:
-        provider = guest_provider(shell) if guest.given_guest() else None
+    with shell_options.open_guest() as shell:
+        provider = guest_provider(shell) if shell_options.given_guest() else None
         if not isinstance(provider, MotorProvider):
             content, lines = on_linux(provider.proc if provider else LocalProc())
         elif as_json:
@@ -41,7 +41,7 @@ def _show(on_linux: Callable[["Proc"], Shown], on_motor: str, as_json: bool) -> 
 
 
 @click.command()
-@guest.guest_options
+@shell_options.guest_options
 @click.option("--full", is_flag=True, help="Show command lines in place of names.")
 @json_option
 def ps(full: bool, as_json: bool) -> None:
@@ -51,7 +51,7 @@ def ps(full: bool, as_json: bool) -> None:
     guestprof stats ps --guest ssh://root@localhost:2222
     """
     from guestprof.cli.stats_text import process_lines
-    from guestprof.counters.processes import census
+    from guestprof.guest_os.linux.processes import census
 
     def on_linux(proc: "Proc") -> Shown:
         processes = census(proc, with_commands=full).processes
@@ -62,7 +62,7 @@ def ps(full: bool, as_json: bool) -> None:
 
 @click.command()
 @click.argument("pid", type=click.IntRange(1, 2**63 - 1))
-@guest.guest_options
+@shell_options.guest_options
 @json_option
 def pstat(pid: int, as_json: bool) -> None:
     """Show one process's counters and threads.
@@ -73,13 +73,13 @@ def pstat(pid: int, as_json: bool) -> None:
     from guestprof.cli.stats_text import process_lines, value_lines, values_json
     from guestprof.counters.linux import LinuxProvider
     from guestprof.counters.opening import timed_reading
-    from guestprof.counters.processes import census, threads_of
     from guestprof.counters.spec import Spec
+    from guestprof.guest_os.linux.processes import census, threads_of
     from guestprof.output.columns import columns
 
     def on_linux(proc: "Proc") -> Shown:
         (process,), threads = census(proc, pid).processes, threads_of(proc, pid)
-        provider, name = LinuxProvider(proc), "guest" if guest.given_guest() else "host"
+        provider, name = LinuxProvider(proc), "guest" if shell_options.given_guest() else "host"
         reading = timed_reading(provider, provider.select(Spec(name, scope=str(pid))))
         keys = ("tid", "name", "state", "cpu_ns", "waits_in")
         content = {
@@ -98,7 +98,7 @@ def pstat(pid: int, as_json: bool) -> None:
 
 
 @click.command()
-@guest.guest_options
+@shell_options.guest_options
 @json_option
 def free(as_json: bool) -> None:
     """Show how memory is used.
@@ -107,7 +107,7 @@ def free(as_json: bool) -> None:
     guestprof stats free --guest serial:/tmp/serial.sock
     """
     from guestprof.cli.stats_text import size
-    from guestprof.counters.overview import memory
+    from guestprof.guest_os.linux.overview import memory
     from guestprof.output.columns import columns
 
     def on_linux(proc: "Proc") -> Shown:
@@ -124,7 +124,7 @@ def free(as_json: bool) -> None:
 
 
 @click.command()
-@guest.guest_options
+@shell_options.guest_options
 @json_option
 def uptime(as_json: bool) -> None:
     """Show the time since boot, and the load.
@@ -134,7 +134,7 @@ def uptime(as_json: bool) -> None:
     """
     from datetime import timedelta
 
-    from guestprof.counters import overview
+    from guestprof.guest_os.linux import overview
 
     def on_linux(proc: "Proc") -> Shown:
         found = overview.uptime(proc)
@@ -148,7 +148,7 @@ def uptime(as_json: bool) -> None:
 
 
 @click.command()
-@guest.guest_options
+@shell_options.guest_options
 @json_option
 def ss(as_json: bool) -> None:
     """List TCP sockets, listeners first.
@@ -156,7 +156,7 @@ def ss(as_json: bool) -> None:
     \b
     guestprof stats ss --guest serial:/tmp/serial.sock
     """
-    from guestprof.counters.overview import sockets
+    from guestprof.guest_os.linux.overview import sockets
     from guestprof.output.columns import columns
 
     def endpoint(address: str, port: int) -> str:

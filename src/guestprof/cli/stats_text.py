@@ -6,8 +6,8 @@ from collections.abc import Iterable, Mapping
 from guestprof.cli import terminal
 from guestprof.counters.changes import Change
 from guestprof.counters.model import Counter, Reading, Value
-from guestprof.counters.processes import Process
 from guestprof.guest.metrics import BYTES, NANOSECONDS, Number
+from guestprof.guest_os.linux.processes import Process
 from guestprof.output.amounts import duration
 from guestprof.output.columns import columns
 

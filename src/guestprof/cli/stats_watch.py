@@ -2,16 +2,16 @@
 
 import click
 
-from guestprof.cli import guest, options, stats_options
-from guestprof.cli.stats_options import SplitAtDashes, scope_option, source_options
+from guestprof.cli import counter_options, options, shell_options
+from guestprof.cli.counter_options import SplitAtDashes, scope_option, source_options
 
 
 @click.command(cls=SplitAtDashes)
 @click.argument("texts", nargs=-1, metavar="[SPEC]...")
-@stats_options.counter_option("The same as a SPEC.")
+@counter_options.counter_option("The same as a SPEC.")
 @scope_option
 @source_options
-@guest.guest_options
+@shell_options.guest_options
 @click.option(
     "--interval",
     type=options.Positive(0.1, 86_400),
@@ -57,10 +57,10 @@ def watch(
     from guestprof.cli.screen import Screen
     from guestprof.cli.stats_live import JsonView, PlainView, ScreenView, keep_showing
     from guestprof.cli.stats_sources import open_sources, usual_specs
+    from guestprof.counters.intervals import Watch
     from guestprof.counters.opening import Counters
-    from guestprof.counters.watching import Watch
 
-    specs = stats_options.specs_of([*texts, *counters], scope)
+    specs = counter_options.specs_of([*texts, *counters], scope)
     view = JsonView(sort, limit) if as_json else PlainView(sort, limit)
     with ExitStack() as resources:
         if terminal.is_terminal(1) and not as_json:

@@ -6,13 +6,18 @@ from contextlib import suppress
 from functools import cached_property
 
 from guestprof.counters.model import Counter
-from guestprof.counters.proc_process import no_process, parse_stat, process_patterns, process_table
-from guestprof.counters.proc_system import PARSERS
-from guestprof.counters.procfs import Proc
 from guestprof.counters.spec import Spec
 from guestprof.counters.tables import chosen_counters, chosen_metrics, parts_of
 from guestprof.errors import GuestprofError
 from guestprof.guest.metrics import Metric, Parts, Table
+from guestprof.guest_os.linux.proc_process import (
+    no_process,
+    parse_stat,
+    process_patterns,
+    process_table,
+)
+from guestprof.guest_os.linux.proc_system import PARSERS
+from guestprof.guest_os.linux.procfs import Proc
 
 
 def _is_pid(scope: str) -> bool:

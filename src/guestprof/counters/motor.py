@@ -9,11 +9,11 @@ from functools import cached_property
 from typing import NamedTuple
 
 from guestprof.counters.model import Counter
-from guestprof.counters.nearest import unknown
 from guestprof.counters.spec import Spec
 from guestprof.counters.tables import chosen_metrics
 from guestprof.errors import GuestprofError
 from guestprof.guest.metrics import Metric, Parts
+from guestprof.nearest import unknown
 from guestprof.shell.shell import Shell
 
 _NUMBER = "[0-9]{1,20}"

@@ -17,9 +17,9 @@ from typing import TYPE_CHECKING, Self
 from guestprof.counters.linux import LinuxProvider
 from guestprof.counters.model import Counter, Provider, Reading, Value
 from guestprof.counters.motor import MotorProvider
-from guestprof.counters.procfs import LocalProc, ShellProc
 from guestprof.counters.spec import PROVIDERS, Spec
 from guestprof.errors import GuestprofError
+from guestprof.guest_os.linux.procfs import LocalProc, ShellProc
 from guestprof.shell.shell import Shell
 
 if TYPE_CHECKING:

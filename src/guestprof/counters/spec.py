@@ -3,9 +3,9 @@
 import re
 from typing import NamedTuple
 
-from guestprof.counters.nearest import unknown
 from guestprof.errors import GuestprofError
 from guestprof.guest.metrics import Kind
+from guestprof.nearest import unknown
 
 # From the one whose reading disturbs the guest most to the one that does so least.
 PROVIDERS = ("guest", "host", "vm", "symbol")

@@ -6,11 +6,11 @@ from contextlib import suppress
 
 from guestprof.binary.variables import DataSymbol
 from guestprof.counters.model import Counter
-from guestprof.counters.nearest import unknown
 from guestprof.counters.spec import Spec, is_pattern, matching
 from guestprof.errors import GuestGoneError, GuestprofError
 from guestprof.guest.metrics import Metric, Parts
 from guestprof.guest_os.variables import GuestVariables, Integers, source_name
+from guestprof.nearest import unknown
 
 SUM = "sum"
 

@@ -3,10 +3,10 @@
 from collections.abc import Iterable, Mapping
 
 from guestprof.counters.model import Counter
-from guestprof.counters.nearest import unknown
 from guestprof.counters.spec import Spec, matching
 from guestprof.errors import GuestprofError
 from guestprof.guest.metrics import Metric, Parts, Table
+from guestprof.nearest import unknown
 
 
 def chosen_metrics(spec: Spec, metrics: Iterable[Metric], owner: str = "") -> list[Metric]:

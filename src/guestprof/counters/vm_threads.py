@@ -4,9 +4,9 @@ import os
 from collections.abc import Sequence
 from pathlib import Path
 
-from guestprof.counters.proc_process import fields_of, parse_stat
 from guestprof.errors import GuestGoneError
 from guestprof.guest.metrics import BYTES, NANOSECONDS, Metric, Table
+from guestprof.guest_os.linux.proc_process import fields_of, parse_stat
 
 _RUN = Metric("cpu_time", "Time that vCPU threads ran", unit=NANOSECONDS, scopes="vCPU")
 _WAIT = Metric("cpu_wait", "Time that they waited for a host CPU", unit=NANOSECONDS, scopes="vCPU")

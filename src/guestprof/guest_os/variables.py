@@ -7,11 +7,11 @@ from typing import NamedTuple
 
 from guestprof.binary.variable_types import Shape
 from guestprof.binary.variables import DataSymbol, Variables
-from guestprof.counters.nearest import unknown
 from guestprof.errors import GuestprofError
 from guestprof.guest.protocol import GuestView
 from guestprof.guest_os.loaded_image import PATIENCE_S, Program
 from guestprof.locate.given import GivenFile, check_machines
+from guestprof.nearest import unknown
 from guestprof.symbolize.demangle import demangle, is_mangled
 
 # What gcc and clang make of a static variable inside a function: `hits.0` and `function.hits`.

@@ -2,10 +2,10 @@
 
 from collections.abc import Callable
 
-from guestprof.counters.overview import memory_in
-from guestprof.counters.proc_process import sizes_in
-from guestprof.counters.procfs import Proc
 from guestprof.guest.metrics import BYTES, NANOSECONDS, Metric, Table
+from guestprof.guest_os.linux.overview import memory_in
+from guestprof.guest_os.linux.proc_process import sizes_in
+from guestprof.guest_os.linux.procfs import Proc
 
 _CPU_MODES = {
     "user": "in user mode",

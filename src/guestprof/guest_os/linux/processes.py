@@ -3,8 +3,8 @@
 import re
 from typing import NamedTuple
 
-from guestprof.counters.proc_process import Stat, no_process, parse_stat
-from guestprof.counters.procfs import Proc
+from guestprof.guest_os.linux.proc_process import Stat, no_process, parse_stat
+from guestprof.guest_os.linux.procfs import Proc
 
 _STATES = {
     "R": "running",

@@ -3,9 +3,9 @@
 import re
 from typing import NamedTuple
 
-from guestprof.counters.procfs import Proc
 from guestprof.errors import GuestprofError
 from guestprof.guest.metrics import BYTES, NANOSECONDS, Metric, Table
+from guestprof.guest_os.linux.procfs import Proc
 
 _IO = {
     "syscr": Metric("io.reads", "Calls of read and its kin"),

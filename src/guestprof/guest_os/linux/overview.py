@@ -4,9 +4,9 @@ import ipaddress
 import struct
 from typing import NamedTuple
 
-from guestprof.counters.proc_process import sizes_in
-from guestprof.counters.procfs import Proc
 from guestprof.errors import GuestprofError
+from guestprof.guest_os.linux.proc_process import sizes_in
+from guestprof.guest_os.linux.procfs import Proc
 
 # From 1.
 _TCP_STATES = (

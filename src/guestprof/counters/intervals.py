@@ -9,9 +9,9 @@ from guestprof.counters.following import follow
 from guestprof.counters.linux import LinuxProvider
 from guestprof.counters.model import Counter
 from guestprof.counters.opening import Counters
-from guestprof.counters.processes import Process, census, cpu_shares
-from guestprof.counters.procfs import Proc
 from guestprof.errors import GuestGoneError
+from guestprof.guest_os.linux.processes import Process, census, cpu_shares
+from guestprof.guest_os.linux.procfs import Proc
 from guestprof.shell.shell import NoAnswerError
 
 

@@ -1,0 +1,1 @@
+"""What Linux shows in /proc, read on this machine or through a shell in a guest."""

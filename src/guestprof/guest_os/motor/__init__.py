@@ -1,0 +1,1 @@
+"""What Motor OS shows through its own programs."""
