@@ -10,6 +10,7 @@ import click
 from guestprof.cli import options, shell_options, terminal
 from guestprof.cli.bench_options import Running, Showing, comparing_options, showing_options
 from guestprof.errors import GuestprofError
+from guestprof.ops.shells import SshSettings
 
 if TYPE_CHECKING:
     from guestprof.bench.model import Results
@@ -62,7 +63,7 @@ def agent(
         terminal.say(f"Wrote {destination}. Next: put it in the guest, and give --agent PATH.")
 
 
-def _load(name: str) -> "Results":
+def _load(name: str, ssh: SshSettings) -> "Results":
     import io
 
     from guestprof.bench.file import read_results
@@ -71,7 +72,7 @@ def _load(name: str) -> "Results":
     if name == "-":
         return read_results(sys.stdin.buffer.read, "standard input")
     if name.startswith("ssh://"):
-        return read_results(io.BytesIO(fetch_url(name, shell_options.ssh_settings())).read, name)
+        return read_results(io.BytesIO(fetch_url(name, ssh)).read, name)
     try:
         with open(name, "rb") as file:
             return read_results(file.read, name)
@@ -85,7 +86,7 @@ def _load(name: str) -> "Results":
 @click.argument("log", default="-", metavar="LOG")
 @shell_options.ssh_options
 @showing_options
-def read(log: str, showing: Showing) -> None:
+def read(log: str, ssh: SshSettings, showing: Showing) -> None:
     """Show results from a console log, noise and all, or from a saved file.
 
     The log is the agent's, or that of Motor OS's rnetbench, crossbench, fs-bench or wake-bench.
@@ -95,7 +96,7 @@ def read(log: str, showing: Showing) -> None:
     """
     from guestprof.cli.bench_results import check_showing, show
 
-    results = _load(log)
+    results = _load(log, ssh)
     check_showing(showing, is_comparison=len(results.sides) > 1)
     show(results, showing)
 
@@ -132,10 +133,12 @@ def compare(
     if is_place(before) and is_place(after):
         run_family([family or "suite"], replace(running, vs=before), showing, [place_of(after)])
         return
-    if is_place(before) or is_place(after) or family or running != Running():
+    if is_place(before) or is_place(after) or family or running != Running(shell=running.shell):
         raise click.UsageError(
             "Compare two files, or run two live systems; the flags for runs too."
         )
     check_showing(showing, is_comparison=True)
-    sides = [replace(_load(name).sides[-1], place=name) for name in (before, after)]
+    sides = [
+        replace(_load(name, running.shell.ssh).sides[-1], place=name) for name in (before, after)
+    ]
     show(Results(sides), showing)

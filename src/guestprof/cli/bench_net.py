@@ -10,9 +10,10 @@ import click
 from guestprof.bench.lines import Message
 from guestprof.bench.model import Side
 from guestprof.bench.running import agent_on
-from guestprof.cli import shell_options, terminal
+from guestprof.cli import terminal
 from guestprof.cli.bench_options import Running
 from guestprof.errors import GuestprofError
+from guestprof.shell.opening import open_shell
 
 _FOR_EVER_S = 1e6
 
@@ -43,7 +44,7 @@ def serve(port: int, bind: str, running: Running) -> None:
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     with (
         suppress(KeyboardInterrupt),
-        shell_options.open_guest() as shell,
+        open_shell(running.shell.where, running.shell.ssh) as shell,
         agent_on(shell, running.agent, terminal.say) as agent,
     ):
         agent.run(["net", "-s", "-p", str(port), "--bind", bind], Side(""), _FOR_EVER_S, hear)

@@ -2,13 +2,16 @@
 
 import functools
 from collections.abc import Callable
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, field, fields
 from pathlib import Path
 from typing import Any
 
 import click
 
 from guestprof.cli import counter_options, options, shell_options
+from guestprof.ops.common import GivenPath
+from guestprof.ops.shells import ShellOptions
+from guestprof.ops.targets import TargetOptions
 
 Decorator = Callable[[Any], Any]
 
@@ -38,6 +41,9 @@ class Running:
     profile: bool = False
     profile_seconds: float = 1
     sysroot: Path | None = None
+    shell: ShellOptions = field(default_factory=ShellOptions)
+    target: TargetOptions = field(default_factory=TargetOptions)
+    elves: tuple[GivenPath, ...] = ()
 
 
 def _bundled(kind: type, name: str, *decorators: Decorator) -> Decorator:
@@ -57,7 +63,7 @@ def _bundled(kind: type, name: str, *decorators: Decorator) -> Decorator:
 showing_options = _bundled(
     Showing,
     "showing",
-    counter_options.json_option,
+    options.json_option,
     click.option("--markdown", is_flag=True, help="Print Markdown in place of text."),
     click.option(
         "-o",
@@ -120,10 +126,13 @@ _WATCHING = (
         metavar="S",
         help="Repeat each row for S seconds while it is recorded. [default: 1]",
     ),
-    counter_options.source_options,
+    counter_options.counter_target_options,
+    counter_options.counter_elf_option,
     options.sysroot_option,
 )
 
+_SSH_ALONE = options.bundle("shell", lambda ssh: ShellOptions(ssh=ssh), shell_options.ssh_options)
+
 running_options = _bundled(Running, "running", *_PLACES, *_RUNS, *_AGENTS, *_WATCHING)
 timing_options = _bundled(Running, "running", *_PLACES, *_RUNS)
-comparing_options = _bundled(Running, "running", shell_options.ssh_options, *_RUNS, *_AGENTS)
+comparing_options = _bundled(Running, "running", _SSH_ALONE, *_RUNS, *_AGENTS)

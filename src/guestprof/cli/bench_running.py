@@ -13,10 +13,11 @@ from guestprof.bench.lines import Message, UsageError
 from guestprof.bench.model import Results, Side
 from guestprof.bench.running import Agent, agent_on
 from guestprof.bench.timing import time_command
-from guestprof.cli import counter_options, shell_options, terminal
+from guestprof.cli import terminal
 from guestprof.cli.bench_options import Running, Showing
 from guestprof.cli.bench_results import check_showing, show
 from guestprof.errors import GuestprofError
+from guestprof.ops.counter_sources import parse_specs
 from guestprof.shell.opening import open_shell
 from guestprof.shell.shell import Shell
 from guestprof.shell.where import SerialPlace, Where, parse_where
@@ -45,12 +46,12 @@ def _places(running: Running, measured: Sequence[Where | None] = ()) -> list[Whe
     if running.vs_host and running.vs:
         raise click.UsageError("Give --vs-host or --vs.")
     other = _HOST if running.vs_host or (running.vs_agent and not running.vs) else running.vs
-    return [*([place_of(other)] if other else []), *(measured or [shell_options.given_guest()])]
+    return [*([place_of(other)] if other else []), *(measured or [running.shell.where])]
 
 
 @contextmanager
 def _session(
-    places: Sequence[Where | None], showing: Showing
+    places: Sequence[Where | None], running: Running, showing: Showing
 ) -> Iterator[tuple[list[Side], list[Shell], ExitStack]]:
     """The sides are shown when the block ends, and after a failure with the rows that they have."""
     check_showing(showing, is_comparison=len(places) > 1)
@@ -63,7 +64,7 @@ def _session(
             resources.callback(terminal.status, "")
             # A serial console takes one client, so one place is one shell.
             shells = {
-                each: resources.enter_context(open_shell(each, shell_options.ssh_settings()))
+                each: resources.enter_context(open_shell(each, running.shell.ssh))
                 for each in dict.fromkeys(places)
             }
             yield results.sides, [shells[each] for each in places], resources
@@ -114,7 +115,7 @@ def run_family(
 
         agent.run([*arguments, *flags], side, silence, hear)
 
-    with _session(places, showing) as (sides, shells, resources):
+    with _session(places, running, showing) as (sides, shells, resources):
         given = [running.vs_agent, running.agent][-len(places) :]
         agents = [
             resources.enter_context(agent_on(shell, path, terminal.say))
@@ -132,8 +133,8 @@ def run_family(
 
 
 def _check_watching(running: Running, place: Where | None) -> None:
-    providers = {spec.provider for spec in counter_options.specs_of(running.counters)}
-    if running.profile and not (place and counter_options.given_target()):
+    providers = {spec.provider for spec in parse_specs(running.counters)}
+    if running.profile and not (place and running.target):
         raise click.UsageError("--profile needs --guest, and --qmp, --gdb or --pid of its QEMU.")
     if "guest" in providers and isinstance(place, SerialPlace):
         raise click.UsageError("The agent has the console, so the provider guest needs ssh.")
@@ -157,7 +158,7 @@ def run_timing(command: Sequence[str], running: Running, showing: Showing) -> No
         _status(f"{progress} on {side.place}")
         time_command(shell, command, side, running.timeout or _SILENCE_OF_A_COMMAND_S)
 
-    with _session(places, showing) as (sides, shells, _):
+    with _session(places, running, showing) as (sides, shells, _):
         turns = [partial(run_once, *each) for each in zip(shells, sides, strict=True)]
         _take_turns(1, turns, "Cold run")
         _take_turns(hot_runs, turns)

@@ -12,12 +12,13 @@ from guestprof.bench.extra_runs import count_per_op, record_phases
 from guestprof.bench.model import Side
 from guestprof.bench.running import Agent
 from guestprof.capture.messages import Attached
-from guestprof.cli import counter_options, options, shell_options, terminal
+from guestprof.cli import terminal
 from guestprof.cli.bench_options import Running
 from guestprof.cli.flame import write_flame
 from guestprof.cli.notes import Notes
-from guestprof.counters.opening import Counters
+from guestprof.counters.opening import Counters, Sources
 from guestprof.locate.given import close_given, open_given
+from guestprof.ops.counter_sources import parse_specs
 from guestprof.ops.profiles import ProfileOptions, open_profile
 from guestprof.output.text import percent
 from guestprof.profile.model import Profile
@@ -38,22 +39,19 @@ def watchers(
     agent: Agent, arguments: Sequence[str], side: Side, silence: float, running: Running
 ) -> list[Callable[[], None]]:
     """The passes that are to follow the timed runs. What is wrong with their flags raises now."""
-    specs, shell = (
-        counter_options.specs_of(running.counters),
-        shell_options.given_guest() and agent.shell,
-    )
-    with counter_options.given_sources(shell or None) as sources:
+    specs, shell = parse_specs(running.counters), agent.shell if running.shell.where else None
+    target, files = running.target.running(), running.elves
+    with Sources(target, files, shell) as sources:
         Counters(sources, specs)
 
     def count() -> None:
         terminal.say("One more run, for the counters.")
-        with counter_options.given_sources(shell or None) as sources:
+        with Sources(target, files, shell) as sources:
             count_per_op(agent, arguments, side, silence, Counters(sources, specs))
 
     found = [count] * bool(specs)
-    if not (running.profile and (target := counter_options.given_target())):
+    if not (running.profile and running.target):
         return found
-    files = [options.split_bias(text) for text in counter_options.given_elves()]
     settings = Settings(target=target, files=files, sysroot=running.sysroot)
     check_destination(settings.output)
     with closing(open_guest(target)):

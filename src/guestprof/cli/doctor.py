@@ -1,16 +1,18 @@
+from typing import TYPE_CHECKING
+
 import click
 
 from guestprof.cli import options
+
+if TYPE_CHECKING:
+    from guestprof.ops.targets import TargetOptions
 
 
 @click.command(context_settings=options.TAKES_COMMAND)
 @options.target_options
 @options.elf_option
 def doctor(
-    qmp: str | None,
-    gdb: str | None,
-    pid: int | None,
-    command: tuple[str, ...],
+    target: "TargetOptions",
     elves: tuple[str, ...],
 ) -> None:
     """Say what works here, which engine would be chosen, and what to change.
@@ -22,15 +24,15 @@ def doctor(
     from guestprof.cli.diagnosis import Diagnosis
     from guestprof.cli.recording import list_qemus
 
-    target = options.target_of(qmp, gdb, pid, command)
+    command = target.command
     diagnosis = Diagnosis()
-    diagnosis.check_host(needs_qemu=not (command or any(target)))
+    diagnosis.check_host(needs_qemu=not target)
     files = [diagnosis.check_file(*options.split_bias(text)) for text in elves]
     given = [file for file in files if file]
     if command:
         diagnosis.check_command(command, given)
-    elif any(target):
-        diagnosis.check_target(target, given)
+    elif target:
+        diagnosis.check_target(target.running(), given)
     else:
         list_qemus("doctor")
     if diagnosis.has_failed:

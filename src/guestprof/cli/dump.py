@@ -1,8 +1,13 @@
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import click
 
 from guestprof.cli import options, shell_options, terminal
+
+if TYPE_CHECKING:
+    from guestprof.ops.shells import ShellOptions
+    from guestprof.ops.targets import TargetOptions
 
 # A QEMU that has only just been started is still in its firmware.
 _AFTER_LAUNCH_S = 3.0
@@ -44,10 +49,7 @@ _AFTER_LAUNCH_S = 3.0
 )
 @shell_options.guest_options
 def dump(
-    qmp: str | None,
-    gdb: str | None,
-    pid: int | None,
-    command: tuple[str, ...],
+    target: "TargetOptions",
     elves: tuple[str, ...],
     symbols: tuple[str, ...],
     sysroot: Path | None,
@@ -57,6 +59,7 @@ def dump(
     after: float | None,
     start_on: str | None,
     process: int | None,
+    shell: "ShellOptions",
 ) -> None:
     """Show every vCPU's stack now, for a guest that hangs, spins or has panicked.
 
@@ -68,25 +71,14 @@ def dump(
     guestprof dump --start-on PANIC -e kernel.elf -- make run
     guestprof dump --guest ssh://root@localhost:2222 --process 812
     """
-    if process or shell_options.given_guest():
+    if process or shell.where:
         from guestprof.cli.dump_process import dump_process
 
-        if not (process and shell_options.given_guest()):
+        if not (process and shell.where):
             raise click.UsageError("--guest and --process go together.")
-        if (
-            qmp
-            or gdb
-            or pid
-            or command
-            or elves
-            or symbols
-            or sysroot
-            or repeat > 1
-            or after
-            or start_on
-        ):
+        if target or elves or symbols or sysroot or repeat > 1 or after or start_on:
             raise click.UsageError("--process asks the guest's shell, and takes only --json.")
-        dump_process(process, as_json)
+        dump_process(process, shell, as_json=as_json)
         return
 
     from guestprof.analysis.dump import dump_of
@@ -99,17 +91,17 @@ def dump(
     from guestprof.record.session import Session
     from guestprof.record.settings import Settings
 
-    target = options.target_of(qmp, gdb, pid, command)
+    command = target.command
     if start_on is not None and not (start_on and command):
         raise click.UsageError("--start-on needs some text, and a command after `--`.")
-    if not (command or any(target)):
+    if not target:
         list_qemus("dump")
         raise click.UsageError("Say which guest: --qmp, --gdb, --pid, or a command after `--`.")
     if after is None:
         after = _AFTER_LAUNCH_S if command and not start_on else 0
     dumper, recording = Dumper(repeat, interval, after), UnsavedRecording()
     settings = Settings(
-        target=target,
+        target=target.running(),
         command=command,
         files=[options.split_bias(text) for text in elves],
         symbol_lists=[options.split_bias(text) for text in symbols],

@@ -2,13 +2,15 @@
 
 from collections.abc import Iterator
 
-from guestprof.cli import shell_options, terminal
+from guestprof.cli import terminal
 from guestprof.cli.stats_text import print_json, print_lines
 from guestprof.counters.linux import LinuxProvider
 from guestprof.counters.opening import guest_provider
 from guestprof.errors import GuestprofError
 from guestprof.guest_os.linux.processes import Thread, threads_of
+from guestprof.ops.shells import ShellOptions
 from guestprof.output.text import printable
+from guestprof.shell.opening import open_shell
 
 _WHY_NO_STACK = {
     "running": "It is not waiting, so it has no stack to show. `guestprof top` shows what it runs.",
@@ -18,9 +20,9 @@ _WHY_NO_STACK = {
 _HIDDEN = "Linux shows kernel stacks only to root, and only if built with CONFIG_STACKTRACE."
 
 
-def dump_process(pid: int, as_json: bool) -> None:
-    with shell_options.open_guest() as shell:
-        provider = guest_provider(shell)
+def dump_process(pid: int, shell: ShellOptions, *, as_json: bool) -> None:
+    with open_shell(shell.where, shell.ssh) as opened:
+        provider = guest_provider(opened)
         if not isinstance(provider, LinuxProvider):
             raise GuestprofError(
                 "--process reads Linux's /proc, and this guest is Motor OS.",

@@ -8,7 +8,7 @@ from typing import Any
 import click
 
 from guestprof.cli.options import Positive, renaming_options, split_bias, sysroot_option
-from guestprof.cli.shell_options import ssh_options, ssh_settings
+from guestprof.cli.shell_options import ssh_options
 
 _MOMENT = re.compile(r"\s*(\d{1,12}\.?\d*|\.\d+)\s*(s|ms|us|ns|m)?\s*")
 _SECONDS = {"m": 60, "s": 1, "ms": 1e-3, "us": 1e-6, "ns": 1e-9}
@@ -124,7 +124,7 @@ def reading_options(verb: Callable[..., Any]) -> Callable[..., Any]:
             elves=tuple(map(split_bias, flags.pop("elves"))),
             symbols=tuple(map(split_bias, flags.pop("symbols"))),
             sysroot=flags.pop("sysroot"),
-            ssh=ssh_settings(),
+            ssh=flags.pop("ssh"),
         )
         return verb(*arguments, reading=reading, **flags)
 

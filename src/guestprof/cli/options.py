@@ -1,5 +1,7 @@
 """Flags that several verbs share."""
 
+import functools
+import inspect
 import math
 from collections.abc import Callable
 from pathlib import Path
@@ -7,13 +9,13 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 import click
 
-from guestprof.errors import GuestprofError
 from guestprof.ops.common import GivenPath
 
 if TYPE_CHECKING:
-    from guestprof.guest.target import Target
+    from guestprof.ops.targets import TargetOptions
 
 Verb = TypeVar("Verb", bound=Callable[..., Any])
+Decorator = Callable[[Any], Any]
 
 FILE = click.Path(dir_okay=False, path_type=Path)
 
@@ -38,49 +40,62 @@ class Positive(click.FloatRange):
 RATE, SECONDS = Positive(0.01, 100_000), Positive(0.001, 10_000_000)
 
 
-def target_options(verb: Verb) -> Verb:
-    for decorate in (
-        click.argument("command", nargs=-1, type=click.UNPROCESSED, metavar="[-- COMMAND]"),
-        click.option(
-            "--pid",
-            type=click.IntRange(1, 2**31 - 1),
-            metavar="PID",
-            help="A running QEMU; its sockets are read from its command line.",
-        ),
-        click.option("--gdb", metavar="ADDR", help="QEMU's gdb stub, in the same forms."),
-        click.option(
-            "--qmp",
-            metavar="ADDR",
-            help="QEMU's QMP socket: PATH, unix:PATH, HOST:PORT or tcp:HOST:PORT.",
-        ),
-    ):
-        verb = decorate(verb)
-    return verb
+def bundle(name: str, make: Callable[..., object], *flags: Decorator) -> Decorator:
+    """Return a decorator that declares `flags`, and hands the verb one value for them as `name`.
+
+    The value is what `make` returns. Each of its parameters takes the flag of the same name.
+    """
+    wanted = inspect.signature(make).parameters
+
+    def decorate(verb: Callable[..., Any]) -> Any:
+        @functools.wraps(verb)
+        def with_bundle(**given: Any) -> Any:
+            value = make(**{key: given.pop(key) for key in wanted if key in given})
+            return verb(**given, **{name: value})
+
+        return functools.reduce(lambda inner, flag: flag(inner), reversed(flags), with_bundle)
+
+    return decorate
 
 
-def target_of(
-    qmp: str | None, gdb: str | None, pid: int | None, command: tuple[str, ...]
-) -> "Target":
-    from guestprof.guest.address import parse_address
-    from guestprof.guest.target import Target
+def _target(
+    qmp: str | None, gdb: str | None, pid: int | None, command: tuple[str, ...] = ()
+) -> "TargetOptions":
+    from guestprof.ops.targets import TargetOptions
 
-    if command and (qmp or gdb or pid):
-        raise click.UsageError("Give either a command that starts QEMU, or --qmp, --gdb or --pid.")
-    try:
-        return Target(parse_address(qmp) if qmp else None, parse_address(gdb) if gdb else None, pid)
-    except GuestprofError as error:
-        raise click.UsageError(str(error)) from error
+    return TargetOptions(qmp=qmp, gdb=gdb, pid=pid, command=command)
+
+
+def target_flags(*more: Decorator, qmp_help: str, gdb_help: str, pid_help: str) -> Decorator:
+    """Declare --qmp, --gdb and --pid. The verb gets them, and any `command`, as `target`."""
+    return bundle(
+        "target",
+        _target,
+        click.option("--qmp", metavar="ADDR", help=qmp_help),
+        click.option("--gdb", metavar="ADDR", help=gdb_help),
+        click.option("--pid", type=click.IntRange(1, 2**31 - 1), metavar="PID", help=pid_help),
+        *more,
+    )
+
+
+# The verb gets `target: TargetOptions`.
+target_options = target_flags(
+    click.argument("command", nargs=-1, type=click.UNPROCESSED, metavar="[-- COMMAND]"),
+    qmp_help="QEMU's QMP socket: PATH, unix:PATH, HOST:PORT or tcp:HOST:PORT.",
+    gdb_help="QEMU's gdb stub, in the same forms.",
+    pid_help="A running QEMU; its sockets are read from its command line.",
+)
+
+json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON in place of text.")
+
+
+def elf_flag(help: str) -> Callable[[Verb], Verb]:
+    """Declare --elf. The verb gets its texts as `elves`."""
+    return click.option("-e", "--elf", "elves", multiple=True, metavar="FILE[@BIAS]", help=help)
 
 
 def file_option(purpose: str, default: str = "") -> Callable[[Verb], Verb]:
-    return click.option(
-        "-e",
-        "--elf",
-        "elves",
-        multiple=True,
-        metavar="FILE[@BIAS]",
-        help=f"{purpose} BIAS is run address minus link address. {default}".strip(),
-    )
+    return elf_flag(f"{purpose} BIAS is run address minus link address. {default}".strip())
 
 
 def elf_option(verb: Verb) -> Verb:

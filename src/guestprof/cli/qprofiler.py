@@ -29,6 +29,7 @@ def qprofiler(path: str, duration: float, interval: float, filename: str | None)
     """
     from guestprof.analysis.places import hottest_lines
     from guestprof.cli.recording import run_recording
+    from guestprof.ops.targets import TargetOptions
     from guestprof.output.qprofiler import qprofiler_rows
     from guestprof.output.text import percent
     from guestprof.profile.memory_sink import UnsavedRecording
@@ -43,7 +44,7 @@ def qprofiler(path: str, duration: float, interval: float, filename: str | None)
         )
     recording = UnsavedRecording()
     settings = Settings(
-        target=options.target_of(path, None, None, ()),
+        target=TargetOptions(qmp=path).running(),
         files=[options.split_bias(filename)] if filename else [],
         rate=1 / interval,
         stacks=False,

@@ -1,12 +1,14 @@
-from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
 from guestprof.cli import counter_options, options, shell_options
 from guestprof.cli.session_options import conclude, session_options, settings_of
+
+if TYPE_CHECKING:
+    from guestprof.ops.shells import ShellOptions
 
 
 @click.command(context_settings=options.TAKES_COMMAND)
@@ -27,6 +29,7 @@ def record(
     engine: str,
     no_stacks: bool,
     counters: tuple[str, ...],
+    shell: "ShellOptions",
     **session: Any,
 ) -> None:
     """Sample a guest, until Ctrl-C or its exit.
@@ -40,9 +43,11 @@ def record(
     guestprof record --qmp /tmp/qmp.sock -e vmlinux --while 'ssh guest run-tests'
     """
     from guestprof.cli.recording import run_recording
+    from guestprof.ops.counter_sources import parse_specs
+    from guestprof.ops.shells import guest_shell
 
-    specs = counter_options.specs_of(counters)
-    if any(spec.provider == "guest" for spec in specs) != bool(shell_options.given_guest()):
+    specs = parse_specs(counters)
+    if any(spec.provider == "guest" for spec in specs) != bool(shell.where):
         raise click.UsageError("--guest and a --counter of the provider guest go together.")
     settings = replace(
         settings_of("record", **session),
@@ -53,11 +58,6 @@ def record(
         stacks=not no_stacks,
         counters=specs,
     )
-    with ExitStack() as resources:
-        shell = (
-            resources.enter_context(shell_options.open_guest())
-            if shell_options.given_guest()
-            else None
-        )
-        outcome = run_recording(replace(settings, shell=shell))
+    with guest_shell(shell) as opened:
+        outcome = run_recording(replace(settings, shell=opened))
     conclude(outcome, settings.output)

@@ -11,6 +11,7 @@ from guestprof.cli import options, terminal
 from guestprof.ops.common import DEFAULT_RECORDING
 
 if TYPE_CHECKING:
+    from guestprof.ops.targets import TargetOptions
     from guestprof.record.session import Outcome
     from guestprof.record.settings import Settings
 
@@ -45,19 +46,16 @@ def session_options(verb: Callable[..., Any]) -> Callable[..., Any]:
 
 def settings_of(
     verb: str,
-    qmp: str | None,
-    gdb: str | None,
-    pid: int | None,
+    target: "TargetOptions",
     elves: tuple[str, ...],
     **flags: Any,
 ) -> "Settings":
-    """`flags` are `command` and those of `session_options`."""
+    """`flags` are those of `session_options`."""
     from guestprof.cli.recording import list_qemus
     from guestprof.record.settings import Settings
 
-    target = options.target_of(qmp, gdb, pid, flags["command"])
     files = [options.split_bias(text) for text in elves]
-    given = Settings(target=target, files=files, **flags)
+    given = Settings(target=target.running(), command=target.command, files=files, **flags)
     texts = {
         "--start-on": given.start_on,
         "--stop-on": given.stop_on,
@@ -75,7 +73,7 @@ def settings_of(
         )
     if str(given.output) == "-":
         raise click.UsageError("A recording has to go to a file: standard output is the guest's.")
-    if not (given.command or any(target)):
+    if not target:
         list_qemus(verb)
         raise click.UsageError("Say which guest: --qmp, --gdb, --pid, or a command after `--`.")
     return given

@@ -4,10 +4,11 @@ from typing import TYPE_CHECKING
 
 import click
 
-from guestprof.cli import counter_options, options, shell_options, terminal
-from guestprof.cli.counter_options import SplitAtDashes, json_option, scope_option, source_options
+from guestprof.cli import options, terminal
+from guestprof.cli.counter_options import SplitAtDashes, scope_option, source_options
 from guestprof.counters.spec import Spec
 from guestprof.errors import GuestprofError
+from guestprof.ops.counter_sources import SourceOptions, parse_specs
 
 if TYPE_CHECKING:
     from guestprof.counters.opening import Sources
@@ -27,14 +28,13 @@ def _lacks(name: str, sources: "Sources") -> str | None:
     """The flags that a provider needs and was not given."""
     if name == "guest":
         return None if sources.shell else "--guest"
-    return None if name == "host" or sources.has_qemu else "--qmp, --gdb or --pid"
+    return None if name == "host" or sources.has_target else "--qmp, --gdb or --pid"
 
 
 @click.command(cls=SplitAtDashes)
 @source_options
-@shell_options.guest_options
-@json_option
-def providers(command: tuple[str, ...], as_json: bool) -> None:
+@options.json_option
+def providers(sources: SourceOptions, as_json: bool) -> None:
     """Show where counters come from, and which of those can be read with these flags.
 
     \b
@@ -46,13 +46,13 @@ def providers(command: tuple[str, ...], as_json: bool) -> None:
     from guestprof.output.columns import columns
 
     rows: list[tuple[str, str, str | None]] = []
-    with open_sources((), command) as sources:
+    with open_sources(sources, ()) as opened:
         for name, about in _ABOUT.items():
-            if flags := _lacks(name, sources):
+            if flags := _lacks(name, opened):
                 rows.append((name, about, f"Needs {flags}."))
                 continue
             try:
-                provider = sources.provider(name)
+                provider = opened.provider(name)
             except GuestprofError as error:
                 rows.append((name, about, str(error)))
                 continue
@@ -73,15 +73,15 @@ def providers(command: tuple[str, ...], as_json: bool) -> None:
         print_lines(columns(("Provider", "Reads", "State"), table))
 
 
-def _metrics(spec: Spec, sources: "Sources") -> list["Metric"]:
-    if spec.provider != "symbol" or sources.has_qemu:
+def _metrics(spec: Spec, sources: "Sources", given: SourceOptions) -> list["Metric"]:
+    if spec.provider != "symbol" or sources.has_target:
         return sources.provider(spec.provider).metrics(spec)
 
     from guestprof.binary.variables import Variables
     from guestprof.counters.symbol import variable_metrics
     from guestprof.ops.given_files import given_files
 
-    elves = list(map(options.split_bias, counter_options.given_elves()))
+    elves = given.elves
     with given_files(elves, (), terminal.tell) as files:
         return variable_metrics(spec, (each for image, _ in files for each in Variables(image)))
 
@@ -89,9 +89,8 @@ def _metrics(spec: Spec, sources: "Sources") -> list["Metric"]:
 @click.command("list", cls=SplitAtDashes)
 @click.argument("texts", nargs=-1, metavar="[PROVIDER[:METRIC]]...")
 @source_options
-@shell_options.guest_options
-@json_option
-def list_metrics(texts: tuple[str, ...], command: tuple[str, ...], as_json: bool) -> None:
+@options.json_option
+def list_metrics(texts: tuple[str, ...], sources: SourceOptions, as_json: bool) -> None:
     """List a provider's metrics, or those of each that the flags lead to.
 
     \b
@@ -103,14 +102,16 @@ def list_metrics(texts: tuple[str, ...], command: tuple[str, ...], as_json: bool
     from guestprof.cli.stats_text import print_json, print_lines
     from guestprof.output.columns import columns
 
-    specs, has_files = counter_options.specs_of(texts), bool(counter_options.given_elves())
+    specs, has_files = parse_specs(texts), bool(sources.elves)
     needing_more = [each for each in specs if not (each.provider == "symbol" and has_files)]
-    with open_sources(needing_more, command) as sources:
+    with open_sources(sources, needing_more) as opened:
         if not specs:
-            kernel = sources.machine.info.kernel if sources.has_qemu else None
+            kernel = opened.guest.info.kernel if opened.has_target else None
             specs = [Spec("symbol")] * bool(has_files or (kernel and is_elf(kernel)))
-            specs += [Spec(each.provider) for each in usual_specs(sources)]
-        found = [(spec.provider, each) for spec in specs for each in _metrics(spec, sources)]
+            specs += [Spec(each.provider) for each in usual_specs(opened)]
+        found = [
+            (spec.provider, each) for spec in specs for each in _metrics(spec, opened, sources)
+        ]
     if as_json:
         metrics = [
             {
@@ -137,7 +138,6 @@ def list_metrics(texts: tuple[str, ...], command: tuple[str, ...], as_json: bool
 @click.argument("texts", nargs=-1, required=True, metavar="SPEC...")
 @scope_option
 @source_options
-@shell_options.guest_options
 @click.option("--start-on", metavar="TEXT", help="Wait until COMMAND's console shows TEXT.")
 @click.option(
     "--after",
@@ -145,11 +145,11 @@ def list_metrics(texts: tuple[str, ...], command: tuple[str, ...], as_json: bool
     metavar="S",
     help=f"Wait S seconds first. [default: {_AFTER_LAUNCH_S:g} for a COMMAND without --start-on]",
 )
-@json_option
+@options.json_option
 def get(
     texts: tuple[str, ...],
     scope: str | None,
-    command: tuple[str, ...],
+    sources: SourceOptions,
     start_on: str | None,
     after: float | None,
     as_json: bool,
@@ -169,13 +169,14 @@ def get(
     from guestprof.counters.model import Value
     from guestprof.counters.opening import Counters
 
-    specs = counter_options.specs_of(texts, scope)
+    specs = parse_specs(texts, scope)
+    command = sources.target.command
     if start_on is not None and not (start_on and command):
         raise click.UsageError("--start-on needs some text, and a command after `--`.")
     if after is None:
         after = _AFTER_LAUNCH_S if command and not start_on else 0
-    with open_sources(specs, command, start_on, after) as sources:
-        reading = Counters(sources, specs).read()
+    with open_sources(sources, specs, start_on, after) as opened:
+        reading = Counters(opened, specs).read()
     values = [each for each in reading.values() if isinstance(each, Value)]
     failures = [each for each in reading.values() if isinstance(each, GuestprofError)]
     if values and as_json:

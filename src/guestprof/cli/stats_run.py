@@ -9,9 +9,10 @@ from typing import TYPE_CHECKING
 
 import click
 
-from guestprof.cli import counter_options, shell_options, terminal
-from guestprof.cli.counter_options import SplitAtDashes, json_option, scope_option, source_options
+from guestprof.cli import counter_options, options, terminal
+from guestprof.cli.counter_options import SplitAtWorkload, scope_option, source_options
 from guestprof.errors import GuestprofError
+from guestprof.ops.counter_sources import SourceOptions, parse_specs
 
 if TYPE_CHECKING:
     from guestprof.counters.changes import Change
@@ -23,15 +24,14 @@ _CANNOT_RUN, _NOT_FOUND = 126, 127
 _MOST_SHOWN_UNCHANGED = 12
 
 
-@click.command(cls=SplitAtDashes)
+@click.command(cls=SplitAtWorkload)
 @click.argument("texts", nargs=-1, metavar="[SPEC]...")
 @counter_options.counter_option("The same as a SPEC before `--`.")
 @scope_option
 @source_options
-@shell_options.guest_options
 @click.option("--on-host", is_flag=True, help="Run COMMAND here, though --guest is given.")
 @click.option("--all", "shows_all", is_flag=True, help="List counters that did not change too.")
-@json_option
+@options.json_option
 def run(
     texts: tuple[str, ...],
     counters: tuple[str, ...],
@@ -39,7 +39,8 @@ def run(
     on_host: bool,
     shows_all: bool,
     as_json: bool,
-    command: tuple[str, ...],
+    workload: tuple[str, ...],
+    sources: SourceOptions,
 ) -> None:
     """Run a command, and show its wall time and each counter's change and rate.
 
@@ -55,23 +56,24 @@ def run(
     from guestprof.counters.opening import Counters
     from guestprof.counters.workload import Workload
 
+    command = workload
     if not command:
         raise click.UsageError("Give the command to run after `--`, as in `-- sleep 5`.")
-    specs = counter_options.specs_of([*texts, *counters], scope)
-    with open_sources(specs) as sources:
-        chosen = Counters(sources, specs or usual_specs(sources))
-        shell = None if on_host else sources.shell
+    specs = parse_specs([*texts, *counters], scope)
+    with open_sources(sources, specs) as opened:
+        chosen = Counters(opened, specs or usual_specs(opened))
+        shell = None if on_host else opened.shell
         if shell:
             shell.run("echo")  # Logging in is no part of the command's time.
-        workload = Workload(command, shell, 2 if as_json else 1)
+        work = Workload(command, shell, 2 if as_json else 1)
         first = chosen.read_all()
-        with _signals_passed_to(workload, is_local=not shell):
-            _start(workload, command[0])
-            changes = follow(chosen, first, workload.has_ended)[0].changes()
-    _show(workload, command, changes, shows_all, as_json)
-    if workload.failure:
-        raise workload.failure
-    sys.exit(workload.status or any(each.after is None for each in changes))
+        with _signals_passed_to(work, is_local=not shell):
+            _start(work, command[0])
+            changes = follow(chosen, first, work.has_ended)[0].changes()
+    _show(work, command, changes, shows_all, as_json)
+    if work.failure:
+        raise work.failure
+    sys.exit(work.status or any(each.after is None for each in changes))
 
 
 def _start(workload: "Workload", program: str) -> None:

@@ -8,9 +8,11 @@ from typing import TYPE_CHECKING
 
 import click
 
-from guestprof.cli import counter_options, shell_options
 from guestprof.counters.opening import Sources
 from guestprof.counters.spec import Spec
+from guestprof.ops.counter_sources import SourceOptions
+from guestprof.ops.shells import guest_shell
+from guestprof.ops.targets import reached
 
 if TYPE_CHECKING:
     pass
@@ -18,33 +20,25 @@ if TYPE_CHECKING:
 
 @contextmanager
 def open_sources(
+    given: SourceOptions,
     specs: Sequence[Spec],
-    command: tuple[str, ...] = (),
     start_on: str | None = None,
     after: float = 0,
 ) -> Iterator[Sources]:
     """`command` starts QEMU. Its console is to show `start_on`, and then `after` seconds pass."""
-    target = counter_options.given_target(command)
-    _check_flags(specs, bool(target or command))
+    _check_flags(given, specs)
     with ExitStack() as resources:
-        if command:
-            from guestprof.vmm.launching import running_guest
-
-            target = resources.enter_context(running_guest(command, start_on))
+        target = resources.enter_context(reached(given.target, start_on))
         time.sleep(after)
-        shell = (
-            resources.enter_context(shell_options.open_guest())
-            if shell_options.given_guest()
-            else None
-        )
-        yield resources.enter_context(counter_options.given_sources(shell, target))
+        shell = resources.enter_context(guest_shell(given.shell))
+        yield resources.enter_context(Sources(target, given.elves, shell))
 
 
-def _check_flags(specs: Sequence[Spec], has_qemu: bool) -> None:
+def _check_flags(given: SourceOptions, specs: Sequence[Spec]) -> None:
     providers = {spec.provider for spec in specs}
-    if "guest" in providers and not shell_options.given_guest():
+    if "guest" in providers and not given.shell.where:
         raise click.UsageError("The provider guest needs --guest ssh://HOST or serial:SOCKET.")
-    if providers & {"vm", "symbol"} and not has_qemu:
+    if providers & {"vm", "symbol"} and not given.target:
         from guestprof.cli.recording import list_qemus
 
         context = click.get_current_context()
@@ -55,5 +49,5 @@ def _check_flags(specs: Sequence[Spec], has_qemu: bool) -> None:
 
 def usual_specs(sources: Sources) -> list[Spec]:
     """For a verb that was given none."""
-    providers = ["guest"] * bool(sources.shell) + ["vm"] * sources.has_qemu
+    providers = ["guest"] * bool(sources.shell) + ["vm"] * sources.has_target
     return [Spec(provider, is_brief=True) for provider in providers or ["host"]]

@@ -6,8 +6,9 @@ from typing import TYPE_CHECKING
 import click
 
 from guestprof.cli import shell_options
-from guestprof.cli.counter_options import json_option
+from guestprof.cli.options import json_option
 from guestprof.errors import GuestprofError
+from guestprof.ops.shells import ShellOptions, guest_shell
 
 if TYPE_CHECKING:
     from guestprof.guest_os.linux.procfs import Proc
@@ -16,7 +17,9 @@ if TYPE_CHECKING:
 Shown = tuple[object, list[str]]
 
 
-def _show(on_linux: Callable[["Proc"], Shown], on_motor: str, as_json: bool) -> None:
+def _show(
+    on_linux: Callable[["Proc"], Shown], on_motor: str, as_json: bool, shell: ShellOptions
+) -> None:
     """Motor OS has these programs itself, and its text is passed on."""
     from guestprof.cli.stats_text import print_json, print_lines
     from guestprof.counters.motor import MotorProvider
@@ -24,8 +27,8 @@ def _show(on_linux: Callable[["Proc"], Shown], on_motor: str, as_json: bool) -> 
     from guestprof.guest_os.linux.procfs import LocalProc
     from guestprof.output.text import printable
 
-    with shell_options.open_guest() as shell:
-        provider = guest_provider(shell) if shell_options.given_guest() else None
+    with guest_shell(shell) as opened:
+        provider = guest_provider(opened) if opened else None
         if not isinstance(provider, MotorProvider):
             content, lines = on_linux(provider.proc if provider else LocalProc())
         elif as_json:
@@ -44,7 +47,7 @@ def _show(on_linux: Callable[["Proc"], Shown], on_motor: str, as_json: bool) -> 
 @shell_options.guest_options
 @click.option("--full", is_flag=True, help="Show command lines in place of names.")
 @json_option
-def ps(full: bool, as_json: bool) -> None:
+def ps(full: bool, as_json: bool, shell: ShellOptions) -> None:
     """List the processes of a guest, or without --guest of this machine.
 
     \b
@@ -57,14 +60,14 @@ def ps(full: bool, as_json: bool) -> None:
         processes = census(proc, with_commands=full).processes
         return {"processes": [each._asdict() for each in processes]}, process_lines(processes)
 
-    _show(on_linux, "ps", as_json)
+    _show(on_linux, "ps", as_json, shell)
 
 
 @click.command()
 @click.argument("pid", type=click.IntRange(1, 2**63 - 1))
 @shell_options.guest_options
 @json_option
-def pstat(pid: int, as_json: bool) -> None:
+def pstat(pid: int, as_json: bool, shell: ShellOptions) -> None:
     """Show one process's counters and threads.
 
     \b
@@ -79,7 +82,7 @@ def pstat(pid: int, as_json: bool) -> None:
 
     def on_linux(proc: "Proc") -> Shown:
         (process,), threads = census(proc, pid).processes, threads_of(proc, pid)
-        provider, name = LinuxProvider(proc), "guest" if shell_options.given_guest() else "host"
+        provider, name = LinuxProvider(proc), "guest" if shell.where else "host"
         reading = timed_reading(provider, provider.select(Spec(name, scope=str(pid))))
         keys = ("tid", "name", "state", "cpu_ns", "waits_in")
         content = {
@@ -94,13 +97,13 @@ def pstat(pid: int, as_json: bool) -> None:
         by_thread = columns((">Thread", "State", ">CPU time", "Waits in", "Name"), rows)
         return content, [*process_lines([process]), "", *value_lines(reading), "", *by_thread]
 
-    _show(on_linux, f"pstat {pid}", as_json)
+    _show(on_linux, f"pstat {pid}", as_json, shell)
 
 
 @click.command()
 @shell_options.guest_options
 @json_option
-def free(as_json: bool) -> None:
+def free(as_json: bool, shell: ShellOptions) -> None:
     """Show how memory is used.
 
     \b
@@ -120,13 +123,13 @@ def free(as_json: bool) -> None:
         )
         return found._asdict(), columns(heading, rows)
 
-    _show(on_linux, "free", as_json)
+    _show(on_linux, "free", as_json, shell)
 
 
 @click.command()
 @shell_options.guest_options
 @json_option
-def uptime(as_json: bool) -> None:
+def uptime(as_json: bool, shell: ShellOptions) -> None:
     """Show the time since boot, and the load.
 
     \b
@@ -144,13 +147,13 @@ def uptime(as_json: bool) -> None:
             f"{found.runnable:,} of {found.threads:,} threads runnable"
         ]
 
-    _show(on_linux, "uptime", as_json)
+    _show(on_linux, "uptime", as_json, shell)
 
 
 @click.command()
 @shell_options.guest_options
 @json_option
-def ss(as_json: bool) -> None:
+def ss(as_json: bool, shell: ShellOptions) -> None:
     """List TCP sockets, listeners first.
 
     \b
@@ -176,4 +179,4 @@ def ss(as_json: bool) -> None:
         heading = ("State", ">Recv-Q", ">Send-Q", "Local", "Peer", "PIDs")
         return {"sockets": [each._asdict() for each in found]}, columns(heading, rows)
 
-    _show(on_linux, "ss", as_json)
+    _show(on_linux, "ss", as_json, shell)

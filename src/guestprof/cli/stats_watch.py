@@ -2,8 +2,9 @@
 
 import click
 
-from guestprof.cli import counter_options, options, shell_options
+from guestprof.cli import counter_options, options
 from guestprof.cli.counter_options import SplitAtDashes, scope_option, source_options
+from guestprof.ops.counter_sources import SourceOptions, parse_specs
 
 
 @click.command(cls=SplitAtDashes)
@@ -11,7 +12,6 @@ from guestprof.cli.counter_options import SplitAtDashes, scope_option, source_op
 @counter_options.counter_option("The same as a SPEC.")
 @scope_option
 @source_options
-@shell_options.guest_options
 @click.option(
     "--interval",
     type=options.Positive(0.1, 86_400),
@@ -40,7 +40,7 @@ def watch(
     limit: int | None,
     sort: str,
     as_json: bool,
-    command: tuple[str, ...],
+    sources: SourceOptions,
 ) -> None:
     """Watch counters and their rates, with each process's CPU and memory on Linux.
 
@@ -60,13 +60,15 @@ def watch(
     from guestprof.counters.intervals import Watch
     from guestprof.counters.opening import Counters
 
-    specs = counter_options.specs_of([*texts, *counters], scope)
+    specs = parse_specs([*texts, *counters], scope)
     view = JsonView(sort, limit) if as_json else PlainView(sort, limit)
     with ExitStack() as resources:
         if terminal.is_terminal(1) and not as_json:
             view = ScreenView(resources.enter_context(Screen()), sort, limit)
-        sources = resources.enter_context(open_sources(specs, command))
-        watched = Watch(Counters(sources, specs or usual_specs(sources)), is_booting=bool(command))
+        opened = resources.enter_context(open_sources(sources, specs))
+        watched = Watch(
+            Counters(opened, specs or usual_specs(opened)), is_booting=bool(sources.target.command)
+        )
         keep_showing(watched, view, interval, duration, count)
     view.finish()
     if watched.has_lost_qemu:

@@ -1,8 +1,12 @@
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import click
 
 from guestprof.cli import options, terminal
+
+if TYPE_CHECKING:
+    from guestprof.ops.targets import TargetOptions
 
 _ON_SCREEN_S, _IN_LOG_S = 1.0, 10.0
 
@@ -31,10 +35,7 @@ _ON_SCREEN_S, _IN_LOG_S = 1.0, 10.0
 )
 @click.option("--sort", type=click.Choice(["self", "total"]), default="self", show_default=True)
 def top(
-    qmp: str | None,
-    gdb: str | None,
-    pid: int | None,
-    command: tuple[str, ...],
+    target: "TargetOptions",
     elves: tuple[str, ...],
     symbols: tuple[str, ...],
     sysroot: Path | None,
@@ -63,13 +64,13 @@ def top(
     from guestprof.record.session import Session
     from guestprof.record.settings import Settings
 
-    target = options.target_of(qmp, gdb, pid, command)
-    if not (command or any(target)):
+    command = target.command
+    if not target:
         list_qemus("top")
         raise click.UsageError("Say which guest: --qmp, --gdb, --pid, or a command after `--`.")
     counts = LiveCounts()
     settings = Settings(
-        target=target,
+        target=target.running(),
         command=command,
         files=[options.split_bias(text) for text in elves],
         symbol_lists=[options.split_bias(text) for text in symbols],

@@ -49,7 +49,7 @@ class Track:
         self._first: Value | None = None
         self._last: Value | None = None
         self._failure: GuestprofError | None = None
-        self._missed_start = self.has_leapt = self.was_reset = False
+        self._missed_start = self.may_have_wrapped_unseen = self.was_reset = False
         self._wraps = 0
         # The value, as it would be had it never wrapped or been reset.
         self.level: Number = 0
@@ -80,7 +80,7 @@ class Track:
                 return 0
             else:
                 self.is_gauge = True
-        self.has_leapt |= abs(step) > modulus // 4
+        self.may_have_wrapped_unseen |= abs(step) > modulus // 4
         return step
 
     def change(self) -> Change:
@@ -93,11 +93,11 @@ class Track:
             doubt = self._failure.cause if self._failure else "It was not read."
         elif self.was_reset:
             doubt = "It started again from less, as after a reboot."
-        elif self.is_gauge and self.has_leapt:
+        elif self.is_gauge and self.may_have_wrapped_unseen:
             doubt = "It either fell or wrapped. Say which by adding =gauge or =counter to its name."
         else:
             amount = after - before if self.is_gauge else self.level - before
-            if self.has_leapt:
+            if self.may_have_wrapped_unseen:
                 doubt = "It moves so fast for its width that it may have wrapped unseen."
         wraps = 0 if self.is_gauge else self._wraps
         return Change(self.counter, self.is_gauge, before, after, amount, seconds, wraps, doubt)

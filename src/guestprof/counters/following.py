@@ -26,9 +26,9 @@ def follow(
         and each.metric.modulus <= WIDEST_TO_WRAP
         and each.kind != "gauge"
     ]
-    gap = _DIRECT_GAP_S if narrow and not counters.sources.machine.memory_is_slow else _ASKING_GAP_S
+    gap = _DIRECT_GAP_S if narrow and not counters.sources.guest.memory_is_slow else _ASKING_GAP_S
     while not has_ended(gap):
-        with counters.sources.impatient():
+        with counters.sources.without_waiting():
             tracks.add(counters.read(only=narrow))
     last = counters.read(is_closing=True)
     tracks.add(last)

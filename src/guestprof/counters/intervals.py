@@ -39,7 +39,7 @@ class Watch:
         self._counters, self._proc = counters, _system_of(counters)
         self._census = self._proc and census(self._proc)
         if is_booting:
-            with counters.sources.impatient():
+            with counters.sources.without_waiting():
                 self._reading = counters.read()
         else:
             self._reading = counters.read_all()
@@ -49,7 +49,7 @@ class Watch:
 
     def next(self, has_ended: Callable[[float], bool]) -> Interval | None:
         """`has_ended` waits for at most so many seconds. None once QEMU has exited."""
-        with self._counters.sources.impatient():
+        with self._counters.sources.without_waiting():
             tracks, self._reading = follow(self._counters, self._reading, has_ended)
         elapsed_s = time.monotonic() - self._start
         self.has_lost_qemu = any(isinstance(v, GuestGoneError) for v in self._reading.values())

@@ -43,7 +43,7 @@ def guest_provider(shell: Shell) -> LinuxProvider | MotorProvider:
 class Sources:
     """Each provider is opened when it is first wanted. The shell stays its caller's to close.
 
-    QEMU's socket is held from then until the end of the `with` block, unless `machine` stands in.
+    QEMU's socket is held from then until the end of the `with` block, unless `guest` stands in.
     """
 
     def __init__(
@@ -51,10 +51,10 @@ class Sources:
         target: "Target | None" = None,
         files: "Sequence[GivenPath]" = (),
         shell: Shell | None = None,
-        machine: "GuestView | None" = None,
+        guest: "GuestView | None" = None,
     ) -> None:
-        self._target, self._files, self.shell, self._given_machine = target, files, shell, machine
-        self.has_qemu = bool(machine or (target and any(target)))
+        self._target, self._files, self.shell, self._given_guest = target, files, shell, guest
+        self.has_target = bool(guest or (target and any(target)))
         self._providers: dict[str, Provider] = {}
         self._variables: GuestVariables | None = None
         self._resources = ExitStack()
@@ -67,7 +67,7 @@ class Sources:
 
     def provider(self, name: str) -> Provider:
         openers: dict[str, Callable[[], Provider]] = {
-            "guest": self._guest,
+            "guest": self._open_guest_provider,
             "host": lambda: LinuxProvider(LocalProc()),
             "vm": self._vm,
             "symbol": self._symbol,
@@ -77,12 +77,12 @@ class Sources:
         return self._providers[name]
 
     @cached_property
-    def machine(self) -> "GuestView":
+    def guest(self) -> "GuestView":
         from guestprof.vmm.opening import open_guest
 
-        if self._given_machine:
-            return self._given_machine
-        if not (self._target and self.has_qemu):
+        if self._given_guest:
+            return self._given_guest
+        if not (self._target and self.has_target):
             raise GuestprofError(
                 "The providers vm and symbol read a QEMU, and none was given.",
                 "Say which with --qmp, --gdb or --pid.",
@@ -90,7 +90,7 @@ class Sources:
         return self._resources.enter_context(closing(open_guest(self._target)))
 
     @contextmanager
-    def impatient(self) -> Iterator[None]:
+    def without_waiting(self) -> Iterator[None]:
         """In here, a variable that is out of sight fails at once, and is not waited for."""
         if not self._variables:
             yield
@@ -101,7 +101,7 @@ class Sources:
         finally:
             self._variables.patience = patience
 
-    def _guest(self) -> Provider:
+    def _open_guest_provider(self) -> Provider:
         if not self.shell:
             raise GuestprofError(
                 "The provider guest needs a shell in the guest.",
@@ -112,7 +112,7 @@ class Sources:
     def _vm(self) -> Provider:
         from guestprof.counters.vm import VmProvider
 
-        return VmProvider(self.machine)
+        return VmProvider(self.guest)
 
     def _symbol(self) -> Provider:
         from guestprof.counters.symbol import SymbolProvider
@@ -121,8 +121,8 @@ class Sources:
 
         given = open_given(self._files)
         self._resources.callback(lambda: close_given(given))
-        given = with_kernel(given, self.machine.info.kernel)
-        self._variables = GuestVariables(self.machine, given)
+        given = with_kernel(given, self.guest.info.kernel)
+        self._variables = GuestVariables(self.guest, given)
         return SymbolProvider(self._variables)
 
 
@@ -134,7 +134,7 @@ class Counters:
         chosen = (each for spec in specs for each in sources.provider(spec.provider).select(spec))
         self.all: list[Counter] = list({each.name: each for each in chosen}.values())
 
-    def read(self, is_closing: bool = False, only: Sequence[Counter] | None = None) -> Reading:
+    def read(self, *, is_closing: bool = False, only: Sequence[Counter] | None = None) -> Reading:
         """A counter that cannot be read has an error for its value.
 
         A closing reading goes through the providers backwards, so that the cost of reading one

@@ -41,7 +41,7 @@ class _Place(NamedTuple):
     witness: Piece
 
 
-class Program:
+class LoadedImage:
     def __init__(self, machine: GuestView, given: GivenFile) -> None:
         self.image, self._given, self._machine = given.image, given, machine
         self._place: _Place | None = None

@@ -9,7 +9,7 @@ from guestprof.binary.variable_types import Shape
 from guestprof.binary.variables import DataSymbol, Variables
 from guestprof.errors import GuestprofError
 from guestprof.guest.protocol import GuestView
-from guestprof.guest_os.loaded_image import PATIENCE_S, Program
+from guestprof.guest_os.loaded_image import PATIENCE_S, LoadedImage
 from guestprof.locate.given import GivenFile, check_machines
 from guestprof.nearest import unknown
 from guestprof.symbolize.demangle import demangle, is_mangled
@@ -27,7 +27,7 @@ class Variable(NamedTuple):
     # As the source spells it.
     name: str
     symbol: DataSymbol
-    program: Program
+    program: LoadedImage
     table: Variables
 
     @property
@@ -55,7 +55,7 @@ class GuestVariables:
             )
         check_machines(files, machine.cpu)
         self.machine, self.files, self.patience = machine, files, PATIENCE_S
-        self._programs = [(Program(machine, each), Variables(each.image)) for each in files]
+        self._programs = [(LoadedImage(machine, each), Variables(each.image)) for each in files]
 
     @cached_property
     def all(self) -> list[Variable]:

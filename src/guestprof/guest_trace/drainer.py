@@ -5,7 +5,7 @@ from functools import partial
 
 from guestprof.errors import GuestprofError
 from guestprof.guest.protocol import Guest
-from guestprof.guest_os.loaded_image import AbsentError, Program
+from guestprof.guest_os.loaded_image import AbsentError, LoadedImage
 from guestprof.guest_trace.backlog import Backlog
 from guestprof.guest_trace.clock import GuestClock
 from guestprof.guest_trace.instrumented import Instrumented
@@ -20,7 +20,7 @@ class Drainer:
         self, machine: Guest, file: Instrumented, clock: GuestClock, has_past: bool
     ) -> None:
         self._machine, self._file, self._clock = machine, file, clock
-        self._program = Program(machine, file.given)
+        self._program = LoadedImage(machine, file.given)
         self.backlog = Backlog()
         self.rings = self._new_rings(has_past)
         # Why the rings cannot be read at present, and since when.

@@ -96,8 +96,8 @@ class Counting:
             except GuestprofError as error:
                 self._failures["guest"] = error
         wanted = [each for each in counters.all if asks_guest or each.provider != "guest"]
-        with nullcontext() if is_patient else counters.sources.impatient():
-            reading = counters.read(is_closing, wanted)
+        with nullcontext() if is_patient else counters.sources.without_waiting():
+            reading = counters.read(is_closing=is_closing, only=wanted)
         self._tracks.add(reading)
         for counter, value in reading.items():
             if isinstance(value, Value):
@@ -133,7 +133,7 @@ class Counting:
         for track in list(self._tracks.by_counter.values()):
             if track.was_reset:
                 found.append(f"The counter {track.counter.name} started again, and is too low.")
-            elif track.has_leapt:
+            elif track.may_have_wrapped_unseen:
                 found.append(
                     f"The counter {track.counter.name} moves so fast for its width that it may "
                     "have wrapped unseen."
