@@ -14,7 +14,7 @@ from support.browser import HOSTILE, visit
 
 from guestprof.bench.comparing import compare
 from guestprof.bench.doubts import doubts
-from guestprof.bench.figures import nearest_rank
+from guestprof.bench.summary import nearest_rank
 from guestprof.bench.file import read_results, results_text
 from guestprof.bench.model import Results, Row, Run, Side
 from guestprof.errors import GuestprofError

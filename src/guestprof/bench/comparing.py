@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from statistics import fmean
 from typing import Literal, NamedTuple
 
-from guestprof.bench.figures import Figures
+from guestprof.bench.summary import Figures
 from guestprof.bench.model import Results, Side
 from guestprof.errors import GuestprofError
 from guestprof.statistics import confidence_for_each, difference_interval, mean_interval

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator
 from statistics import median
 
-from guestprof.bench.figures import Figures
+from guestprof.bench.summary import Figures
 from guestprof.bench.model import Side
 
 _MOST_NAMED = 4

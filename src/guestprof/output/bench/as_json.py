@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from guestprof.bench.comparing import Comparison, Ratio
-from guestprof.bench.figures import Figures
+from guestprof.bench.summary import Figures
 from guestprof.bench.model import Results, Side
 
 

@@ -6,7 +6,7 @@ from html import escape
 from typing import NamedTuple
 
 from guestprof.bench.comparing import Comparison
-from guestprof.bench.figures import Figures
+from guestprof.bench.summary import Figures
 from guestprof.bench.model import Results
 from guestprof.output.amounts import duration
 from guestprof.output.bench.tables import describe, figure

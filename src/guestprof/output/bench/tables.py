@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from guestprof.bench.comparing import ASSUMED_DRIFT, CONFIDENCE, Comparison
-from guestprof.bench.figures import PERCENTILES, Figures
+from guestprof.bench.summary import PERCENTILES, Figures
 from guestprof.bench.model import MB, Results, Side
 from guestprof.output.amounts import duration
 from guestprof.output.columns import columns
