@@ -5,6 +5,7 @@ import json
 import random
 import zlib
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -14,12 +15,15 @@ from support.browser import HOSTILE, visit
 
 from guestprof.bench.comparing import compare
 from guestprof.bench.doubts import doubts
-from guestprof.bench.summary import nearest_rank
-from guestprof.bench.file import read_results, results_text
+from guestprof.bench.file import results_text
 from guestprof.bench.model import Results, Row, Run, Side
+from guestprof.bench.reading import read_results
+from guestprof.bench.report import assess
+from guestprof.bench.summary import nearest_rank
 from guestprof.errors import GuestprofError
-from guestprof.output.bench import plot, tables
-from guestprof.output.bench.as_json import results_json
+from guestprof.output.bench.as_json import report_json
+from guestprof.output.bench.plot import report_svg
+from guestprof.output.bench.text import report_markdown, report_text
 
 MOTOR = """\
 \tRR done: 20000 iterations/sec; 50.000 usec/iteration.
@@ -109,7 +113,8 @@ def test_a_console_log_with_noise_in_it():
     noisy[6] = f"{LOG[6][:20]}[   12.345678] eth0: link up\n{LOG[6][20:]}"
     assert read("".join(noisy).replace("\n", "\r\n").encode("utf-16")).sides == [clean]
     changed = read("".join(LOG).replace("10,20", "10,21", 2)).sides[0]
-    assert [run.ns for run in changed.rows[0].runs] == [4000] and "damaged" in changed.warnings[0]
+    assert [run.ns for run in changed.rows[0].runs] == [4000]
+    assert [each.code for each in changed.notices] == ["run-damaged", "agent-lines-damaged"]
 
 
 @pytest.mark.parametrize(
@@ -134,9 +139,9 @@ def test_percentiles_are_by_nearest_rank():
 def test_outliers_and_a_coarse_clock_are_warned_of():
     steady = side(a=[1000, 1010, 990, 1005, 995])
     assert not list(doubts(steady))
-    assert "far from the rest" in next(doubts(side(a=[1000, 1010, 990, 1005, 1900])))
+    assert "far from the rest" in next(doubts(side(a=[1000, 1010, 990, 1005, 1900]))).text
     steady.system["clock_resolution_ns"] = "100"
-    assert "coarse for a" in next(doubts(steady))
+    assert "coarse for a" in next(doubts(steady)).text
 
 
 def test_verdicts_worst_first_and_fail_above(cli):
@@ -177,7 +182,7 @@ def test_throughput_is_ranked_only_where_round_trips_agree():
         after = side(family="net", round_trip=[trip, trip + 1], client_to_server=[30, 30.1])
         comparison = compare(Results([before, after]))
         (row,) = (each for each in comparison.rows if each.after.name == "client_to_server")
-        return row.verdict, " ".join(comparison.warnings)
+        return row.verdict, " ".join(map(str, comparison.notices))
 
     assert compared(105) == ("slower", "")
     verdict, why = compared(200)
@@ -188,7 +193,7 @@ def test_o_direct_on_one_side_only_is_flagged():
     sides = [side(family="cross", rand_read=[5]) for _ in range(2)]
     for each, had_it in zip(sides, ("yes", "no"), strict=True):
         each.rows[0].runs[0].facts["direct"] = had_it
-    assert "O_DIRECT" in compare(Results(sides)).warnings[0]
+    assert "O_DIRECT" in compare(Results(sides)).notices[0].text
 
 
 def test_the_plot_has_ratios_and_distributions_and_names_stay_text(cli, page):
@@ -217,8 +222,10 @@ def test_no_damage_crashes_a_reader_or_what_follows(text, edits):
         text = text[: at % len(text)] + junk + text[at % len(text) + 1 :]
     with suppress(GuestprofError):
         (only,) = read(text).sides
-        assert read(results_text(Results([only]))).sides == [only]
-        assert tables.as_text(list(tables.side_tables(only)), list(doubts(only)))
-        results = Results([only, only])
-        comparison = compare(results)
-        assert json.loads(results_json(results, comparison, [])) and plot.plot(results, comparison)
+        (again,) = read(results_text(Results([only]))).sides
+        # A file keeps the sentences of notices, and not their codes.
+        assert replace(again, notices=only.notices) == only
+        assert list(map(str, again.notices)) == list(map(str, only.notices))
+        assert report_text(assess(Results([only])))
+        report = assess(Results([only, only]))
+        assert json.loads(report_json(report)) and report_svg(report) and report_markdown(report)

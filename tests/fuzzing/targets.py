@@ -13,10 +13,9 @@ from support.guests import build
 from guestprof.analysis.diff.comparing import compare
 from guestprof.analysis.diff.runs import ComparedRun
 from guestprof.arch import cpu_named
-from guestprof.bench.comparing import compare as compare_results
-from guestprof.bench.doubts import doubts
-from guestprof.bench.file import read_results
 from guestprof.bench.model import Results
+from guestprof.bench.reading import read_results
+from guestprof.bench.report import assess
 from guestprof.binary.cfi import CfiTable
 from guestprof.binary.image import Image
 from guestprof.errors import GuestGoneError, GuestprofError
@@ -25,8 +24,9 @@ from guestprof.notices import ignore
 from guestprof.ops.export import export_profile
 from guestprof.ops.flame import draw_profile
 from guestprof.ops.report import ViewOptions, report_profile
-from guestprof.output.bench import plot, tables
-from guestprof.output.bench.as_json import results_json
+from guestprof.output.bench import as_json as bench_json
+from guestprof.output.bench.plot import report_svg
+from guestprof.output.bench.text import report_text
 from guestprof.output.diff.forms import comparison_as
 from guestprof.output.drawing import Drawing
 from guestprof.output.report_json import report_json
@@ -133,12 +133,11 @@ def agent_lines(data):
     lines = data.decode("latin-1").split("\n")
     text = "".join(line(each[1:]) if each[:1] == "!" else f"{each}\n" for each in lines)
     side = read_results(io.BytesIO(text.encode()).read, "log").sides[-1]
-    tables.as_text(list(tables.side_tables(side)), list(doubts(side)))
-    results = Results([side, side])
-    comparison = compare_results(results)
-    tables.comparison_table(results, comparison)
-    json.loads(results_json(results, comparison, []))
-    plot.plot(results, comparison)
+    report_text(assess(Results([side])))
+    report = assess(Results([side, side]))
+    report_text(report)
+    json.loads(bench_json.report_json(report))
+    report_svg(report)
 
 
 def _agent_seeds():

@@ -1,85 +1,104 @@
-"""The agent's lines, `gpb1 KIND KEY=VALUE... *CRC`, among whatever else a console shows."""
+"""Parses the agent's lines, `gpb1 KIND KEY=VALUE... *CRC`, among whatever else a console shows.
 
+docs/benchmark-formats.md lists the kinds of line and their fields.
+"""
+
+import logging
 import re
 import zlib
 from typing import NamedTuple
 from urllib.parse import unquote_plus
 
 from guestprof.bench.model import Run, Side
-from guestprof.errors import GuestprofError
+from guestprof.errors import GuestprofError, UsageError
+from guestprof.notices import Notice
+
+_logger = logging.getLogger(__name__)
 
 _VERSION = 1
 _START = re.compile(r"gpb[0-9]{1,4} [a-z]")
-_LINE = re.compile(r"(gpb([0-9]{1,4}) ([a-z]+)((?: [!-)+-~]+)*)) \*([0-9a-f]{8})")
+# A field is made of printable ASCII characters other than the space and `*`.
+_LINE = re.compile(
+    r"(?P<checked>gpb(?P<version>[0-9]{1,4}) (?P<kind>[a-z]+)(?P<fields>(?: [!-)+-~]+)*))"
+    r" \*(?P<crc>[0-9a-f]{8})"
+)
 _NUMBER = re.compile(r"[0-9]{1,20}")
-_COLOUR = re.compile(r"\x1b\[[0-?]*[ -/]*[@-~]|\r")
-
-
-class Message(NamedTuple):
-    kind: str
-    fields: dict[str, str]
+_TERMINAL_CONTROL = re.compile(r"\x1b\[[0-?]*[ -/]*[@-~]|\r")
+# The second half of a split line has its `*` within this many characters of its end.
+_CRC_REACH = 12
+_LONGEST_REJOINED = 4096
 
 
 class AgentError(GuestprofError):
-    """The agent gave up."""
+    """The agent gave up, or ended without saying that it had finished."""
 
 
-class UsageError(GuestprofError):
-    """The agent was asked for a row that it does not have."""
+class Message(NamedTuple):
+    """One of the agent's lines that arrived whole."""
 
+    kind: str
+    fields: dict[str, str]
 
-def failure_of(message: Message, place: str) -> GuestprofError:
-    text, cause = message.fields.get("text", ""), message.fields.get("cause")
-    if message.kind == "usage":
-        return UsageError(f"{text}.")
-    remedy = "Free some space, or give --dir." if "full" in message.fields else ""
-    return AgentError(f"On {place}: {text}{f': {cause}' if cause else ''}.", remedy)
+    def failure(self, place: str) -> GuestprofError | None:
+        """Return the error that this line reports from the agent on `place`, if it reports one."""
+        text = self.fields.get("text", "")
+        if self.kind == "usage":  # It was asked for a row that it does not have.
+            return UsageError(f"{text}.")
+        if self.kind != "error":
+            return None
+        if cause := self.fields.get("cause"):
+            text += f": {cause}"
+        remedy = "Free some space, or give --dir." if "full" in self.fields else ""
+        return AgentError(f"On {place}: {text}.", remedy)
 
 
 class LineReader:
-    """A run counts only if all of its lines arrived whole."""
+    """Adds the runs that the agent's lines describe to a side.
+
+    A run counts only if all of its lines arrived whole.
+    """
 
     def __init__(self, side: Side) -> None:
         self._side = side
+        # The fields of the `part` lines that have come since the last row began.
         self._parts: list[dict[str, str]] = []
-        self._cut = ""
+        # The last damaged line, whose other half may still come.
+        self._first_half = ""
+        # How many lines began like the agent's, failed their checksum, and were not rejoined.
         self.damaged = 0
 
     def feed(self, line: str) -> Message | None:
-        line = _COLOUR.sub("", line)
-        message = self._checked(line) or self._mended(line)
+        """Take one line of a console, and return the agent's message in it, if there is one."""
+        line = _TERMINAL_CONTROL.sub("", line)
+        message = _parse(line) or self._rejoin(line)
         if not message:
             if start := _START.search(line):
                 self.damaged += 1
-                self._cut = line[start.start() :]
+                self._first_half = line[start.start() :]
+                _logger.debug("This line is refused, as its checksum fails: %.200r.", line)
             return None
-        self._cut = ""
-        self._take(message)
+        self._first_half = ""
+        self._apply(message)
         return message
 
-    def _checked(self, line: str) -> Message | None:
-        for found in _LINE.finditer(line) if "*" in line else ():
-            if zlib.crc32(found[1].encode()) == int(found[5], 16):
-                if int(found[2]) > _VERSION:
-                    raise GuestprofError(
-                        f"These lines are of a later agent (version {found[2]}).",
-                        "Upgrade guestprof.",
-                    )
-                pairs = (word.partition("=") for word in found[4].split())
-                return Message(found[3], {key: unquote_plus(text) for key, _, text in pairs})
+    def _rejoin(self, second_half: str) -> Message | None:
+        """Return the message of a line that a kernel's message has split, if this is its rest.
+
+        The first half ends with the kernel's text, so each of its lengths is tried.
+        """
+        first_half = self._first_half
+        if "*" not in second_half[-_CRC_REACH:]:
+            return None
+        if len(first_half) + len(second_half) > _LONGEST_REJOINED:
+            return None
+        for end in range(len(first_half), len("gpb1"), -1):
+            if message := _parse(first_half[:end] + second_half):
+                self.damaged -= 1
+                _logger.debug("The refused line is whole when joined with %.200r.", second_half)
+                return message
         return None
 
-    def _mended(self, rest: str) -> Message | None:
-        """A kernel's message may fall into a line, and the line go on after it."""
-        cut = self._cut
-        if "*" not in rest[-12:] or len(cut) + len(rest) > 4096:
-            return None
-        joined = (self._checked(cut[:end] + rest) for end in range(len(cut), 4, -1))
-        message = next(filter(None, joined), None)
-        self.damaged -= bool(message)
-        return message
-
-    def _take(self, message: Message) -> None:
+    def _apply(self, message: Message) -> None:
         kind, fields = message
         if kind == "system":
             self._side.system = self._side.system or fields
@@ -90,14 +109,39 @@ class LineReader:
             if kind == "begin" or "family" not in fields or "name" not in fields:
                 return
             if kind == "skip":
-                self._side.row(fields["family"], fields["name"]).skipped = fields.get("reason", "?")
+                row = self._side.find_or_add_row(fields["family"], fields["name"])
+                row.skipped = fields.get("reason", "?")
             elif "warmup" not in fields:
-                try:
-                    run = _run_of(fields, parts)
-                except (KeyError, ValueError):
-                    self._side.warnings.append(f"A run of {fields['name']} is damaged: left out.")
-                else:
-                    self._side.row(fields["family"], fields["name"]).runs.append(run)
+                self._add_run(fields, parts)
+
+    def _add_run(self, fields: dict[str, str], parts: list[dict[str, str]]) -> None:
+        name = fields["name"]
+        try:
+            run = _run_of(fields, parts)
+        except (KeyError, ValueError) as error:
+            _logger.debug("A run of %s is refused: %r.", name, error)
+            self._side.notices.append(
+                Notice("run-damaged", f"A run of {name} is damaged: left out.")
+            )
+        else:
+            self._side.find_or_add_row(fields["family"], name).runs.append(run)
+
+
+def _parse(line: str) -> Message | None:
+    """Return the first message in a line whose checksum is right, or None."""
+    if "*" not in line:
+        return None
+    for found in _LINE.finditer(line):
+        if zlib.crc32(found["checked"].encode()) != int(found["crc"], 16):
+            continue
+        if int(found["version"]) > _VERSION:
+            raise GuestprofError(
+                f"These lines are of a later agent (version {found['version']}).",
+                "Upgrade guestprof.",
+            )
+        pairs = (word.partition("=") for word in found["fields"].split())
+        return Message(found["kind"], {key: unquote_plus(text) for key, _, text in pairs})
+    return None
 
 
 def _number(text: str) -> int:
@@ -107,16 +151,20 @@ def _number(text: str) -> int:
 
 
 def _run_of(fields: dict[str, str], parts: list[dict[str, str]]) -> Run:
+    """Return the run that a `row` line and the `part` lines before it describe.
+
+    Raises KeyError or ValueError if a field or a part is missing or malformed.
+    """
     if _number(fields["parts"]) != len(parts):
         raise ValueError("a part is missing")
-    run = Run(_number(fields["ops"]), _number(fields["ns"]), _number(fields["bytes"]))
-    numbers = {"m": run.figures, "o": run.outcomes, "c": run.counters}
+    run = Run(ops=_number(fields["ops"]), ns=_number(fields["ns"]), bytes=_number(fields["bytes"]))
+    number_tables = {"m": run.figures, "o": run.outcomes, "c": run.counters}
     for key, text in (pair for part in parts for pair in part.items()):
-        kind, _, name = key.partition(".")
+        prefix, _, name = key.partition(".")
         if key == "samples":
             run.samples += map(_number, text.split(","))
-        elif kind == "f":
+        elif prefix == "f":
             run.facts[name] = text
-        elif kind in numbers:
-            numbers[kind][name] = _number(text)
+        elif prefix in number_tables:
+            number_tables[prefix][name] = _number(text)
     return run

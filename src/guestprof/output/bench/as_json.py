@@ -1,25 +1,27 @@
-"""`bench --json`. Scripts rely on these keys: add to them, and never change one."""
+"""Writes a benchmark's report as JSON. Scripts rely on its keys: add to them, and change none."""
 
 import json
-from collections.abc import Sequence
 from typing import Any
 
-from guestprof.bench.comparing import Comparison, Ratio
-from guestprof.bench.summary import Figures
-from guestprof.bench.model import Results, Side
+from guestprof.bench.comparing import RowComparison
+from guestprof.bench.model import Side
+from guestprof.bench.report import BenchReport
+from guestprof.bench.summary import RowSummary
 
 
-def results_json(results: Results, comparison: Comparison | None, warnings: Sequence[str]) -> str:
-    content = _side(results.sides[-1]) | {"warnings": list(warnings)}
-    if comparison:
+def report_json(report: BenchReport) -> str:
+    """Return what `bench --json` prints, which docs/benchmark-formats.md describes."""
+    results = report.results
+    content = _side(results.sides[-1]) | {"warnings": [str(each) for each in report.warnings]}
+    if report.comparison:
         content["baseline"] = _side(results.sides[0])
         content["interleaved"] = results.interleaved
-        content["comparison"] = list(map(_ratio, comparison.rows))
+        content["comparison"] = [_compared_row(row) for row in report.comparison.rows]
     return json.dumps(content, indent=2) + "\n"
 
 
 def _side(side: Side) -> dict[str, Any]:
-    rows = list(map(Figures, side.rows))
+    rows = [RowSummary(row) for row in side.rows]
     return {
         "place": side.place,
         "started": side.started,
@@ -33,7 +35,9 @@ def _side(side: Side) -> dict[str, Any]:
     }
 
 
-def _result(row: Figures) -> dict[str, Any]:
+def _result(row: RowSummary) -> dict[str, Any]:
+    ops = row.ops
+    agents_per_op = {name: count / ops for name, count in row.counters.items()} if ops else {}
     return {
         "name": row.name,
         "value": row.value,
@@ -42,21 +46,24 @@ def _result(row: Figures) -> dict[str, Any]:
         "higher_is_better": row.measure.is_rate,
         "values": row.values,
         "spread": row.spread,
-        "ops": row.ops,
+        "ops": ops,
         "cold": row.was_cold,
-        "figures": row.more,
+        "figures": row.figures,
         "facts": row.facts,
         "outcomes": row.outcomes,
         "counters": row.counters,
-        "per_op": {k: n / row.ops for k, n in row.counters.items() if row.ops} | row.row.per_op,
+        "per_op": agents_per_op | row.row.per_op,
     }
 
 
-def _ratio(row: Ratio) -> dict[str, Any]:
+def _compared_row(row: RowComparison) -> dict[str, Any]:
     return {
         "name": row.after.name,
         "unit": row.after.measure.unit,
         "before": row.before.value,
         "after": row.after.value,
-        **{key: getattr(row, key) for key in ("ratio", "low", "high", "verdict")},
+        "ratio": row.ratio,
+        "low": row.low,
+        "high": row.high,
+        "verdict": row.verdict,
     }

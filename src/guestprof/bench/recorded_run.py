@@ -1,4 +1,4 @@
-"""Further passes of a benchmark, apart from the timed ones: with counters, and recorded."""
+"""Runs a benchmark once more while its guest is recorded."""
 
 import threading
 import time
@@ -7,54 +7,34 @@ from contextlib import closing
 
 from guestprof.bench.lines import Message
 from guestprof.bench.model import Side
-from guestprof.bench.running import Agent
+from guestprof.bench.running import ONE_MARKED_RUN, Agent
 from guestprof.capture.messages import Ended
-from guestprof.counters.changes import Change, changes
-from guestprof.counters.model import Reading
-from guestprof.counters.opening import Counters
 from guestprof.errors import GuestprofError
 from guestprof.locate.sysroot import open_sysroot
 from guestprof.profile.model import Phase
 from guestprof.record.recorder import Recorder
 from guestprof.record.settings import Observer, Settings
 
-_ONCE = ("--runs", "1", "--warmup", "0", "--marks")
-
-
-def count_per_op(
-    agent: Agent, arguments: Sequence[str], side: Side, silence: float, counters: Counters
-) -> None:
-    scratch, opening, found = Side(side.place), Reading(), dict[str, list[Change]]()
-
-    def hear(message: Message) -> None:
-        if message.kind == "start":
-            opening.update(counters.read())
-        elif message.kind == "stop":
-            found[message.fields["name"]] = changes([opening, counters.read(is_closing=True)])
-
-    agent.run([*arguments, *_ONCE], scratch, silence, hear)
-    for row in (each for each in scratch.rows if each.runs and each.runs[0].ops):
-        for change in found.get(row.name, ()):
-            amount = None if change.amount is None else change.amount / row.runs[0].ops
-            side.row(*row.key).per_op[change.name] = amount
-            side.warnings += [f"{change.name}: {change.doubt}"] * bool(change.doubt)
-
 
 def record_phases(
     agent: Agent,
     arguments: Sequence[str],
-    silence: float,
+    seconds_per_row: float,
+    timeout: float,
     settings: Settings,
     observer: Observer,
 ) -> list[str]:
-    """Each row is a phase of the recording. Returns their names."""
+    """Record a run with a phase for each row, and return the names of the phases.
+
+    Each row is repeated for `seconds_per_row`, so that even a short one gets enough samples.
+    """
     # Without a sysroot of the user's, the agent's own folder serves to name its frames.
     folder = settings.sysroot or (agent.built and agent.built.parent)
     sysroot = open_sysroot(folder, observer.indexed) if folder else None
     phases: list[Phase] = []
     began = 0
 
-    def hear(message: Message) -> None:
+    def on_message(message: Message) -> None:
         nonlocal began
         if message.kind == "start":
             began = time.monotonic_ns()
@@ -77,7 +57,9 @@ def record_phases(
             recorder.run()
             (pump := threading.Thread(target=keep_pumping, daemon=True)).start()
             try:
-                agent.run([*arguments, *_ONCE], Side(""), silence, hear)
+                stretch_ms = max(round(1000 * seconds_per_row), 1)
+                stretched = [*arguments, "--stretch", str(stretch_ms), *ONE_MARKED_RUN]
+                agent.run(stretched, Side(""), timeout + seconds_per_row, on_message)
             finally:
                 recorder.finish("command")
                 pump.join()

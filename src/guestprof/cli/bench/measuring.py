@@ -1,13 +1,19 @@
-"""The `bench` verbs that measure."""
+"""The `bench` verbs that measure: wake, fs, cross, suite, probe, net and time."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
 
 import click
 
-from guestprof.cli import options
-from guestprof.cli.bench_files import agent, compare, read
-from guestprof.cli.bench_options import Running, running_options, showing_options, timing_options
+from guestprof.cli import options, terminal
+from guestprof.cli.bench.flags import (
+    count_and_timeout_flags,
+    family_flags,
+    place_flags,
+    report_flags,
+)
+from guestprof.cli.bench.printing import Printer, sigterm_as_ctrl_c
 from guestprof.cli.options import Verb
 
 _PROBES = (
@@ -21,55 +27,36 @@ _folder = click.option(
 )
 
 
-@click.group(commands=[agent, read, compare])
-def bench() -> None:
-    """Run the same microbenchmarks in a guest and on this machine.
-
-    \b
-    guestprof bench suite
-    guestprof bench fs --guest ssh://root@localhost:2222 --vs-host
-    guestprof bench compare before.json after.json
-    """
-
-
-def _measure(family: str, prefix: str | None, given: dict[str, object], **bundles: Any) -> None:
-    """`given` has the agent's flags, and None for those that are to keep their usual values."""
-    from guestprof.cli.bench_running import run_family
-
-    if prefix and prefix.startswith("-"):
-        raise click.UsageError(f"No row begins with {prefix!r}.")
-    words = (w for flag, value in given.items() if value is not None for w in (flag, str(value)))
-    run_family([family, *filter(None, [prefix]), *words], **bundles)
-
-
-@bench.command()
+@click.command()
 @_prefix
-@running_options
-@showing_options
-def wake(prefix: str | None, **bundles: Any) -> None:
+@family_flags
+def wake(printer: Printer, **given: Any) -> None:
     """Time two threads that pass a turn to and fro. PREFIX picks rows.
 
     \b
     guestprof bench wake one_cpu --guest ssh://root@localhost:2222 --vs-host
     """
-    _measure("wake", prefix, {}, **bundles)
+    from guestprof.ops.bench import families
+
+    printer.show(families.wake(families.RowOptions(**given), terminal.tell, printer))
 
 
-@bench.command()
+@click.command()
 @_prefix
 @_folder
-@running_options
-@showing_options
-def fs(prefix: str | None, folder: str | None, **bundles: Any) -> None:
+@family_flags
+def fs(printer: Printer, **given: Any) -> None:
     """Time cached reads, writes, reads from the device, and look-ups. PREFIX picks rows.
 
     \b
     guestprof bench fs cold --dir /mnt/disk --guest serial:/tmp/serial.sock
     """
-    _measure("fs", prefix, {"--dir": folder}, **bundles)
+    from guestprof.ops.bench import families
+
+    printer.show(families.fs(families.FsOptions(**given), terminal.tell, printer))
 
 
-@bench.command()
+@click.command()
 @click.option("-f", "--file", metavar="FILE", help="The file to make. It must not exist.")
 @click.option(
     "-i",
@@ -79,37 +66,39 @@ def fs(prefix: str | None, folder: str | None, **bundles: Any) -> None:
     help="Random reads. [default: 100]",
 )
 @_folder
-@running_options
-@showing_options
-def cross(file: str | None, iters: int | None, folder: str | None, **bundles: Any) -> None:
+@family_flags
+def cross(iters: int | None, printer: Printer, **given: Any) -> None:
     """Write 20 MB, read it at random past the cache, and read it in order.
 
     \b
     guestprof bench cross -f /mnt/disk/scratch -i 1000
     """
-    _measure("cross", None, {"-f": file, "-i": iters, "--dir": folder}, **bundles)
+    from guestprof.ops.bench import families
+
+    wanted = families.CrossOptions(random_reads=iters, **given)
+    printer.show(families.cross(wanted, terminal.tell, printer))
 
 
-@bench.command()
+@click.command()
 @_prefix
-@running_options
-@showing_options
-def suite(prefix: str | None, **bundles: Any) -> None:
+@family_flags
+def suite(printer: Printer, **given: Any) -> None:
     """Time system calls, IPC, page faults and other basics. PREFIX picks rows.
 
     \b
     guestprof bench suite --guest ssh://root@localhost:2222 --vs-host --plot suite.svg
     guestprof bench suite ipc --guest ssh://root@localhost:2222 --profile --pid 4321 -e vmlinux
     """
-    _measure("suite", prefix, {}, **bundles)
+    from guestprof.ops.bench import families
+
+    printer.show(families.suite(families.RowOptions(**given), terminal.tell, printer))
 
 
-@bench.command()
+@click.command()
 @click.argument("name", type=click.Choice(["all", *_PROBES]), default="all", metavar="[NAME]")
 @click.argument("count", type=click.IntRange(1, 1_000_000), required=False)
-@running_options
-@showing_options
-def probe(name: str, count: int | None, **bundles: Any) -> None:
+@family_flags
+def probe(name: str, count: int | None, printer: Printer, **given: Any) -> None:
     """Look for races and leaks in sockets and pipes. A failure makes the exit status 1.
 
     NAME is close-race, close-race-child, listener-exhaustion, tcp-shutdown, accept-pump,
@@ -118,14 +107,18 @@ def probe(name: str, count: int | None, **bundles: Any) -> None:
     \b
     guestprof bench probe close-race 5000 --guest ssh://root@localhost:2222
     """
-    _measure("probe", None if name == "all" else name, {"--count": count}, **bundles)
+    from guestprof.ops.bench import families
+
+    wanted = families.ProbeOptions(name=None if name == "all" else name, attempts=count, **given)
+    printer.show(families.probe(wanted, terminal.tell, printer))
 
 
 def _number(*names: str, least: int, most: int, help: str) -> Callable[[Verb], Verb]:
+    """Return the declaration of a flag that takes a whole number within limits."""
     return click.option(*names, type=click.IntRange(least, most), metavar="N", help=help)
 
 
-@bench.command()
+@click.command()
 @_prefix
 @click.option("-s", "--server", is_flag=True, help="Serve clients until Ctrl-C.")
 @_number("-p", "--port", least=0, most=65535, help="The server's. 0 picks one. [default: 40000]")
@@ -143,16 +136,16 @@ def _number(*names: str, least: int, most: int, help: str) -> Callable[[Verb], V
 @_number("-b", "--buf-size", least=64, most=1 << 20, help="Buffer, in bytes. [default: 1024]")
 @_number("--flow-bytes", least=1024, most=1 << 24, help="Time whole flows of this size instead.")
 @_number("--flow-count", least=1, most=1_000_000, help="Flows. [default: 200]")
-@running_options
-@showing_options
+@family_flags
 def net(
-    prefix: str | None,
     server: bool,
     port: int | None,
     bind: str | None,
     client: str | None,
-    running: Running,
-    **rest: Any,
+    parallel: int | None,
+    buf_size: int | None,
+    printer: Printer,
+    **given: Any,
 ) -> None:
     """Time TCP: round trips, throughput both ways, and whole flows. It speaks with rnetbench.
 
@@ -162,31 +155,34 @@ def net(
     guestprof bench net -s
     guestprof bench net -c 10.0.2.2:40000 -P 4 --guest ssh://root@localhost:2222
     """
-    from guestprof.cli.bench_net import numeric, serve
+    from guestprof.ops.bench import net as ops
 
-    if server and (client or prefix):
-        raise click.UsageError("A server (-s) takes only -p and --bind.")
-    if not server and (port is not None or bind):
-        raise click.UsageError("-p and --bind are the server's (-s). A client takes -c HOST:PORT.")
     if server:
-        serve(40000 if port is None else port, bind or "127.0.0.1", running)
+        if client or given["prefix"]:
+            raise click.UsageError("A server (-s) takes only -p and --bind.")
+        serving = ops.ServeOptions(
+            places=given["places"], agent=given["runs"].agent, address=bind, port=port
+        )
+        with suppress(KeyboardInterrupt), sigterm_as_ctrl_c():
+            ops.serve(serving, terminal.tell)
         return
-    flags = {"-t": "seconds", "-P": "parallel", "-b": "buf_size"}
-    flags |= {"--flow-bytes": "flow_bytes", "--flow-count": "flow_count"}
-    given = {flag: rest.pop(name) for flag, name in flags.items()}
-    _measure("net", prefix, given | {"-c": client and numeric(client)}, running=running, **rest)
+    if port is not None or bind:
+        raise click.UsageError("-p and --bind are the server's (-s). A client takes -c HOST:PORT.")
+    wanted = ops.NetOptions(server=client, streams=parallel, buffer_bytes=buf_size, **given)
+    printer.show(ops.net(wanted, terminal.tell, printer))
 
 
-@bench.command("time", context_settings=options.TAKES_COMMAND)
+@click.command("time", context_settings=options.TAKES_COMMAND)
 @click.argument("command", nargs=-1, required=True, type=click.UNPROCESSED, metavar="-- COMMAND")
-@timing_options
-@showing_options
-def time_(command: tuple[str, ...], **bundles: Any) -> None:
+@place_flags
+@count_and_timeout_flags
+@report_flags
+def time_(runs: int | None, printer: Printer, **given: Any) -> None:
     """Time any command: its first (cold) run apart from the later (hot) ones.
 
     \b
     guestprof bench time --guest ssh://root@localhost:2222 --vs-host -- cc -c big.c
     """
-    from guestprof.cli.bench_running import run_timing
+    from guestprof.ops.bench.timing import TimeOptions, time_command
 
-    run_timing(command, **bundles)
+    printer.show(time_command(TimeOptions(hot_runs=runs, **given), terminal.tell, printer))
