@@ -1,6 +1,6 @@
-"""Each engine's misplaced time and right stacks on each CPU, on the guest that times itself.
+"""Measures each engine's misplaced time and share of right stacks on each CPU.
 
-Run it with `./dev bench cpus` while nothing else runs.
+The guest is the one that times itself. Run it with `./dev bench cpus` while nothing else runs.
 """
 
 import argparse

@@ -1,4 +1,4 @@
-"""The benchmark kit against established tools, and against itself.
+"""Compares the benchmark kit's figures with established tools', and the kit with itself.
 
 Each round runs ours and theirs in turn. Run it with `./dev bench kit` while nothing else runs.
 """
@@ -24,12 +24,14 @@ from guestprof.bench.building import SOURCE, compiler_for
 
 
 def output(command):
+    """Run a command, whose words are split at spaces, and return its standard output."""
     return subprocess.run(
         command.split(), capture_output=True, text=True, check=True, timeout=120
     ).stdout
 
 
 def ours(arguments, on_one_cpu=False):
+    """Run `guestprof bench ARGUMENTS` once, and return the rows of its JSON."""
     pin = (lambda: os.sched_setaffinity(0, [0])) if on_one_cpu else None
     flags = ("--runs", 1, "--warmup", 0, "--json")
     return json.loads(run("bench", *arguments.split(), *flags, preexec_fn=pin).stdout)["results"]
@@ -37,6 +39,7 @@ def ours(arguments, on_one_cpu=False):
 
 @contextmanager
 def server(command):
+    """Run a server on a free port, for which `command` has a `{}`, and give the port."""
     with socket.create_server(("127.0.0.1", 0)) as probe:
         port = probe.getsockname()[1]
     process = psutil.Popen(command.format(port).split(), stdout=subprocess.DEVNULL)
@@ -49,11 +52,17 @@ def server(command):
 
 
 def fio(folder, flags):
+    """Return fio's mean time for one read of 4 KB, in microseconds."""
     command = f"fio --name=a --directory={folder} --bs=4k --ioengine=psync --output-format=json"
     return 1e6 / json.loads(output(f"{command} {flags}"))["jobs"][0]["read"]["iops"]
 
 
 def pairs(folder, sockperf, iperf):
+    """Return two functions for each row of the table: our measurement, and the other tool's.
+
+    `sockperf` and `iperf` are the ports of those tools' servers.
+    """
+
     def iperf3(size, on_one_cpu):
         command = f"iperf3 -c 127.0.0.1 -p {iperf} -N -t 1 -l {size} -J" + " -A 0,0" * on_one_cpu
         return json.loads(output(command))["end"]["sum_received"]["bits_per_second"] / 8 / 2**20
@@ -96,6 +105,7 @@ def pairs(folder, sockperf, iperf):
 
 
 def against_tools(folder, rounds):
+    """Print the table of our figures, the other tools' figures, and their ratios."""
     print("| Work | Tool | Ours | Theirs | Ratio |\n|---|---|--:|--:|--:|")
     with (
         server("sockperf server --tcp -i 127.0.0.1 -p {}") as sockperf,
@@ -109,7 +119,7 @@ def against_tools(folder, rounds):
 
 
 def slowed_agent(folder):
-    """It makes 13 system calls for each 10 that it counts."""
+    """Build an agent that makes 13 system calls for each 10 that it counts, and return its path."""
     run("bench", "agent", "--source", folder / "source")
     suite = folder / "source/suite.c"
     suite.write_text(
@@ -125,6 +135,8 @@ def slowed_agent(folder):
 
 
 def against_itself(folder, times, scale):
+    """Print how often a comparison gives a false verdict, and how often it finds a slowdown."""
+
     def verdicts(*arguments):
         rows = json.loads(run("bench", *arguments, "--json", timeout=900).stdout)["comparison"]
         return {row["name"]: row["verdict"] for row in rows if row["verdict"] != "unclear"}

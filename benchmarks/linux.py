@@ -1,4 +1,4 @@
-"""What `direct` costs Debian's kernel at 1,000 Hz with stacks, in alternating windows.
+"""Measures what `direct` costs Debian's kernel at 1,000 Hz with stacks, in alternating windows.
 
 One vCPU starts `cat /proc/meminfo` over and over, and its speed is the kernel's own count of the
 pages that it frees. Run it with `./dev bench linux` while nothing else runs.
@@ -29,7 +29,10 @@ RATE, WINDOW_S, WARM_UP_S = 1000, 0.05, 8
 
 
 def busiest_counter(guest, vmlinux):
-    """It is read from QEMU's process, which the guest does not notice."""
+    """Return a function that reads the fastest-growing of the kernel's memory event counters.
+
+    It reads from QEMU's process, which the guest does not notice.
+    """
     with closing(open_guest(Target(Address(str(guest.qmp))))) as machine:
         kernel = GuestVariables(machine, [GivenFile(Image(vmlinux))])
         offset = int.from_bytes(kernel.read(kernel.find("__per_cpu_offset"), 0, 8), "little")
@@ -48,7 +51,10 @@ def busiest_counter(guest, vmlinux):
 
 
 def bare_holds(guest):
-    """Stopping and releasing the vCPU's thread with nothing read, which no stack can do without."""
+    """Return a function that stops and releases the vCPU's thread at RATE, and reads nothing.
+
+    That is the least that any way of taking stacks must cost.
+    """
     vcpu = guest.monitor.execute("query-cpus-fast")[0]["thread-id"]
 
     def work(seconds):
@@ -75,6 +81,8 @@ def keep_a_core_busy(seconds):
 
 
 def speed_kept(progress, work, windows):
+    """Return, as text, the guest's speed while `work` runs against its speed when nothing does."""
+
     def speed(work):
         start, before = time.monotonic(), progress()
         work(WINDOW_S)

@@ -1,6 +1,6 @@
-"""From the end of sampling to the table, on Debian's kernel, against one batched addr2line.
+"""Times the way from the end of sampling to the table, against one batched addr2line.
 
-Run it with `./dev bench naming` while nothing else runs.
+The guest is Debian's kernel. Run it with `./dev bench naming` while nothing else runs.
 """
 
 import argparse
@@ -18,19 +18,21 @@ from support.qemu import Guest, wait_until
 
 
 def start(folder, *arguments):
+    """Start guestprof silently, with `folder` as its working directory and its cache."""
     quiet = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.DEVNULL)
     environment = {**os.environ, "XDG_CACHE_HOME": str(folder)}
     return subprocess.Popen([*GUESTPROF, *arguments], cwd=folder, env=environment, **quiet)
 
 
 def peak_megabytes(process):
+    """Wait for a process to succeed, and return its peak memory in MB."""
     _, status, usage = os.wait4(process.pid, 0)
     assert status == 0, process.args
     return usage.ru_maxrss / 1024
 
 
 def ours(guest, vmlinux, folder, seconds):
-    """Seconds before sampling, seconds from its end to the table, and peak memory."""
+    """Return the seconds before sampling, those from its end to the table, and peak memory."""
     began, ended = folder / "began", folder / "ended"
     ended.unlink(missing_ok=True)
     workload, launched = f"touch began; sleep {seconds}; touch ended", time.time()
@@ -42,6 +44,7 @@ def ours(guest, vmlinux, folder, seconds):
 
 
 def addr2line(vmlinux, profile):
+    """Return the seconds that addr2line takes for a profile's addresses, and their number."""
     named = [each for each in profile.locations if each.mapping is not None]
     addresses = {
         each.address - each.is_return - profile.mappings[each.mapping].bias for each in named

@@ -1,4 +1,4 @@
-"""`flame` against flamegraph.pl, and the viewer on a million samples.
+"""Times `flame` against flamegraph.pl, and the viewer on a million samples.
 
 Run it with `./dev bench reading` while nothing else runs.
 """
@@ -17,7 +17,8 @@ from support.folded import flamegraph_pl, our_totals, their_totals, write_folded
 from support.product import GUESTPROF, run
 from support.simulated import sampled, save
 
-# From a click to the end of the frame that shows its result.
+# Clicks in the graph, and returns the milliseconds until the result has been drawn, or null if the
+# click did not zoom.
 _ZOOM = """async ([share, up]) => {
     const canvas = document.getElementById("graph"), box = canvas.getBoundingClientRect();
     dispatchEvent(new KeyboardEvent("keydown", {key: "Escape"}));
@@ -31,7 +32,7 @@ _ZOOM = """async ([share, up]) => {
 
 
 def measured(command, source, graph):
-    """Seconds, and the peak of memory in MB."""
+    """Run a command from `source` to `graph`, and return its seconds and its peak memory in MB."""
     with source.open() as given, graph.open("w") as drawn:
         began = time.monotonic()
         _, status, usage = os.wait4(subprocess.Popen(command, stdin=given, stdout=drawn).pid, 0)
@@ -40,6 +41,7 @@ def measured(command, source, graph):
 
 
 def against_flamegraph_pl(folder, rounds):
+    """Print both tools' time and memory, and whether their graphs agree. Return the large input."""
     large, small = (write_folded(folder / str(lines), lines) for lines in (200_000, 20_000))
     ours = [*GUESTPROF, "flame", "--minwidth", "0.1"]
     ways = {
@@ -64,6 +66,7 @@ def against_flamegraph_pl(folder, rounds):
 
 
 def viewer(folder, stacks):
+    """Print the size of a large profile's page, and the times to open it and to zoom."""
     paths = [line.split()[0].split(";") for line in stacks.read_text().splitlines()[:100_000]]
     drawn = np.random.default_rng(0).integers(len(paths), size=1_000_000)
     save(sampled(paths, drawn, rate=1000, vcpus=4), folder / "data")

@@ -1,4 +1,4 @@
-"""Accuracy and cost of each way of sampling, on the guest that times itself.
+"""Measures the accuracy and the cost of each way of sampling, on the guest that times itself.
 
 Sampled and unsampled windows alternate, and each sampled one is compared with its neighbours.
 Run it with `./dev bench sampling` while nothing else runs.
@@ -28,6 +28,8 @@ WINDOW_S = 0.1
 
 
 class Method(NamedTuple):
+    """One way of sampling: an engine of ours or `gdb`, and what the guest's stacks are found by."""
+
     engine: str
     rate: int
     stacks: bool
@@ -48,7 +50,7 @@ METHODS = [
 
 
 class Ours:
-    """The whole product: sampler, unwinder and file."""
+    """Samples with the whole product: its sampler, its unwinder and its file."""
 
     def __init__(self, guest, kernel, method, folder):
         self._path = folder / "recording"
@@ -69,7 +71,7 @@ class Ours:
         assert not self._recorder.ended, self._recorder.ended
 
     def sample_for(self, seconds):
-        """Returns the number of samples. They are all unwound within the window."""
+        """Sample for one window and return the number of samples, which are all unwound by then."""
         before, end = self._recorder.samples, time.monotonic() + seconds
         self._recorder.run()
         while (left := end - time.monotonic()) > 0:
@@ -81,6 +83,7 @@ class Ours:
         return seen - before
 
     def profile(self):
+        """End the recording and return its profile."""
         self._recorder.finish("duration")
         while not self._recorder.ended:
             self._recorder.pump()
@@ -92,7 +95,7 @@ class Ours:
 
 
 class Gdb:
-    """One gdb that stays attached, with its symbols loaded: interrupt, `bt`, continue."""
+    """Samples with one gdb that stays attached, its symbols loaded: interrupt, `bt`, continue."""
 
     def __init__(self, guest, kernel, method, _folder):
         self._rate = method.rate
@@ -107,6 +110,7 @@ class Gdb:
         self._ask("-exec-continue", "*running")
 
     def _ask(self, command, answer):
+        """Send gdb a command, and return what it prints before a line that begins with `answer`."""
         print(command, file=self._process.stdin, flush=True)
         lines = []
         while not (line := self._process.stdout.readline()).startswith(answer):
@@ -133,22 +137,30 @@ class Gdb:
 
 
 class Result(NamedTuple):
+    """The figures of one method."""
+
+    # The share of its speed that the guest kept, and half the width of its 95% interval.
     kept: float
     kept_error: float
+    # The guest's time that each sample cost.
     lost_us: float
     hertz: float
     samples: int
+    # The percentage points of time that were given to the wrong function.
     misplaced: float | None
+    # The share of stacks that were right.
     right: float | None
 
 
 def measure(method, windows):
+    """Start the guest, and return the figures of one method on it."""
     kernel = phases_kernel(method.unwinding)
     with Guest("-kernel", kernel, gdb=True) as guest:
         return measure_guest(guest, kernel, method, windows)
 
 
 def measure_guest(guest, kernel, method, windows):
+    """Return the figures of one method on a running guest, from `windows` sampled windows."""
     with tempfile.TemporaryDirectory() as folder:
         progress = Progress(guest, kernel)
 

@@ -1,4 +1,4 @@
-"""Memory, file size, reading time and cost, as recordings and guests grow.
+"""Measures memory, file size, reading time and cost, as recordings and guests grow.
 
 Run it with `./dev bench scale` while nothing else runs.
 """
@@ -19,7 +19,10 @@ from support.qemu import Guest, wait_until
 
 
 def long_recording(guest, vmlinux, folder, wanted, rate):
-    """The memory of recorder and sampler at each tenth. The file is copied at the first."""
+    """Record `wanted` samples, and return the MB of recorder and sampler at each tenth of them.
+
+    At the first tenth, the recording's file is copied to `tenth`.
+    """
     data, log, sizes = folder / "guestprof.data", folder / "log", []
     command = [*GUESTPROF, "record", "--qmp", guest.qmp, "-e", vmlinux, "-r", str(rate)]
     with log.open("w") as said:
@@ -52,6 +55,7 @@ def seconds_to_report(path):
 
 
 def on_linux(folder, wanted, rate):
+    """Print the memory, the file's size and the time of `report` for a long recording of Linux."""
     linux = debian_kernel()
     with Guest(*linux.arguments(), ready=READY) as guest:
         sizes = long_recording(guest, linux.vmlinux, folder, wanted, rate)
@@ -68,8 +72,10 @@ def on_linux(folder, wanted, rate):
 
 
 def by_vcpus(folder):
+    """Print what a sample costs on a guest with one vCPU, and on a guest with eight."""
+
     def cost(guest):
-        """The hold, and the CPU time of guestprof's processes, in µs for each sample."""
+        """Return the µs for which a sample holds the guest, and the µs of CPU time it takes us."""
         held, spent = [], []
         for seconds in (0.5, 3.5):  # The difference leaves start-up out.
             before = sum(psutil.Process().cpu_times()[2:4])

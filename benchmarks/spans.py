@@ -1,4 +1,4 @@
-"""What a span costs, in C under TCG and in Python with no recorder.
+"""Measures what a span costs, in C under TCG and in Python with no recorder.
 
 Run it with `./dev bench spans` while nothing else runs.
 """
@@ -19,6 +19,7 @@ from guestprof.spans import instrument
 
 
 def in_c(guest):
+    """Return the cost of a span in a guest, as a multiple of the cost of its two clock reads."""
     with guest:
         guest.wait_for("span cost: done")
         found = json.loads(run("stats", "get", "symbol:ticks", "--json", "--qmp", guest.qmp).stdout)
@@ -27,6 +28,8 @@ def in_c(guest):
 
 
 def in_python():
+    """Return the cost of a call through `instrument`, as a multiple of a plain wrapper's."""
+
     def bare(a, b=1):
         return a
 

@@ -1,4 +1,4 @@
-"""How long a recording takes to start with a large --sysroot, the first time and the second.
+"""Times the start of a recording with a large --sysroot, the first time and the second.
 
 The files are this machine's own programs and libraries. Run it with `./dev bench sysroot`.
 """
@@ -21,6 +21,7 @@ from guestprof.binary.image import is_elf
 
 
 def fill(folder, count):
+    """Copy `count` of this machine's ELF files into a new folder, and return their total size."""
     every = (path for top in ("/usr/bin", "/usr/lib") for path in sorted(Path(top).rglob("*")))
     files = [path for path in every if path.is_file() and not path.is_symlink() and is_elf(path)]
     folder.mkdir()
@@ -30,6 +31,7 @@ def fill(folder, count):
 
 
 def seconds_to_start(guest, folder, cache, *flags):
+    """Return the seconds from starting `record` until its workload begins."""
     began = time.time()
     subprocess.run(
         [*GUESTPROF, "record", "--qmp", guest.qmp, *flags, "--while", "touch began; sleep 0.1"],

@@ -1,6 +1,7 @@
-"""How often `diff` raises a false alarm and finds a real change: simulated, and on the demo kernel.
+"""Measures how often `diff` raises a false alarm, and how often it finds a real change.
 
-Run it with `./dev bench verdicts` while nothing else runs.
+It does so in simulation and on the demo kernel. Run it with `./dev bench verdicts` while nothing
+else runs.
 """
 
 import argparse
@@ -14,6 +15,8 @@ from guestprof.demo.build import DONE, READY, demo_kernel, qemu_command
 
 
 def on_the_demo_kernel(pairs, rounds):
+    """Print the false alarms among unchanged pairs of recordings, and whether the fix is found."""
+
     def verdicts(folder, *trees):
         for tree in trees:
             command = qemu_command(demo_kernel(), tree, rounds)

@@ -12,7 +12,7 @@
 #define _GNU_SOURCE
 #endif
 #elif defined(__linux__) && !defined(_XOPEN_SOURCE)
-#define _XOPEN_SOURCE 700 /* Other systems show POSIX unasked, and hide more when asked. */
+#define _XOPEN_SOURCE 700 /* Only here: on other systems it would hide what they add to POSIX. */
 #endif
 #define _FILE_OFFSET_BITS 64
 
@@ -77,17 +77,17 @@ typedef struct Row Row;
 /* Runs `work` as one row of results, unless the prefix leaves it out. */
 void run_row(const char *name, void (*work)(Row *, const void *), const void *argument);
 void require_a_row(void);
-/* `work` calls these two round what is to be timed. */
+/* `work` calls these two before and after the part that is timed. */
 void row_start(Row *row);
 void row_stop(Row *row, u64 ops, u64 bytes);
-/* Before row_start: the counters are to be those of the device that holds this file. */
+/* Makes the row's disk counters those of the device that holds `file`. Call it before row_start. */
 void row_watch_device(Row *row, int file);
-/* A fact says how the work was done, and is the same in every run. */
+/* Adds a fact to the row. A fact says how the work was done, and is the same in every run. */
 void row_fact(Row *row, const char *key, const char *text);
 void row_fact_number(Row *row, const char *key, u64 number);
 void row_figure(Row *row, const char *key, u64 number);
 void row_outcome(Row *row, const char *key, u64 count);
-/* Room for the times of single operations. */
+/* Returns an array for the times of `count` single operations, which the row then prints. */
 u64 *row_samples(Row *row, u64 count);
 void row_skip(Row *row, const char *reason);
 bool a_probe_failed(void);
@@ -96,18 +96,18 @@ bool a_probe_failed(void);
 
 enum { THREADS = 1, PROCESSES = 2, TCP = 4, UDP = 8 };
 
-/* Skips the row if this system lacks one of these. */
+/* Skips the row and returns true if this system lacks one of the facilities. */
 bool row_lacks(Row *row, int facilities);
 
 /* files.c: what is made here is removed at any exit but SIGKILL's. */
 
 void remove_files_on_signals(void);
-/* Fails if the path exists. */
+/* Creates a file and returns its descriptor. It is fatal if the path exists. */
 int make_file(const char *path);
 int make_scratch_file(const char *name, char path[LONGEST_PATH]);
 void remove_files(void);
 void disown_files(void);
-/* Returns the time that fsync took. */
+/* Writes `size` bytes in chunks, syncs the file, and returns the time that fsync took. */
 u64 write_file(int file, const char *path, const void *chunk, size_t chunk_size, size_t size);
 void read_at(int file, const char *path, void *buffer, size_t size, u64 offset);
 
@@ -118,18 +118,18 @@ const char *clock_name(void);
 void sleep_ns(u64 ns);
 u64 scaled(u64 count);
 u64 next_random(u64 *state);
-/* Aligned to a block, touched, and filled with bytes that do not compress. */
+/* Returns a buffer that is aligned to a block, touched, and full of bytes that do not compress. */
 void *noise_buffer(size_t size);
 void *zeroed(size_t count, size_t size);
 pthread_t start_thread(void *(*work)(void *), void *argument);
 void join_thread(pthread_t thread);
 pid_t start_child(void);
-/* Its exit status, or -1 if a signal ended it or it had to be killed. */
+/* Returns the child's exit status, or -1 if a signal ended it or it had to be killed. */
 int await_child(pid_t child);
 void make_pipe(int ends[2]);
 void set_blocking(int descriptor, bool blocks);
 bool is_readable_within(int descriptor, u64 ns);
-/* Fewer bytes than asked for mean an error, or with errno 0 the end. */
+/* Returns the bytes read. Fewer than `size` mean an error, or the end of the file if errno is 0. */
 size_t read_fully(int descriptor, void *buffer, size_t size);
 bool write_fully(int descriptor, const void *buffer, size_t size);
 

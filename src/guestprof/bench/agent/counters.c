@@ -14,7 +14,7 @@ void read_process_counters(Counters *counters) {
     struct rusage usage;
     if (getrusage(RUSAGE_SELF, &usage))
         return;
-    /* No process gets this far without a fault, so zero means that nothing is counted. */
+    /* No process gets this far without a fault, so zero means that the system counts none. */
     if (usage.ru_minflt)
         add_counter(counters, "page_faults", (u64)usage.ru_minflt + (u64)usage.ru_majflt);
     if (usage.ru_minflt || usage.ru_nvcsw)

@@ -6,7 +6,7 @@
 typedef struct {
     const char *name;
     size_t megabytes;
-    /* Set once it has been made and once it has been filled. */
+    /* `size` is set once the file has been made, and `is_filled` once it has been written. */
     size_t size;
     int descriptor;
     bool is_filled;

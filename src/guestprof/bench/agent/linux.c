@@ -1,4 +1,4 @@
-/* system.h for Linux, but for its counters. */
+/* system.h for Linux, except for the counters, which linux_proc.c has. */
 #include "system.h"
 
 #ifdef AGENT_LINUX
@@ -13,7 +13,8 @@ enum { FUTEX_WAIT_PRIVATE = 128, FUTEX_WAKE_PRIVATE = 129 };
 #define SYS_futex SYS_futex_time64
 #endif
 
-/* As they were at the first call, which is made before any thread is pinned or started. */
+/* The CPUs that were allowed at the first call, which comes before any thread is pinned or
+ * started. */
 static const cpu_set_t *allowed_cpus(void) {
     static cpu_set_t allowed;
     static bool is_known;

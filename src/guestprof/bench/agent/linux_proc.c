@@ -17,7 +17,7 @@ typedef struct {
 
 static Lines lines_of(const char *path) { return (Lines){fopen(path, "r"), NULL, 0}; }
 
-/* To be called until it says no, which frees everything. */
+/* Reads the next line. Call it until it returns false, which also frees everything. */
 static bool next_line(Lines *lines) {
     if (lines->file && getline(&lines->line, &lines->size, lines->file) > 0)
         return true;
@@ -44,7 +44,7 @@ static void read_scheduler(Counters *counters) {
     }
 }
 
-/* A wake-up reaches another CPU as one of these two. */
+/* A wake-up reaches another CPU as one of these two kinds of interrupt. */
 static void read_wake_interrupts(Counters *counters) {
     u64 total = 0;
     bool is_listed = false;
@@ -80,7 +80,7 @@ static void read_device(Counters *counters, int file) {
             add_counter(counters, "device_writes", n[2]);
             add_counter(counters, "device_write_bytes", n[3] * SECTOR);
         }
-    /* The device's counters are everyone's. This one is our own. */
+    /* The device's counters include other processes' reads. This one counts only ours. */
     for (Lines each = lines_of("/proc/self/io"); next_line(&each);)
         if (sscanf(each.line, "read_bytes: %" SCNu64, n) == 1)
             add_counter(counters, "fetched_bytes", n[0]);

@@ -38,7 +38,7 @@ static const struct {
     {"suite", bench_suite, 5, 1}, {"net", bench_net, 3, 1}, {"probe", bench_probe, 1, 0},
 };
 
-/* One of the four places is set. */
+/* Each flag has one of `flag`, `text`, `whole` and `real`, which is where its value goes. */
 static const struct {
     const char *brief, *name;
     bool *flag;
@@ -74,7 +74,7 @@ static __attribute__((noreturn)) void refuse(const char *what, const char *word)
     exit(2);
 }
 
-/* Returns how many words it took. */
+/* Parses one flag with its value, and returns how many words that took. */
 static int take_flag(char **words) {
     size_t i = 0;
     while (strcmp(words[0], FLAGS[i].name) && strcmp(words[0], FLAGS[i].brief))
@@ -113,7 +113,8 @@ static void parse(char **words) {
     }
 }
 
-/* The smallest step that is seen. clock_getres often claims 1 ns for a clock that ticks. */
+/* Returns the smallest step that the clock is seen to take. clock_getres often claims 1 ns for a
+ * clock that moves in ticks. */
 static u64 clock_step(void) {
     u64 least = UNSET, last = now_ns();
     for (long steps = 0, reads = 0; steps < 8 && reads < 100000000; reads++) {

@@ -22,14 +22,14 @@ typedef struct {
 
 typedef enum { GOING, ENDED, BROKEN, WRONG_BYTE } Step;
 
-/* Writes a random length below the buffer size. */
+/* Writes the next bytes of the payload: a random number of them, below the buffer size. */
 Step send_some(Stream *stream);
-/* Reads and checks. After WRONG_BYTE, `bytes` is that byte's offset. */
+/* Reads some of the payload and checks it. After WRONG_BYTE, `bytes` is that byte's offset. */
 Step receive_some(Stream *stream);
-/* The deadline is for all of it, so that a trickle cannot hold a connection. */
+/* Reads `size` bytes. One deadline covers them all, so that a trickle cannot hold a connection. */
 bool read_by(int socket, void *buffer, size_t size, u64 deadline);
 
-/* A server on loopback, in threads of this process, for as long as the process lives. */
+/* Returns the address of a server on loopback, which runs in this process until it exits. */
 Address own_server(void);
 
 #endif

@@ -57,7 +57,7 @@ static void make_round_trip(Stream *stream) {
 
 static void *work(void *argument) {
     Worker *worker = argument;
-    Stream stream = worker->stream; /* A copy, as the workers' own share cache lines. */
+    Stream stream = worker->stream; /* Copied, because the workers' streams share cache lines. */
     do {
         if (worker->command == ROUND_TRIPS)
             make_round_trip(&stream);

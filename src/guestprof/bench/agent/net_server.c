@@ -44,7 +44,7 @@ static void take_upload(Stream *stream) {
     }
 }
 
-/* A client that has only half closed may go on reading, so its end is looked for. */
+/* A client that has only half closed may go on reading, so we watch for its end of stream. */
 static void send_download(Stream *stream) {
     while (send_some(stream) == GOING)
         if (stream->calls % WRITES_BETWEEN_LOOKS == 0 && is_readable_within(stream->socket, 0))

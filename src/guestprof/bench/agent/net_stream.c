@@ -9,7 +9,7 @@ Step send_some(Stream *stream) {
     return GOING;
 }
 
-/* With no branch in it, compilers use vectors, which musl's memcmp does not. */
+/* This loop has no branch, so compilers vectorise it. musl's memcmp is not vectorised. */
 static bool is_same_period(const unsigned char *seen, const unsigned char *expected) {
     u64 difference = 0;
     for (size_t i = 0; i < PAYLOAD_PERIOD; i += sizeof difference) {

@@ -44,7 +44,7 @@ void report_tally(Row *row, const Tally *tally, unsigned always) {
 u64 repetitions(u64 usual) { return options.count ? options.count : scaled(usual); }
 
 void bench_probe(void) {
-    /* One probe's whole name is the start of another's. */
+    /* A name must match whole, because one probe's name is the start of another's. */
     for (size_t i = 0; options.prefix && i < COUNT(PROBES); i++)
         if (!strcmp(options.prefix, PROBES[i].name)) {
             run_row(PROBES[i].name, PROBES[i].work, NULL);

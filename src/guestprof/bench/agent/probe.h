@@ -4,23 +4,24 @@
 
 #include "sockets.h"
 
-/* What takes longer than this has stalled. */
+/* A step that takes longer than this has stalled. */
 #define PROBE_PATIENCE (5 * SECOND)
 
 typedef enum { OK, RESET, TIMEOUT, LOST, WRONG, REFUSED, OTHER, OUTCOMES } Outcome;
 
-/* Threads may share one. */
+/* How often each outcome has occurred. Threads may share one tally. */
 typedef struct {
     int counts[OUTCOMES];
 } Tally;
 
-/* From errno. 0, an early end of the stream, is LOST. */
+/* Returns the outcome for a value of errno. 0 stands for an early end of the stream: LOST. */
 Outcome outcome_of(int error);
-/* False once so much has timed out that going on would take hours. */
+/* Counts an outcome. Returns false once so much has timed out that going on would take hours. */
 bool count_outcome(Tally *tally, Outcome outcome);
-/* Ends the row's timing too. `always` has a bit for each outcome that is listed even at zero. */
+/* Ends the row's timing and adds the counts to it. `always` has a bit for each outcome that is
+ * listed even if it never occurred. */
 void report_tally(Row *row, const Tally *tally, unsigned always);
-/* --count, or else the usual number, scaled. */
+/* Returns --count if that was given, and otherwise the usual number times --scale. */
 u64 repetitions(u64 usual);
 
 void probe_close_race(Row *row, const void *unused);

@@ -1,4 +1,4 @@
-/* A server that closes straight after its reply must not take the reply with it. */
+/* A reply must arrive even though the server closes straight after sending it. */
 #include "probe.h"
 
 #define LISTED (1 << RESET | 1 << TIMEOUT | 1 << OTHER)
@@ -15,7 +15,7 @@ static void answer(int listener) {
     close_quietly(socket);
 }
 
-/* It reads on to the end, as a reset that follows the reply could as well have overtaken it. */
+/* The client reads to the end, because a reset that follows the reply could have overtaken it. */
 static Outcome ask(const Address *address) {
     char reply[5];
     int socket = connect_to(address, PROBE_PATIENCE);

@@ -5,7 +5,7 @@
 
 #define PART_WIDTH 160
 #define SAMPLES_IN_A_PART 16
-/* Time for a console to finish with our last line, where no one tells us that it has. */
+/* Without --paced, this is how long a console gets to finish carrying our last line. */
 #define SETTLING_NS (5 * MS)
 
 struct Row {
@@ -17,14 +17,15 @@ struct Row {
     struct {
         char key[40], text[64];
     } fields[24];
-    /* The system's are read further from the work, so that reading them is not in our own. */
+    /* Before and after the work. The system's counters are read further from the work, so that
+     * the process's counters do not include the cost of reading them. */
     Counters system[2], process[2];
 };
 
 static bool has_run_a_row, has_failed;
 static char names_passed_over[512];
 
-/* Returns when the line has arrived, so that carrying it does not disturb what follows. */
+/* Prints a line and waits until it has arrived, so that carrying it does not disturb the work. */
 static void announce(const char *kind, const char *name) {
     Line line;
     line_open(&line, kind);

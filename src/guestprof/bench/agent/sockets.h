@@ -20,28 +20,28 @@ typedef struct {
 } Address;
 
 Address loopback(unsigned port);
-/* Numeric, or `localhost`: a static program cannot count on a resolver. */
+/* `host` is numeric or `localhost`, because a static program cannot count on a resolver. */
 bool parse_address(const char *host, unsigned port, Address *address);
 unsigned port_of(const Address *address);
 
-/* Both fill in the port that the system picked. */
+/* Both write the port that the system picked into `address`. */
 int bound_socket(int type, Address *address);
 int listening_socket(Address *address, int backlog, bool reuses_address);
-/* On loopback. Fails if there is none to be had. */
+/* Returns a listening socket on loopback. It is fatal if there can be none. */
 int local_listener(Address *address, int backlog);
 
-/* Both give a blocking socket with TCP_NODELAY, and with `patience` for each later wait. */
+/* Both return a blocking socket with TCP_NODELAY, on which each wait ends after `patience` ns. */
 int connect_to(const Address *address, u64 patience);
 int accept_from(int listener, u64 patience);
 
-/* 0 is no limit. */
+/* Limits each later read and write on the socket to `ns`. 0 means no limit. */
 void limit_waits(int socket, u64 ns);
 bool is_timeout(int error);
-/* Keeps errno, and takes -1. */
+/* Closes a socket and leaves errno as it was. It does nothing for -1. */
 void close_quietly(int socket);
 
 #define PAYLOAD_PERIOD 256
-/* Byte i of a stream is i mod 256. This gives up to 1 MB of it from an offset. */
+/* Returns the payload from `offset` on, of which 1 MB may be read. Byte i is i mod 256. */
 const unsigned char *payload_at(u64 offset);
 
 #endif

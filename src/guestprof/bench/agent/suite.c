@@ -5,7 +5,8 @@
 #include <sched.h>
 
 #define LARGEST_DATAGRAM 65507
-/* Polls before a yield, without which two threads on one CPU would take a time slice a turn. */
+/* How often a thread polls before it yields. Without yielding, two threads on one CPU would need a
+ * whole time slice for each turn. */
 #define PATIENT_POLLS 2000
 
 static void system_calls(Row *row, const void *unused) {
@@ -148,7 +149,7 @@ static void polled_round_trips(Row *row, const void *unused) {
     pin_thread(ANY_CPU);
 }
 
-/* Until a datagram of another size. */
+/* Echoes datagrams until one of another size arrives. */
 static void *echo_datagrams(void *argument) {
     int end = *(int *)argument;
     char *buffer = zeroed(1, LARGEST_DATAGRAM);

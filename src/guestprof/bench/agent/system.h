@@ -7,33 +7,33 @@
 #define MOST_CPUS 256
 #define ANY_CPU (-1)
 
-/* The CPUs that this process may use. */
+/* Returns the number of CPUs that this process may use. */
 int cpu_count(void);
-/* Pins the calling thread to the nth of those. */
+/* Pins the calling thread to the nth of those CPUs, and returns whether that worked. */
 bool pin_thread(int nth);
 
-/* NULL if there is no call that sleeps on a word. */
+/* Sleeping on a word of memory, as with a futex. The name is NULL if the system cannot. */
 extern const char *const WORD_WAIT_NAME;
 void word_wait(int *word, int while_value);
 void word_wake(int *word);
 
-/* The cheapest call that does enter the kernel. */
+/* The cheapest system call that really enters the kernel. */
 extern const char *const NULL_CALL_NAME;
 void null_call(void);
 
-/* Memory that was never touched, without huge pages. */
+/* Returns memory that has never been touched, and that has no huge pages. */
 void *map_fresh(size_t size);
 void unmap_fresh(void *memory, size_t size);
 
-/* A descriptor that reads past the cache, or -1. */
+/* Returns a descriptor whose reads bypass the cache, or -1. */
 int open_direct(const char *path);
-/* The file has been synced. */
+/* Drops a file's pages from the cache. The caller has synced the file. */
 void drop_cached(int file);
 void set_read_ahead(int file, bool wanted);
-/* NULL if it is not known. */
+/* Returns the type of the file's file system, or NULL if that is not known. */
 const char *file_system_of(int file);
 
-/* In the whole system, or 0 if it is not known. */
+/* Returns the memory that the whole system has in use, or 0 if that is not known. */
 u64 memory_in_use(void);
 
 typedef struct {
@@ -48,7 +48,7 @@ typedef struct {
 void add_counter(Counters *counters, const char *name, u64 value);
 void read_process_counters(Counters *counters);
 
-/* `file` is -1, or lies on the device that is meant. */
+/* Reads the whole system's counters, and unless `file` is -1 those of the device that holds it. */
 void read_system_counters(Counters *counters, int file);
 
 #endif

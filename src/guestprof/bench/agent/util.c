@@ -1,4 +1,4 @@
-/* Time, memory, threads, children and descriptors. What cannot be had is fatal. */
+/* Time, memory, threads, children and descriptors. A failure to get one is fatal. */
 #include "agent.h"
 
 #include <poll.h>
@@ -33,7 +33,7 @@ u64 scaled(u64 count) {
     return result ? result : 1;
 }
 
-/* A linear congruential generator, whose high half is the good one. */
+/* A linear congruential generator. Only the high half of its state is random enough to use. */
 u64 next_random(u64 *state) {
     *state = *state * 6364136223846793005u + 1442695040888963407u;
     return *state >> 32;
