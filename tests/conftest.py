@@ -113,7 +113,7 @@ def private_place(tmp_path, cache_home, monkeypatch):
         monkeypatch.setenv("TMPDIR", folder)
         yield Path(folder)
         try:
-            wait_until(lambda: not _started_by_test(folder), "the test's processes to end", 15)
+            wait_until(lambda: not _started_by_test(folder), "the test's processes to end")
             assert not list(Path(folder).glob("guestprof-*"))
         finally:
             for process in _started_by_test(folder):

@@ -4,8 +4,9 @@ import json
 from pathlib import Path
 
 import pytest
+from support.guests import has_leaves
 from support.phases import phases_kernel
-from support.product import qemu_command
+from support.product import qemu_command, record
 from support.qemu import Guest
 
 from guestprof import api
@@ -20,10 +21,10 @@ def test_record_filter_compare_and_write(capfd):
     assert api.functions(before)[0].name == "spin" and before.counters[0].name == "vm:cpu_time"
     with Guest("-kernel", phases_kernel()) as guest:
         after = api.record(qmp=guest.qmp, elf=[(phases_kernel(), 0)], duration=0.5, output="after")
-    calls = api.filtered(after, api.Filters(focus=("phase_calls",)))
-    assert 0 < calls.total < after.total and all(
-        "phase_calls" in each for each in api.stacks(calls)
-    )
+        record(guest, until=has_leaves("phase_calls", "phase_arithmetic"))
+    both = api.load("guestprof.data")
+    calls = api.filtered(both, api.Filters(focus=("phase_calls",)))
+    assert 0 < calls.total < both.total and all("phase_calls" in each for each in api.stacks(calls))
     comparison = api.compare(before, after, shares=True)
     assert {row.name: row.own.verdict for row in comparison.functions}["spin"] == "less"
     for name in ("a.svg", "a.html", "a.pb.gz", "a.json", "a.folded"):

@@ -132,7 +132,7 @@ def test_a_signal_leaves_no_files(start, number):
     wait_until(lambda: "Run 2" in Path("log").read_text() and os.listdir(folder), "its files")
     process.send_signal(number)
     assert process.wait(timeout=30) == (-number if number == signal.SIGKILL else 130)
-    wait_until(lambda: not os.listdir(folder), "the files to go", 10)
+    wait_until(lambda: not os.listdir(folder), "the files to go")
     assert ("hot_seq_4k" in Path("log").read_text()) == (number != signal.SIGKILL)
 
 

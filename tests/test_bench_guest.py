@@ -1,8 +1,10 @@
 """The benchmarks in Debian's kernel, over ssh and over the serial console."""
 
 import json
+import platform
 import signal
 from pathlib import Path
+from statistics import geometric_mean
 
 import pytest
 from support.agents import BRIEF
@@ -66,7 +68,14 @@ def test_against_the_host_worst_first(cli, ssh):
     flags = ("--vs-host", "--runs", 3, "--scale", 0.05, "--json")
     found = json.loads(cli("bench", "fs", "hot_seq", *flags, *ssh).out)
     ratios = [row["ratio"] for row in found["comparison"]]
-    assert len(ratios) == 4 and ratios == sorted(ratios, reverse=True) and ratios[-1] > 1
+    assert len(ratios) == 4 and ratios == sorted(ratios, reverse=True)
+    assert "cloud-amd64" in found["system"]["release"]
+    assert found["baseline"]["system"]["release"] == platform.release()
+    # A ratio above 1 means that the guest was the slower.
+    for host, in_guest in zip(found["baseline"]["results"], found["results"], strict=True):
+        (row,) = (each for each in found["comparison"] if each["name"] == host["name"])
+        growth = geometric_mean(in_guest["values"]) / geometric_mean(host["values"])
+        assert row["ratio"] == pytest.approx(1 / growth if host["higher_is_better"] else growth)
 
 
 @pytest.mark.parametrize("way", ["ssh", "serial"])
@@ -95,16 +104,16 @@ def test_ctrl_c_leaves_nothing_in_the_guest(start, guest, ssh):
     wait_until(lambda: "guestprof" in guest.shell(f"ls {DISK}"), "its files")
     process.send_signal(signal.SIGINT)
     assert process.wait(timeout=30) == 130
-    wait_until(lambda: "guestprof" not in guest.shell(f"ls /tmp {DISK}; ps"), "all to be gone", 20)
+    wait_until(lambda: "guestprof" not in guest.shell(f"ls /tmp {DISK}; ps"), "all to be gone")
 
 
 def test_a_guest_that_stops_answering_keeps_the_finished_rows(start, guest, ssh, agent_in_image):
-    flags = ("--runs", 999, "--warmup", 0, "--scale", 0.01, "--timeout", 3)
+    flags = ("--runs", 999, "--warmup", 0, "--scale", 0.01, "--timeout", 10)
     process = start("bench", "suite", "syscall", *flags, "--agent", agent_in_image, *ssh)
     wait_until(lambda: "Run 2" in Path("log").read_text(), "a finished run")
     guest.monitor.execute("stop")
     try:
-        assert process.wait(timeout=40) == 1
+        assert process.wait(timeout=120) == 1
     finally:
         guest.monitor.execute("cont")
     assert "no answer" in (log := Path("log").read_text()) and "ns/op" in log

@@ -5,14 +5,24 @@ import os
 import re
 import shlex
 from contextlib import closing
+from pathlib import Path
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from support.guests import GCC, build
+from support import forked
+from support.guests import GCC, address_of, build
 from support.ports import port_guest, port_kernel
-from support.product import GUESTPROF, cases_guest, qemu_command, record, recording, run
-from support.qemu import Guest
+from support.product import (
+    GUESTPROF,
+    cases_guest,
+    cases_kernel,
+    qemu_command,
+    record,
+    recording,
+    run,
+)
+from support.qemu import Guest, wait_until
 from support.terminal import Tmux
 
 from guestprof.counters.changes import changes
@@ -134,11 +144,29 @@ def test_run_gives_changes_and_rates_and_passes_the_status_on(guest):
 
 
 def test_qemu_counts_the_timers_interrupts():
+    """The guest is paused for both readings, so that the two counters cover the same time."""
+
+    def served_so_far():
+        address = address_of(cases_kernel(), "ticks")
+        return int(guest.monitor.human(f"xp /1gx {address:#x}").split()[-1], 16)
+
     with cases_guest("bare-stub") as guest:
-        specs = ("vm:interrupts.i8259:0", "symbol:ticks")
-        printed = run("stats", "run", *specs, "--json", "--qmp", guest.qmp, "--", "sleep", 0.5)
-    raised, served = (each["change"] for each in by_name(printed.stdout).values())
-    assert 0 < served <= raised + 50 and raised > 100
+        wait_until(served_so_far, "the first tick")
+        guest.monitor.execute("stop")
+        before = served_so_far()
+        flags = "vm:interrupts.i8259:0", "symbol:ticks", "--json", "--qmp", str(guest.qmp)
+        command = "sh", "-c", "touch begun; until [ -e done ]; do sleep 0.02; done"
+        with forked.Call(["stats", "run", *flags, "--", *command]) as call:
+            wait_until(Path("begun").exists, "the command")
+            guest.monitor.execute("cont")
+            wait_until(lambda: served_so_far() > before + 100, "the timer's interrupts")
+            guest.monitor.execute("stop")
+            Path("done").touch()
+            printed = call.wait(timeout=60)
+        raised, served = (each["change"] for each in by_name(printed.stdout).values())
+        assert served == served_so_far() - before
+    # At the first reading, one may have been in its handler and one more waiting.
+    assert served <= raised + 2
 
 
 def test_kvms_statistics_by_vcpu():
@@ -254,14 +282,22 @@ def test_watch_in_a_real_terminal(guest):
 @pytest.mark.parametrize("engine", ["direct", "stop"])
 def test_counters_are_stored_along_a_recording(cli, guest, engine):
     specs = [f"--counter={each}" for each in ("symbol:spins", "symbol:hits", "vm:qemu.resident")]
+
+    def has_three_readings(profile):
+        return any(
+            each.name == "symbol:spins" and len(set(each.values)) >= 3 for each in profile.counters
+        )
+
     for _ in range(2):
-        assert "warning" not in record(guest, "--engine", engine, *specs, seconds=0.5)
+        assert "warning" not in record(
+            guest, "--engine", engine, *specs, samples=20, until=has_three_readings
+        )
     spins, hits, resident = sorted(
         recording().counters, key=lambda c: (c.is_gauge, c.name[7] == "h")
     )
     assert set(hits.values) == {EVENTS} and resident.is_gauge and not spins.is_gauge
-    assert spins.values == sorted(set(spins.values)) and len(spins.values) >= 3
-    assert spins.times_ns[0] < 0.4e9 < spins.times_ns[-1]
+    assert spins.values == sorted(spins.values) and spins.times_ns == sorted(set(spins.times_ns))
+    assert spins.times_ns[0] < recording().samples.time_ns[-1] < spins.times_ns[-1]
     assert re.search(r"\d .* symbol:spins", cli("diff").out)
 
 

@@ -1,20 +1,29 @@
+"""The demo kernel, and the verb that shows it."""
+
 import re
 from pathlib import Path
 
 import pytest
-from support.guests import GCC
-from support.product import own_shares, record, recording, run
+from support.guests import GCC, has_leaves, without_repeats
+from support.product import own_shares, record, recorder, recording, run
 from support.qemu import Guest
 
 from guestprof.demo.build import SOURCE, compile_kernel
 
 
+def demo(*flags, until):
+    """Return what the demo prints when Ctrl-C has ended its recording."""
+    with recorder("-d", 1000, *flags, verb="demo") as call:
+        call.file.wait_for(samples=500, until=until)
+    return call.result.stdout
+
+
 def test_the_demo_finds_the_linear_search_and_the_tree_mends_it():
-    table = run("demo", "-d", 1).stdout.splitlines()
+    table = demo(until=lambda profile: without_repeats(profile).total >= 300).splitlines()
     assert "find_region_linear" in table[3]
     assert 'data-name="find_region_linear"' in Path("guestprof.svg").read_text()
-    assert recording().whole_share() > 0.99
-    run("demo", "--tree", "-d", 1)
+    assert without_repeats(recording()).whole_share() > 0.99
+    demo("--tree", until=has_leaves("find_region_tree"))
     shares = own_shares()
     assert "find_region_linear" not in shares and 0 < shares["find_region_tree"] < 0.3
 
@@ -31,5 +40,5 @@ def test_the_kernel_compiles_without_warnings_and_boots(compiler):
     kernel = Path("kernel").absolute()
     compile_kernel(sorted(SOURCE.glob("*.c")), kernel, ["-Wextra", "-Werror"], compiler=compiler)
     with Guest("-kernel", kernel) as guest:
-        record(guest)
+        record(guest, samples=300)
     assert own_shares().most_common(1)[0][0] == "find_region_linear"

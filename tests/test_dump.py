@@ -115,7 +115,7 @@ def test_deep_stacks_and_second_stacks_are_whole_at_the_first_try(memory, case, 
         way = "gdb" if memory == "gdb" else "qmp"
         target = Target(**{way: Address(str(getattr(guest, way)))})
         Session(Settings(target, source=dumper, writer=recording), Observer()).run()
-        wait_until(lambda: guest.status == "running", "the guest to run", timeout=10)
+        wait_until(lambda: guest.status == "running", "the guest to run")
     (stack,) = dump_of(recording.profile(), dumper.moments).vcpus[0].stacks
     assert [frame.source.function for frame in reversed(stack.frames)] == STACKS[case]
     assert stack.ending is Ending.WHOLE
@@ -173,12 +173,12 @@ def test_no_signal_leaves_the_guest_paused(way):
                     wait_until(lambda: guest.status == "paused", "a hold")
                     dumping.send_signal(signal.SIGTSTP)
                     wait_until(lambda: dumping.status() == psutil.STATUS_STOPPED, "Ctrl-Z")
-                    wait_until(lambda: guest.status == "running", "the guest to run", timeout=10)
+                    wait_until(lambda: guest.status == "running", "the guest to run")
                     dumping.resume()
                 wait_until(lambda: guest.status == "paused", "a hold")
             finally:
                 dumping.kill()
-        wait_until(lambda: guest.status == "running", "the guest to run", timeout=10)
+        wait_until(lambda: guest.status == "running", "the guest to run")
 
 
 @pytest.mark.parametrize("name", CPUS)

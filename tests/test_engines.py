@@ -6,14 +6,13 @@ import socket
 import subprocess
 import sys
 import threading
-import time
 from contextlib import closing, contextmanager
 from pathlib import Path
 
 import numpy as np
 import psutil
 import pytest
-from support.guests import physical_stacks
+from support.guests import has_leaves, physical_stacks
 from support.phases import POSSIBLE_STACKS, phases_kernel
 from support.product import (
     ENGINES,
@@ -22,11 +21,13 @@ from support.product import (
     fails,
     own_shares,
     record,
+    record_until,
     recording,
     report,
     run,
+    wait_for_samples,
 )
-from support.qemu import Guest, Monitor, wait_until
+from support.qemu import BOOT_MENU, Guest, Monitor, boot_from_menu, wait_until
 
 from guestprof.arch.x86.cpu import X86
 from guestprof.capture.choose import choose_engine
@@ -43,6 +44,8 @@ from guestprof.vmm.qemu.memory import (
 from guestprof.vmm.qemu.vm import Vm
 
 LAST_CALL = (("_start", "kernel_main", "ends_in_call", "never_returns"), True)
+# A shell command that ends when the recording has its first samples.
+UNTIL_SAMPLED = "until [ -e guestprof.data ]; do sleep 0.02; done"
 
 
 def free_port():
@@ -93,7 +96,7 @@ def test_every_way_of_reaching_the_guest(way, engine):
             "tcp-qmp": ("--qmp", f"tcp:127.0.0.1:{port}"),
             "tcp-gdb": ("--gdb", f"127.0.0.1:{port}"),
         }[way]
-        run("record", *target, "--engine", engine, "-d", 0.2)
+        record_until(*target, "--engine", engine)
         assert guest.status == "running"
     assert list(physical_stacks(recording())) == [LAST_CALL]
 
@@ -109,7 +112,7 @@ def test_auto_picks_direct_and_reports_rate_and_hold():
 @pytest.mark.parametrize("engine", ["stop", "monitor"])
 def test_biased_engines_say_so(engine):
     with cases_guest("last-call") as guest:
-        assert "at 100 Hz" in record(guest, "--engine", engine)
+        assert "at 100 Hz" in record(guest, "--engine", engine, samples=1)
     assert "biased" in run("report").stderr
     assert "biased" in run("flame").stdout
 
@@ -118,7 +121,7 @@ def test_auto_falls_back_to_stop_when_tracing_is_refused():
     with cases_guest("last-call") as guest:
         thread = guest.monitor.execute("query-cpus-fast")[0]["thread-id"]
         with closing(TracedThread(guest.pid, thread)):
-            told = record(guest)
+            told = record(guest, samples=1)
             assert "already tracing" in fails("record", "--qmp", guest.qmp, "--engine", "direct")
     assert "Not using engine direct" in told and "Using engine stop" in told
     assert list(physical_stacks(recording())) == [LAST_CALL]
@@ -135,7 +138,7 @@ def test_direct_is_not_trusted_when_it_disagrees_with_the_monitor(monkeypatch):
 
 def test_a_distant_stub_gives_whole_stacks():
     with Guest("-kernel", phases_kernel(), gdb=True) as guest, relayed(guest.gdb) as address:
-        told = run("record", "--gdb", address, "-e", phases_kernel(), "-d", 1).stderr
+        told = record_until("--gdb", address, "-e", phases_kernel(), samples=20)
         assert guest.status == "running"
     assert "not in sight" in told and "Using engine stop" in told
     assert set(physical_stacks(recording())) <= {(path, True) for path in POSSIBLE_STACKS}
@@ -143,7 +146,7 @@ def test_a_distant_stub_gives_whole_stacks():
 
 def test_a_distant_monitor_gives_names():
     with cases_guest("far") as guest, relayed(guest.qmp) as address:
-        told = run("record", "--qmp", address, "-e", cases_kernel(), "--no-stacks", "-d", 1).stderr
+        told = record_until("--qmp", address, "-e", cases_kernel(), "--no-stacks", samples=20)
     assert "Using engine monitor" in told and "0x2000200000" in told
     assert set(own_shares()) <= {"spin", "far_away"}
 
@@ -193,9 +196,12 @@ def test_four_vcpus_with_one_busy_are_three_quarters_idle(engine, threads):
     assert own_shares("--idle")["never_returns"] == 0.25
 
 
+@pytest.mark.accuracy
 def test_sampling_at_the_guests_own_rate_does_not_fall_in_step_with_it():
+    """It needs a quiet host, where the guest wakes on time and works for a tenth of each tick."""
+    # A tenth of 600 samples deviates by 1.2 points, so the nearer limit is 4.9 deviations away.
     with cases_guest("ticks", ready="ticking") as guest:
-        record(guest, "-r", 100, seconds=6)
+        record(guest, "-r", 100, samples=600)
     profile = recording()
     assert 0.04 < 1 - profile.idle / profile.total < 0.2
     assert run("export", "--idle").stdout.count("_start;kernel_main;work_on_each_tick") >= 1
@@ -203,33 +209,40 @@ def test_sampling_at_the_guests_own_rate_does_not_fall_in_step_with_it():
 
 @pytest.mark.parametrize("engine", ENGINES)
 def test_a_reboot_is_recorded_through_and_an_exit_saves_the_samples(engine, start):
-    with cases_guest("last-call") as guest:
+    def leaves_of(profile):
+        stacks = (profile.stacks[each] for each in profile.samples.stack)
+        return [profile.locations[each.locations[0]].frames[0].function for each in stacks]
+
+    def is_back(profile):
+        return leaves_of(profile)[-1] == "never_returns"
+
+    # The boot menu keeps the firmware waiting for a key.
+    with cases_guest("last-call", *BOOT_MENU, ready=None) as guest:
+        boot_from_menu(guest.monitor, lambda: "running" in guest.console)
         recorder = start("record", "--qmp", guest.qmp, "--engine", engine)
-        wait_until(Path("guestprof.data").exists, "samples")
+        wait_for_samples()
         guest.monitor.execute("system_reset")
-        wait_until(lambda: guest.console.count("running") == 2, "the second boot")
-        time.sleep(0.3)
+        wait_for_samples(until=has_leaves("[firmware]"))
+        boot_from_menu(guest.monitor, lambda: guest.console.count("running") == 2)
+        wait_for_samples(until=is_back)
         guest.process.kill()
         assert recorder.wait(timeout=30) == 0
     profile = recording()
     assert profile.recording.ended_by == "guest exit"
-    leaves = [
-        profile.locations[profile.stacks[each].locations[0]].frames[0].function
-        for each in profile.samples.stack
-    ]
+    leaves = leaves_of(profile)
     assert leaves[0] == leaves[-1] == "never_returns" and "[firmware]" in leaves
 
 
 def test_while_records_for_as_long_as_the_command_runs():
     with cases_guest("last-call") as guest:
-        assert (
-            run("record", "--qmp", guest.qmp, "--while", "sleep 1; echo slept").stdout == "slept\n"
-        )
+        flags = "record", "--qmp", guest.qmp, "--while"
+        assert run(*flags, f"{UNTIL_SAMPLED}; sleep 1; echo slept").stdout == "slept\n"
         about = recording().recording
         assert about.ended_by == "command" and about.duration > 0.9
-        assert "status 3" in fails("record", "--qmp", guest.qmp, "--while", "sleep 0.3; exit 3")
+        Path("guestprof.data").unlink()
+        assert "status 3" in fails(*flags, f"{UNTIL_SAMPLED}; sleep 0.3; exit 3")
         assert recording().recording.duration > 0.2
-        run("record", "--qmp", guest.qmp, "--while", "sleep 600", "-d", 0.2)
+        run(*flags, "sleep 600", "-d", 0.2)
 
 
 def test_a_recording_too_short_for_a_sample_does_not_blame_a_pause():
@@ -240,11 +253,11 @@ def test_a_recording_too_short_for_a_sample_does_not_blame_a_pause():
 
 def test_the_recording_before_is_kept_and_a_failed_one_replaces_nothing():
     with cases_guest("last-call") as guest:
-        record(guest, seconds=0.2)
+        record(guest, samples=1)
         first = Path("guestprof.data").read_bytes()
         fails("record", "--qmp", "nowhere")
         assert Path("guestprof.data").read_bytes() == first
-        record(guest, seconds=0.2)
+        record(guest, samples=1)
         assert Path("guestprof.data.old").read_bytes() == first
         Path("notes").write_text("precious")
         assert "not a recording" in fails("record", "--qmp", guest.qmp, "-o", "notes")
@@ -268,7 +281,7 @@ def test_wrong_sockets_are_named_and_the_guest_runs_on():
             ("--qmp", "plain", "not a socket"),
             ("--gdb", f"127.0.0.1:{free_port()}", "Nothing listens"),
         ]:
-            assert cause in fails("record", flag, address, timeout=20)
+            assert cause in fails("record", flag, address)
             assert guest.status == "running"
 
 
@@ -278,16 +291,16 @@ def test_wrong_sockets_are_named_and_the_guest_runs_on():
 def test_a_wrong_socket_far_away_is_told_by_what_it_says(flag, cause):
     with cases_guest("last-call", gdb=True) as guest:
         with relayed(guest.gdb if flag == "--qmp" else guest.qmp) as address:
-            assert cause in fails("record", flag, address, timeout=20)
+            assert cause in fails("record", flag, address)
         assert guest.status == "running"
 
 
 def test_a_busy_qmp_socket_suggests_a_second():
     with cases_guest("last-call") as guest, closing(Monitor(guest.qmp)):
-        assert "second -qmp" in fails("record", "--qmp", guest.qmp, timeout=20)
-        assert "second -qmp" in fails("record", "--pid", guest.pid, timeout=20)
+        assert "second -qmp" in fails("record", "--qmp", guest.qmp)
+        assert "second -qmp" in fails("record", "--pid", guest.pid)
         with relayed(guest.qmp) as address:
-            assert "second -qmp" in fails("record", "--qmp", address, timeout=20)
+            assert "second -qmp" in fails("record", "--qmp", address)
 
 
 def test_a_socket_that_a_later_qemu_took_over_is_that_ones():
@@ -296,7 +309,7 @@ def test_a_socket_that_a_later_qemu_took_over_is_that_ones():
         Guest("-kernel", phases_kernel(), *shared, qmp=False) as earlier,
         cases_guest("last-call", *shared, qmp=False) as later,
     ):
-        assert "Using engine direct" in run("record", "--qmp", "shared", "-d", 0.2).stderr
+        assert "Using engine direct" in record_until("--qmp", "shared")
         assert list(physical_stacks(recording())) == [LAST_CALL]
         assert f"(process {later.pid})" in fails("record", "--pid", earlier.pid, "-d", 0.2)
 
@@ -306,10 +319,10 @@ def test_a_stub_in_use_is_left_to_its_debugger():
         debugger.connect(str(guest.gdb))
         wait_until(lambda: guest.status == "paused", "the stub to stop the guest")
         guest.monitor.execute("cont")
-        assert "Another client" in fails("record", "--gdb", guest.gdb, timeout=20)
-        assert "debugger" in fails("record", "--qmp", guest.qmp, "--engine", "stop", timeout=20)
+        assert "Another client" in fails("record", "--gdb", guest.gdb)
+        assert "debugger" in fails("record", "--qmp", guest.qmp, "--engine", "stop")
         debugger.close()
-        record(guest, "--engine", "stop", seconds=0.2)
+        record(guest, "--engine", "stop", samples=1)
         (stub,) = (
             each for each in guest.monitor.execute("query-chardev") if each["label"] == "gdb"
         )
@@ -348,7 +361,7 @@ def test_the_choice_of_cores_reaches_neither_qemu_nor_a_command():
     everywhere = sorted(os.sched_getaffinity(0))
     with cases_guest("last-call") as guest:
         script = "import os; print(sorted(os.sched_getaffinity(0)))"
-        command = f"sleep 0.3; {sys.executable} -c '{script}'"
+        command = f"{UNTIL_SAMPLED}; {sys.executable} -c '{script}'"
         assert run("record", "--qmp", guest.qmp, "--while", command).stdout == f"{everywhere}\n"
         for thread in psutil.Process(guest.pid).threads():
             assert sorted(os.sched_getaffinity(thread.id)) == everywhere

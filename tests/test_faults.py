@@ -119,8 +119,8 @@ def test_a_guest_that_someone_resumes_within_a_stop_sample_goes_on_running():
 @pytest.mark.parametrize("engine", ENGINES)
 def test_the_disk_fills(start, guest, engine):
     recorder = begin(start, guest, engine)
-    wait_for_samples()
-    time.sleep(0.05)
+    # The limit holds for the log too, which has to fit.
+    wait_for_samples(until=lambda _: DATA.stat().st_size > 2000)
     room = DATA.stat().st_size + random.Random(engine).randrange(1, 500)
     resource.prlimit(recorder.pid, resource.RLIMIT_FSIZE, (room, room))
     assert (

@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from support.guests import has_leaves
 from support.product import cases_guest, record
 from support.simulated import sampled, save, shuffled
 
@@ -92,7 +93,7 @@ def test_a_filter_that_cannot_apply_says_why(cli, data, flags, status, said):
 
 def test_a_spinning_idle_loop_is_idle_except_beneath_an_interrupt(cli):
     with cases_guest("bare-stub") as guest:
-        record(guest, "-r", 1000)
+        record(guest, "-r", 1000, samples=600, until=has_leaves("spin", "interrupted"))
     assert "--idle-function" in cli("report").err
     before = json.loads(cli("report", "--json").out)
     printed = cli("report", "--json", "--idle-function", "interrupted")

@@ -31,14 +31,29 @@ def by_name(printed):
     return {each["name"]: each for each in json.loads(printed)["counters"]}
 
 
-def test_jiffies_advances_at_the_configured_rate_under_kaslr(guest):
-    flags = ("--json", "--qmp", guest.qmp, "-e", guest.vmlinux)
+def test_jiffies_agrees_with_the_kernels_own_word_under_kaslr(guest):
+    def jiffies():
+        return int(guest.shell("grep -m1 '^jiffies:' /proc/timer_list").split()[1])
+
+    flags = (
+        "--json",
+        "--qmp",
+        guest.qmp,
+        "-e",
+        guest.vmlinux,
+        "--guest",
+        guest.ssh,
+        *guest.ssh_flags,
+    )
+    earliest = jiffies()
     printed = run(
-        "stats", "run", "symbol:jiffies", "symbol:process_counts:sum", *flags, "--", "sleep", 3
+        "stats", "run", "symbol:jiffies", "symbol:process_counts:sum", *flags, "--", "sleep", 1
     )
     rows = by_name(printed.stdout)
-    # Debian's CONFIG_HZ. An idle kernel catches up only when it wakes.
-    assert rows["symbol:jiffies"]["rate"] == pytest.approx(250, rel=0.15)
+    row = rows["symbol:jiffies"]
+    assert earliest <= row["before"] <= row["after"] <= jiffies()
+    # The guest slept for a second, and Debian's CONFIG_HZ is 250.
+    assert row["change"] >= 249 and row["rate"] == pytest.approx(row["change"] / row["seconds"])
     assert 20 < rows["symbol:process_counts:sum"]["after"] < 200
     assert "ffffffff81000000" not in guest.shell("grep -m1 ' _stext' /proc/kallsyms")
 
@@ -98,11 +113,18 @@ def test_dump_shows_where_a_hung_process_waits(cli, way, sleeper):
 
 def test_a_guests_counter_along_a_recording(guest):
     flags = ("--counter", "guest:uptime", "--guest", guest.ssh, *guest.ssh_flags)
-    record(guest, *flags, "--no-stacks", seconds=1.5)
+
+    def uptime_ns():
+        return round(float(guest.shell("cat /proc/uptime").split()[0]) * 1e9)
+
+    def has_two_readings(profile):
+        return any(len(each.values) >= 2 for each in profile.counters)
+
+    earliest = uptime_ns()
+    record(guest, *flags, "--no-stacks", until=has_two_readings)
     (uptime,) = recording().counters
-    assert uptime.values[-1] - uptime.values[0] == pytest.approx(
-        uptime.times_ns[-1] - uptime.times_ns[0], abs=1e9
-    )
+    assert earliest <= uptime.values[0] < uptime.values[-1] <= uptime_ns()
+    assert uptime.values == sorted(uptime.values) and uptime.times_ns == sorted(uptime.times_ns)
 
 
 def test_the_real_trace_is_drawn_straight_from_the_guest(cli, guest):

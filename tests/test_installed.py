@@ -13,7 +13,7 @@ from pathlib import Path
 import click
 import pytest
 from support.phases import phases_kernel
-from support.product import GUESTPROF, own_shares, run
+from support.product import GUESTPROF, run
 from support.qemu import Guest
 
 from guestprof.cli.main import guestprof
@@ -111,6 +111,6 @@ def test_with_nothing_of_linuxs_stop_and_the_reading_verbs_still_run():
         for engine in ("monitor", "auto"):
             told = as_macos("record", "--qmp", guest.qmp, "-d", 0.3, "--engine", engine).stderr
     assert "Only a Linux host" in told and "Using engine stop" in told
-    assert any(name.startswith("phase_") for name in own_shares())
-    for verb in ("flame -o x.html", "diff", "annotate phase_ports"):
+    assert "_start;kernel_main;level1;" in run("export").stdout
+    for verb in ("flame -o x.html", "diff", "annotate level2"):
         as_macos(*verb.split())

@@ -11,7 +11,18 @@ from pathlib import Path
 
 import psutil
 import pytest
-from support.product import GUESTPROF, cases_kernel, fails, own_shares, qemu_command, recording, run
+from support.guests import has_leaves
+from support.product import (
+    GUESTPROF,
+    cases_kernel,
+    fails,
+    own_shares,
+    qemu_command,
+    record_until,
+    recording,
+    run,
+    wait_until_asleep,
+)
 from support.qemu import QEMU, Monitor, wait_until
 from support.terminal import Tmux
 
@@ -20,6 +31,7 @@ from guestprof.errors import GuestprofError
 from guestprof.vmm.qemu.launch import Launch
 
 MARKERS = ("--start-on", "prompt>", "--send", "work until finished", "--stop-on", "finished")
+HAS_BOOTED = has_leaves("never_returns")
 
 
 def script(*lines):
@@ -32,10 +44,9 @@ def brief_kernel():
     Path("brief.c").write_text("""
         #include "platform.h"
         __attribute__((noinline)) void brief_work(void) {
-            for (volatile int i = 0; i < 100000000; i++) {}
+            for (volatile int i = 0; i < 20000000; i++) {}
         }
         void kernel_main(const char *line) {
-            console_write("begun\\n");
             brief_work();
             port_write(0xf4, 0);
         }
@@ -45,8 +56,8 @@ def brief_kernel():
 
 
 def test_the_kernel_flag_is_the_default_file_and_qemu_ends_with_us():
-    told = run("record", "-d", 1, "--", *qemu_command("last-call", "-pidfile", "pid")).stderr
-    assert own_shares()["never_returns"] > 0.3
+    told = record_until("--", *qemu_command("last-call", "-pidfile", "pid"), until=HAS_BOOTED)
+    assert own_shares()["never_returns"]
     assert told.endswith("Next: guestprof report\n") and "signal" not in told
     assert not Path("pid").exists()
 
@@ -63,8 +74,8 @@ def test_a_wrapper_that_calls_qemu_by_name(kind):
         "background": lambda: [script("cd build", f"{qemu} &")],
         "daemonize": lambda: [script("cd build", f"{qemu} -daemonize")],
     }[kind]()
-    assert "Using engine direct" in run("record", "-d", 1, "--", *command).stderr
-    assert own_shares()["never_returns"] > 0.3
+    assert "Using engine direct" in record_until("--", *command, until=HAS_BOOTED)
+    assert own_shares()["never_returns"]
     assert Path("cleaned").exists() == (kind == "script")
 
 
@@ -76,8 +87,8 @@ def test_a_wrapper_that_is_cut_short_is_reported():
 def test_a_wrapper_that_calls_qemu_by_its_path():
     qemu = shlex.join([shutil.which(QEMU), *qemu_command("last-call")[1:]])
     assert "by its path" in fails("record", "--", script(qemu))
-    run("record", "-d", 0.3, "--", script(f"{qemu} -qmp unix:own,server=on,wait=off"))
-    assert own_shares()["never_returns"] > 0.9
+    record_until("--", script(f"{qemu} -qmp unix:own,server=on,wait=off"), until=HAS_BOOTED)
+    assert own_shares()["never_returns"]
 
 
 def test_a_wrapper_that_starts_qemu_as_another_user(monkeypatch):
@@ -124,13 +135,17 @@ def test_the_guests_exit_ends_the_recording(engine):
 
 
 def test_a_launched_guest_is_recorded_from_its_first_instruction():
-    # This guest is gone in about the time that a sampler needs to get ready.
+    # This guest is gone in less time than any sampler needs to get ready.
     command = qemu_command("brief", "-device", "isa-debug-exit,iobase=0xf4", "-serial", "stdio")
     command[command.index("-kernel") + 1] = brief_kernel()
     run("record", "-r", 2000, "--", *command)
     assert own_shares()["[firmware]"] and own_shares()["brief_work"]
-    run("record", "-r", 2000, "--start-on", "begun", "--", *command)
-    assert own_shares()["brief_work"] and "[firmware]" not in own_shares()
+
+
+def test_nothing_before_the_marker_is_recorded():
+    command = qemu_command("last-call", "-serial", "stdio")
+    record_until("-r", 2000, "--start-on", "running", "--", *command, until=HAS_BOOTED)
+    assert "[firmware]" not in own_shares("--idle")
 
 
 def test_a_launched_guest_that_the_user_paused_is_left_paused():
@@ -191,7 +206,7 @@ def test_keep_running_leaves_a_guest_that_can_be_recorded_again(start, private_p
     qemu = psutil.Process(int(Path("pid").read_text()))
     try:
         assert f"--pid {qemu.pid}" in Path("log").read_text()
-        run("record", "--pid", qemu.pid, "-d", 0.3)
+        record_until("--pid", qemu.pid)
         assert "shell" in run("export").stdout
         (folder,) = private_place.glob("guestprof-*")
         assert folder.stat().st_mode & 0o077 == 0
@@ -220,9 +235,7 @@ def test_a_marker_need_not_be_utf8():
 
 
 def test_a_marker_needs_a_console_to_watch():
-    assert "-serial stdio" in fails(
-        "record", "--start-on", "prompt>", "--", *qemu_command("shell"), timeout=30
-    )
+    assert "-serial stdio" in fails("record", "--start-on", "prompt>", "--", *qemu_command("shell"))
 
 
 class Terminal(Tmux):
@@ -318,7 +331,7 @@ def test_keep_running_says_what_ctrl_c_would_do_and_can_itself_be_ended(terminal
     terminal.wait_for("Found cases")
     os.kill(pid, signal.SIGTERM)
     terminal.wait_for("until QEMU exits")
-    time.sleep(0.2)
+    wait_until_asleep(pid)
     os.kill(pid, signal.SIGTERM)
     assert terminal.wait_for(r"status (\d+)")[1] == "0"
     os.kill(int(Path("pid").read_text()), signal.SIGKILL)

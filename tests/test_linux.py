@@ -63,12 +63,22 @@ class CallGraph:
         return name == "call" and bool({None, self._image.symbols.at(callee)} & self.reach(operand))
 
 
+def is_in_kernel(profile):
+    return (profile.samples.privilege == 0) & (profile.samples.idle == 0)
+
+
 @pytest.mark.parametrize("suite", KERNELS)
 def test_a_busy_linux_is_named_and_unwound(suite):
     linux = debian_kernel(suite)
     image = Image(linux.vmlinux)
     with Guest(*linux.arguments(), ready=READY) as guest:
-        told = record(guest, "-e", linux.vmlinux, seconds=8)
+        told = record(
+            guest,
+            "-e",
+            linux.vmlinux,
+            until=lambda profile: is_in_kernel(profile).sum() >= 4000,
+            samples=4000,
+        )
         text = int(re.search(r"text at (\w+)", guest.console)[1], 16)
         # The kernel rewrites many of its calls at boot, so the file does not say where they lead.
         guest.monitor.human(
@@ -95,7 +105,7 @@ def test_a_busy_linux_is_named_and_unwound(suite):
         )
 
     samples = profile.samples
-    in_kernel = (samples.privilege == 0) & (samples.idle == 0)
+    in_kernel = is_in_kernel(profile)
     kernel = Counter(profile.stacks[each] for each in samples.stack[in_kernel])
     named = sum(
         n
@@ -107,7 +117,7 @@ def test_a_busy_linux_is_named_and_unwound(suite):
         f"{kernel.total()} samples, {named / kernel.total():.2%} named, "
         f"{right / kernel.total():.2%} right"
     )
-    assert kernel.total() > 1000 and set(samples.cpu[in_kernel]) == {0, 1}
+    assert set(samples.cpu[in_kernel]) == {0, 1}
     assert named >= 0.99 * kernel.total()
     assert right >= 0.97 * kernel.total()
     assert own_shares()["[user]"] > 0.02

@@ -78,7 +78,7 @@ def test_a_debug_file_of_another_build_is_not_used(build_id):
 def test_a_debug_half_by_itself_names_a_guest(build_id):
     kernel = cases_kernel("eh-frame", build_id)
     with cases_guest("last-call", kernel=split(kernel, with_link=False)) as guest:
-        assert "warning" not in record(guest, "-e", "kernel.dbg", seconds=0.2)
+        assert "warning" not in record(guest, "-e", "kernel.dbg", samples=1)
     assert list(physical_stacks(recording())) == [(LAST_CALL, True)]
     assert all(each.frames[0].line for each in recording().locations)
 
@@ -167,10 +167,10 @@ def test_a_list_is_placed_by_the_guests_calls_and_a_stale_one_is_refused():
     Path("right").write_text(binutil("nm", cases_kernel()))
     Path("stale").write_text(binutil("nm", cases_kernel("eh-frame", BUILD_ID, "-DGROWN")))
     with cases_guest("far") as guest:
-        told = record(guest, "--symbols", "right", seconds=0.3)
+        told = record(guest, "--symbols", "right")
         assert "Found right at bias 0x2000200000." in told and "warning" not in told
         assert set(own_shares()) <= {"spin", "far_away"}
-        assert "does not match" in record(guest, "--symbols", "stale", seconds=0.3)
+        assert "does not match" in record(guest, "--symbols", "stale")
         assert own_shares() == {"[unknown]": 1}
 
 
@@ -181,7 +181,7 @@ def unnamed(tmp_path_factory):
     binutil("strip", "-o", folder / "stripped", kernel)
     for case in ("twins", "far"):
         with cases_guest(case, kernel=folder / "stripped") as guest:
-            record(guest, "-o", folder / case, seconds=0.4)
+            record(guest, "-o", folder / case, "-r", 2000, samples=1000)
     return kernel, folder
 
 
@@ -221,7 +221,7 @@ def test_lines_are_added_to_a_recording_that_had_symbols(build_id):
     binutil("objcopy", "--strip-debug", kernel, "symbols")
     binutil("objcopy", "--only-keep-debug", kernel, "half")
     with cases_guest("twins", kernel=kernel) as guest:
-        record(guest, "-e", "symbols", seconds=0.3)
+        record(guest, "-e", "symbols", "-r", 2000, samples=1000)
     for file in (kernel, "half"):
         assert "inlined_from_header" in own_shares("-e", file)
     found, told = stacks("-e", cases_kernel("eh-frame", build_id, "-DGROWN"))
@@ -260,6 +260,6 @@ def test_a_uefi_program_is_found_where_the_firmware_put_it():
     shutil.copy(_uefi_program("lld"), "disk/EFI/BOOT/BOOTX64.EFI")
     disk = f"file=fat:{Path('disk').absolute()},format=raw,if=virtio,readonly=on"
     with Guest("-bios", OVMF, "-drive", disk, ready="uefi: running") as guest:
-        assert "Found app.efi at bias" in record(guest, "-e", "app.efi", seconds=0.4)
+        assert "Found app.efi at bias" in record(guest, "-e", "app.efi", samples=200)
     assert own_shares()["stir"] > 0.8
     assert any(each.endswith("EfiMain;uefi_work;stir") for each in stacks()[0])

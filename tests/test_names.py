@@ -2,10 +2,11 @@
 
 import shutil
 import subprocess
+from contextlib import closing
 from pathlib import Path
 
 import pytest
-from support.guests import GCC, SOURCES, address_of, binutil, physical_stacks
+from support.guests import GCC, SOURCES, address_of, binutil, has_leaves, physical_stacks
 from support.phases import phases_kernel
 from support.product import (
     ENGINES,
@@ -15,11 +16,12 @@ from support.product import (
     own_shares,
     qemu_command,
     record,
+    recorder,
     recording,
     report,
     run,
 )
-from support.qemu import Guest
+from support.qemu import BOOT_MENU, Guest, Monitor, boot_from_menu
 
 from guestprof.binary.image import Image
 from guestprof.symbolize.demangle import demangle
@@ -31,7 +33,7 @@ BUILD_ID, NO_BUILD_ID = "-Wl,--build-id=sha1", "-Wl,--build-id=none"
 @pytest.mark.parametrize("engine", ENGINES)
 def test_the_bias_is_found_and_printed(engine):
     with cases_guest("far") as guest:
-        assert "Found cases at bias 0x2000200000." in record(guest, "--engine", engine)
+        assert "Found cases at bias 0x2000200000." in record(guest, "--engine", engine, samples=20)
     assert own_shares()["spin"] + own_shares()["far_away"] == pytest.approx(1)
     assert "0x2000200000" in [each["bias"] for each in report()["recording"]["files"]]
 
@@ -45,7 +47,7 @@ def test_a_bias_that_is_given_is_used_and_checked():
 
 def test_a_page_that_is_mapped_twice_is_named_at_both_addresses():
     with cases_guest("trampoline") as guest:
-        record(guest)
+        record(guest, "-r", 2000, samples=1000)
     profile = recording()
     pages = {
         each.address >> 12
@@ -61,7 +63,7 @@ def test_a_page_that_is_mapped_twice_is_named_at_both_addresses():
 @pytest.mark.parametrize("edit", ["-DGROWN", "-Os"])
 def test_a_stale_file_gives_a_warning_and_no_wrong_names(edit, link):
     with cases_guest("twins", kernel=cases_kernel("eh-frame", link, edit)) as guest:
-        assert "warning" not in record(guest)
+        assert "warning" not in record(guest, until=has_leaves("inlined_from_header"))
         right = set(own_shares()) | {"call_other_twin", "both_twins", "twin"}
         assert "does not match" in record(guest, "-e", cases_kernel("eh-frame", link))
     assert "[unknown]" in own_shares()
@@ -94,7 +96,7 @@ def test_a_64_bit_kernel_in_a_32_bit_file_is_named_and_unwound():
 
 def test_twins_are_two_rows_and_inlined_code_is_its_own():
     with cases_guest("twins") as guest:
-        record(guest)
+        record(guest, "-r", 2000, samples=1000)
     shares = own_shares()
     assert (
         min(shares[name] for name in ("twin (cases.c)", "twin (twin.c)", "inlined_from_header"))
@@ -106,19 +108,25 @@ def test_twins_are_two_rows_and_inlined_code_is_its_own():
 
 
 def test_twins_are_two_rows_with_symbols_alone():
+    def has_both_twins(profile):
+        return (
+            len({each.frames[0] for each in profile.locations if each.frames[0].function == "twin"})
+            > 1
+        )
+
     binutil("objcopy", "--strip-debug", "--keep-file-symbols", cases_kernel(), "with-files")
     binutil("objcopy", "--strip-debug", cases_kernel(), "without")
     with cases_guest("twins") as guest:
-        record(guest, "-e", "with-files")
+        record(guest, "-e", "with-files", until=has_both_twins)
         assert {"twin (cases.c)", "twin (twin.c)"} <= set(own_shares())
-        record(guest, "-e", "without")
+        record(guest, "-e", "without", until=has_both_twins)
         assert {"twin (#1)", "twin (#2)"} <= set(own_shares())
 
 
 @pytest.mark.parametrize("engine", ENGINES)
 def test_user_mode_is_counted_and_labelled(engine):
     with cases_guest("user") as guest:
-        record(guest, "--engine", engine, seconds=0.3)
+        record(guest, "--engine", engine, samples=20)
     assert own_shares() == {"[user]": 1}
     assert recording().samples.privilege.all()
 
@@ -126,10 +134,14 @@ def test_user_mode_is_counted_and_labelled(engine):
 @pytest.mark.parametrize("engine", ENGINES)
 def test_recording_from_reset_gives_firmware_its_share(engine):
     """The boot menu keeps the firmware waiting, in 16- and 32-bit mode."""
-    command = qemu_command("last-call", "-boot", "menu=on,splash-time=500")
-    run("record", "--engine", engine, "-d", 2.5, "--", *command)
+    own = "-qmp", "unix:own,server=on,wait=off", "-serial", "file:console"
+    with recorder("--engine", engine, "--", *qemu_command("last-call", *BOOT_MENU, *own)) as call:
+        call.file.wait_for(until=has_leaves("[firmware]", least=50))
+        with closing(Monitor("own")) as monitor:
+            boot_from_menu(monitor, lambda: "running" in Path("console").read_text())
+        call.file.wait_for(until=has_leaves("never_returns", least=50))
     shares = own_shares("--idle")
-    assert shares["[firmware]"] > 0.1 and shares["never_returns"] > 0.1
+    assert shares["[firmware]"] and shares["never_returns"]
     assert shares["[firmware]"] + shares["never_returns"] > 0.97
     profile = recording()
     named = [each.address for each in profile.locations if each.mapping is not None]
@@ -208,7 +220,7 @@ def test_a_rebuilt_file_or_a_damaged_cache_gives_no_old_lines(cache_home):
 def test_a_recording_keeps_its_names_when_the_file_is_gone():
     shutil.copy(phases_kernel(), "kernel")
     with Guest("-kernel", Path("kernel").absolute()) as guest:
-        record(guest)
+        record(guest, "-r", 2000, samples=1000)
     Path("kernel").unlink()
     assert own_shares()["phase_arithmetic"] > 0.02
     assert recording().code
@@ -241,7 +253,7 @@ def test_mangled_names_are_demangled_in_a_recording():
     renames = ("never_returns=_ZN6Kernel4idleEv", "ends_in_call=_RNvCs1234_7mycrate3foo")
     binutil("objcopy", *(f"--redefine-sym={each}" for each in renames), cases_kernel(), "mangled")
     with cases_guest("last-call") as guest:
-        record(guest, "-e", "mangled", seconds=0.2)
+        record(guest, "-e", "mangled", samples=1)
     assert "kernel_main;mycrate::foo;Kernel::idle() " in run("export").stdout
 
 

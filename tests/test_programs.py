@@ -5,11 +5,12 @@ import lzma
 import re
 import shutil
 from collections import Counter
-from itertools import compress, pairwise
+from itertools import pairwise
 from pathlib import Path
+from typing import NamedTuple
 
 import pytest
-from support.guests import binutil
+from support.guests import binutil, from_first
 from support.product import record, recording, run
 from support.userland import DYNAMIC, STATIC, Userland, arm64_userland
 
@@ -27,26 +28,38 @@ def guest():
         yield guest
 
 
-def samples(after_s=0):
-    """Counts of busy samples by (program, is user mode, functions from the root, is whole)."""
-    profile, counts = recording(), Counter()
+class Sample(NamedTuple):
+    program: str | None
+    is_user: bool
+    # The functions, from the root.
+    names: tuple[str, ...]
+    is_whole: bool
+
+
+def samples(profile=None):
+    """Return the busy samples in the order of time. The default is guestprof.data."""
+    profile, found = profile or recording(), []
+    paths = [
+        tuple(profile.locations[at].frames[-1].function for at in stack.locations[::-1])
+        for stack in profile.stacks
+    ]
     each = profile.samples
     rows = zip(each.context, each.privilege, each.stack, each.idle, strict=True)
-    rows = compress(rows, each.time_ns >= after_s * 1e9)
-    for (context, is_user, number, idle), count in Counter(rows).items():
-        stack, program = profile.stacks[number], profile.contexts[context].program
-        names = tuple(profile.locations[at].frames[-1].function for at in stack.locations[::-1])
-        assert not (idle and program)
-        counts[program, bool(is_user), names, stack.ending is Ending.WHOLE] += count * (not idle)
-    return +counts
+    for context, is_user, stack, is_idle in rows:
+        program = profile.contexts[context].program
+        assert not (is_idle and program)
+        if not is_idle:
+            is_whole = profile.stacks[stack].ending is Ending.WHOLE
+            found.append(Sample(program, bool(is_user), paths[stack], is_whole))
+    return found
 
 
 def owners(names):
     return {found[1] for name in names if (found := OWN.match(name))}
 
 
-def assert_none_is_wrong(counts):
-    for program, _, names, _ in counts:
+def assert_none_is_wrong(found):
+    for program, _, names, _ in set(found):
         assert len(owners(names) | {program} - {None, "busybox"}) <= 1, (program, names)
         for caller, name in pairwise(names):
             worker, _, job = name.partition("_")
@@ -54,61 +67,76 @@ def assert_none_is_wrong(counts):
                 assert caller == CALLERS[job].format(worker), names
 
 
-def share(counts, is_wanted, is_right):
-    wanted = {key: count for key, count in counts.items() if is_wanted(*key)}
-    assert sum(wanted.values()) > 40
-    result = sum(count for key, count in wanted.items() if is_right(*key)) / sum(wanted.values())
-    print(f"{result:.2%} of {sum(wanted.values())}")
+def share(found, is_right):
+    assert len(found) > 40
+    result = sum(bool(is_right(each)) for each in found) / len(found)
+    print(f"{result:.2%} of {len(found)}")
     return result
 
 
-def in_user_mode(_program, is_user, _names, _is_whole):
-    return is_user
+def in_user_mode(profile=None):
+    return [each for each in samples(profile) if each.is_user]
+
+
+def leaves(found):
+    return {each.names[-1] for each in found}
+
+
+def is_carried_on(sample):
+    """Whether a read's stack goes on from the kernel into the program that asked."""
+    names = sample.names
+    return sample.is_whole and f"{sample.program}_read" in names and names[0] == "_start"
+
+
+def reads_since_user_stacks_are_known(profile=None):
+    """Samples come without the user stack until the sampler has been told where to find it."""
+    return from_first(
+        [each for each in samples(profile) if "vfs_read" in each.names], is_carried_on
+    )
 
 
 @pytest.mark.slow
 @pytest.mark.timeout(900)
 def test_debians_arm64_kernel_with_two_programs_at_one_address():
+    def is_enough(profile):
+        found = in_user_mode(profile)
+        has_both = {"gamma_leaf", "delta_leaf"} <= leaves(found)
+        return (
+            has_both
+            and len(found) >= 500
+            and len(reads_since_user_stacks_are_known(profile)) >= 200
+        )
+
     guest, vmlinux, sysroot = arm64_userland()
     with guest:
-        told = record(guest, "-e", vmlinux, "--sysroot", sysroot, "-r", 1000, seconds=3)
+        told = record(guest, "-e", vmlinux, "--sysroot", sysroot, "-r", 1000, until=is_enough)
     assert "warning" not in told and "at its link address" not in told
-    assert_none_is_wrong(counts := samples())
-    assert {"gamma_leaf", "delta_leaf"} <= {names[-1] for *_, names, _ in counts}
-    assert share(counts, in_user_mode, lambda program, *_: program in STATIC) >= 0.95
-    carried_on = share(
-        samples(after_s=1.5),
-        lambda _, __, names, ___: "vfs_read" in names,
-        lambda program, _, names, is_whole: is_whole and f"{program}_read" in names,
-    )
-    assert carried_on >= 0.9
+    assert_none_is_wrong(samples())
+    assert share(in_user_mode(), lambda each: each.program in STATIC) >= 0.95
+    assert share(reads_since_user_stacks_are_known(), is_carried_on) >= 0.9
 
 
 @pytest.mark.parametrize("engine", ["direct", "stop"])
 def test_two_dynamic_programs_and_a_static_one(guest, engine):
+    def is_enough(profile):
+        found = in_user_mode(profile)
+        has_all = {"shared_mix", "alpha_leaf", "beta_leaf", "gamma_leaf"} <= leaves(found)
+        return (
+            has_all and len(found) >= 300 and len(reads_since_user_stacks_are_known(profile)) >= 150
+        )
+
+    def is_named(each):
+        has_stack = each.is_whole and each.names[0] == "_start" and "main" in each.names
+        return each.program in WORKERS and has_stack and not each.names[-1].startswith("[")
+
     with guest.running("alpha", "beta", "gamma"):
         files = ("-e", guest.vmlinux, "--sysroot", guest.sysroot)
-        told = record(guest, *files, "--engine", engine, "-r", 300, seconds=7)
+        told = record(guest, *files, "--engine", engine, "-r", 300, until=is_enough)
     assert "warning" not in told
-    counts = samples()
-    assert_none_is_wrong(counts)
-    assert {program for program, *_ in counts} >= {"alpha", "beta", "gamma"}
-
-    def is_named(program, _, names, is_whole):
-        has_stack = is_whole and names[0] == "_start" and "main" in names
-        return program in WORKERS and has_stack and not names[-1].startswith("[")
-
-    assert share(counts, in_user_mode, is_named) >= 0.95
-    assert {"shared_mix", "alpha_leaf", "beta_leaf"} <= {
-        n for *_, names, _ in counts for n in names
-    }
-    # Samples come without the user stack until the sampler has been told where to find it.
-    carried_on = share(
-        samples(after_s=4),
-        lambda _, __, names, ___: "vfs_read" in names,
-        lambda program, _, names, __: f"{program}_read" in names and names[0] == "_start",
-    )
-    assert carried_on >= 0.9
+    assert_none_is_wrong(samples())
+    assert {each.program for each in samples()} >= {"alpha", "beta", "gamma"}
+    assert share(in_user_mode(), is_named) >= 0.95
+    assert share(reads_since_user_stacks_are_known(), is_carried_on) >= 0.9
     profile = recording()
     for number, location in enumerate(profile.locations):
         assert (number in profile.kernel_locations) == (location.address >> 63 == 1)
@@ -116,68 +144,83 @@ def test_two_dynamic_programs_and_a_static_one(guest, engine):
 
 def test_short_lived_programs_that_hand_on_their_page_tables(guest):
     """Two of them are linked at the same address."""
+
+    def in_own_code(profile=None):
+        return [each for each in samples(profile) if OWN.match(each.names[-1])]
+
+    def most_users_of_one_space(profile):
+        pairs = set(zip(profile.samples.space, profile.samples.context, strict=True))
+        return max(Counter(space for space, _ in pairs).values())
+
+    def is_enough(profile):
+        return len(in_own_code(profile)) >= 500 and most_users_of_one_space(profile) >= 3
+
     with guest.running("gamma 40; delta 40; alpha 40; beta 40"):
-        record(guest, "-e", guest.vmlinux, "--sysroot", guest.sysroot, "-r", 2000, seconds=4)
-    counts = samples()
-    assert_none_is_wrong(counts)
-    in_own_code = share(
-        counts, lambda _, __, names, ___: OWN.match(names[-1]), lambda program, *_: program
-    )
-    assert in_own_code >= 0.8
-    profile = recording()
-    pairs = set(zip(profile.samples.space, profile.samples.context, strict=True))
-    users = Counter(space for space, _ in pairs)
-    assert max(users.values()) >= 3
+        files = ("-e", guest.vmlinux, "--sysroot", guest.sysroot)
+        record(guest, *files, "-r", 2000, samples=6000, until=is_enough)
+    assert_none_is_wrong(samples())
+    assert share(in_own_code(), lambda each: each.program) >= 0.8
     # However many addresses ASLR gave it.
-    assert sum(each.path.endswith("libc.so.6") for each in profile.mappings) == 1
+    assert sum(each.path.endswith("libc.so.6") for each in recording().mappings) == 1
 
 
 def test_programs_given_one_by_one_with_no_kernel_and_no_stacks(guest):
     files = [f"-e{guest.sysroot}/bin/{name}" for name in ("delta", "gamma")]
     with guest.running("gamma"):
-        told = record(guest, *files, "--no-stacks", seconds=1)
-    counts = samples()
-    assert share(counts, in_user_mode, lambda program, *_: program == "gamma") >= 0.9
-    assert_none_is_wrong(counts)
+        told = record(
+            guest, *files, "--no-stacks", until=lambda profile: len(in_user_mode(profile)) >= 200
+        )
+    assert share(in_user_mode(), lambda each: each.program == "gamma") >= 0.9
+    assert_none_is_wrong(samples())
     assert "delta does not match" in told and "gamma does not" not in told
 
 
 def test_a_program_that_is_not_in_the_sysroot_is_not_taken_for_its_sibling(guest):
+    def is_enough(profile):
+        found = in_user_mode(profile)
+        return len(found) >= 300 and {"shared_mix", "[user]"} <= leaves(found)
+
     shutil.copytree(guest.sysroot, "less", ignore=shutil.ignore_patterns("alpha", "gamma"))
     with guest.running("alpha", "gamma"):
-        record(guest, "--sysroot", "less", seconds=1.5)
-    counts = samples()
-    assert {program for program, *_ in counts} <= {None, "busybox"}
-    leaves = {names[-1] for *_, names, _ in counts}
-    assert {"shared_mix", "[user]"} <= leaves and not owners(leaves)
+        record(guest, "--sysroot", "less", until=is_enough)
+    assert {each.program for each in samples()} <= {None, "busybox"}
+    assert not owners(leaves(samples()))
 
 
-def programs_in_loop(after_s):
-    counts = Counter()
-    for (program, _, names, _), count in samples(after_s).items():
-        counts[program] += count * (names[-1] == "twin_loop")
-    return +counts
+@pytest.mark.parametrize(
+    ("name", "expected"), [("castor", "castor"), ("pollux", "pollux"), ("romulus", None)]
+)
+def test_constants_tell_twins_apart_and_a_tie_names_only_the_function(guest, name, expected):
+    def in_loop(profile=None):
+        return [each for each in samples(profile) if each.names[-1] == "twin_loop"]
 
+    def since_told_apart(profile=None):
+        """The sampler has first to be told which pages tell them apart."""
+        return from_first(in_loop(profile), lambda each: each.program == expected)
 
-def test_constants_tell_twins_apart_and_a_tie_names_only_the_function(guest):
-    for name, expected in ("castor", "castor"), ("pollux", "pollux"), ("romulus", None):
-        with guest.running(name):
-            record(guest, "--sysroot", guest.sysroot, "-r", 200, seconds=4 if expected else 2)
-        assert set(programs_in_loop(after_s=0)) <= {expected, None}
-        # The sampler has first to be told which pages tell them apart.
-        counts = programs_in_loop(after_s=2.5 if expected else 0)
-        assert counts[expected] > 0.6 * counts.total() > 0
+    with guest.running(name):
+        record(
+            guest,
+            "--sysroot",
+            guest.sysroot,
+            until=lambda profile: len(since_told_apart(profile)) >= 300,
+        )
+    assert {each.program for each in in_loop()} <= {expected, None}
+    assert share(since_told_apart(), lambda each: each.program == expected) > 0.6
     assert not any("romulus" in each.path or "remus" in each.path for each in recording().mappings)
 
 
 def test_a_stripped_program_takes_its_names_from_the_given_copy(guest):
+    def is_enough(profile):
+        counts = Counter(each.program for each in in_user_mode(profile))
+        return min(counts["gamma"], counts["delta"]) >= 50
+
     shutil.copytree(guest.sysroot, "stripped")
     binutil("strip", "stripped/bin/gamma", "stripped/bin/delta")
     with guest.running("gamma", "delta"):
-        record(guest, "--sysroot", "stripped", "-e", guest.sysroot / "bin/gamma", seconds=1)
-    leaves = {(program, names[-1]) for program, is_user, names, _ in samples() if is_user}
-    assert ("gamma", "gamma_leaf") in leaves
-    assert {name for program, name in leaves if program == "delta"} == {"[delta]"}
+        record(guest, "--sysroot", "stripped", "-e", guest.sysroot / "bin/gamma", until=is_enough)
+    assert "gamma_leaf" in leaves(each for each in in_user_mode() if each.program == "gamma")
+    assert leaves(each for each in in_user_mode() if each.program == "delta") == {"[delta]"}
 
 
 def test_a_dump_shows_the_program_beneath_the_kernel(guest):
@@ -198,8 +241,19 @@ def test_modules_are_named_and_unwound_even_when_packed(guest):
     ring = Path("modules/virtio_ring.ko")
     ring.with_suffix(".ko.xz").write_bytes(lzma.compress(ring.read_bytes()))
     ring.unlink()
+    modules = {"virtio_ring.ko.xz", "virtio_blk.ko", "virtio_pci.ko"}
+
+    def through_modules(profile=None):
+        return [
+            each for each in samples(profile) if any(name.startswith("virt") for name in each.names)
+        ]
+
+    def is_enough(profile):
+        files = {Path(each.path).name for each in profile.mappings}
+        return files >= modules and len(through_modules(profile)) >= 200
+
     with guest.running("dd if=/dev/vda of=/dev/null iflag=direct bs=512 count=2000 2>&-"):
-        told = record(guest, "-e", guest.vmlinux, "--sysroot", "modules", seconds=3)
+        told = record(guest, "-e", guest.vmlinux, "--sysroot", "modules", until=is_enough)
     assert "warning" not in told and "of virtio_ring.ko.xz at 0xffffffffc" in told
     profile, checked = recording(), set()
     for each in profile.locations:
@@ -207,11 +261,8 @@ def test_modules_are_named_and_unwound_even_when_packed(guest):
             start = max(at for at, _ in symbols if at <= each.address - each.is_return)
             assert (start, each.frames[-1].function) in symbols
             checked.add(Path(profile.mappings[each.mapping].path).name)
-    assert checked >= {"virtio_ring.ko.xz", "virtio_blk.ko", "virtio_pci.ko"}
-    counts = samples()
-    through_modules = share(
-        counts,
-        lambda _, __, names, ___: any(name.startswith("virt") for name in names),
-        lambda _, __, names, is_whole: is_whole and "[unknown]" not in names,
+    assert checked >= modules
+    assert (
+        share(through_modules(), lambda each: each.is_whole and "[unknown]" not in each.names)
+        >= 0.9
     )
-    assert through_modules >= 0.9

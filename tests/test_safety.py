@@ -3,10 +3,13 @@
 import os
 import signal
 import time
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
 
+import numpy as np
 import psutil
 import pytest
+from support.guests import has_leaves
 from support.phases import assert_makes_progress, phases_kernel
 from support.product import (
     ENGINES,
@@ -18,6 +21,7 @@ from support.product import (
     run,
     sampler_of,
     wait_for_samples,
+    wait_until_asleep,
 )
 from support.qemu import Guest, wait_until
 
@@ -29,7 +33,7 @@ def test_a_hang_up_ends_the_recording_whole(start):
         recorder = start("record", "--qmp", guest.qmp)
         wait_for_samples()
         os.killpg(recorder.pid, signal.SIGHUP)
-        assert recorder.wait(timeout=30) == 0
+        assert recorder.wait(timeout=60) == 0
     assert recording().recording.ended_by == "interrupt"
 
 
@@ -69,15 +73,22 @@ def test_the_guardian_resumes_a_guest_that_is_certainly_stopped(socket):
 
 
 def test_a_killed_recording_has_all_but_its_last_second(start):
+    saved_until_ns = []
+
+    def is_saved_within_a_second(profile):
+        """A busy host may put any one save off, but cannot bring two closer together."""
+        saved_until_ns.append(profile.samples.time_ns[-1])
+        return len(saved_until_ns) > 3 and np.diff(saved_until_ns).min() < 1e9
+
     with Guest("-kernel", phases_kernel()) as guest:
         recorder = start("record", "--qmp", guest.qmp)
-        wait_for_samples()
-        time.sleep(2.5)
+        wait_for_samples(until=has_leaves("phase_arithmetic"))
+        wait_for_samples(until=is_saved_within_a_second)
         sampler = sampler_of(recorder)
         recorder.send_signal(signal.SIGSTOP)  # Or it might see its sampler go, and finish the file.
         sampler.kill()
         recorder.kill()
-    assert recording().samples.time_ns[-1] > 1.5e9
+    assert recording().samples.time_ns[-1] >= saved_until_ns[-1]
     shown = run("report")
     assert "phase_arithmetic" in shown.stdout and "never finished" in shown.stderr
 
@@ -97,9 +108,20 @@ def test_a_wrappers_build_ends_with_the_recorder(number, start):
     recorder = start("record", "--", "sh", "-c", "(sleep 600 & echo $! >pid; wait); true")
     pid = wait_until(lambda: Path("pid").exists() and Path("pid").read_text(), "the build")
     build = psutil.Process(int(pid))
-    time.sleep(0.2)
+    wait_until_asleep(recorder.pid)
     recorder.send_signal(number)
-    wait_until(lambda: not is_alive(build), "the build to end", timeout=30)
+    wait_until(lambda: not is_alive(build), "the build to end")
+
+
+def longest_gap_s(profile):
+    return np.diff(profile.samples.time_ns).max(initial=0) / 1e9
+
+
+def is_suspended(pid):
+    threads = (psutil.Process(each.id) for each in psutil.Process(pid).threads())
+    return all(
+        each.status() in (psutil.STATUS_STOPPED, psutil.STATUS_TRACING_STOP) for each in threads
+    )
 
 
 @pytest.mark.parametrize("arguments", [(), ("--no-stacks",), ("--engine", "stop")])
@@ -108,17 +130,16 @@ def test_a_suspended_qemu_stays_so_and_is_not_sampled(arguments, start):
         recorder = start("record", "--qmp", guest.qmp, *arguments)
         wait_for_samples()
         guest.process.send_signal(signal.SIGSTOP)
-        time.sleep(0.2)
+        wait_until(lambda: is_suspended(guest.pid), "QEMU to stop")
+        wait_until(lambda: "paused" in Path("log").read_text() or "stop" in arguments, "the notice")
         progress = psutil.Process(guest.pid).cpu_times().user
         time.sleep(1)
         assert psutil.Process(guest.pid).cpu_times().user == progress
         guest.process.send_signal(signal.SIGCONT)
         assert_makes_progress(guest)
-        time.sleep(0.3)
+        wait_for_samples(until=lambda profile: longest_gap_s(profile) > 0.9)
         recorder.terminate()
-        assert recorder.wait(timeout=30) == 0
-    times = recording().samples.time_ns
-    assert (times[1:] - times[:-1]).max() > 0.9e9
+        assert recorder.wait(timeout=60) == 0
 
 
 @pytest.mark.parametrize("how", ["-S", "stop"])
@@ -138,25 +159,44 @@ def test_a_paused_guest_is_left_paused_and_we_say_so(socket, engine, how):
         assert guest.status != "running" and guest.monitor.human("info registers") == before
 
 
+@contextmanager
+def between_stops(sampler, guest):
+    """Keep the sampler of engine `stop` suspended, at a moment when it is not holding the guest."""
+
+    def suspend_if_idle():
+        if sampler.status() != psutil.STATUS_SLEEPING:
+            return False
+        sampler.suspend()
+        wait_until(lambda: is_suspended(sampler.pid), "the sampler to stop")
+        # By the second answer, QEMU has also read any request to stop that was on its way.
+        if guest.status == guest.status == "running":
+            return True
+        sampler.resume()
+        return False
+
+    wait_until(suspend_if_idle, "a moment between two samples")
+    try:
+        yield
+    finally:
+        sampler.resume()
+
+
 @pytest.mark.parametrize("engine", ENGINES)
 def test_a_pause_by_someone_else_is_respected_and_not_sampled(engine, start):
     with cases_guest("last-call") as guest:
-        # Slowly, since a pause that falls within a hold of engine `stop` cannot be seen.
         recorder = start("record", "--qmp", guest.qmp, "--engine", engine, "-r", 10)
         wait_for_samples()
-        for _ in range(5):
+        # QEMU tells nobody of a pause that falls within a hold of engine `stop`.
+        with between_stops(sampler_of(recorder), guest) if engine == "stop" else nullcontext():
             guest.monitor.execute("stop")
-            time.sleep(1)
-            if guest.status == "paused":
-                break
-        assert guest.status == "paused" and "paused" in Path("log").read_text()
+        wait_until(lambda: "paused" in Path("log").read_text(), "the notice")
+        time.sleep(1)
+        assert guest.status == "paused"
         guest.monitor.execute("cont")
-        time.sleep(0.5)
+        wait_for_samples(until=lambda profile: longest_gap_s(profile) > 0.9)
         recorder.terminate()
-        assert recorder.wait(timeout=30) == 0 and guest.status == "running"
-    profile = recording()
-    times = profile.samples.time_ns
-    assert (times[1:] - times[:-1]).max() > 0.9e9 and profile.recording.paused > 0.9
+        assert recorder.wait(timeout=60) == 0 and guest.status == "running"
+    assert recording().recording.paused > 0.9
 
 
 @pytest.mark.parametrize("engine", ENGINES)
@@ -165,10 +205,9 @@ def test_a_guest_started_with_capital_s_is_recorded_once_it_is_resumed(engine, s
         recorder = start("record", "--qmp", guest.qmp, "--engine", engine)
         wait_until(lambda: "paused" in Path("log").read_text(), "the notice")
         guest.monitor.execute("cont")
-        guest.wait_for("running")
-        time.sleep(0.3)
+        wait_for_samples(until=has_leaves("never_returns"))
         recorder.terminate()
-        assert recorder.wait(timeout=30) == 0
+        assert recorder.wait(timeout=60) == 0
     assert "kernel_main;ends_in_call;never_returns " in run("export").stdout or engine == "monitor"
     assert "never_returns" in run("report").stdout
 
@@ -176,7 +215,7 @@ def test_a_guest_started_with_capital_s_is_recorded_once_it_is_resumed(engine, s
 def test_our_stub_is_taken_away_afterwards():
     with cases_guest("last-call") as guest:
         before = guest.monitor.execute("query-chardev")
-        record(guest, "--engine", "stop", seconds=0.2)
+        record(guest, "--engine", "stop", samples=1)
         labels = [each["label"] for each in guest.monitor.execute("query-chardev")]
     assert [label for label in labels if not label.startswith("#")] == [
         each["label"] for each in before
@@ -190,5 +229,5 @@ def test_a_traced_vcpu_is_served_while_the_sampler_waits_for_qemu(start):
         wait_for_samples()
         guest.process.send_signal(signal.SIGCONT)
         guest.process.terminate()
-        guest.process.wait(timeout=20)
-        assert recorder.wait(timeout=20) == 0
+        guest.process.wait(timeout=60)
+        assert recorder.wait(timeout=60) == 0

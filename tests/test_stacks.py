@@ -1,12 +1,17 @@
 """Stacks from real guests whose call graphs are known."""
 
-from collections import Counter
-from dataclasses import replace
 from pathlib import Path
 
 import pytest
-from support.guests import GCC, UNWIND_FLAGS, physical_stacks
-from support.phases import assert_direct_misplaces_little, assert_stacks_are_right, phases_kernel
+from support.guests import (
+    GCC,
+    UNWIND_FLAGS,
+    from_first,
+    has_leaves,
+    physical_stacks,
+    stacks_in_order,
+)
+from support.phases import assert_direct_is_accurate, assert_stacks_are_right, phases_kernel
 from support.product import cases_guest, cases_kernel, record, recording, run
 from support.qemu import Guest
 
@@ -19,20 +24,18 @@ def share(stacks, *paths, whole=True):
     return sum(stacks[path, whole] for path in paths) / stacks.total()
 
 
-def stacks_of(case, *arguments, kernel=None, seconds=0.6):
+def stacks_of(case, *arguments, kernel=None, **enough):
     with cases_guest(case, kernel=kernel) as guest:
-        record(guest, *arguments, seconds=seconds)
+        record(guest, *arguments, **enough)
     return physical_stacks(recording())
 
 
 @pytest.mark.parametrize("compiler", [(), GCC], ids=["clang", "gcc"])
 @pytest.mark.parametrize("unwinding", UNWIND_FLAGS)
-@pytest.mark.parametrize(
-    ("engine", "rate", "least"), [("direct", 2000, 0.99), ("stop", 500, 0.995)]
-)
-def test_stacks_are_exactly_right(engine, rate, least, unwinding, compiler):
+def test_stacks_are_exactly_right(unwinding, compiler):
     with Guest("-kernel", phases_kernel(unwinding, compiler)) as guest:
-        assert_stacks_are_right(guest, least, "--engine", engine, "-r", rate, seconds=1)
+        assert_stacks_are_right(guest, "direct", least=0.99)
+        assert_stacks_are_right(guest, "stop", least=0.995)
 
 
 @pytest.mark.parametrize("compiler", [(), GCC], ids=["clang", "gcc"])
@@ -53,10 +56,11 @@ def test_each_build_has_only_the_tables_that_it_is_meant_to(unwinding, tables, c
     assert [name for name, size in sizes.items() if size > 100] == tables
 
 
+@pytest.mark.accuracy
 def test_direct_puts_time_where_the_guest_spent_it():
     kernel = phases_kernel()
     with Guest("-kernel", kernel) as guest:
-        assert_direct_misplaces_little(guest, kernel)
+        assert_direct_is_accurate(guest, kernel)
 
 
 @pytest.mark.parametrize("engine", ["direct", "stop"])
@@ -71,28 +75,35 @@ def test_direct_puts_time_where_the_guest_spent_it():
     ],
 )
 def test_a_stack_goes_on_through_an_interrupt(case, handler, unwinding, engine):
-    def in_handler(stacks):
-        return Counter({key: n for key, n in stacks.items() if key[0][-1] == handler[-1]})
+    right = {
+        ((*MAIN, "interrupted", *more, *handler), True) for more in ((), ("interrupted_leaf",))
+    }
 
-    # The way to a second stack has to be learned from the first samples.
-    learning_s = 2 if case == "own-stack" else 0
-    right = {(*MAIN, "interrupted", *more, *handler) for more in ((), ("interrupted_leaf",))}
-    kernel, later = cases_kernel(unwinding), Counter()
-    # On a busy host, quick stops leave the guest's timer too little time to fire.
-    for rate, seconds in (1000, 1), (200, 3), (100, 10):
+    def in_handler(profile):
+        return [
+            (path, is_whole)
+            for path, is_whole in stacks_in_order(profile)
+            if path[-1] == handler[-1]
+        ]
+
+    def counted(profile):
+        """Only the way to a second stack has to be learned. Every other sample counts."""
+        stacks = in_handler(profile)
+        return from_first(stacks, right.__contains__) if case == "own-stack" else stacks
+
+    # The guest's timer stands still during a stop, so quick stops would leave it no time to fire.
+    rate = {"direct": 1000, "stop": 200}[engine]
+    with cases_guest(case, kernel=cases_kernel(unwinding)) as guest:
         flags = "--engine", engine, "-r", rate
-        every = in_handler(stacks_of(case, *flags, kernel=kernel, seconds=learning_s + seconds))
-        assert {path for path, is_whole in every if is_whole} <= right
-        profile = recording()
-        samples = profile.samples.where(profile.samples.time_ns >= learning_s * 1e9)
-        later += in_handler(physical_stacks(replace(profile, samples=samples)))
-        if later.total() >= 10:
-            break
-    assert later.total() >= 10 and share(later, *right) >= 0.98
+        record(guest, *flags, samples=1, until=lambda profile: len(counted(profile)) >= 20)
+    profile = recording()
+    assert {(path, is_whole) for path, is_whole in in_handler(profile) if is_whole} <= right
+    stacks = counted(profile)
+    assert sum(each in right for each in stacks) >= 0.98 * len(stacks)
 
 
 def test_a_gap_that_cannot_be_crossed_is_marked():
-    stacks = stacks_of("switching-stub", "-r", 1000)
+    stacks = stacks_of("switching-stub", "-r", 1000, until=has_leaves("spin", least=30))
     assert {key for key in stacks if "spin" in key[0]} == {
         (("switching_stub", "serve_timer", "spin"), False)
     }
@@ -101,23 +112,38 @@ def test_a_gap_that_cannot_be_crossed_is_marked():
 
 @pytest.mark.parametrize("unwinding", UNWIND_FLAGS)
 def test_a_call_that_ends_its_function_belongs_to_that_function(unwinding):
-    stacks = stacks_of("last-call", kernel=cases_kernel(unwinding, compiler=GCC), seconds=0.2)
+    stacks = stacks_of("last-call", kernel=cases_kernel(unwinding, compiler=GCC), samples=1)
     assert share(stacks, (*MAIN, "ends_in_call", "never_returns")) == 1
 
 
 def test_a_deep_stack_is_copied_further_once_that_is_known():
-    stacks = stacks_of("deep", seconds=1.5)
-    whole = (*MAIN, *["recurse"] * 61, "spin")
-    assert share(stacks, whole) > 0.6
-    assert {path for path, is_whole in stacks if is_whole and path[-1] == "spin"} == {whole}
+    whole = ((*MAIN, *["recurse"] * 61, "spin"), True)
+
+    def in_leaf(profile):
+        return [
+            (path, is_whole) for path, is_whole in stacks_in_order(profile) if path[-1] == "spin"
+        ]
+
+    def since_known(profile):
+        return from_first(in_leaf(profile), lambda stack: stack == whole)
+
+    stacks_of("deep", until=lambda profile: len(since_known(profile)) >= 100)
+    profile = recording()
+    assert {(path, is_whole) for path, is_whole in in_leaf(profile) if is_whole} == {whole}
+    assert set(since_known(profile)) == {whole}
 
 
 def test_a_thread_ends_at_the_null_that_its_stack_was_seeded_with():
-    assert share(stacks_of("thread"), ("thread_body", "spin"), ("thread_body",)) > 0.99
+    assert (
+        share(
+            stacks_of("thread", "-r", 2000, samples=1000), ("thread_body", "spin"), ("thread_body",)
+        )
+        > 0.99
+    )
 
 
 def test_an_assembly_label_names_its_code_and_keeps_its_caller():
-    stacks = stacks_of("label")
+    stacks = stacks_of("label", "-r", 2000, samples=1000)
     assert share(stacks, (*MAIN, "label_without_size")) > 0.95
 
 
@@ -127,7 +153,7 @@ def test_a_broken_chain_is_truncated_and_no_device_is_read(case, engine):
     trace = Path("trace").absolute()
     with cases_guest(case, "-D", trace) as guest:
         guest.monitor.human("trace-event memory_region_ops_read on")
-        record(guest, "--engine", engine, seconds=0.3)
+        record(guest, "--engine", engine, samples=20)
         assert "hpet" not in trace.read_text()
         guest.monitor.human("xp /1wx 0xfed000f0")
         assert "hpet" in trace.read_text(), "the trace would not have shown a read"

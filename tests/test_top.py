@@ -12,6 +12,7 @@ from pathlib import Path
 from unittest.mock import Mock
 
 import pytest
+from support import forked
 from support.product import GUESTPROF, cases_guest, cases_kernel, fails, qemu_command, run
 from support.qemu import QEMU, wait_until
 from support.terminal import Tmux
@@ -156,8 +157,14 @@ def test_an_error_reaches_the_terminal(terminal):
 
 def test_without_a_terminal_it_prints_one_table_after_another():
     with cases_guest("last-call") as guest:
-        shown = run("top", "--pid", guest.pid, "-d", 1, "--interval", 0.1, "-n", 1).stdout
-    assert shown.count("vCPU    User  Kernel    Idle") >= 2 and "\x1b" not in shown
+        flags = ["top", "--pid", str(guest.pid), "--interval", "0.1", "-n", "1"]
+        heading = "vCPU    User  Kernel    Idle"
+        with forked.Call(flags) as top:
+            wait_until(lambda: top.stdout.count(heading) >= 2, "two tables")
+            top.interrupt()
+            assert top.wait(timeout=60).returncode == 0
+        shown = run(*flags, "-d", 0.3).stdout
+    assert heading in shown and "\x1b" not in shown
     assert "never_returns" in shown and "kernel_main" not in shown
     assert "Say which guest" in fails("top", status=2)
 

@@ -19,6 +19,7 @@ from guestprof.guest_trace.instrumented import qualified_name
 
 INCLUDE = f"-I{Path(guestprof.guest_trace.__file__).parent}"
 ROUNDS = 400
+ACPI_TIMER_HZ = 3_579_545
 
 
 def kernel(*flags):
@@ -36,12 +37,13 @@ def traced_command(command, *flags):
     flags = ("--stop-on", "spans: done", "--keep-running", *flags)
     with open("log", "w") as log:  # QEMU would hold a pipe open.
         command = [*GUESTPROF, "trace", *flags, "--", *map(str, command)]
-        subprocess.run(command, stdin=subprocess.DEVNULL, stdout=log, stderr=log, timeout=60)
+        subprocess.run(command, stdin=subprocess.DEVNULL, stdout=log, stderr=log, timeout=180)
     told = Path("log").read_text()
     assert "Wrote" in told and "error" not in told, told
     pid = re.search(r"--pid (\d+)", told)[1]
     try:
-        found = run("stats", "get", "symbol:spent:sum", "symbol:traps", "--qmp", "qmp", "--json")
+        specs = "symbol:spent:sum", "symbol:traps", "symbol:waited_*"
+        found = run("stats", "get", *specs, "--qmp", "qmp", "--json")
     finally:
         subprocess.run(["kill", pid], check=True, timeout=30)
     own = {each["metric"]: each["value"] for each in json.loads(found.stdout)["counters"]}
@@ -62,14 +64,16 @@ def assert_right(spans, own, cpus, unit):
 
 
 def test_nested_spans_with_interrupts_on_two_vcpus():
-    spans, own, told = traced(kernel(), "smp")
+    spans, own, told = traced(kernel(), "smp clocks")
     assert "warning" not in told and "; 0 lost" in told
     assert_right(spans, own, cpus=2, unit=250_000)
     lines = run("export", "--split-by", "cpu").stdout
     assert "cpu0;serve;read_block;serve_trap " in lines and "cpu1;serve;copy out " in lines
     assert not re.search("cpu1.*serve_trap", lines)
-    # The timer is an independent clock: it ticks at 500 Hz, less the ticks that a busy host drops.
-    assert 0.1 < own["traps"] / 500 / recording().recording.duration < 1.05
+    # The ACPI timer is an independent clock, and unlike interrupts it loses nothing on a busy host.
+    waited_s = own["waited_ticks"] * own["tick_ns"] / 1e9
+    assert waited_s == pytest.approx(own["waited_acpi_ticks"] / ACPI_TIMER_HZ, rel=0.02)
+    assert own["traps"] / 500 / recording().recording.duration < 1.05
     assert re.search(r"800 .* read_block", run("report").stdout.partition("p99")[2])
 
 

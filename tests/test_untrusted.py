@@ -91,7 +91,7 @@ def test_a_real_guest_that_scrambles_its_stack_and_tables_has_no_device_read(eng
     trace = Path("trace").absolute()
     with Guest("-kernel", build("scrambler.c"), "-D", trace) as guest:
         guest.monitor.human("trace-event memory_region_ops_read on")
-        record(guest, "--engine", engine, "-r", 2000, seconds=1)
+        record(guest, "--engine", engine, "-r", 2000, samples=200)
         assert guest.status == "running" and "memory_region_ops_read" not in trace.read_text()
         guest.monitor.human("xp /1wx 0xfed000f0")
         assert "memory_region_ops_read" in trace.read_text(), (

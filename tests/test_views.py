@@ -7,9 +7,10 @@ import shutil
 from pathlib import Path
 
 import pytest
+from support.guests import has_leaves
 from support.phases import phases_kernel
 from support.ports import port_guest, port_kernel
-from support.product import record
+from support.product import record, without_busy_host_note
 from support.qemu import Guest
 from support.simulated import save, shuffled
 
@@ -116,9 +117,9 @@ def test_annotate_puts_samples_beside_source_and_instructions(cli):
     sources, kernel = sorted(Path("source").absolute().glob("*.c")), Path("kernel").absolute()
     compile_kernel(sources, kernel)
     with Guest("-kernel", kernel) as guest:
-        record(guest)
+        record(guest, until=has_leaves("find_region_linear", least=50))
     printed = cli("annotate", "find_region_linear")
-    assert "exact only to its block" in printed.out and "warning" not in printed.err
+    assert "exact only to its block" in printed.out and not without_busy_host_note(printed.err)
     own = int(re.search(r"self ([\d,]+) samples", printed.out)[1])
     source, _, instructions = printed.out.partition("Instruction\n")
     for part in (source, instructions):
@@ -142,6 +143,6 @@ def test_annotate_puts_samples_beside_source_and_instructions(cli):
 )
 def test_annotate_spells_other_cpus_instructions(cli, name, call):
     with port_guest(name, port_kernel(name)) as guest:
-        record(guest, seconds=0.3)
+        record(guest, samples=20)
     listing = cli("annotate", "level3", "--no-source").out
     assert re.search(rf"% +\w+ +(c\.)?{call}.* <level4>", listing), listing

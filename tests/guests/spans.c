@@ -31,6 +31,8 @@ static inline unsigned this_cpu(void) { return 0; }
 #include "guestprof.h"
 
 volatile uint64_t spent[2], traps, finished;
+/* How long one wait took on x86-64, in the guest's ticks and in those of the ACPI timer. */
+volatile uint64_t waited_ticks, waited_acpi_ticks;
 
 static void wait(uint64_t ticks)
 {
@@ -126,6 +128,28 @@ static void take_turns(void)
     }
 }
 
+enum { ACPI_TIMER = 0x608 }; /* Where QEMU's firmware puts it. It has 24 bits. */
+
+/* Reads both clocks at one moment, which no wait for a host core has split. */
+static uint32_t read_clocks(uint64_t *ticks)
+{
+    uint32_t acpi_ticks;
+    do {
+        *ticks = clock_ticks();
+        __asm__ volatile("inl %w1, %0" : "=a"(acpi_ticks) : "d"(ACPI_TIMER));
+    } while (clock_ticks() - *ticks > UNIT);
+    return acpi_ticks;
+}
+
+static void compare_clocks(void)
+{
+    uint64_t start, end;
+    uint32_t acpi_start = read_clocks(&start);
+    wait(200 * UNIT);
+    waited_acpi_ticks = (read_clocks(&end) - acpi_start) & 0xffffff;
+    waited_ticks = end - start;
+}
+
 void kernel_main(const char *line)
 {
     unsigned cpus = 1 + has_option(line, "smp");
@@ -134,13 +158,15 @@ void kernel_main(const char *line)
     if (has_option(line, "threads")) {
         take_turns();
     } else {
+        if (has_option(line, "clocks"))
+            compare_clocks();
         start_timer(on_timer, 0, 500);
         if (cpus > 1)
             start_second_cpu(work);
         do
             work();
         while (has_option(line, "endless"));
-        while (finished < cpus) {
+        while (finished < cpus || traps <= 20) {
         }
         __asm__ volatile("cli");
     }

@@ -5,9 +5,12 @@ import shutil
 import subprocess
 import tempfile
 from collections import Counter
+from dataclasses import replace
 from functools import cache
+from itertools import dropwhile
 from pathlib import Path
 
+import numpy as np
 from elftools.elf.elffile import ELFFile
 
 from guestprof.demo.build import compile_kernel
@@ -56,10 +59,52 @@ def address_of(kernel, name):
         return ELFFile(file).get_section_by_name(".symtab").get_symbol_by_name(name)[0]["st_value"]
 
 
+def _physical_stack(profile, stack):
+    names = (profile.locations[each].frames[-1].function for each in reversed(stack.locations))
+    return tuple(names), stack.ending is Ending.WHOLE
+
+
 def physical_stacks(profile):
     """Counts of busy samples by (functions from the root, is whole), without inlined frames."""
     counts = Counter()
     for stack, weight in zip(profile.stacks, profile.weights(), strict=True):
-        names = (profile.locations[each].frames[-1].function for each in reversed(stack.locations))
-        counts[tuple(names), stack.ending is Ending.WHOLE] += weight
+        counts[_physical_stack(profile, stack)] += weight
     return +counts
+
+
+def stacks_in_order(profile):
+    """Return (functions from the root, is whole) for each busy sample, in the order of time."""
+    stacks = [_physical_stack(profile, stack) for stack in profile.stacks]
+    return [stacks[each] for each in profile.samples.stack[profile.samples.idle == 0]]
+
+
+def from_first(rows, shows_lesson):
+    """Return the rows from the first for which `shows_lesson` is true, or none.
+
+    Some things, such as the way to a second stack, the recorder learns from a sample and then tells
+    the sampler. On a busy host, any number of samples may be taken in between.
+    """
+    return list(dropwhile(lambda row: not shows_lesson(row), rows))
+
+
+def without_repeats(profile):
+    """Return the profile of one vCPU without the samples that are the same as the one before.
+
+    A vCPU that gets no time on a busy host gives one sample many times, so one rare moment could
+    make up any share. What is left are as good as independent draws. A guest that is running
+    repeats only its commonest stacks, so this never makes a rare fault rarer.
+    """
+    is_new = np.diff(profile.samples.stack, prepend=-1) != 0
+    return replace(profile, samples=profile.samples.where(is_new))
+
+
+def has_leaves(*names, least=1):
+    """Return a condition for `until`: each function has that many samples of its own."""
+
+    def condition(profile):
+        counts = Counter()
+        for stack, weight in zip(profile.stacks, profile.weights(with_idle=True), strict=True):
+            counts[profile.locations[stack.locations[0]].frames[0].function] += weight
+        return all(counts[name] >= least for name in names)
+
+    return condition

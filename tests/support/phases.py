@@ -4,8 +4,8 @@ import itertools
 import struct
 from collections import Counter
 
-from support.guests import UNWIND_FLAGS, address_of, build, physical_stacks
-from support.product import record, recording
+from support.guests import UNWIND_FLAGS, address_of, build, physical_stacks, without_repeats
+from support.product import record, recorder, recording
 from support.qemu import wait_until
 
 PHASES = [
@@ -43,12 +43,14 @@ def right_share(profile):
     return right / stacks.total()
 
 
-def assert_stacks_are_right(guest, least, *flags, seconds):
-    """A vCPU that loses its core gives one sample many times, so a longer recording decides."""
-    record(guest, *flags, seconds=seconds)
-    if right_share(recording()) < least:
-        record(guest, *flags, seconds=10)
-    assert right_share(recording()) >= least, flags
+def assert_stacks_are_right(guest, engine, least):
+    """Record the phases guest, and require that share of right stacks on a host of any speed."""
+    # `direct` gets up to 0.1% wrong. Of 700 draws that is 0.7, and the chance of more than the 7
+    # that 99% allows is 1 in a million. `stop` has exact registers, and gets none wrong.
+    rate, draws = {"direct": (2000, 700), "stop": (500, 200)}[engine]
+    flags = "--engine", engine, "-r", rate
+    record(guest, *flags, until=lambda profile: without_repeats(profile).total >= draws)
+    assert right_share(without_repeats(recording())) >= least, engine
 
 
 _PHASE_OF = {
@@ -81,19 +83,38 @@ class Progress:
             return struct.unpack("<8Q", memory.read(64))
 
 
-def assert_direct_misplaces_little(guest, kernel):
-    """It gets three tries, since other tests' load blurs the guest's own account."""
-    progress, tries = Progress(guest, kernel), []
-    while not tries or tries[-1] > 3:
-        assert len(tries) < 3, tries
+# With 30,000 samples, chance alone fails some gate less than once in a thousand runs.
+#
+# Misplaced time is the largest error in the share of any set of the 7 phases, of which there are
+# 126. One share's standard deviation is at most 0.5 / sqrt(30,000), or 0.29 points. The engine's
+# own error is at most 1.4 points, which leaves 1.6, or 5.5 deviations: 126 * 2e-8 for each gate.
+#
+# The share of wrong stacks is 0.1% at most, but for RISC-V's 0.83%. Its deviation is then
+# sqrt(0.0083 / 30,000), or 0.053%, so the limit of 1% is 3.2 deviations away: 6e-4.
+GATE_SAMPLES = 30_000
+
+
+def assert_direct_is_accurate(guest, kernel):
+    """The accuracy gate: 3 points misplaced at most, and 99% right stacks, of all samples.
+
+    It needs a quiet host, since the guest's clock also counts the time that it waits for a core.
+    """
+    progress = Progress(guest, kernel)
+    with recorder("--qmp", guest.qmp, "-r", 3000) as call:
+        call.file.wait_for(samples=1)
         before = progress.read()
-        assert "Using engine direct" in record(guest, "-r", 3000, seconds=4)
-        ticks = [now - then for now, then in zip(progress.read(), before, strict=True)][1:]
-        tries.append(misplaced_points(recording(), ticks))
+        call.file.wait_for(samples=GATE_SAMPLES)
+        after = progress.read()
+    assert "Using engine direct" in call.result.stderr
+    _cycles, *ticks = (now - then for now, then in zip(after, before, strict=True))
+    profile = recording()
+    misplaced, right = misplaced_points(profile, ticks), right_share(profile)
+    print(f"{profile.total} samples, {misplaced:.2f} points misplaced, {right:.2%} right stacks")
+    assert misplaced <= 3 and right >= 0.99
 
 
 def assert_makes_progress(guest):
-    wait_until(lambda: guest.status == "running", "the guest to run", timeout=10)
+    wait_until(lambda: guest.status == "running", "the guest to run")
     progress = Progress(guest, phases_kernel())
     before = progress.read()[0]
-    wait_until(lambda: progress.read()[0] > before + 100, "the guest to work", timeout=10)
+    wait_until(lambda: progress.read()[0] > before + 100, "the guest to work")

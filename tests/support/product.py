@@ -108,13 +108,13 @@ class GrowingRecording:
 
 
 @contextmanager
-def recorder(*arguments):
-    """Run `guestprof record` during the block, and then end it as Ctrl-C does.
+def recorder(*arguments, verb="record"):
+    """Run a verb that records during the block, and then end it as Ctrl-C does.
 
     Gives the call, whose `file` is the GrowingRecording and whose `result`, after the block, is
     what `run` would return.
     """
-    words = ["record", *map(str, arguments)]
+    words = [verb, *map(str, arguments)]
 
     def check_recorder():
         assert call.is_running, call.stderr
@@ -158,6 +158,12 @@ def wait_for_samples(samples=1, until=lambda _: True):
 def without_busy_host_note(told):
     """Return the messages but for the note, true on a busy host, that the sampler fell behind."""
     return re.sub(r"(?m)^note: The sampler fell behind .*\n", "", told)
+
+
+def wait_until_asleep(pid):
+    """Wait until a process has done all that it can do without waiting for something."""
+    process = psutil.Process(pid)
+    wait_until(lambda: process.status() == psutil.STATUS_SLEEPING, f"process {pid} to wait")
 
 
 def sampler_of(recorder):

@@ -1,18 +1,29 @@
 """A QEMU that a test starts and ends, with a QMP client that owes nothing to the product."""
 
 import json
+import re
 import shutil
 import socket
 import subprocess
 import tempfile
 import time
+from functools import cache
 from pathlib import Path
 
 QEMU = "qemu-system-x86_64"
 HEADLESS = ("-nic", "none", "-display", "none")
+# With these flags, a PC's firmware waits a minute for a key before it boots.
+BOOT_MENU = ("-boot", "menu=on,splash-time=65000")
+
+
+@cache
+def major_version(program):
+    told = subprocess.check_output([program, "--version"], text=True, timeout=60)
+    return int(re.search(r"version (\d+)", told)[1])
 
 
 def wait_until(condition, what, timeout=60):
+    """Return the first true result of `condition`. The time limit is only there to end a hang."""
     deadline = time.monotonic() + timeout
     while not (result := condition()):
         assert time.monotonic() < deadline, f"timed out waiting for {what}"
@@ -20,7 +31,19 @@ def wait_until(condition, what, timeout=60):
     return result
 
 
+def boot_from_menu(monitor, has_booted):
+    """Press a key until the firmware, which was started with BOOT_MENU, has gone on to boot."""
+
+    def press_or_see():
+        monitor.execute("send-key", keys=[{"type": "qcode", "data": "spc"}], **{"hold-time": 1})
+        return has_booted()
+
+    wait_until(press_or_see, "the firmware to boot")
+
+
 class Monitor:
+    """A QMP connection of the test's own."""
+
     def __init__(self, path):
         self._socket = socket.socket(socket.AF_UNIX)
         self._socket.settimeout(30)
