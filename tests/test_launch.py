@@ -97,10 +97,13 @@ def test_a_wrapper_that_starts_qemu_as_another_user(monkeypatch):
 
     monkeypatch.setattr(psutil.Process, "cwd", deny)
     qemu = shlex.join([shutil.which(QEMU), *qemu_command("last-call")[1:]])
-    launch, deadline = Launch([script(qemu)], False, None, None), time.monotonic() + 60
+    launch, deadline = (
+        Launch([script(qemu)], keep_running=False, stdin=None, stdout=None),
+        time.monotonic() + 60,
+    )
     try:
         with pytest.raises(GuestprofError, match=r"another user.*sudo"):
-            launch.wait_for_qemu(lambda: time.monotonic() > deadline)
+            launch.wait_for_target(lambda: time.monotonic() > deadline)
     finally:
         launch.end()
 
@@ -178,11 +181,16 @@ def test_keep_running_never_leaves_the_guest_waiting(moment, number, start, priv
     os.kill(int(Path("pid").read_text()), signal.SIGKILL)
 
 
-def test_the_guardian_starts_the_guest_only_when_the_sampler_has_let_go():
-    launch = Launch(qemu_command("shell", *own_monitor()), True, subprocess.DEVNULL, None)
+def test_the_watchdog_starts_the_guest_only_when_the_sampler_has_let_go():
+    launch = Launch(
+        qemu_command("shell", *own_monitor()),
+        keep_running=True,
+        stdin=subprocess.DEVNULL,
+        stdout=None,
+    )
     deadline = time.monotonic() + 60
     try:
-        launch.wait_for_qemu(lambda: time.monotonic() > deadline)
+        launch.wait_for_target(lambda: time.monotonic() > deadline)
         with closing(Monitor(launch.socket)) as sampler:
             launch.leave_running()
             time.sleep(0.5)

@@ -25,7 +25,7 @@ from support.product import (
 )
 from support.qemu import Guest, wait_until
 
-from guestprof.vmm.qemu.launch import is_alive
+from guestprof.host.children import is_alive
 
 
 def test_a_hang_up_ends_the_recording_whole(start):
@@ -49,7 +49,7 @@ def test_the_samplers_death_leaves_the_guest_running_and_is_told(engine, start):
 
 
 @pytest.mark.parametrize("socket", ["qmp", "gdb"])
-def test_the_guardian_resumes_a_guest_that_is_certainly_stopped(socket):
+def test_the_watchdog_resumes_a_guest_that_is_certainly_stopped(socket):
     with Guest("-kernel", phases_kernel(), gdb=True) as guest:
         child = os.fork()
         if child == 0:

@@ -56,8 +56,8 @@ def gdb_packets(data):
             raise GuestGoneError
         return piece
 
-    guardian = SimpleNamespace(arm=len, disarm=list)
-    link = SimpleNamespace(send=len, receive=receive, poll=bytes, guardian=guardian, address="a")
+    watchdog = SimpleNamespace(arm=len, disarm=list)
+    link = SimpleNamespace(send=len, receive=receive, poll=bytes, watchdog=watchdog, address="a")
     if (stub := Stub(link)).greet(0):
         registers = StubRegisters(stub, cpu_named("riscv64"))
         registers.read(stub.ask(*registers.requests))

@@ -1,7 +1,7 @@
-"""A second process that carries out our will if we die, even of SIGKILL.
+"""The watchdog: a second process that carries out a cleanup plan if we die, even of SIGKILL.
 
-The will lies in a shared file, so changing it wakes nobody and takes a microsecond. The guardian
-reads it only once its pipe from us has closed.
+The plan lies in a file that both have open, so changing it wakes nobody and takes a microsecond.
+The watchdog reads it only once its pipe from us has closed. Its program is `watchdog_program.py`.
 """
 
 import json
@@ -13,38 +13,73 @@ import tempfile
 from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
+from typing import NamedTuple, NewType
 
-_NO_WILL = b"{}\n"
+# One line of JSON, encoded beforehand so that arming is quick enough for a guest to wait for it.
+CleanupPlan = NewType("CleanupPlan", bytes)
+
+_NO_PLAN = CleanupPlan(b"{}\n")
+
+
+class Delivery(NamedTuple):
+    """A message for the socket of a process that may not have started, or may not listen yet."""
+
+    # A symbolic link that the process makes when it starts, with its id as the target. If there is
+    # none yet, the watchdog makes it, so that no process can claim it later, and sends nothing.
+    claim: Path
+    # The message is sent once this file exists, and is given up when the process has ended.
+    ready: Path
+    socket: Path
+    message: bytes
+
+
+def cleanup_plan(
+    *,
+    terminate: Sequence[int] = (),
+    deliver: Delivery | None = None,
+    outlive: int | None = None,
+    remove: Path | None = None,
+    send: bytes = b"",
+) -> CleanupPlan:
+    """Return a plan. Each of its steps is optional, and they are taken in this order.
+
+    1. Send SIGTERM to the processes `terminate` and to all their descendants.
+    2. Make the delivery `deliver`.
+    3. Wait for the process `outlive` to end.
+    4. Remove the folder `remove`.
+    5. Write `send` to the connection that the watchdog was made with.
+    """
+    steps: dict[str, object] = {"terminate": list(terminate), "outlive": outlive}
+    if deliver:
+        steps["deliver"] = {
+            "claim": str(deliver.claim),
+            "ready": str(deliver.ready),
+            "address": str(deliver.socket),
+            "message": deliver.message.hex(),
+        }
+    if remove:
+        steps["remove"] = str(remove)
+    steps["send"] = send.hex()
+    return CleanupPlan(json.dumps(steps).encode() + b"\n")
 
 
 def bare_python() -> list[str]:
-    """The interpreter without our packages: quick to start, and deaf to the environment."""
+    """Return the command for an interpreter that ignores our packages and the environment."""
     return [os.path.realpath(sys.executable), "-I", "-S"]
 
 
-def will(
-    send: bytes = b"",
-    terminate: Sequence[int] = (),
-    outlive: int | None = None,
-    remove: Path | None = None,
-    open_gate: Path | None = None,
-) -> bytes:
-    """`remove` waits for the end of the process `outlive`. `open_gate` is a launch's folder."""
-    orders = {
-        "open_gate": open_gate and str(open_gate),
-        "outlive": outlive,
-        "send": send.hex(),
-        "terminate": list(terminate),
-        "remove": remove and str(remove),
-    }
-    return json.dumps(orders).encode() + b"\n"
+class Watchdog:
+    """Our end of one watchdog process, which starts with no plan.
 
+    It shares `connection`, and so keeps that open after our death until it has sent on it.
+    """
 
-class Guardian:
     def __init__(self, connection: socket.socket | None = None) -> None:
         self._file = tempfile.TemporaryFile(buffering=0)  # noqa: SIM115 - closed in close()
         self.disarm()
-        shared = [self._file.fileno(), *([connection.fileno()] if connection else [])]
+        shared = [self._file.fileno()]
+        if connection:
+            shared.append(connection.fileno())
         # The source comes through a variable, so that `pkill -f guestprof` passes this process by.
         source = Path(__file__).with_name("watchdog_program.py").read_text()
         self._process = subprocess.Popen(
@@ -58,15 +93,20 @@ class Guardian:
             start_new_session=True,
         )
 
-    def arm(self, orders: bytes) -> None:
-        os.pwrite(self._file.fileno(), orders, 0)
-        self.is_armed = orders != _NO_WILL
+    def arm(self, plan: CleanupPlan) -> None:
+        """Replace the plan. What is left of a longer one lies after the line that is read."""
+        os.pwrite(self._file.fileno(), plan, 0)
+        self.is_armed = plan != _NO_PLAN
 
     def disarm(self) -> None:
-        self.arm(_NO_WILL)
+        """Withdraw the plan, so that nothing is done if we die."""
+        self.arm(_NO_PLAN)
 
     def close(self) -> None:
-        """A will that still stands is carried out now, however long QEMU takes to listen."""
+        """Part with the watchdog. It carries out a plan that still stands, however long it takes.
+
+        We wait for that only briefly.
+        """
         assert self._process.stdin
         self._process.stdin.close()
         self._file.close()

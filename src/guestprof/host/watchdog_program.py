@@ -1,4 +1,8 @@
-"""The guardian's own program. It runs on a bare interpreter and imports nothing of ours."""
+"""The watchdog's own program, which waits for its input to close and then follows a plan.
+
+It runs on a bare interpreter and imports nothing of ours. Its arguments are the descriptor of the
+file with the plan, and optionally that of a connection. `watchdog.cleanup_plan` describes the plan.
+"""
 
 import json
 import os
@@ -9,57 +13,76 @@ import sys
 import time
 from contextlib import suppress
 
-# A QEMU that is suspended, or busy with another client, reads our last words only later.
+# A peer that is suspended, or busy with another client, reads our final message only later.
 PATIENCE_S = 24 * 3600
 
 
+def state_and_parent(pid: int) -> tuple[bytes, int] | None:
+    """Return a process's state letter and its parent's id, or None if /proc does not show them."""
+    with suppress(OSError, ValueError), open(f"/proc/{pid}/stat", "rb") as file:
+        # These follow the name, which is in brackets and may hold any bytes.
+        state, parent, *_ = file.read().rpartition(b")")[2].split()
+        return state, int(parent)
+    return None
+
+
 def is_alive(pid: int) -> bool:
-    with suppress(OSError), open(f"/proc/{pid}/stat") as status:
-        return status.read().rpartition(")")[2].split()[0] != "Z"
+    """Return whether a process exists and is no zombie."""
+    if found := state_and_parent(pid):
+        state, _ = found
+        return state != b"Z"
     try:
         os.kill(pid, 0)
-    except OSError:
-        return False
+    except OSError as error:
+        # Another user's process exists, though it cannot be signalled.
+        return isinstance(error, PermissionError)
     return True
 
 
 def with_descendants(pids: list[int]) -> list[int]:
-    """A shell passes no signal on, so its build would go on, and then start QEMU."""
+    """Return the processes, followed by all that descend from them."""
     parents = {}
     with suppress(OSError):
-        for name in filter(str.isdecimal, os.listdir("/proc")):
-            with suppress(OSError, IndexError), open(f"/proc/{name}/stat", "rb") as status:
-                parents[int(name)] = int(status.read().rpartition(b")")[2].split()[1])
+        for pid in map(int, filter(str.isdecimal, os.listdir("/proc"))):
+            if found := state_and_parent(pid):
+                _, parents[pid] = found
     family = list(pids)
     for pid in family:
         family += [each for each, parent in parents.items() if parent == pid and each not in family]
     return family
 
 
-def say_last_words(connection: socket.socket, words: bytes) -> None:
+def terminate(pids: list[int]) -> None:
+    """Ask processes and their descendants to end, even if they are suspended.
+
+    A shell passes no signal on, so otherwise its build would go on, and then start a guest.
+    """
+    for pid in with_descendants(pids):
+        with suppress(OSError):
+            os.kill(pid, signal.SIGTERM)
+            os.kill(pid, signal.SIGCONT)
+
+
+def send_final(connection: socket.socket, message: bytes) -> None:
+    """Send a message and hang up, then wait until the peer has read it and hangs up in turn."""
     connection.settimeout(PATIENCE_S)
-    connection.sendall(words)
-    # QEMU hangs up in turn once it has read everything.
+    connection.sendall(message)
     connection.shutdown(socket.SHUT_WR)
     while connection.recv(65536):
         pass
 
 
-def open_gate(folder: str) -> None:
-    """Start a guest that waits for a sampler, and see that no later one is made to wait."""
-    claim = os.path.join(folder, "pid")
+def deliver(claim: str, ready: str, address: str, message: str) -> None:
+    """Send a message, given in hex, to a process that may yet start. See `watchdog.Delivery`."""
     with suppress(FileExistsError):
         os.symlink("nobody", claim)
         return
-    # The sampler's own socket, to queue behind it. One that is still attaching would put the guest
-    # back as it found it, which is paused.
-    gate, monitor = os.path.join(folder, "gate"), os.path.join(folder, "qmp")
     may_yet_listen = True
     while may_yet_listen:
         may_yet_listen = is_alive(int(os.readlink(claim)))
         with socket.socket(socket.AF_UNIX) as connection:
-            if os.path.exists(gate) and connection.connect_ex(monitor) == 0:
-                say_last_words(connection, b'{"execute": "qmp_capabilities"}{"execute": "cont"}\n')
+            if os.path.exists(ready) and connection.connect_ex(address) == 0:
+                send_final(connection, bytes.fromhex(message))
                 return
         time.sleep(0.02)
 
@@ -67,22 +90,21 @@ def open_gate(folder: str) -> None:
 def main() -> None:
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         signal.signal(number, signal.SIG_IGN)
+    plan_file, *connections = map(int, sys.argv[1:])
     sys.stdin.buffer.read()
-    orders = json.loads(os.pread(int(sys.argv[1]), 65536, 0).partition(b"\n")[0])
-    for pid in with_descendants(orders["terminate"]) if orders.get("terminate") else ():
+    plan = json.loads(os.pread(plan_file, 65536, 0).partition(b"\n")[0])
+    if plan.get("terminate"):
+        terminate(plan["terminate"])
+    if plan.get("deliver"):
         with suppress(OSError):
-            os.kill(pid, signal.SIGTERM)
-            os.kill(pid, signal.SIGCONT)
-    if orders.get("open_gate"):
-        with suppress(OSError):
-            open_gate(orders["open_gate"])
-    while orders.get("outlive") and is_alive(orders["outlive"]):
+            deliver(**plan["deliver"])
+    while plan.get("outlive") and is_alive(plan["outlive"]):
         time.sleep(1)
-    if orders.get("remove"):
-        shutil.rmtree(orders["remove"], ignore_errors=True)
-    if orders.get("send"):
-        with suppress(OSError), socket.socket(fileno=int(sys.argv[2])) as connection:
-            say_last_words(connection, bytes.fromhex(orders["send"]))
+    if plan.get("remove"):
+        shutil.rmtree(plan["remove"], ignore_errors=True)
+    if plan.get("send"):
+        with suppress(OSError), socket.socket(fileno=connections[0]) as connection:
+            send_final(connection, bytes.fromhex(plan["send"]))
 
 
 if __name__ == "__main__":

@@ -78,7 +78,7 @@ def start_vmm(
     command: Sequence[str], *, keep_running: bool, stdin: int | None, stdout: int | None
 ) -> StartedVmm:
     """Run a command that is a VMM or starts one. Most callers want `launching.LaunchedGuest`."""
-    return Launch(command, keep_running, stdin, stdout)
+    return Launch(command, keep_running=keep_running, stdin=stdin, stdout=stdout)
 
 
 def lacks_console(command: Sequence[str]) -> bool:

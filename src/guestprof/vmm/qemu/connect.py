@@ -44,7 +44,7 @@ def open_qmp(address: Address, owner: RunningQemu | None) -> tuple[Qmp, RunningQ
             return Qmp(link, greeting), owner
         if greeting[:1] in (b"", b"$"):
             # If this is a stub, our connecting has paused the guest.
-            link.guardian.arm(RESUME)
+            link.watchdog.arm(RESUME)
             stub = Stub(link, greeting)
             with suppress(SilenceError):
                 if stub.greet(timeout=0.5):
@@ -72,7 +72,7 @@ def open_stub(
         except SilenceError:
             raise _silent(address, "gdb stub") from None
         if not is_stub:
-            link.guardian.disarm()
+            link.watchdog.disarm()
             raise _wrong_socket(address, None, "gdb stub")
         if was_running is None:
             was_running = stub.saw_stop or (

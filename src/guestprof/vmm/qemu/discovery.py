@@ -67,7 +67,7 @@ def is_qemu_process(process: psutil.Process) -> bool:
         return False
 
 
-def inspect(process: psutil.Process) -> RunningQemu:
+def describe_process(process: psutil.Process) -> RunningQemu:
     argv, directory = process.cmdline(), Path(process.cwd())
     if "-daemonize" in argv or "--daemonize" in argv:
         # It has moved to the root folder since it read its arguments.
@@ -79,7 +79,7 @@ def running_qemus() -> Iterator[RunningQemu]:
     for process in psutil.process_iter():
         with suppress(psutil.Error):
             if is_qemu_process(process):
-                yield inspect(process)
+                yield describe_process(process)
 
 
 def qemu_with_pid(pid: int) -> RunningQemu:
@@ -88,7 +88,7 @@ def qemu_with_pid(pid: int) -> RunningQemu:
         process = psutil.Process(pid)
         if not is_qemu_process(process):
             raise GuestprofError(f"Process {pid} is {process.name()}, not QEMU.", listing)
-        return inspect(process)
+        return describe_process(process)
     except psutil.NoSuchProcess:
         raise GuestprofError(f"There is no process {pid}.", listing) from None
     except psutil.AccessDenied:

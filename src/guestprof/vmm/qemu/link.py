@@ -1,4 +1,4 @@
-"""A socket to QEMU with time limits and a guardian."""
+"""A socket to QEMU with time limits and a watchdog."""
 
 import select
 import socket
@@ -10,7 +10,7 @@ import psutil
 
 from guestprof.errors import GuestGoneError, GuestprofError
 from guestprof.guest.address import Address
-from guestprof.host.watchdog import Guardian
+from guestprof.host.watchdog import CleanupPlan, Watchdog
 
 # Stopping a guest flushes its disks, which can be slow.
 REPLY_TIMEOUT_S = 30.0
@@ -35,23 +35,23 @@ class SilenceError(GuestprofError):
 
 class Link:
     def __init__(
-        self, address: Address, process: psutil.Process | None, will: bytes | None
+        self, address: Address, process: psutil.Process | None, plan: CleanupPlan | None
     ) -> None:
-        """Connect with `will` already in force, since connecting to a stub pauses the guest."""
+        """Connect with `plan` already in force, since connecting to a stub pauses the guest."""
         self.address = address
         self._process = process
         failure = OSError("no such address")
         for family, endpoint in address.endpoints():
             self._socket = socket.socket(family)
             self._socket.settimeout(3)
-            self.guardian = Guardian(self._socket)
-            if will:
-                self.guardian.arm(will)
+            self.watchdog = Watchdog(self._socket)
+            if plan:
+                self.watchdog.arm(plan)
             try:
                 self._socket.connect(endpoint)
             except OSError as error:
                 failure = error
-                self.guardian.disarm()
+                self.watchdog.disarm()
                 self.close()
                 continue
             self._socket.settimeout(REPLY_TIMEOUT_S)
@@ -95,14 +95,14 @@ class Link:
 
     def close(self) -> None:
         """QEMU drops unread input from a client that has gone, so wait until it hangs up too."""
-        if not self.guardian.is_armed:
+        if not self.watchdog.is_armed:
             with suppress(OSError, GuestGoneError):
                 self._socket.shutdown(socket.SHUT_WR)
                 deadline = time.monotonic() + 1
                 while time.monotonic() < deadline:
                     self.poll(0.1)
         self._socket.close()
-        self.guardian.close()
+        self.watchdog.close()
 
 
 def is_suspended(process: psutil.Process | None) -> bool:

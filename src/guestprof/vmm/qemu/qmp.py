@@ -1,15 +1,17 @@
 """A small blocking QMP client that keeps track of whether the guest runs."""
 
 import json
-from collections.abc import Iterator
-from contextlib import contextmanager
+import socket
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
 from typing import Any
 
 from guestprof.errors import GuestGoneError, GuestprofError
-from guestprof.host.watchdog import will
+from guestprof.host.watchdog import cleanup_plan
 from guestprof.vmm.qemu.link import Link
 
-_RESUME = will(send=b'{"execute": "cont"}\n')
+_RESUME = cleanup_plan(send=b'{"execute": "cont"}\n')
 
 # Run states that only a reset leads out of.
 _FINAL_STATES = ("shutdown", "guest-panicked", "internal-error")
@@ -68,13 +70,13 @@ class Qmp:
         if self.run_state() != "running":
             yield
             return
-        self.link.guardian.arm(_RESUME)
+        self.link.watchdog.arm(_RESUME)
         self.execute("stop")
         try:
             yield
         finally:
             self.execute("cont")
-            self.link.guardian.disarm()
+            self.link.watchdog.disarm()
 
     def _next_message(self) -> dict[str, Any]:
         while (message := self._take_message()) is None:
@@ -94,3 +96,26 @@ class Qmp:
         if message.get("event") in ("STOP", "RESUME", "RESET", "SHUTDOWN"):
             self._state_is_known = False
         return message
+
+
+def execute_once(path: Path, commands: list[str], is_cancelled: Callable[[], bool]) -> bool:
+    """Connect, run commands that take no arguments, and return whether QEMU answered them all.
+
+    Unlike `Qmp`, this has no watchdog, and waits for as long as `is_cancelled` is false.
+    """
+    requests = [json.dumps({"execute": each}) for each in ("qmp_capabilities", *commands)]
+    with suppress(OSError), socket.socket(socket.AF_UNIX) as connection:
+        connection.settimeout(0.05)
+        connection.connect(str(path))
+        connection.sendall("\n".join([*requests, ""]).encode())
+        heard = b""
+        while heard.count(b'{"return"') + heard.count(b'{"error"') < len(requests):
+            try:
+                if not (data := connection.recv(65536)):
+                    return False
+                heard += data
+            except TimeoutError:
+                if is_cancelled():
+                    return False
+        return True
+    return False

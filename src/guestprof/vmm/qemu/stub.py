@@ -10,7 +10,7 @@ from contextlib import contextmanager
 from typing import NamedTuple
 
 from guestprof.errors import GuestGoneError, GuestprofError
-from guestprof.host.watchdog import will
+from guestprof.host.watchdog import cleanup_plan
 from guestprof.vmm.qemu.link import REPLY_TIMEOUT_S, Link
 
 _PACKET = re.compile(rb"\$([^$#]*)#[0-9a-fA-F]{2}")
@@ -32,8 +32,8 @@ _CONTINUE = packet("c")
 _PHYSICAL_ON, _PHYSICAL_OFF = "Qqemu.PhyMemMode:1", "Qqemu.PhyMemMode:0"
 
 # Leaves the guest running whether it finds it stopped or not.
-RESUME = will(send=_ACKNOWLEDGE + _INTERRUPT + packet(_PHYSICAL_OFF) + _CONTINUE)
-_STAY_PAUSED = will(send=packet(_PHYSICAL_OFF))
+RESUME = cleanup_plan(send=_ACKNOWLEDGE + _INTERRUPT + packet(_PHYSICAL_OFF) + _CONTINUE)
+_STAY_PAUSED = cleanup_plan(send=packet(_PHYSICAL_OFF))
 
 
 class Register(NamedTuple):
@@ -80,7 +80,7 @@ class Stub:
             return
         self.drain()
         self._is_held, self.saw_stop = True, False
-        self.link.guardian.arm(_STAY_PAUSED if self.is_paused else RESUME)
+        self.link.watchdog.arm(_STAY_PAUSED if self.is_paused else RESUME)
         # The first request also tells us whether we stopped the guest: if so, a stop reply
         # comes ahead of its answer.
         was_running = self._runs_by_our_word
@@ -88,7 +88,7 @@ class Stub:
             1:
         ]
         self._must_resume = was_running or self.saw_stop
-        self.link.guardian.arm(RESUME if self._must_resume else _STAY_PAUSED)
+        self.link.watchdog.arm(RESUME if self._must_resume else _STAY_PAUSED)
         try:
             yield replies
         finally:
@@ -105,7 +105,7 @@ class Stub:
         self.is_paused = not self._must_resume
         self._runs_by_our_word = self._must_resume
         self._is_held = self.saw_stop = False
-        self.link.guardian.disarm()
+        self.link.watchdog.disarm()
 
     def drain(self) -> None:
         """Notice a stop that was not ours, without waiting."""
