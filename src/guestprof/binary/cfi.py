@@ -14,21 +14,30 @@ from guestprof.binary.cfi_program import Common, rule_after
 from guestprof.binary.cursor import Cursor
 from guestprof.machine import Rule
 
+# A pointer's encoding (DW_EH_PE_*) has its form in the low four bits and its base in the high four.
+_FORM, _BASE = 0x0F, 0xF0
 _SIZE_OF_ENCODING = {2: 2, 3: 4, 4: 8, 10: 2, 11: 4, 12: 8}
-_SIGNED, _RELATIVE_TO_ITSELF = 8, 0x10
+_LEB128, _SIGNED, _RELATIVE_TO_ITSELF = 1, 8, 0x10
 _MOST_REMEMBERED = 1 << 15
 
 
 class _Entry(NamedTuple):
+    """The header of a function's entry, which DWARF calls an FDE."""
+
+    # The function's link addresses.
     start: int
     end: int
+    # The offsets in the section of its common entry, and of the rest of its own.
     common_at: int
     body_at: int
     body_end: int
 
 
 class CfiTable:
-    """A damaged entry covers nothing, so that the next source of rules gets its turn."""
+    """The call frame information in the section `name`, which is read on first use.
+
+    A damaged entry covers nothing, so that the next source of rules gets its turn.
+    """
 
     def __init__(self, isa: InstructionSet, name: str, sections: Sections) -> None:
         self._isa, self._name, self._sections = isa, name, sections
@@ -38,7 +47,7 @@ class CfiTable:
         self._cached = lru_cache(_MOST_REMEMBERED)(self._rule_at)
 
     def rule_at(self, address: int) -> Rule | None:
-        """Each process that loads the file asks for the same rules again."""
+        """Return the rule at a link address. It is cached, as every process asks for it again."""
         return self._cached(address)
 
     def _rule_at(self, address: int) -> Rule | None:
@@ -55,6 +64,7 @@ class CfiTable:
 
     @cached_property
     def _entries(self) -> list[_Entry]:
+        """The functions' entries, in order of address."""
         self._address, self._data = self._sections(self._name) or (0, b"")
         entries, at = [], 0
         with suppress(ValueError):
@@ -69,10 +79,10 @@ class CfiTable:
         return sorted(e for e in entries if e.end > e.start and (e.start or at_zero == 1))
 
     def _record(self, at: int) -> tuple[Cursor, int | None]:
-        """The record's content, and the place of its common entry unless it is one itself."""
+        """Return a record's content, and the offset of its common entry unless it is one itself."""
         cursor = Cursor(self._data, at)
         length, size = cursor.integer(4), 4
-        if length == 0xFFFF_FFFF:
+        if length == 0xFFFF_FFFF:  # The record is in the 64-bit format.
             length, size = cursor.integer(8), 4 if self._is_eh else 8
         cursor = Cursor(self._data, cursor.at, cursor.at + length)
         if length == 0:
@@ -85,12 +95,14 @@ class CfiTable:
     def _entry(self, record: Cursor, common_at: int) -> _Entry:
         encoding = self._common(common_at).encoding
         start = self._pointer(record, encoding)
-        end = start + self._pointer(record, encoding & 15)
+        end = start + self._pointer(record, encoding & _FORM)
         return _Entry(start, end, common_at, record.at, record.end)
 
     def _common(self, at: int) -> Common:
+        """Return the common entry at an offset in the section."""
         if at not in self._commons:
-            self._commons[at] = self._read_common(self._record(at)[0])
+            record, _ = self._record(at)
+            self._commons[at] = self._read_common(record)
         return self._commons[at]
 
     def _read_common(self, record: Cursor) -> Common:
@@ -98,32 +110,37 @@ class CfiTable:
         if augmentation and not augmentation.startswith(b"z"):
             raise ValueError("unknown augmentation")
         if version >= 4:
-            record.take(2)
+            record.take(2)  # The sizes of an address and of a segment selector.
         code_unit, data_unit = record.leb128(), record.leb128(signed=True)
         return_column = record.integer(1) if version == 1 else record.leb128()
         extra, encoding = Cursor(record.block() if augmentation else b""), 0
         for letter in augmentation[1:].decode("latin-1"):
-            if letter == "R":
+            if letter == "R":  # The encoding of the functions' addresses.
                 encoding = extra.integer(1)
-            elif letter == "P":
-                self._pointer(extra, extra.integer(1) & 15)
-            elif letter == "L":
+            elif letter == "P":  # A personality routine, which is skipped.
+                self._pointer(extra, extra.integer(1) & _FORM)
+            elif letter == "L":  # The encoding of the language's own data, which is skipped.
                 extra.take(1)
-        program = record.take(record.end - record.at)
-        is_signal = b"S" in augmentation
         return Common(
-            code_unit, data_unit, return_column, encoding, bool(augmentation), is_signal, program
+            code_unit=code_unit,
+            data_unit=data_unit,
+            return_column=return_column,
+            encoding=encoding,
+            has_augmentation=bool(augmentation),
+            is_signal=b"S" in augmentation,
+            program=record.take(record.end - record.at),
         )
 
     def _pointer(self, cursor: Cursor, encoding: int) -> int:
-        here, form = self._address + cursor.at, encoding & 15
-        if form & 7 == 1:
+        """Read an encoded pointer."""
+        here, form = self._address + cursor.at, encoding & _FORM
+        if form & ~_SIGNED == _LEB128:
             value = cursor.leb128(signed=bool(form & _SIGNED))
         else:
             size = _SIZE_OF_ENCODING.get(form, self._isa.word_size)
             value = cursor.integer(size, signed=bool(form & _SIGNED))
-        if encoding & 0xF0 == _RELATIVE_TO_ITSELF:
+        if encoding & _BASE == _RELATIVE_TO_ITSELF:
             value += here
-        elif encoding & 0xF0:
+        elif encoding & _BASE:
             raise ValueError("unknown pointer encoding")
         return value % (1 << 8 * self._isa.word_size)

@@ -12,18 +12,25 @@ _CFA = -2
 
 
 class Common(NamedTuple):
-    """What the entries of one compilation unit share."""
+    """What the entries of one compilation unit share, which DWARF calls a CIE."""
 
+    # The factors for distances in code and for offsets on the stack.
     code_unit: int
     data_unit: int
+    # The number of the register that stands for the return address.
     return_column: int
+    # How the entries write their addresses.
     encoding: int
     has_augmentation: bool
+    # Whether the functions are entered by a trap or a signal, and not by a call.
     is_signal: bool
+    # The instructions that run before each entry's own.
     program: bytes
 
 
 class _Op(IntEnum):
+    """The call frame instructions, DW_CFA_*."""
+
     NOP = 0x00
     ADVANCE_1 = 0x02
     ADVANCE_2 = 0x03
@@ -54,11 +61,12 @@ class _Op(IntEnum):
     RESTORE = 0xC0
 
 
+# How to get each register's value in the caller, and the frame address. None means undefined.
 _Row = dict[int, Expression | None]
 
 
 def rule_after(isa: InstructionSet, common: Common, body: Cursor, distance: int) -> Rule | None:
-    """The rule `distance` bytes into a function. Raises ValueError if the program is damaged."""
+    """Return the rule `distance` bytes into a function. Raise ValueError for a damaged program."""
     initial = _run(common, Cursor(common.program), {}, distance)
     row = _run(common, body, initial, distance)
     frame = row.get(_CFA)
@@ -66,6 +74,7 @@ def rule_after(isa: InstructionSet, common: Common, body: Cursor, distance: int)
         return None
 
     def value_of(register: int, default: Expression) -> Expression | None:
+        """Return a register's expression, with the frame address put in."""
         value = row.get(register, default)
         return (*plus(frame, value[1]), *value[2:]) if value and value[0] == _CFA else value
 
@@ -77,6 +86,7 @@ def rule_after(isa: InstructionSet, common: Common, body: Cursor, distance: int)
 
 
 def _run(common: Common, program: Cursor, initial: _Row, distance: int) -> _Row:
+    """Run instructions from the row `initial` until they pass `distance`, and return the row."""
     row = dict(initial)
     remembered: list[_Row] = []
     while program.has_more() and distance >= 0:
@@ -86,15 +96,19 @@ def _run(common: Common, program: Cursor, initial: _Row, distance: int) -> _Row:
             case _Op.ADVANCE:
                 distance -= operand * common.code_unit
             case _Op.ADVANCE_1 | _Op.ADVANCE_2 | _Op.ADVANCE_4:
-                distance -= program.integer(1 << op - _Op.ADVANCE_1) * common.code_unit
+                distance -= program.integer(1 << (op - _Op.ADVANCE_1)) * common.code_unit
             case _Op.OFFSET | _Op.OFFSET_EXTENDED | _Op.OFFSET_SIGNED:
                 register = operand if op is _Op.OFFSET else program.leb128()
-                row[register] = _CFA, program.leb128(op is _Op.OFFSET_SIGNED) * common.data_unit, 0
+                row[register] = (
+                    _CFA,
+                    program.leb128(signed=op is _Op.OFFSET_SIGNED) * common.data_unit,
+                    0,
+                )
             case _Op.VALUE_OFFSET | _Op.VALUE_OFFSET_SIGNED:
                 register = program.leb128()
                 row[register] = (
                     _CFA,
-                    program.leb128(op is _Op.VALUE_OFFSET_SIGNED) * common.data_unit,
+                    program.leb128(signed=op is _Op.VALUE_OFFSET_SIGNED) * common.data_unit,
                 )
             case _Op.RESTORE | _Op.RESTORE_EXTENDED:
                 register = operand if op is _Op.RESTORE else program.leb128()
@@ -125,6 +139,7 @@ def _run(common: Common, program: Cursor, initial: _Row, distance: int) -> _Row:
 def _frame_address(
     op: _Op, program: Cursor, old: Expression | None, unit: int
 ) -> Expression | None:
+    """Return the frame address after an instruction that defines it, or changes part of it."""
     if op is _Op.CFA_EXPRESSION:
         return _expression(program.block(), None)
     register, offset = old[:2] if old else (CONSTANT, 0)
@@ -138,7 +153,10 @@ def _frame_address(
 
 
 def _expression(code: bytes, first: Expression | None) -> Expression | None:
-    """A DWARF expression, if it is made only of a register, constants, sums and loads."""
+    """Translate a DWARF expression, if it is made only of a register, constants, sums and loads.
+
+    `first` is on the stack at the start. The comments name the operations, DW_OP_*.
+    """
     cursor, stack = Cursor(code), [first] if first else []
     while cursor.has_more():
         op = cursor.integer(1)

@@ -1,5 +1,6 @@
 """An ELF file, whole or as the debug half that `objcopy --only-keep-debug` leaves."""
 
+import logging
 import struct
 import zlib
 from collections.abc import Iterator
@@ -10,20 +11,32 @@ import zstandard
 from elftools.elf.elffile import ELFFile
 from elftools.elf.sections import Section
 
-from guestprof.binary.container import Container, Extent, Piece
+from guestprof.binary.container import BUILD_ID_HEADER, Container, Extent, Piece
 from guestprof.binary.symbols import SymbolTable, elf_symbols
 from guestprof.errors import GuestprofError
 
-_WRITABLE, ALLOCATED, _EXECUTABLE, _COMPRESSED = 1, 2, 4, 0x800
-_SONAME = 14
-_BUILD_ID_NOTE = 3
+# The flags of a section.
+_WRITABLE, ALLOCATED, _EXECUTABLE, COMPRESSED = 1, 2, 4, 0x800
+_DT_SONAME = 14
+_NT_GNU_BUILD_ID = 3
+# A note starts with the sizes of its owner's name and of its value, and its type.
+_NOTE_HEADER = struct.Struct("<III")
 _ZLIB, _ZSTD = 1, 2
-# The method and the size of the content.
+# A compressed section starts with the method and the size of the content.
 _COMPRESSION_HEADER = {32: struct.Struct("<II4x"), 64: struct.Struct("<I4xQ8x")}
+# In GNU's older form, a .zdebug section starts with "ZLIB" and the size of the content.
+_ZDEBUG_HEADER = struct.Struct(">4xQ")
+_UNREADABLE = ValueError, KeyError, OverflowError, struct.error, zlib.error, zstandard.ZstdError
+
+_logger = logging.getLogger(__name__)
 
 
 class Elf(Container):
-    kinds: tuple[str, ...] = ("ET_EXEC", "ET_DYN")
+    """A linked, little-endian ELF file of 32 or 64 bits."""
+
+    kind = "an ELF file"
+    # The values of e_type that this class reads.
+    elf_types: tuple[str, ...] = ("ET_EXEC", "ET_DYN")
 
     def __init__(self, path: Path, file: BinaryIO) -> None:
         super().__init__(path, file)
@@ -31,7 +44,7 @@ class Elf(Container):
         self.machine, self.bits = str(elf["e_machine"]), elf.elfclass
         self.has_mode_bit = self.machine == "EM_ARM"
         self.entry = elf["e_entry"] & ~int(self.has_mode_bit)
-        if not elf.little_endian or elf["e_type"] not in self.kinds:
+        if not elf.little_endian or elf["e_type"] not in self.elf_types:
             raise GuestprofError(
                 f"{path} is not a linked little-endian program.",
                 "Give the file that the linker wrote.",
@@ -44,6 +57,7 @@ class Elf(Container):
             raise ValueError("it is cut short")
         self._sections = {s.name.replace(".zdebug_", ".debug_"): s for s in stored}
         self.has_code = any(s["sh_flags"] & _EXECUTABLE and s["sh_size"] for s in stored)
+        # The addresses of the code by section index. In a debug half, those sections are empty.
         self._executable = {
             index: range(s["sh_addr"], s["sh_addr"] + s["sh_size"])
             for index, s in enumerate(self._all)
@@ -51,10 +65,10 @@ class Elf(Container):
             and s["sh_size"]
             and (s["sh_type"] != "SHT_NOBITS" or not self.has_code)
         }
-        self.code_ranges = sorted(self._executable.values(), key=lambda span: span.start)
+        self.code_ranges = sorted(self._executable.values(), key=lambda each: each.start)
         for section in (s for s in stored if s["sh_type"] == "SHT_NOTE"):
             if note := _build_id_note(section["sh_addr"], section.data()):
-                self.build_id = note.data[16:].hex()
+                self.build_id = note.data[BUILD_ID_HEADER:].hex()
                 self.loaded_note = note if section["sh_flags"] & ALLOCATED else None
                 break
         if not self.is_linked:
@@ -62,13 +76,14 @@ class Elf(Container):
         self.is_library = self.is_movable and (".so" in path.suffixes or self._has_soname())
 
     def _lay_out(self) -> None:
-        """The linker has done it."""
+        """Give the sections their addresses. In a linked file they have them already."""
 
     def _has_soname(self) -> bool:
+        """Return whether the dynamic section names the file, as a shared library's does."""
         _, content = self.section(".dynamic") or (0, b"")
-        step = self.bits // 4
+        step = self.bits // 4  # An entry is two words: a tag and a value.
         tags = (content[at : at + 4] for at in range(0, len(content), step))
-        return _SONAME.to_bytes(4, "little") in tags
+        return _DT_SONAME.to_bytes(4, "little") in tags
 
     def extents(self) -> list[Extent]:
         return sorted(
@@ -88,9 +103,12 @@ class Elf(Container):
             return None
         names = self._all[table["sh_link"]].data()
         entries = self._symbol_entries(table)
-        return elf_symbols(entries, names, self.bits, self._executable, self.has_mode_bit)
+        return elf_symbols(
+            entries, names, self.bits, self._executable, has_mode_bit=self.has_mode_bit
+        )
 
     def _symbol_entries(self, table: Any) -> bytes:
+        """Return a symbol table's entries, with link addresses in them."""
         return self._raw_content(table)
 
     def has_section(self, name: str) -> bool:
@@ -102,25 +120,32 @@ class Elf(Container):
             return None
         try:
             return section["sh_addr"], self._content(section)
-        except (ValueError, KeyError, OverflowError, struct.error, zlib.error, zstandard.ZstdError):
+        except _UNREADABLE as error:
+            _logger.debug("The section %s of %s cannot be read: %s.", name, self.path.name, error)
             return None
 
     def _content(self, section: Any) -> bytes:
+        """Return a section's content as it would be after linking."""
         return self._raw_content(section)
 
     def _raw_content(self, section: Any) -> bytes:
+        """Return a section's content, decompressed but not relocated."""
         data = self.read(section["sh_offset"], section["sh_size"])
-        if section["sh_flags"] & _COMPRESSED:
+        if section["sh_flags"] & COMPRESSED:
             header = _COMPRESSION_HEADER[self.bits]
             method, size = header.unpack_from(data)
-            return _expand(method, data[header.size :], size)
+            return _decompress(method, data[header.size :], size)
         if section.name.startswith(".zdebug_") and data.startswith(b"ZLIB"):
-            return _expand(_ZLIB, data[12:], int.from_bytes(data[4:12], "big"))
+            (size,) = _ZDEBUG_HEADER.unpack_from(data)
+            return _decompress(_ZLIB, data[_ZDEBUG_HEADER.size :], size)
         return data
 
 
 def _sections_of(elf: Any) -> Iterator[Section]:
-    """Plain ones. pyelftools' own classes refuse the broken links that `strip` can leave."""
+    """Yield every section as a plain `Section`.
+
+    pyelftools' own classes refuse the broken links that `strip` can leave.
+    """
     for index in range(elf.num_sections()):
         header = elf._get_section_header(index)
         if header is None:
@@ -128,9 +153,11 @@ def _sections_of(elf: Any) -> Iterator[Section]:
         yield Section(header, elf._get_section_name(header), elf)
 
 
-def _expand(method: int, packed: bytes, size: int) -> bytes:
+def _decompress(method: int, packed: bytes, size: int) -> bytes:
+    """Return a compressed section's content. Raise ValueError unless it has the stated size."""
     content = b""
     if method == _ZLIB:
+        # Unlike zlib.decompress, this stops at a limit, so a damaged stream cannot fill memory.
         content = zlib.decompressobj().decompress(packed, size + 1)
     elif method == _ZSTD:
         # lld compresses a section in parallel, as many frames.
@@ -142,10 +169,13 @@ def _expand(method: int, packed: bytes, size: int) -> bytes:
 
 
 def _build_id_note(address: int, notes: bytes) -> Piece | None:
+    """Return the whole build ID note, if there is one in a section of notes at `address`."""
     at = 0
-    while at + 16 <= len(notes):
-        name_size, value_size, kind = struct.unpack_from("<III", notes, at)
-        if kind == _BUILD_ID_NOTE and notes[at + 12 : at + 12 + name_size] == b"GNU\0":
-            return Piece(address + at, notes[at : at + 16 + value_size])
-        at += 12 + (name_size + 3 & -4) + (value_size + 3 & -4)
+    while at + BUILD_ID_HEADER <= len(notes):
+        name_size, value_size, kind = _NOTE_HEADER.unpack_from(notes, at)
+        name_at = at + _NOTE_HEADER.size
+        if kind == _NT_GNU_BUILD_ID and notes[name_at : name_at + name_size] == b"GNU\0":
+            return Piece(address + at, notes[at : at + BUILD_ID_HEADER + value_size])
+        # The name and the value are each padded to a multiple of four.
+        at = name_at + ((name_size + 3) & -4) + ((value_size + 3) & -4)
     return None

@@ -1,7 +1,8 @@
 """One program: its code, symbols and unwind tables, from its file and that file's debug half."""
 
+import logging
 from bisect import bisect_right
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from guestprof.arch.instruction_set import InstructionSet, UnwindTable
@@ -19,8 +20,11 @@ __all__ = ["Image", "Piece", "is_elf"]
 # The sections that hold unwind tables, in the order in which they are consulted.
 _UNWIND_SECTIONS = (".orc_unwind", ".ARM.exidx", ".eh_frame", ".debug_frame")
 
+_logger = logging.getLogger(__name__)
+
 
 def is_elf(path: Path) -> bool:
+    """Return whether a file can be read and starts as an ELF file does."""
     try:
         with path.open("rb") as file:
             return file.read(4) == b"\x7fELF"
@@ -29,7 +33,10 @@ def is_elf(path: Path) -> bool:
 
 
 class Image:
-    """Code and symbols are copied at once, so a rebuild during a recording cannot mix two files.
+    """An open program, library, module or kernel, asked by link address.
+
+    Code and symbols are copied at once, so a rebuild during a recording cannot mix two files.
+    Most attributes are those of `main`, and are described in `Container`.
 
     A list of symbols or a debug half by itself is an image too. It has `code_ranges` and no `code`.
     """
@@ -38,11 +45,16 @@ class Image:
         self,
         path: Path,
         debug_files: Sequence[Path] = (),
+        *,
         is_list: bool = False,
         needs_symbols: bool = True,
     ) -> None:
-        """`debug_files` are looked at before the usual places."""
-        main = self.main = open_container(path, is_list)
+        """Open a program, or with `is_list` a list of symbols.
+
+        `debug_files` are looked at before the usual places. With `needs_symbols`, a file that has
+        none raises StrippedFileError.
+        """
+        main = self.main = open_container(path, is_list=is_list)
         self.path, self.machine, self.bits = main.path, main.machine, main.bits
         self.entry, self.code_ranges, self.has_mode_bit = (
             main.entry,
@@ -57,53 +69,87 @@ class Image:
         self._tables: dict[InstructionSet, list[UnwindTable]] = {}
         try:
             with reporting_damage(path):
-                self._load(path, debug_files, needs_symbols)
+                self._load(path, debug_files, needs_symbols=needs_symbols)
         except GuestprofError:
             self.close()
             raise
 
-    def _load(self, path: Path, debug_files: Sequence[Path], needs_symbols: bool) -> None:
+    def _load(self, path: Path, debug_files: Sequence[Path], *, needs_symbols: bool) -> None:
+        """Read the code and the symbols, and find the debug half if the file has no lines."""
         main, complaint = self.main, None
-        self.code, self._settled = main.code(), main.settled()
+        self.code, self._masks = main.code(), main.unpatched_masks()
         if self.code and not main.has_lines:
             found, complaint = find_debug_file(main, debug_files)
             self.debug = found or main
         symbols = self.debug.symbols() or main.symbols() or dwarf_symbols(self.debug)
+        self.symbols = symbols
+        if _logger.isEnabledFor(logging.DEBUG):
+            _logger.debug("Opened %s, %s: %s.", self.path, main.kind, "; ".join(self._facts()))
         if needs_symbols and not symbols:
             raise StrippedFileError(
                 f"{path} has been stripped of its symbols. {complaint or ''}".strip(),
                 main.how_to_keep_symbols,
             )
-        self.symbols = symbols
         if complaint:
             text = f"{complaint} Lines and inlined frames are missing."
             self.notices.append(Notice("debug-file-unusable", text))
+
+    def _facts(self) -> Iterator[str]:
+        """Yield what the debug log says about a file that has been opened."""
+        machine = self.machine.removeprefix("EM_")
+        yield f"{machine}, {self.bits} bits" if machine else f"{self.bits} bits"
+        if self.is_linked:
+            yield f"code linked {self.describe_code()}"
+        if not self.code:
+            yield "no bytes of code"
+        if self.loaded_note:
+            yield f"build ID {self.build_id}"
+        elif self.build_id:
+            yield f"build ID {self.build_id}, which cannot be checked in the guest's memory"
+        else:
+            yield "no build ID"
+        yield f"{len(self.symbols):,} code symbols"
+        if self.main.modules:
+            yield f"{len(self.main.modules):,} ranges of modules"
+        yield f"lines in {self.debug.path.name}" if self.has_lines else "no lines"
+        tables = ", ".join(self.unwind_sections())
+        yield f"unwind tables in {tables}" if tables else "no unwind tables"
+
+    def describe_code(self, bias: int = 0) -> str:
+        """Return where the code starts and ends at a bias, as words for the debug log."""
+        if not self.code_ranges:
+            return "nowhere"
+        start, end = self.code_ranges[0].start, self.code_ranges[-1].stop
+        return f"from {start + bias:#x} to {end + bias:#x}"
 
     @property
     def has_lines(self) -> bool:
         return self.debug.has_lines
 
     def was_overwritten(self) -> bool:
+        """Return whether the file or its debug half has been written to since it was opened."""
         return self.main.was_overwritten() or self.debug.was_overwritten()
 
     def holds(self, address: int) -> bool:
-        """Whether there is code at a link address, even if its bytes are not known."""
+        """Return whether there is code at a link address, even if its bytes are not known."""
         if self.code:
             return self.piece_at(address) is not None
         return self.code_range_at(address) is not None
 
     def code_range_at(self, address: int) -> range | None:
+        """Return the one of `code_ranges` that holds a link address."""
         return _range_at(self.code_ranges, address)
 
     def module_at(self, address: int) -> range | None:
-        """Only a saved /proc/kallsyms has modules."""
+        """Return the range of the module at an address. Only a saved /proc/kallsyms has any."""
         return _range_at(self.main.modules, address)
 
     def piece_at(self, address: int) -> Piece | None:
+        """Return the whole section of code that holds a link address."""
         return next((piece for piece in self.code if piece.start <= address < piece.end), None)
 
     def code_in(self, start: int, end: int) -> list[Piece]:
-        """The parts of a range that the file has code for."""
+        """Return the parts of a range that the file has code for."""
         return [
             Piece(
                 max(start, piece.start), piece.data[max(start - piece.start, 0) : end - piece.start]
@@ -112,12 +158,13 @@ class Image:
             if piece.start < end and start < piece.end
         ]
 
-    def settled_in(self, start: int, size: int) -> bytes | None:
-        """For part of a module's code, a 1 for each byte that loading leaves alone."""
-        masks = (each for each in self._settled if each.start <= start < each.end)
+    def unpatched_mask(self, start: int, size: int) -> bytes | None:
+        """Return a 1 for each byte that loading leaves alone, or None if this is no module."""
+        masks = (each for each in self._masks if each.start <= start < each.end)
         return next((data[start - at : start - at + size] for at, data in masks), None)
 
     def section(self, name: str) -> tuple[int, bytes] | None:
+        """Return a section's address and content, from the file or else its debug half."""
         return self.main.section(name) or self.debug.section(name)
 
     def unwind_sections(self) -> list[str]:
@@ -129,7 +176,7 @@ class Image:
         ]
 
     def rule_at(self, isa: InstructionSet, address: int) -> Rule | None:
-        """From the first table that covers the address."""
+        """Return the rule for unwinding at a link address, from the first table that covers it."""
         if isa not in self._tables:
             dwarf = [CfiTable(isa, name, self.section) for name in (".eh_frame", ".debug_frame")]
             self._tables[isa] = [*isa.own_tables(self.section), *dwarf]
@@ -141,5 +188,6 @@ class Image:
 
 
 def _range_at(ranges: Sequence[range], address: int) -> range | None:
+    """Return the one of some sorted ranges that holds `address`."""
     index = bisect_right(ranges, address, key=lambda each: each.start) - 1
     return ranges[index] if index >= 0 and address < ranges[index].stop else None

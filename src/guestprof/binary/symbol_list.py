@@ -22,17 +22,27 @@ _START_MARK = re.compile(r"_+s?(init|exit)?text|__\w+_(start|begin)|__start_\w+"
 _END_MARK = re.compile(r"_*e(init|exit)?text|_\w*text_end|__stop_\w+|_end")
 # A longer way to the next symbol leads out of the code.
 _LARGEST_FUNCTION = 128 << 10
+# Symbols with less than this between them lie in one range of code.
+_LONGEST_PADDING = 64
 
 
 class _Row(NamedTuple):
+    """One line of a list."""
+
     address: int
+    # Zero where the list does not say.
     size: int
+    # The letter that `nm` prints, such as T for global code.
     kind: str
     name: str
+    # Empty for a symbol of the kernel itself.
     module: str
 
 
 class SymbolList(Container):
+    """A text that lists symbols. It tells where code is, and has none of its bytes."""
+
+    kind = "a list of symbols"
     has_code = False
 
     def __init__(self, path: Path, file: BinaryIO) -> None:
@@ -60,17 +70,8 @@ class SymbolList(Container):
         self.bits = 64 if symbols[-1].start >> 32 or re.search(rb"[0-9a-f]{16} ", data) else 32
         self.entry = next((each.start for each in symbols if each.name == "_start"), -1)
         self.is_movable = symbols[0].start < 1 << 20
-        self.code_ranges = []
-        for symbol in symbols:
-            start, end = symbol.start, symbol.end
-            if self.code_ranges and start < self.code_ranges[-1].stop + 64:
-                last = self.code_ranges.pop()
-                start, end = last.start, max(end, last.stop)
-            self.code_ranges.append(range(start, end))
-        owners = {row.address: row.module for row in rows}
-        runs = [(name, list(run)) for name, run in groupby(symbols, lambda s: owners[s.start])]
-        if not all(name for name, _ in runs):
-            self.modules = [range(run[0].start, run[-1].end) for name, run in runs if name]
+        self.code_ranges = _code_ranges(symbols)
+        self.modules = _module_ranges(symbols, rows)
 
     def code(self) -> list[Piece]:
         return []
@@ -88,19 +89,42 @@ class SymbolList(Container):
         return False  # It was read whole.
 
 
+def _code_ranges(symbols: list[Symbol]) -> list[range]:
+    """Join sorted symbols that follow one another into ranges."""
+    ranges: list[range] = []
+    for symbol in symbols:
+        start, end = symbol.start, symbol.end
+        if ranges and start < ranges[-1].stop + _LONGEST_PADDING:
+            last = ranges.pop()
+            start, end = last.start, max(end, last.stop)
+        ranges.append(range(start, end))
+    return ranges
+
+
+def _module_ranges(symbols: list[Symbol], rows: list[_Row]) -> list[range]:
+    """Return the range of each run of one module's symbols, if the list has a kernel's too."""
+    owners = {row.address: row.module for row in rows}
+    runs = [(name, list(run)) for name, run in groupby(symbols, lambda each: owners[each.start])]
+    if all(name for name, _ in runs):
+        return []
+    return [range(run[0].start, run[-1].end) for name, run in runs if name]
+
+
 def _rows(text: str) -> Iterator[_Row]:
-    """Other lines are passed over: a list that was saved from a console has prompts in it."""
+    """Yield the lines that give a symbol. A list that was saved from a console has others too."""
     for line in text.splitlines():
-        # `$x` and `.L1` are the assembler's notes to itself. Types A and N are not addresses.
         module = _MODULE.search(line := line.rstrip())
-        row = _ROW.fullmatch(line[: module.start()].rstrip() if module else line)
-        if row and row[3] not in "aANU" and not row[4].startswith(("$", ".L")):
-            address, size = int(row[1], 16), int(row[2] or "0", 16)
-            yield _Row(address, size, row[3], row[4], module[1] if module else "")
+        if not (row := _ROW.fullmatch(line[: module.start()].rstrip() if module else line)):
+            continue
+        address, size, kind, name, _ = row.groups()
+        # `$x` and `.L1` are the assembler's notes to itself. Types A and N are not addresses.
+        if kind not in "aANU" and not name.startswith(("$", ".L")):
+            owner = module[1] if module else ""
+            yield _Row(int(address, 16), int(size or "0", 16), kind, name, owner)
 
 
 def _code_symbols(rows: list[_Row]) -> Iterator[Symbol]:
-    """In order. One with no size runs up to the next symbol of any type."""
+    """Yield the symbols of code in order. One with no size runs up to the next of any type."""
     rows.sort(key=lambda row: row.address)
     places = [(at, list(group)) for at, group in groupby(rows, key=lambda row: row.address)]
     covered_to, was_code = 0, True
@@ -116,8 +140,11 @@ def _code_symbols(rows: list[_Row]) -> Iterator[Symbol]:
         if not 0 < end - start <= _LARGEST_FUNCTION:
             end = (start | PAGE - 1) + 1
         covered_to = start + best.size
-        yield Symbol(best.name, start, covered_to if best.size else end, True, None)
+        yield Symbol(
+            best.name, start, covered_to if best.size else end, is_function=True, file=None
+        )
 
 
 def _demerit(row: _Row) -> tuple[bool, bool, bool]:
+    """Order the names of one address: sized first, then those that are no mark, then global."""
     return not row.size, bool(_START_MARK.fullmatch(row.name)), row.kind != "T"

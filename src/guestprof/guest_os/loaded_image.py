@@ -156,7 +156,7 @@ class LoadedImage:
 
     def _checked(self, bias: int, space: Paging | None) -> _Place | None:
         image, read = self.image, partial(self._machine.read, space)
-        verdict = matching.compare_whole(image, bias, read)
+        verdict = matching.compare_file(image, bias, read).verdict
         name = image.path.name
         if verdict is Verdict.SAME_BUILD:
             assert image.loaded_note

@@ -11,28 +11,33 @@ from guestprof.machine import CODE_WINDOW, PAGE, Function, Read, Rule
 
 _REFRESH_EVERY_S = 2.0
 _MOST_REMEMBERED = 1 << 16
+_NEVER_SAMPLED = None, None, None
 
 
 class LocatedCode(ABC):
-    """What follows for the unwinder once an address can be traced to its file."""
+    """Answers the unwinder's questions from the file that `find` says an address lies in."""
 
     @abstractmethod
-    def find(self, address: int) -> LocatedAddress | None: ...
+    def find(self, address: int) -> LocatedAddress | None:
+        """Return the file and the symbol at a run address, if a file claims it."""
 
     def function_at(self, address: int) -> Function | None:
+        """Return the run addresses of the function that holds `address`, if it has a symbol."""
         found = self.find(address)
         if not found or not found.symbol:
             return None
         symbol, bias = found.symbol, found.placement.bias
+        # A label and the cold part of a function are entered by a jump, with a frame in place.
         is_called = symbol.is_function and ".cold" not in symbol.name
         return Function(symbol.start + bias, symbol.end + bias, is_called)
 
     def table_rule(self, isa: InstructionSet, address: int) -> Rule | None:
+        """Return the rule that the file's unwind tables have for a run address."""
         found = self.find(address)
         return found and found.placement.image.rule_at(isa, address - found.placement.bias)
 
     def is_entry_point(self, address: int) -> bool:
-        """Whether the address is in the function where its file starts to run."""
+        """Return whether the address is in the function where its file starts to run."""
         found = self.find(address)
         if not found or not found.symbol:
             return False
@@ -40,40 +45,52 @@ class LocatedCode(ABC):
 
 
 class GuestCode(LocatedCode):
-    """Live bytes come first, because kernels rewrite their calls and returns while they run."""
+    """The code of a running kernel, with a cache of the pages that have been read.
+
+    Live bytes come before the file's, because kernels rewrite their calls and returns as they run.
+    """
 
     def __init__(self, locator: Locator, read: Read) -> None:
         self.locator = locator
         self._read = read
         self._pages: dict[int, bytes] = {}
-        self._refreshed: dict[int, float] = {}
+        # When each page may next be read again.
+        self._next_refresh: dict[int, float] = {}
         # Pages that hold code of no file that we have, such as a module's.
-        self._strangers: set[int] = set()
+        self._unclaimed: set[int] = set()
+        # By address: the window, the locator's version, and the answer that they gave.
         self._sampled: dict[int, tuple[bytes, int, LocatedAddress | None]] = {}
         self._changes = 0
 
     @property
     def version(self) -> int:
-        """Goes up whenever an earlier answer may have become wrong."""
+        """A number that goes up whenever an earlier answer may have become wrong."""
         return self._changes + self.locator.version
 
     def identify_sample(
         self, address: int, window: bytes, search: bool, isa: InstructionSet | None = None
     ) -> LocatedAddress | None:
-        """Take note of code that a vCPU was running, and say whose it is."""
-        known = self._sampled.get(address)
-        if known and known[0] == window and known[1] == self.locator.version:
-            return known[2]
+        """Take note of code that a vCPU was running, and return which file it is in.
+
+        The arguments are those of `Locator.identify`.
+        """
+        last_window, last_version, last_answer = self._sampled.get(address, _NEVER_SAMPLED)
+        if last_window == window and last_version == self.locator.version:
+            return last_answer
         page, at = address & -PAGE, address % PAGE & -CODE_WINDOW
-        kept = self._pages.get(page, b"")[at : at + len(window)] or (known[0] if known else window)
+        kept = self._pages.get(page, b"")[at : at + len(window)]
+        if not kept:
+            kept = window if last_window is None else last_window
         if kept != window:
             self._pages.pop(page, None)
+            # A few changed bytes are a patch. If most have changed, this is other code.
             if 2 * sum(a != b for a, b in zip(kept, window, strict=False)) > len(window):
                 self.locator.forget_page(page)
-                self._changes += page in self._strangers
+                if page in self._unclaimed:
+                    self._changes += 1
         found = self.locator.identify(address, window, search, isa)
         if found is None and search and window:
-            self._strangers.add(page)
+            self._unclaimed.add(page)
         if len(self._sampled) > _MOST_REMEMBERED:
             self._sampled.clear()
         self._sampled[address] = window, self.locator.version, found
@@ -82,18 +99,22 @@ class GuestCode(LocatedCode):
     def look_again(
         self, isa: InstructionSet, address: int, is_programs: Callable[[int], bool]
     ) -> bool:
-        """A walk refused this return address. Say whether a fresh look may change its mind."""
+        """Read afresh the page of a return address that a walk refused.
+
+        Return whether the walk is worth repeating. `is_programs` says whether a page is user code.
+        """
         page, now = (address - 1) & -PAGE, time.monotonic()
-        if address < PAGE or now < self._refreshed.get(page, 0):
+        if address < PAGE or now < self._next_refresh.get(page, 0):
             return False
-        if len(self._refreshed) > _MOST_REMEMBERED:
-            self._refreshed.clear()
-        self._refreshed[page] = now + _REFRESH_EVERY_S
+        if len(self._next_refresh) > _MOST_REMEMBERED:
+            self._next_refresh.clear()
+        self._next_refresh[page] = now + _REFRESH_EVERY_S
         live, before = self._read(page, PAGE), self.version
         if len(live) < PAGE:
             return False
         if self.is_code(address - 1):
-            self._changes += live != self._pages.get(page, live)
+            if live != self._pages.get(page, live):
+                self._changes += 1
             self._pages[page] = live
         elif isa.calls_ending_at(live[: address - page][-isa.longest_call :], address):
             if is_programs(page):
@@ -104,17 +125,19 @@ class GuestCode(LocatedCode):
             )
         else:
             return False
-        return self.version != before or page in self._strangers
+        return self.version != before or page in self._unclaimed
 
     def find(self, address: int) -> LocatedAddress | None:
         return self.locator.find(address)
 
     def is_code(self, address: int) -> bool:
-        return address & -PAGE in self._strangers or any(
+        """Return whether a file covers the address, or the kernel was seen to run in its page."""
+        return address & -PAGE in self._unclaimed or any(
             placement.covers(address) for placement in self.locator.placements
         )
 
     def read(self, address: int, size: int) -> bytes:
+        """Return the code at a run address, cut short where it cannot be read."""
         data = b""
         while len(data) < size:
             at = address + len(data)
@@ -130,7 +153,7 @@ class GuestCode(LocatedCode):
         return self._pages[page]
 
     def _page_from_files(self, page: int) -> bytes:
-        """For when the guest has gone before its last samples were unwound."""
+        """Make a page from a placed file, for samples that are unwound after the guest has gone."""
         for placement in self.locator.placements:
             start = page - placement.bias
             # A module's calls lead nowhere until it has been loaded.

@@ -1,4 +1,4 @@
-"""Opening the files that the user gave."""
+"""Opening the files that the user gave to name the guest's code."""
 
 from collections.abc import Sequence
 from contextlib import ExitStack, closing, suppress
@@ -14,14 +14,17 @@ from guestprof.locate.mismatches import REBUILD
 
 
 class GivenFile(NamedTuple):
-    """A file from the user, who may also have said where it runs."""
+    """An open file from the user, with the bias that they gave for it, if any."""
 
     image: Image
     bias: int | None = None
 
 
 def open_given(programs: Sequence[GivenPath], lists: Sequence[GivenPath] = ()) -> list[GivenFile]:
-    """Those that tell most come first. A program and its debug half become one."""
+    """Open programs and lists of symbols, and return them with the most informative first.
+
+    A program and its debug half become one file. Close the result with `close_given`.
+    """
     halves = {path.absolute(): bias for path, bias in programs if not _has_code(path)}
     with ExitStack() as on_failure:
 
@@ -66,7 +69,7 @@ def _has_code(path: Path) -> bool:
 
 
 def joined_with(program: Path, given: GivenFile) -> GivenFile:
-    """Give a debug half the code of `program`, if that is its other half."""
+    """Return a debug half joined with `program` if that is its other half, or else unchanged."""
     half = given.image
     if not half.code and half.machine:
         with suppress(GuestprofError):
@@ -79,6 +82,7 @@ def joined_with(program: Path, given: GivenFile) -> GivenFile:
 
 
 def check_machines(files: Sequence[GivenFile], cpu: Cpu) -> None:
+    """Raise an error if any of the files is for another CPU than the guest's."""
     for image, _ in files:
         if image.machine and image.machine not in cpu.elf_machines:
             raise GuestprofError(

@@ -1,22 +1,30 @@
-"""Comparing the guest's code with a file's, allowing for kernels that patch and relocate it."""
+"""Comparing the guest's code with a file's, allowing for kernels that patch and relocate it.
+
+Throughout, `live` is bytes that were read from the guest.
+"""
 
 from collections.abc import Iterator
 from enum import Enum, auto
 from itertools import chain
+from typing import NamedTuple
 
 import numpy as np
 
+from guestprof.binary.container import BUILD_ID_HEADER
 from guestprof.binary.image import Image
 from guestprof.machine import PAGE, Read
 
-# Unrelated code agrees in about a tenth of its bytes, and patched code in over nine tenths.
+# The share of equal bytes from which two pieces of code count as the same. Unrelated code agrees in
+# about a tenth of its bytes, and patched code in over nine tenths.
 ALIKE = 0.6
 
-_PIECE = 12
-_MOST_PIECES = 6
-_MOST_HITS = 4
-_MOST_PROBES = 24
-_PROBE = 1024
+# To find a bias, a few short needles from the guest's code are looked for in the file.
+_NEEDLE, _MOST_NEEDLES, _MOST_HITS = 12, 6, 4
+# To check a bias, probes from all over the file are read from the guest.
+_PROBE, _MOST_PROBES = 1024, 24
+_SHARE_OF_PROBES = 0.9
+_SHARE_OF_PAGE, _LEAST_OF_PAGE = 0.97, 16
+_SHARE_OF_FUNCTION = 0.75
 
 
 class Verdict(Enum):
@@ -30,9 +38,24 @@ class Verdict(Enum):
     UNSEEN = auto()
 
 
+class FileComparison(NamedTuple):
+    """A verdict on a whole file at one bias, with the evidence for it."""
+
+    verdict: Verdict
+    # A clause for the debug log.
+    reason: str
+    # The share of the probes that were alike, or 1 if the build IDs settled it.
+    strength: float = 1.0
+
+    @property
+    def fits(self) -> bool:
+        return self.verdict in (Verdict.SAME_BUILD, Verdict.ALIKE)
+
+
 def agreement(image: Image, link_address: int, live: bytes) -> tuple[int, int]:
-    """How many bytes are equal, and how many were compared. Shared padding counts as neither,
-    and nor does what a module's loader fills in.
+    """Return how many bytes equal the file's at a link address, and how many were compared.
+
+    Padding that both have counts as neither, and nor does what a module's loader fills in.
     """
     equal = compared = 0
     for start, data in image.code_in(link_address, link_address + len(live)):
@@ -40,93 +63,119 @@ def agreement(image: Image, link_address: int, live: bytes) -> tuple[int, int]:
         same = ours == np.frombuffer(live, np.uint8, len(data), start - link_address)
         counts = np.ones(len(data), np.bool_)
         counts[1:] = ~(same[1:] & same[:-1] & (ours[1:] == ours[:-1]))
-        if settled := image.settled_in(start, len(data)):
-            counts &= np.frombuffer(settled, np.bool_)
+        if mask := image.unpatched_mask(start, len(data)):
+            counts &= np.frombuffer(mask, np.bool_)
         equal += int(np.count_nonzero(same & counts))
         compared += int(np.count_nonzero(counts))
     return equal, compared
 
 
 def likeness(image: Image, link_address: int, live: bytes) -> float:
+    """Return the share of the compared bytes that are equal, or 0 if none could be compared."""
     equal, compared = agreement(image, link_address, live)
     return equal / compared if compared else 0.0
 
 
 def candidate_biases(image: Image, address: int, live: bytes) -> Iterator[int]:
-    """Biases at which the file has code like `live`. Each further one may cost a search."""
+    """Yield the biases at which the file has code like `live`, which runs at `address`.
+
+    Zero is tried first. Each further bias may cost a search of the whole file.
+    """
     tried = set()
-    for bias in chain([0], _biases_of_pieces(image, address, live)):
+    for bias in chain([0], _biases_of_needles(image, address, live)):
         if bias not in tried and likeness(image, address - bias, live) >= ALIKE:
             yield bias
         tried.add(bias)
 
 
-def _biases_of_pieces(image: Image, address: int, live: bytes) -> Iterator[int]:
-    offsets = [at for at in range(0, len(live) - _PIECE + 1, _PIECE) if _is_telling(live, at)]
-    for at in offsets[:: len(offsets) // _MOST_PIECES + 1]:
+def _biases_of_needles(image: Image, address: int, live: bytes) -> Iterator[int]:
+    """Yield the bias for each place where the file has one of a few short pieces of `live`."""
+    starts = range(0, len(live) - _NEEDLE + 1, _NEEDLE)
+    offsets = [at for at in starts if _is_varied(live[at : at + _NEEDLE])]
+    for at in offsets[:: len(offsets) // _MOST_NEEDLES + 1]:
         for start, data in image.code:
-            yield from (
-                address + at - start - hit for hit in _find_all(data, live[at : at + _PIECE])
-            )
+            for hit in _find_all(data, live[at : at + _NEEDLE]):
+                yield address + at - start - hit
 
 
-def _is_telling(live: bytes, at: int) -> bool:
-    return len(set(live[at : at + _PIECE])) > _PIECE // 2
+def _is_varied(needle: bytes) -> bool:
+    return len(set(needle)) > _NEEDLE // 2
 
 
-def _find_all(data: bytes, piece: bytes) -> list[int]:
-    """Nothing for a piece so common that it tells nothing."""
+def _find_all(data: bytes, needle: bytes) -> list[int]:
+    """Return the offsets of `needle` in `data`, or none if it is too common to tell anything."""
     hits: list[int] = []
-    while (hit := data.find(piece, hits[-1] + 1 if hits else 0)) >= 0:
+    while (hit := data.find(needle, hits[-1] + 1 if hits else 0)) >= 0:
         if len(hits) == _MOST_HITS:
             return []
         hits.append(hit)
     return hits
 
 
-def compare_build_ids(image: Image, bias: int, read: Read) -> Verdict | None:
-    """None unless the guest has one in memory, where the file says."""
-    if note := image.loaded_note:
-        live = read(note.start + bias, len(note.data))
-        if len(live) == len(note.data) and live[:16] == note.data[:16]:
-            return Verdict.SAME_BUILD if live == note.data else Verdict.OTHER_BUILD
-    return None
+def compare_build_ids(image: Image, bias: int, read: Read) -> FileComparison | None:
+    """Compare the file's build ID with the guest's, or return None if the guest shows none.
+
+    The guest's has to be in memory at the place that the file gives for its own.
+    """
+    if not (note := image.loaded_note):
+        return None
+    live = read(note.start + bias, len(note.data))
+    if len(live) != len(note.data) or live[:BUILD_ID_HEADER] != note.data[:BUILD_ID_HEADER]:
+        return None
+    if live == note.data:
+        return FileComparison(Verdict.SAME_BUILD, f"the guest has its build ID, {image.build_id}")
+    return FileComparison(
+        Verdict.OTHER_BUILD,
+        f"the build ID differs (the file has {image.build_id}, "
+        f"and the guest has {live[BUILD_ID_HEADER:].hex()})",
+    )
 
 
-def compare_whole(image: Image, bias: int, read: Read) -> Verdict:
-    """By build ID if the guest has it in memory, and otherwise by pieces from all over the code."""
-    if verdict := compare_build_ids(image, bias, read):
-        return verdict
+def compare_file(image: Image, bias: int, read: Read) -> FileComparison:
+    """Compare a whole file with the guest: by build ID if possible, or else by probes of code."""
+    if by_build_id := compare_build_ids(image, bias, read):
+        return by_build_id
     probes = [
         (at, min(_PROBE, piece.end - at))
         for piece in image.code
         for at in range(piece.start, piece.end, _PROBE)
     ]
     probes = probes[:: len(probes) // _MOST_PROBES + 1]
-    alike = seen = 0
+    # The sizes of the probes that could be read, and of those among them that are like the file.
+    seen, alike = [], []
     for at, size in probes:
         live = read(at + bias, size)
         # Start-up code may have been unmapped or wiped.
         if len(set(live)) > 1:
-            seen += size
-            alike += size * (likeness(image, at, live) >= ALIKE)
-    if seen and alike < 0.9 * seen:
-        return Verdict.UNLIKE
-    return Verdict.ALIKE if 2 * seen >= sum(size for _, size in probes) else Verdict.UNSEEN
+            seen.append(size)
+            if likeness(image, at, live) >= ALIKE:
+                alike.append(size)
+    strength = len(alike) / max(len(probes), 1)
+    tally = f"{len(alike)} of {len(seen)} pieces from all over its code match the guest's"
+    if sum(alike) < _SHARE_OF_PROBES * sum(seen):
+        reason = f"only {tally}, and {_SHARE_OF_PROBES:.0%} must"
+        return FileComparison(Verdict.UNLIKE, reason, strength)
+    if 2 * sum(seen) < sum(size for _, size in probes):
+        reason = f"the guest has code for only {len(seen)} of {len(probes)} pieces of the file"
+        return FileComparison(Verdict.UNSEEN, reason, strength)
+    return FileComparison(Verdict.ALIKE, tally, strength)
 
 
 def page_matches(image: Image, bias: int, page: int, live: bytes) -> bool:
-    """For a page mapped by itself, which has to be all but identical."""
+    """Return whether a page is the file's. Alone, it has to be all but identical."""
     equal, compared = agreement(image, page - bias, live)
-    return bias % PAGE == 0 and compared >= 16 and equal >= 0.97 * compared
+    return bias % PAGE == 0 and compared >= _LEAST_OF_PAGE and equal >= _SHARE_OF_PAGE * compared
 
 
 def function_matches(image: Image, link_address: int, live: bytes) -> bool:
-    """Whether `live` is the file's code at that address, patched at most, and not a look-alike."""
+    """Return whether `live` is the file's code at that address, patched at most.
+
+    It is not if it is more like code elsewhere in the file.
+    """
     equal, compared = agreement(image, link_address, live)
     if equal == compared:
         return True
-    if equal < 0.75 * compared:
+    if equal < _SHARE_OF_FUNCTION * compared:
         return False
     elsewhere = (bias for bias in candidate_biases(image, link_address, live) if bias)
     rivals = (agreement(image, link_address - bias, live) for bias in elsewhere)

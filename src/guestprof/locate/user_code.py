@@ -1,4 +1,4 @@
-"""The code of one address space as the unwinder sees it. It is read from the files."""
+"""The code of one user address space, as the unwinder sees it."""
 
 from collections.abc import Sequence
 
@@ -10,14 +10,17 @@ from guestprof.locate.programs import LoadedFile
 
 
 class UserCode(LocatedCode):
+    """Answers from the loaded files alone, since the process may be gone by now."""
+
     def __init__(self, catalog: Catalog, loaded: Sequence[LoadedFile]) -> None:
         self._catalog = catalog
         self._loaded = [(each.addresses, each) for each in loaded]
 
     def _file_at(self, address: int) -> tuple[Image, int] | None:
-        for span, (files, bias, _) in self._loaded:
-            if address in span and (image := self._catalog.image(files[0])):
-                return (image, bias) if image.holds(address - bias) else None
+        """Return the file that has code at a run address, with its bias."""
+        for addresses, loaded in self._loaded:
+            if address in addresses and (image := self._catalog.image(loaded.files[0])):
+                return (image, loaded.bias) if image.holds(address - loaded.bias) else None
         return None
 
     def find(self, address: int) -> LocatedAddress | None:
@@ -30,6 +33,7 @@ class UserCode(LocatedCode):
         return self._file_at(address) is not None
 
     def read(self, address: int, size: int) -> bytes:
+        """Return the file's code at a run address, cut short where its section ends."""
         if not (place := self._file_at(address)):
             return b""
         image, bias = place
