@@ -1,5 +1,6 @@
 """Naming a perfcore file. It has no code bytes, so a file is checked by where its calls are."""
 
+import logging
 import os
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterator, Sequence
@@ -9,6 +10,7 @@ from pathlib import Path
 
 from guestprof.arch.disassembly import cpu_of_file
 from guestprof.binary.image import Image, is_elf
+from guestprof.decisions import DecisionLog
 from guestprof.errors import GuestprofError
 from guestprof.locate.given import GivenFile
 from guestprof.machine import PAGE
@@ -23,10 +25,17 @@ _BASE_WITHOUT_KASLR = 0x20_0020_0000
 _ENOUGH_RETURNS = 8
 _MOST_CHECKED, _MOST_BIASES, _MOST_LINKS = 48, 8192, 8
 _MOST_LISTED = 3
+# A searched-for bias has to put this share of the return addresses after calls.
+_SHARE_AFTER_CALLS = 0.8
+
+_logger = logging.getLogger(__name__)
 
 
 def named_perfcore(profile: Profile, files: Sequence[GivenFile], sysroot: Path | None) -> Profile:
-    """A given file stands for the object of its name, and any other for the kernel."""
+    """Return a profile from a perfcore file with its addresses named, and notices of what is not.
+
+    A given file stands for the program or library of its name, and any other for the kernel.
+    """
     with ExitStack() as opened:
         naming = _Naming(profile, files, sysroot, opened)
         groups = defaultdict[int, list[int]](list)
@@ -39,6 +48,8 @@ def named_perfcore(profile: Profile, files: Sequence[GivenFile], sysroot: Path |
 
 
 class _Naming:
+    """Names a profile mapping by mapping. `opened` closes the files that come from the sysroot."""
+
     def __init__(
         self, profile: Profile, files: Sequence[GivenFile], sysroot: Path | None, opened: ExitStack
     ) -> None:
@@ -47,9 +58,11 @@ class _Naming:
         self._found: dict[Path, GivenFile | None] = {}
         self._namers: dict[Image, Namer] = {}
         self._missing: list[str] = []
-        self._warnings: list[str] = []
+        self._notices: list[Notice] = []
+        self._log = DecisionLog(__name__)
 
     def name(self, number: int, indexes: list[int]) -> None:
+        """Name the locations with these indexes, which all lie in the mapping `number`."""
         path, _, base = self._mappings[number]
         locations = [self._locations[index] for index in indexes]
         placed = self._kernel(locations) if path == KERNEL else self._object(path, base, locations)
@@ -65,37 +78,42 @@ class _Naming:
                 self._locations[index] = location._replace(frames=frames)
 
     def result(self) -> Profile:
+        """Return the profile with the names and the notices that have been gathered."""
+        notices = list(dict.fromkeys(self._notices))
         if missing := list(dict.fromkeys(self._missing)):
-            more = f" and {len(missing) - _MOST_LISTED} more" * (len(missing) > _MOST_LISTED)
-            self._warnings.append(
-                f"There are no names for {', '.join(missing[:_MOST_LISTED])}{more}. Give each "
-                "with --elf, or the guest's files (Build/ARCH/Root) with --sysroot."
+            listed = ", ".join(missing[:_MOST_LISTED])
+            if len(missing) > _MOST_LISTED:
+                listed += f" and {len(missing) - _MOST_LISTED} more"
+            notices.append(
+                Notice(
+                    "perfcore-files-missing",
+                    f"There are no names for {listed}.",
+                    "Give each with --elf, or the guest's files (Build/ARCH/Root) with --sysroot.",
+                )
             )
         about = self._profile.recording
         return replace(
             self._profile,
             locations=self._locations,
             mappings=self._mappings,
-            recording=replace(
-                about,
-                notices=[
-                    *about.notices,
-                    *(Notice("perfcore-names", text) for text in dict.fromkeys(self._warnings)),
-                ],
-            ),
+            recording=replace(about, notices=[*about.notices, *notices]),
         )
 
     def _object(self, path: str, base: int, locations: list[Location]) -> tuple[Image, int] | None:
+        """Return the file and the bias for a program or library that the guest loaded at `base`."""
         name = path.rpartition("/")[2]
         places = [path] if "/" in path else [f"{folder}/{name}" for folder in _LIBRARY_FOLDERS]
         named = (each for each in self._files if _is_called(each.image, name))
         if not (given := next(named, None) or next(self._in_sysroot(places), None)):
-            self._missing.append(name)
+            self._note_missing(name, places)
             return None
-        bias = base * given.image.is_movable if given.bias is None else given.bias
+        bias = given.bias
+        if bias is None:
+            bias = base if given.image.is_movable else 0
         return self._checked(given, bias, locations)
 
     def _kernel(self, locations: list[Location]) -> tuple[Image, int] | None:
+        """Return the kernel's file and its bias, which the profile does not state."""
         names = {each.path.rpartition("/")[2] for each in self._profile.mappings}
         others = [f for f in self._files if not any(_is_called(f.image, name) for name in names)]
         called_so = [each for each in others if each.image.path.name.lower().startswith("kernel")]
@@ -103,34 +121,67 @@ class _Naming:
         for given in tried:
             bias = given.bias
             if bias is None:
-                bias = _kernel_bias(given.image, locations, is_surely_it=len(tried) == 1)
+                bias = _searched_bias(given.image, locations)
+            if bias is None:
+                bias = _usual_bias(given.image, locations, is_surely_it=len(tried) == 1)
             if bias is not None:
                 return self._checked(given, bias, locations)
-        if tried:
-            name = tried[-1].image.path.name
-            self._warnings.append(
+        if not tried:
+            self._note_missing("the kernel", _KERNEL_FILES)
+            return None
+        name = tried[-1].image.path.name
+        self._notices.append(
+            Notice(
+                "perfcore-kernel-base-unknown",
                 f"The kernel's base is not in the profile, and its calls do not show where {name} "
-                f"ran, so that names nothing. If it is the right build, give --elf {name}@BASE."
+                "ran, so that names nothing.",
+                f"If it is the right build, give --elf {name}@BASE.",
             )
-        else:
-            self._missing.append("the kernel")
+        )
         return None
 
+    def _note_missing(self, name: str, places: Sequence[str]) -> None:
+        self._missing.append(name)
+        if self._sysroot:
+            where = f"the sysroot has no usable ELF file at {' or '.join(places)}"
+        else:
+            where = "there is no sysroot"
+        self._log.debug("There is no file for %s: none that was given is it, and %s.", name, where)
+
     def _checked(
-        self, given: GivenFile, bias: int, found: list[Location]
+        self, given: GivenFile, bias: int, locations: list[Location]
     ) -> tuple[Image, int] | None:
-        image, returns = given.image, _returns(found)
-        if not image.code or 2 * _following_calls(image, bias, returns) >= len(returns):
+        """Return the file and the bias, unless enough return addresses show them to be wrong."""
+        image, returns = given.image, _returns(locations)
+        name = image.path.name
+        if not image.code:
+            self._log.debug("Accepted bias %#x for %s unchecked, as it has no code.", bias, name)
             return image, bias
-        is_refused = given.bias is None and len(returns) >= _ENOUGH_RETURNS
-        outcome = "it names nothing" if is_refused else "its names may be wrong"
-        self._warnings.append(
-            f"The return addresses in {image.path.name} do not follow its calls, so {outcome}. "
-            "Give the build that the guest ran."
+        following = _following_calls(image, bias, returns)
+        fits = 2 * following >= len(returns)
+        is_refused = not fits and given.bias is None and len(returns) >= _ENOUGH_RETURNS
+        self._log.debug(
+            "%s bias %#x for %s: %d of %d return addresses were seen to follow its calls.",
+            "Refused" if is_refused else "Accepted",
+            bias,
+            name,
+            following,
+            len(returns),
+            key=(image, fits, is_refused),
         )
+        if not fits:
+            outcome = "it names nothing" if is_refused else "its names may be wrong"
+            self._notices.append(
+                Notice(
+                    "perfcore-file-refused" if is_refused else "perfcore-file-doubtful",
+                    f"The return addresses in {name} do not follow its calls, so {outcome}.",
+                    "Give the build that the guest ran.",
+                )
+            )
         return None if is_refused else (image, bias)
 
     def _in_sysroot(self, places: Sequence[str]) -> Iterator[GivenFile]:
+        """Yield the first of these files of the guest that can be opened, if any can."""
         paths = [_inside(self._sysroot, place) for place in places] if self._sysroot else []
         for path in filter(None, paths):
             if path not in self._found:
@@ -139,7 +190,7 @@ class _Naming:
                     image = self._opened.enter_context(closing(Image(path, _debug_half(path))))
                     self._found[path] = GivenFile(image, None)
                 except GuestprofError as error:
-                    self._warnings.append(error.cause)
+                    self._notices.append(Notice("perfcore-file-unusable", error.cause))
             if given := self._found[path]:
                 yield given
                 return
@@ -150,11 +201,12 @@ def _is_called(image: Image, name: str) -> bool:
 
 
 def _debug_half(path: Path) -> list[Path]:
+    """Return FILE.debug beside a file in a list, which is empty if there is none."""
     return list(filter(is_elf, [path.with_name(f"{path.name}.debug")]))
 
 
 def _inside(root: Path, place: str) -> Path | None:
-    """The guest's ELF file at `place`. Its links, and `..`, are the guest's and never lead out."""
+    """Return the guest's ELF file at `place`. Links and `..` are followed only within `root`."""
     for _ in range(_MOST_LINKS):
         place = os.path.normpath(f"/{place}").lstrip("/")
         try:
@@ -167,12 +219,16 @@ def _inside(root: Path, place: str) -> Path | None:
 
 
 def _returns(locations: Collection[Location]) -> list[int]:
-    """Spread over the file, since an edit moves only the code after it."""
+    """Return some return addresses from all over a file, since an edit moves only what follows."""
     addresses = sorted({each.address for each in locations if each.is_return})
     return addresses[:: len(addresses) // _MOST_CHECKED + 1]
 
 
 def _following_calls(image: Image, bias: int, returns: Sequence[int]) -> int:
+    """Count the return addresses that follow a call at a bias, and give up early if few do.
+
+    If the file's code cannot be decoded, they all count.
+    """
     cpu = cpu_of_file(image.machine, image.bits)
     if not (isa := cpu and cpu.instruction_set(image.bits)):
         return len(returns)
@@ -186,21 +242,49 @@ def _following_calls(image: Image, bias: int, returns: Sequence[int]) -> int:
     return count
 
 
-def _kernel_bias(image: Image, locations: list[Location], is_surely_it: bool) -> int | None:
-    """The one at which return addresses follow calls. KASLR moves a kernel by whole pages."""
-    returns, middle = _returns(locations), sorted(e.address for e in locations)[len(locations) // 2]
-    if image.code and image.is_movable and len(returns) > 1:
-        low, high = middle - image.code[-1].end + PAGE & -PAGE, middle - image.code[0].start
-        scores = Counter(
-            {
-                b: _following_calls(image, b, returns)
-                for b in range(low, high + 1, PAGE)[:_MOST_BIASES]
-            }
-        )
-        (bias, best), (_, second) = [*scores.most_common(2), (0, 0), (0, 0)][:2]
-        if best >= max(0.8 * len(returns), 2 * second + 2):
-            return bias
-    bias = _BASE_WITHOUT_KASLR * image.is_movable
-    fits = sum(image.holds(each.address - each.is_return - bias) for each in locations)
-    is_likely = is_surely_it or not image.is_movable
-    return bias if is_likely and 2 * fits > len(locations) else None
+def _searched_bias(image: Image, locations: list[Location]) -> int | None:
+    """Return the bias at which the kernel's return addresses follow calls, if one stands out.
+
+    KASLR moves a kernel by whole pages.
+    """
+    returns = _returns(locations)
+    if not (image.code and image.is_movable and len(returns) > 1):
+        return None
+    middle = sorted(each.address for each in locations)[len(locations) // 2]
+    low, high = (middle - image.code[-1].end + PAGE) & -PAGE, middle - image.code[0].start
+    biases = range(low, high + 1, PAGE)[:_MOST_BIASES]
+    scores = Counter({bias: _following_calls(image, bias, returns) for bias in biases})
+    (bias, best), (_, second), *_ = [*scores.most_common(2), (0, 0), (0, 0)]
+    stands_out = best >= max(_SHARE_AFTER_CALLS * len(returns), 2 * second + 2)
+    _logger.debug(
+        "Tried %d biases for %s as the kernel. At the best, %#x, %d of %d return addresses follow "
+        "calls, and at the next best %d do, which %s.",
+        len(biases),
+        image.path.name,
+        bias,
+        best,
+        len(returns),
+        second,
+        "settles it" if stands_out else "settles nothing",
+    )
+    return bias if stands_out else None
+
+
+def _usual_bias(image: Image, locations: list[Location], *, is_surely_it: bool) -> int | None:
+    """Return the kernel's bias without KASLR, if most of the addresses then lie in the file.
+
+    Any movable file might cover them, so such a file has to be surely the kernel.
+    """
+    name, bias = image.path.name, _BASE_WITHOUT_KASLR if image.is_movable else 0
+    if image.is_movable and not is_surely_it:
+        _logger.debug("%s is not taken for the kernel, as other files might be that too.", name)
+        return None
+    inside = sum(image.holds(each.address - each.is_return - bias) for each in locations)
+    _logger.debug(
+        "At the bias without KASLR, %#x, %s holds %d of the kernel's %d addresses, and needs most.",
+        bias,
+        name,
+        inside,
+        len(locations),
+    )
+    return bias if 2 * inside > len(locations) else None
