@@ -13,7 +13,9 @@ from support.guests import address_of, binutil
 from support.product import GUESTPROF, fails, run
 from support.programs import AT_ZERO, link, return_address
 
+from guestprof import api
 from guestprof.binary.image import Image
+from guestprof.locate.given import GivenFile
 from guestprof.symbolize.resolver import Resolver
 from guestprof.symbolize.text import TextSymbolizer
 
@@ -34,10 +36,11 @@ class Programs:
 
     def annotate(self, data, *names, piece=1 << 16, bias=None):
         self.warnings = []
-        files = [(self.images[name], bias) for name in names or self.images]
-        annotator = TextSymbolizer(Resolver(files, self.warnings.append), False, str)
+        files = [GivenFile(self.images[name], bias) for name in names or self.images]
+        resolver = Resolver(files, lambda notice: self.warnings.append(str(notice)))
+        symbolizer = TextSymbolizer(resolver, show_files=False, format_names=str)
         pieces = [data[at : at + piece] for at in range(0, len(data), piece)]
-        return b"".join(map(annotator.feed, [*pieces, b""]))
+        return b"".join(map(symbolizer.feed, pieces)) + symbolizer.finish()
 
     def names(self, text, *names, **options):
         data = text if isinstance(text, bytes) else text.encode()
@@ -211,3 +214,37 @@ def test_mistakes_are_explained(programs):
     assert "No such file" in fails("symbolize", "-e", kernel, "missing")
     assert "an ELF file" in fails("symbolize", "-e", kernel, kernel)
     assert "@BIAS" in run("symbolize", "-e", kernel, input="RIP=ffffffff81000000\n").stderr
+
+
+def test_python_gets_the_text_that_the_verb_prints(programs):
+    Path("stacks.txt").write_text(programs.mdbg)
+    paths = list(programs.paths.values())
+    printed = run("symbolize", *(f"--elf={path}" for path in paths), "stacks.txt").stdout
+    assert re.findall(r"(\w+) at /", printed) == MDBG
+    assert api.symbolize(programs.mdbg, elf=paths) == printed
+    not_utf8 = b"\xff\n"
+    named = api.symbolize(not_utf8 + programs.mdbg.encode(), elf=paths)
+    assert named == not_utf8 + printed.encode()
+
+
+def test_python_takes_a_bias_and_gets_the_verbs_warning_without_it(programs):
+    path, text = programs.paths["myprog"], f"pc={KERNEL_BIAS + programs.edge:#x}"
+    assert "myprog_follows at" in api.symbolize(text, elf=(path, KERNEL_BIAS))
+    with pytest.warns(api.GuestprofWarning) as heard:
+        assert api.symbolize(text, elf=path) == text
+    [warning] = heard
+    assert (warning.message.notice.code, warning.filename) == ("no-address-named", __file__)
+    Path("text").write_text(text)
+    assert str(warning.message) in " ".join(run("symbolize", "-e", path, "text").stderr.split())
+
+
+def test_python_mistakes_are_explained(programs):
+    path = programs.paths["myprog"]
+    with pytest.raises(TypeError, match="text must be str or bytes"):
+        api.symbolize(Path("panic.txt"), elf=path)
+    with pytest.raises(ValueError, match="elf or symbols"):
+        api.symbolize("0x10")
+    with pytest.raises(api.GuestprofError, match="Cannot read absent"):
+        api.symbolize("", elf="absent")
+    with pytest.raises(api.GuestprofError, match="it is an ELF file"):
+        api.symbolize(path.read_bytes(), elf=path)

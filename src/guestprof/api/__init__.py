@@ -17,6 +17,7 @@ from guestprof.api.comparing import compare
 from guestprof.api.notifying import GuestprofWarning
 from guestprof.api.reading import filtered, load, renamed
 from guestprof.api.recording import record
+from guestprof.api.symbols import symbolize
 from guestprof.api.views import (
     addresses,
     annotate,
@@ -70,6 +71,7 @@ __all__ = [
     "record",
     "renamed",
     "stacks",
+    "symbolize",
     "threads",
     "tree",
     "write",

@@ -24,11 +24,13 @@ _RUST_ESCAPES = {
 
 
 def is_mangled(name: str) -> bool:
+    """Return whether a symbol is mangled in the Itanium C++ scheme or in one of Rust's."""
     return name.startswith(("_Z", "_R"))
 
 
 @lru_cache(maxsize=1 << 16)
 def demangle(name: str) -> str:
+    """Return a symbol as its source spells it, without the suffix of a compiler's copy."""
     name = _CLONE.sub("", name)
     if not is_mangled(name):
         return name
@@ -47,6 +49,7 @@ def demangle(name: str) -> str:
 
 
 def _unescape(escape: re.Match[str]) -> str:
+    """Return the character for a Rust escape such as `$LT$` or `$u20$`, or else the escape."""
     if re.fullmatch(r"u[0-9a-f]{2,4}", escape[1]) and not 0xD800 <= int(escape[1][1:], 16) < 0xE000:
         return chr(int(escape[1][1:], 16))
     return _RUST_ESCAPES.get(escape[1], escape[0])

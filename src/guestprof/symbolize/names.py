@@ -11,7 +11,7 @@ from guestprof.symbolize.demangle import demangle, is_mangled
 
 
 def symbol_frames(image: Image, symbol: Symbol | None) -> tuple[Frame, ...]:
-    """From the symbol table alone, which needs no index."""
+    """Return the one frame for a symbol, from the symbol table alone, which needs no index."""
     if symbol is None:
         return (Frame(UNKNOWN),)
     name = demangle(symbol.name)
@@ -25,6 +25,8 @@ def symbol_frames(image: Image, symbol: Symbol | None) -> tuple[Frame, ...]:
 
 
 class Namer:
+    """Gives the functions and lines at a file's addresses, from its symbols and its DWARF."""
+
     def __init__(self, image: Image) -> None:
         self._image = image
         self._lines = LineTable(image)
@@ -32,11 +34,11 @@ class Namer:
         self._homes: dict[int, str | None] = {}
 
     def prepare(self, on_wait: Callable[[], None]) -> None:
-        """Do now what the first addresses would wait for."""
+        """Index the lines ahead of the first address. `on_wait` is called if that will be slow."""
         self._lines.prepare(on_wait)
 
     def frames(self, address: int) -> tuple[Frame, ...]:
-        """Innermost first, for a link address."""
+        """Return the frames at a link address, innermost first. All but the last are inlined."""
         symbol = self._image.symbols.at(address)
         lines = self._lines.at(address)
         if not lines or not self._is_credible(lines[-1], symbol):
@@ -47,25 +49,32 @@ class Namer:
         name, home = outer.function, outer.file
         if symbol:
             home = self._home(symbol) or home
-            # DWARF leaves the namespace off a static C++ function, and may span several labels.
+            # DWARF leaves the namespace off a static C++ function, and may cover several labels.
             if is_mangled(symbol.name) or not symbol.is_function or not name:
                 name = symbol.name
         return (
-            *(
-                Frame(demangle(f or UNKNOWN), file or None, line, file or None)
-                for f, file, line in inlined
-            ),
-            Frame(demangle(name or UNKNOWN), outer.file or None, outer.line, home or None),
+            *(_frame(each, each.function, home=each.file) for each in inlined),
+            _frame(outer, name, home=home),
         )
 
     def _is_credible(self, outer: SourceLine, symbol: Symbol | None) -> bool:
-        """A linker leaves the DWARF of discarded functions at zero, on top of any real code."""
+        """Return whether DWARF's outermost frame is to be believed, given the symbol there.
+
+        A linker leaves the DWARF of discarded functions at zero, on top of any real code.
+        """
         if self._image.code_ranges[0].start or symbol is None:
             return True
         return outer.function in symbol.name
 
     def _home(self, symbol: Symbol) -> str | None:
+        """Return the source file of a function's first instruction."""
         if symbol.start not in self._homes:
             first = self._lines.at(symbol.start)
             self._homes[symbol.start] = first[-1].file if first else None
         return self._homes[symbol.start]
+
+
+def _frame(place: SourceLine, function: str, home: str) -> Frame:
+    """Return the frame for a line, in which what is empty becomes unknown."""
+    name = demangle(function or UNKNOWN)
+    return Frame(name, file=place.file or None, line=place.line, home=home or None)

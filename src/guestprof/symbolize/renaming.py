@@ -12,7 +12,10 @@ from guestprof.symbolize.names import Namer
 
 
 def renamed(profile: Profile, files: Sequence[GivenFile]) -> Profile:
-    """The first file that matches a location names it. Any other keeps the name that it had."""
+    """Return a recording with its locations named from `files`, and its notices brought up to date.
+
+    The first file that matches a location names it. Any other location keeps the name that it had.
+    """
     cpu, stored = cpu_named(profile.recording.cpu), StoredCode(profile)
     check_machines(files, cpu)
     named: dict[int, tuple[Mapping, Location]] = {}
@@ -20,12 +23,14 @@ def renamed(profile: Profile, files: Sequence[GivenFile]) -> Profile:
     for given in files:
         image, namer = given.image, Namer(given.image)
         biases, warning = stored.match(given, cpu.instruction_set(image.bits))
-        warnings += [warning] if warning else []
+        if warning:
+            warnings.append(warning)
         path = str(image.path).encode(errors="replace").decode()
         for index in biases.keys() - named.keys():
             location, bias = profile.locations[index], biases[index]
             frames = namer.frames(location.address - location.is_return - bias)
             named[index] = Mapping(path, image.build_id, bias), location._replace(frames=frames)
+    # The mappings are numbered afresh, which drops those that no location has any more.
     numbers: dict[Mapping, int] = {}
     locations = []
     for index, old in enumerate(profile.locations):
