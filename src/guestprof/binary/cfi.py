@@ -106,6 +106,7 @@ class CfiTable:
         return self._commons[at]
 
     def _read_common(self, record: Cursor) -> Common:
+        """Parse a CIE, the entry that holds what the entries of many functions share."""
         version, augmentation = record.integer(1), record.string()
         if augmentation and not augmentation.startswith(b"z"):
             raise ValueError("unknown augmentation")

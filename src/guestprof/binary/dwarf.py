@@ -101,4 +101,6 @@ def _function(entry: Any) -> Symbol | None:
         each.attributes[key].value for key in keys for each in entries if key in each.attributes
     )
     name = next(names, None)
-    return Symbol(name.decode(errors="replace"), low.value, end, True, None) if name else None
+    if not name:
+        return None
+    return Symbol(name.decode(errors="replace"), low.value, end, is_function=True, file=None)

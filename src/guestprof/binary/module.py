@@ -74,6 +74,7 @@ class Module(Elf):
         return symbol_addresses(self._symbol_entries(self._sections[".symtab"]), self.bits)
 
     def _content(self, section: Any) -> bytes:
+        """Return a section's content with its relocations applied."""
         content = bytearray(self._raw_content(section))
         for place, kind, symbol, addend in self._entries_for(section):
             if kind not in self._relocations.in_tables or symbol >= len(self._addresses):

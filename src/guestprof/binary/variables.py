@@ -55,6 +55,7 @@ class Variables:
         self._columns = elf_entries.columns(table, source.bits)
 
     def __iter__(self) -> Iterator[DataSymbol]:
+        """Yield each variable that is loaded, and each bare label in a section of data."""
         name, address, size, kind, section, _, file = self._columns
         loaded = [n for n, each in enumerate(self._sections) if each["sh_flags"] & ALLOCATED]
         data = [n for n in loaded if not self._is_code(n)]
