@@ -17,6 +17,7 @@ from support.guests import address_of
 from support.product import GUESTPROF
 from support.programs import AT_ZERO, link, return_address
 
+from guestprof import api
 from guestprof.analysis.functions import hottest_functions
 from guestprof.analysis.named import named_stacks
 from guestprof.analysis.regrouping import sample_groups
@@ -276,6 +277,12 @@ def test_perfcore_is_named_from_a_kernel_and_a_sysroot(cli):
     ]
     bare = cli("export", "perfcore")
     assert "[ls] 2" in bare.out and "--sysroot" in bare.err
+    with pytest.warns(api.GuestprofWarning) as heard:
+        api.load("perfcore", elf=kernel)
+    assert "perfcore-files-missing" in [each.message.notice.code for each in heard]
+    log = cli("export", "--debug", "perfcore", "-e", kernel).err
+    assert "Accepted bias 0x2000200000 for kern" in log
+    assert "There is no file for ls: none that was given is it, and there is no sysroot." in log
     Path("cut").write_text(text[:-30])
     assert "skipped 1 event" in cli("export", "cut").err
 

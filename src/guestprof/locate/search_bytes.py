@@ -6,7 +6,7 @@ from guestprof.binary.image import Image
 from guestprof.decisions import DecisionLog
 from guestprof.locate import matching
 from guestprof.locate.catalog import Catalog
-from guestprof.locate.matching import Verdict
+from guestprof.locate.matching import FileComparison, Verdict
 from guestprof.locate.mismatches import Evidence, Refusal
 from guestprof.locate.modules import module_section
 from guestprof.locate.placement import Placement
@@ -77,7 +77,9 @@ class ByteSearch:
         if comparison.fits:
             self._log.debug("Accepted bias %#x for %s: %s.", bias, name, comparison.reason)
             return Placement(image, bias, is_certain=comparison.verdict is Verdict.SAME_BUILD)
-        self._evidence.note_refusal(image, Refusal(bias, comparison.reason, comparison.strength))
+        if self._log.is_on:
+            reason = self._why_refused(image, bias, comparison)
+            self._evidence.note_refusal(image, Refusal(bias, reason, comparison.strength))
         if comparison.verdict is Verdict.OTHER_BUILD:
             self._evidence.other_builds.add(image)
         if image in self._evidence.other_builds:
@@ -107,3 +109,17 @@ class ByteSearch:
             compared,
         )
         return Placement(image, bias)
+
+    def _why_refused(self, image: Image, bias: int, comparison: FileComparison) -> str:
+        """Return, for the log, what spoke against a bias, and any signs that the file is stale.
+
+        An edit moves the code after it by a few bytes, so a stale file tends to come close at a
+        bias that is nearly the true one.
+        """
+        if comparison.verdict is not Verdict.UNLIKE or bias % PAGE == 0:
+            return comparison.reason
+        nearest = (bias + PAGE // 2) & -PAGE
+        by_build_id = matching.compare_build_ids(image, nearest, self._read)
+        if by_build_id:
+            return f"{comparison.reason}; at bias {nearest:#x}, {by_build_id.reason}"
+        return f"{comparison.reason}; a loader moves whole pages, so this may be an edited build"
