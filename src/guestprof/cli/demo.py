@@ -96,7 +96,7 @@ def _record(
     destination: Path, tree: bool, duration: float | None = None, rounds: int | None = None
 ) -> "Profile":
     from guestprof.analysis.quality import derived_notes, sampling_notes
-    from guestprof.cli.recording import run_recording
+    from guestprof.cli.narration import run_recording
     from guestprof.demo.build import DONE, READY, demo_kernel, qemu_command
     from guestprof.importers.load import load_profile
     from guestprof.record.settings import Settings

@@ -22,7 +22,7 @@ def doctor(
     guestprof doctor --qmp /tmp/qmp.sock -e kernel.elf
     """
     from guestprof.cli.diagnosis import Diagnosis
-    from guestprof.cli.recording import list_qemus
+    from guestprof.cli.narration import list_qemus
 
     command = target.command
     diagnosis = Diagnosis()

@@ -83,8 +83,8 @@ def dump(
 
     from guestprof.analysis.dump import dump_of
     from guestprof.capture.dump_source import Dumper
-    from guestprof.cli.notes import Notes
-    from guestprof.cli.recording import list_qemus, run_session
+    from guestprof.cli.observing import Notes
+    from guestprof.cli.narration import list_qemus, run_session
     from guestprof.output.dump_json import dump_json
     from guestprof.output.dump_text import dump_text
     from guestprof.profile.memory_sink import UnsavedRecording

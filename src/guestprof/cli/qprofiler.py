@@ -28,7 +28,7 @@ def qprofiler(path: str, duration: float, interval: float, filename: str | None)
     guestprof qprofiler --path=./qmp-sock --duration=10 --frequency=0.05 --filename=kernel.elf
     """
     from guestprof.analysis.places import hottest_lines
-    from guestprof.cli.recording import run_recording
+    from guestprof.cli.narration import run_recording
     from guestprof.ops.targets import TargetOptions
     from guestprof.output.qprofiler import qprofiler_rows
     from guestprof.output.text import percent

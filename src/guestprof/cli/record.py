@@ -42,7 +42,7 @@ def record(
     guestprof record -e build/kernel.elf -d 10 -- make run
     guestprof record --qmp /tmp/qmp.sock -e vmlinux --while 'ssh guest run-tests'
     """
-    from guestprof.cli.recording import run_recording
+    from guestprof.cli.narration import run_recording
     from guestprof.ops.counter_sources import parse_specs
     from guestprof.ops.shells import guest_shell
 

@@ -51,7 +51,7 @@ def settings_of(
     **flags: Any,
 ) -> "Settings":
     """`flags` are those of `session_options`."""
-    from guestprof.cli.recording import list_qemus
+    from guestprof.cli.narration import list_qemus
     from guestprof.record.settings import Settings
 
     files = [options.split_bias(text) for text in elves]

@@ -39,7 +39,7 @@ def _check_flags(given: SourceOptions, specs: Sequence[Spec]) -> None:
     if "guest" in providers and not given.shell.where:
         raise click.UsageError("The provider guest needs --guest ssh://HOST or serial:SOCKET.")
     if providers & {"vm", "symbol"} and not given.target:
-        from guestprof.cli.recording import list_qemus
+        from guestprof.cli.narration import list_qemus
 
         context = click.get_current_context()
         texts = (*context.params.get("texts", ()), *context.params.get("counters", ()))

@@ -58,9 +58,9 @@ def top(
     """
     from guestprof.analysis.live import LiveCounts
     from guestprof.analysis.quality import sampling_notes
-    from guestprof.cli.recording import list_qemus, run_session
+    from guestprof.cli.narration import list_qemus, run_session
     from guestprof.cli.screen import Screen
-    from guestprof.cli.watching import LiveTable, Tables
+    from guestprof.cli.top_tables import LiveTable, Tables
     from guestprof.record.session import Session
     from guestprof.record.settings import Settings
 

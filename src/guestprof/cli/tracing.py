@@ -2,7 +2,7 @@
 
 from guestprof.capture.messages import Attached
 from guestprof.cli import terminal
-from guestprof.cli.recording import Narrator, run_session
+from guestprof.cli.narration import Narrator, run_session
 from guestprof.guest_trace.tracer import Tracer
 from guestprof.output.amounts import duration
 from guestprof.record.session import Outcome, Session

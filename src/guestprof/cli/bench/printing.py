@@ -10,7 +10,7 @@ import click
 from guestprof.cli import terminal
 
 if TYPE_CHECKING:
-    from guestprof.cli.notes import Notes
+    from guestprof.cli.observing import Notes
     from guestprof.ops.bench.options import BenchReport, Round
 
 
@@ -75,7 +75,7 @@ class Printer:
             terminal.status(f"{status}: {row}" if row else status)
 
     def indexed(self, done: int, total: int) -> None:
-        from guestprof.cli.notes import Notes
+        from guestprof.cli.observing import Notes
 
         self._indexing = self._indexing or Notes()
         self._indexing.indexed(done, total)

@@ -7,7 +7,7 @@ import time
 from guestprof.analysis.quality import sampling_notes
 from guestprof.capture.messages import Attached, Tally
 from guestprof.cli import terminal
-from guestprof.cli.notes import Notes
+from guestprof.cli.observing import Notes
 from guestprof.output.text import percent
 from guestprof.record.session import Outcome, Session
 from guestprof.record.settings import Settings

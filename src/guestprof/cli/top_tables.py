@@ -8,7 +8,7 @@ from guestprof.analysis.live import RECENT_S, LiveCounts
 from guestprof.analysis.quality import sampling_notes
 from guestprof.capture.messages import Attached, Tally
 from guestprof.cli import terminal
-from guestprof.cli.notes import Notes
+from guestprof.cli.observing import Notes
 from guestprof.cli.screen import Screen
 from guestprof.output.live import function_lines, live_headline, vcpu_lines
 from guestprof.output.text import printable
