@@ -17,12 +17,15 @@ from typing import NamedTuple
 from support.phases import Progress, misplaced_points, phases_kernel, right_share
 from support.qemu import QEMU, Guest
 
+from guestprof.capture.sampler import SamplingRequest
+from guestprof.capture.sampler_process import SamplerProcess
 from guestprof.files import GivenPath
 from guestprof.guest.address import Address
 from guestprof.guest.target import Target
 from guestprof.profile.reader import read_recording
-from guestprof.record.recorder import Recorder
-from guestprof.record.settings import Observer, Settings
+from guestprof.profile.writer import RecordingWriter
+from guestprof.record.observer import Observer
+from guestprof.record.recorder import NamingFiles, Recorder
 
 WINDOW_S = 0.1
 
@@ -54,14 +57,12 @@ class Ours:
 
     def __init__(self, guest, kernel, method, folder):
         self._path = folder / "recording"
-        settings = Settings(
-            files=[GivenPath(kernel)],
-            output=self._path,
-            engine=method.engine,
-            rate=method.rate,
-            stacks=method.stacks,
+        self._source = SamplerProcess(SamplingRequest(engine=method.engine, rate=method.rate))
+        self._writer = RecordingWriter(self._path)
+        files = NamingFiles(elves=[GivenPath(kernel)])
+        self._recorder = Recorder(
+            self._source, self._writer, files, Observer(), stacks=method.stacks
         )
-        self._recorder = Recorder(settings, Observer())
         self._recorder.attach(Target(qmp=Address(str(guest.qmp))))
         while not self._recorder.attached:
             self._pump()
@@ -72,13 +73,13 @@ class Ours:
 
     def sample_for(self, seconds):
         """Sample for one window and return the number of samples, which are all unwound by then."""
-        before, end = self._recorder.samples, time.monotonic() + seconds
-        self._recorder.run()
+        before, end = self._recorder.count, time.monotonic() + seconds
+        self._source.set_sampling(True)
         while (left := end - time.monotonic()) > 0:
             self._pump(left)
-        self._recorder.run(False)
+        self._source.set_sampling(False)
         seen = None
-        while seen != (seen := self._recorder.samples):
+        while seen != (seen := self._recorder.count):
             self._pump(0.002)
         return seen - before
 
@@ -92,6 +93,7 @@ class Ours:
 
     def close(self):
         self._recorder.close()
+        self._writer.close()
 
 
 class Gdb:

@@ -13,19 +13,14 @@ from support.ports import CPUS, PORTS, port_guest, port_kernel
 from support.product import GUESTPROF, cases_guest, cases_kernel, fails, run
 from support.qemu import HEADLESS, QEMU, Guest, wait_until
 
-from guestprof.analysis.dump import dump_of, motions
-from guestprof.analysis.dump_model import Dump, Motion, StackFrame, VcpuDump, VcpuStack
-from guestprof.capture import snapshot
-from guestprof.capture.dump_source import Dumper
+from guestprof.analysis.dump import Dump, Motion, StackFrame, VcpuDump, VcpuStack, motions
 from guestprof.errors import UnavailableError
-from guestprof.guest.address import Address
-from guestprof.guest.target import Target
 from guestprof.machine import CpuState, Privilege
+from guestprof.ops import dump as operation
+from guestprof.ops.sessions import Observer
+from guestprof.ops.targets import TargetOptions
 from guestprof.output.dump_text import dump_text
-from guestprof.profile.memory_sink import UnsavedRecording
 from guestprof.profile.model import Ending, Frame
-from guestprof.record.session import Session
-from guestprof.record.settings import Observer, Settings
 
 MAIN = ["_start", "kernel_main"]
 DEADLOCK = ["deadlock", "wait_for_lock"]
@@ -109,14 +104,13 @@ def test_deep_stacks_and_second_stacks_are_whole_at_the_first_try(memory, case, 
         raise UnavailableError("QEMU is on another machine.")
 
     if memory != "process":
-        monkeypatch.setattr(snapshot, "open_process", out_of_sight)
-    dumper, recording = Dumper(1, 1, 0), UnsavedRecording()
+        monkeypatch.setattr("guestprof.vmm.qemu.guest.open_process", out_of_sight)
     with stuck(case) as guest:
         way = "gdb" if memory == "gdb" else "qmp"
-        target = Target(**{way: Address(str(getattr(guest, way)))})
-        Session(Settings(target, source=dumper, writer=recording), Observer()).run()
+        target = TargetOptions(**{way: str(getattr(guest, way))})
+        result = operation.dump(operation.DumpOptions(target=target), Observer())
         wait_until(lambda: guest.status == "running", "the guest to run")
-    (stack,) = dump_of(recording.profile(), dumper.moments).vcpus[0].stacks
+    (stack,) = result.dump.vcpus[0].stacks
     assert [frame.source.function for frame in reversed(stack.frames)] == STACKS[case]
     assert stack.ending is Ending.WHOLE
 
@@ -229,6 +223,6 @@ def test_a_truncated_stack_is_not_said_to_have_moved():
 
 def test_mutual_recursion_is_folded_and_names_stay_text():
     stack = stack_of("main@1 " + "even@2 odd@3 " * 50 + "\x1b[2J@4")
-    shown = dump_text(Dump(["running"], [VcpuDump([stack], None)]))
+    shown = dump_text(Dump(["running"], [VcpuDump([stack], None)], []))
     assert "the 2 frames above, 49 more times" in shown and "main" in shown
     assert "\x1b" not in shown and len(shown.splitlines()) == 8

@@ -31,10 +31,12 @@ from support.qemu import BOOT_MENU, Guest, Monitor, boot_from_menu, wait_until
 
 from guestprof.arch.x86.cpu import X86
 from guestprof.capture.choose import choose_engine
+from guestprof.capture.policy import CapturePolicy
 from guestprof.guest.address import Address
 from guestprof.guest.target import Target
 from guestprof.host.process import TracedThread
 from guestprof.host.scheduling import CoreChooser
+from guestprof.vmm.opening import open_guest
 from guestprof.vmm.qemu.memory import (
     memory_in_process,
     memory_through_monitor,
@@ -130,10 +132,13 @@ def test_auto_falls_back_to_stop_when_tracing_is_refused():
 def test_direct_is_not_trusted_when_it_disagrees_with_the_monitor(monkeypatch):
     honest = X86.monitor_fields
     monkeypatch.setattr(X86, "monitor_fields", lambda *text: {**honest(*text), "CPL": 3})
-    with cases_guest("last-call") as guest, Vm(Target(Address(str(guest.qmp)))) as vm:
-        engine, obstacles = choose_engine(vm, "auto", stacks=True)
+    with (
+        cases_guest("last-call") as guest,
+        closing(open_guest(Target(Address(str(guest.qmp))))) as opened,
+    ):
+        name, engine, obstacles = choose_engine(opened, "auto", CapturePolicy(), rate=None)
         engine.close()
-    assert engine.name == "stop" and "agrees with the monitor" in obstacles[0].cause
+    assert name == "stop" and "agrees with the monitor" in obstacles[0].cause
 
 
 def test_a_distant_stub_gives_whole_stacks():

@@ -9,7 +9,7 @@ import time
 import tracemalloc
 from contextlib import closing
 from pathlib import Path
-from unittest.mock import Mock
+from types import SimpleNamespace
 
 import pytest
 from support import forked
@@ -19,11 +19,13 @@ from support.terminal import Tmux
 
 from guestprof.analysis.live import LiveCounts, VcpuShares
 from guestprof.arch import cpu_named
+from guestprof.capture.policy import CapturePolicy
 from guestprof.locate.catalog import Catalog
 from guestprof.machine import CpuState, Privilege, Snapshot
 from guestprof.output.live import vcpu_lines
 from guestprof.profile.model import Ending, Frame, Location
 from guestprof.record import collector
+from guestprof.record.feedback import PolicyFeedback
 
 STATE = "(stty -g; grep flags /proc/self/fdinfo/0)"
 FIRST_ROW = r"Function.*\n.*%  (\S+)"
@@ -200,9 +202,9 @@ def test_memory_is_flat_over_hours_of_ever_new_addresses(monkeypatch):
     monkeypatch.setattr("guestprof.record.locations._CODE_KEPT_OTHERWISE", 500)
     monkeypatch.setattr("guestprof.locate.code._MOST_REMEMBERED", 500)
     counts = LiveCounts()
-    collecting = collector.Collector(
-        cpu_named("x86_64"), [], Catalog([], None, ()), Mock(), counts, print
-    )
+    guest = SimpleNamespace(cpu=cpu_named("x86_64"), read=lambda *_: b"")
+    feedback = PolicyFeedback(CapturePolicy(), lambda _: None)
+    collecting = collector.Collector(guest, [], Catalog([], None, ()), feedback, counts, print)
 
     def peak_of(seconds):
         tracemalloc.reset_peak()

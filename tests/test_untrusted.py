@@ -19,7 +19,8 @@ from support.qemu import Guest, wait_until
 import guestprof
 from guestprof.arch import cpu_named
 from guestprof.binary.image import Image
-from guestprof.capture.privilege import ModeChecker
+from guestprof.capture.policy import CapturePolicy
+from guestprof.capture.privilege import PrivilegeChecker
 from guestprof.capture.stack_copier import StackCopier
 from guestprof.capture.surveyor import Surveyor
 from guestprof.guest.memory import GuestMemory, Region
@@ -29,6 +30,7 @@ from guestprof.machine import Snapshot
 from guestprof.profile.model import Circumstances
 from guestprof.profile.writer import RecordingWriter
 from guestprof.record.collector import Collector
+from guestprof.record.feedback import PolicyFeedback
 
 RAM = 1 << 18
 # Where the guest's RAM lies in the process that we read.
@@ -67,18 +69,18 @@ def test_random_registers_stacks_and_page_tables_reach_nothing_but_ram(name):
         return ram[address - SHIFT :][:size]
 
     memory = GuestMemory(cpu, [Region(0, RAM, SHIFT)], source, False)
-    copier, modes, surveyor = StackCopier(), ModeChecker(cpu, memory), Surveyor(cpu, False)
-    surveyor.turn_on()
-    copier.add_user_link(8)
+    policy = CapturePolicy().with_surveys().with_user_link(8)
+    copier, surveyor = StackCopier(policy), Surveyor(cpu, policy, is_rationed=False)
+    modes, feedback = PrivilegeChecker(cpu, memory), PolicyFeedback(policy, lambda _: None)
     sizes = [struct.calcsize(c) for run in cpu.process_runs for c in run.layout if c[-1] != "x"]
-    guest = SimpleNamespace(read=memory.read, order=lambda _: None)
+    guest = SimpleNamespace(cpu=cpu, read=memory.read)
     with closing(RecordingWriter(Path("data"))) as writer:
         catalog = Catalog([image], None, cpu.elf_machines)
-        collector = Collector(cpu, [GivenFile(image, 0)], catalog, guest, writer, print)
+        collector = Collector(guest, [GivenFile(image, 0)], catalog, feedback, writer, print)
         for number in range(400):
             state = cpu.state_from_process((chance.random() < 0.1, *map(word, sizes)))
             copier.look_ahead(memory, state)
-            state = modes.settled(state) or state
+            state = modes.corrected(state) or state
             survey = surveyor.of_stopped(memory, state) if number % 8 == 0 else None
             taken = memory.code_window(state), copier.copy(memory, state), survey
             collector.add([Snapshot(number, 0, state, number % 2 == 0, *taken)])
@@ -121,4 +123,4 @@ def test_only_the_channel_to_our_own_sampler_is_pickled():
         for each in source.rglob("*.py")
         if runs_data.search(each.read_text())
     }
-    assert users == {Path("capture/messages.py")}
+    assert users == {Path("capture/channel.py")}

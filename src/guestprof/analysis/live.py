@@ -1,10 +1,8 @@
 """Counts of samples for a live view. They grow with the guest's functions, and not with time."""
 
-import os
 from collections import Counter, deque
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from pathlib import Path
 from typing import NamedTuple
 
 from guestprof.analysis.functions import FunctionWeight
@@ -12,21 +10,21 @@ from guestprof.machine import Privilege
 from guestprof.profile.model import (
     TRUNCATED,
     Circumstances,
-    CodeSample,
     Ending,
     Frame,
     Location,
-    Mapping,
 )
-from guestprof.profile.writer import RecordingWriter
+from guestprof.profile.sink import Sink
 
 RECENT_S = 10
 
+# What a vCPU was doing.
 _USER, _KERNEL, _IDLE = range(3)
+_TRUNCATED_FRAME = Frame(TRUNCATED)
 
 
 class VcpuShares(NamedTuple):
-    """In samples."""
+    """How many of one vCPU's samples were in user mode, in the kernel, and idle."""
 
     user: int
     kernel: int
@@ -34,15 +32,17 @@ class VcpuShares(NamedTuple):
 
 
 class LiveView(NamedTuple):
+    """What one table of `top` shows."""
+
     seconds: float
     vcpus: list[VcpuShares]
-    # Of busy samples, in no order.
+    # The functions of the busy samples, in no order.
     functions: list[FunctionWeight]
 
 
 @dataclass
 class _Counts:
-    """Of one second, or of many."""
+    """The counts of one second, or of many."""
 
     first_ns: int
     last_ns: int
@@ -58,31 +58,27 @@ class _Counts:
         self.total.update(later.total)
 
 
-class LiveCounts(RecordingWriter):
-    """Takes a recording's place. All that it keeps of a location is the function."""
+class LiveCounts(Sink):
+    """The sink that only counts samples by function and by vCPU, a second at a time."""
 
     wants_lines = False
 
     def __init__(self) -> None:
-        super().__init__(Path(os.devnull))
+        self.samples = 0
         self.circumstances = Circumstances()
-        self._functions = {Frame(TRUNCATED): 0}
+        # Each function's number, which also serves as the number of all of its locations.
+        self._functions = {_TRUNCATED_FRAME: 0}
         self._stack: list[int] = []
         self._recent: deque[_Counts] = deque()
         self._older: _Counts | None = None
-
-    def add_mapping(self, mapping: Mapping) -> int:
-        return 0
-
-    def add_code(self, code: CodeSample) -> int:
-        return 0
 
     def add_location(self, location: Location, is_user: bool = False) -> int:
         return self._functions.setdefault(location.frames[-1], len(self._functions))
 
     def add_stack(self, locations: Sequence[int], ending: Ending) -> int:
-        """Good only for the sample that comes next."""
-        self._stack = [*locations, 0] if ending is Ending.TRUNCATED else [*locations]
+        self._stack = [*locations]
+        if ending is Ending.TRUNCATED:
+            self._stack.append(self._functions[_TRUNCATED_FRAME])
         return 0
 
     def add_sample(
@@ -104,6 +100,7 @@ class LiveCounts(RecordingWriter):
             counts.total.update(set(self._stack))
 
     def _counts_at(self, time_ns: int) -> _Counts:
+        """Return the counts of the present second, and merge those that are no longer recent."""
         recent = self._recent
         if not recent or time_ns - recent[-1].first_ns >= 1e9:
             recent.append(_Counts(time_ns, time_ns))
@@ -122,7 +119,7 @@ class LiveCounts(RecordingWriter):
         self._recent, self._older = deque(), None
 
     def view(self, everything: bool) -> LiveView:
-        """Of the last few seconds that have samples, or of all since the last reset."""
+        """Return the counts of the last seconds that have samples, or all since the last reset."""
         parts = [self._older, *self._recent] if everything and self._older else list(self._recent)
         if not parts:
             return LiveView(0, [], [])

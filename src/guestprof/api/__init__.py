@@ -6,6 +6,7 @@ Nothing here prints. What a user can mend is raised as GuestprofError.
 from guestprof.analysis.annotation import Annotation, ListedLine, SourceListing
 from guestprof.analysis.diff.change import Change
 from guestprof.analysis.diff.comparison import Comparison, FunctionChange
+from guestprof.analysis.dump import Dump, StackFrame, VcpuDump, VcpuStack
 from guestprof.analysis.filters import Filters
 from guestprof.analysis.functions import FunctionWeight
 from guestprof.analysis.listing import ListedInstruction, Listing
@@ -14,9 +15,10 @@ from guestprof.analysis.owners import OwnerWeight
 from guestprof.analysis.places import AddressWeight, LineWeight, ModuleWeight
 from guestprof.analysis.tree import Branch
 from guestprof.api.comparing import compare
+from guestprof.api.inspecting import doctor, dump
 from guestprof.api.notifying import GuestprofWarning
 from guestprof.api.reading import filtered, load, renamed
-from guestprof.api.recording import record
+from guestprof.api.recording import record, trace, trace_header
 from guestprof.api.symbols import symbolize
 from guestprof.api.views import (
     addresses,
@@ -34,6 +36,7 @@ from guestprof.api.views import (
 from guestprof.api.writing import write
 from guestprof.errors import GuestprofError
 from guestprof.notices import Notice
+from guestprof.ops.doctor.findings import Diagnosis, Finding
 from guestprof.profile.model import Profile
 
 __all__ = [
@@ -42,7 +45,10 @@ __all__ = [
     "Branch",
     "Change",
     "Comparison",
+    "Diagnosis",
+    "Dump",
     "Filters",
+    "Finding",
     "FunctionChange",
     "FunctionWeight",
     "GuestprofError",
@@ -57,11 +63,16 @@ __all__ = [
     "OwnerWeight",
     "Profile",
     "SourceListing",
+    "StackFrame",
+    "VcpuDump",
+    "VcpuStack",
     "addresses",
     "annotate",
     "callees",
     "callers",
     "compare",
+    "doctor",
+    "dump",
     "filtered",
     "functions",
     "lines",
@@ -73,6 +84,8 @@ __all__ = [
     "stacks",
     "symbolize",
     "threads",
+    "trace",
+    "trace_header",
     "tree",
     "write",
 ]

@@ -61,6 +61,21 @@ def optional_number(name: str, value: object, least: float, most: float) -> floa
     return None if value is None else number(name, value, least, most)
 
 
+def optional_positive(name: str, value: object, most: float) -> float | None:
+    """Accept None, or any number above zero up to `most`."""
+    found = optional_number(name, value, 0, most)
+    if found == 0:
+        raise ValueError(f"{name} must be above 0")
+    return found
+
+
+def flag(name: str, value: object) -> bool:
+    """Accept what equals True or False, and so refuse a text such as "no", which is true."""
+    if value not in (True, False):
+        raise wrong_type(name, "True or False", value)
+    return bool(value)
+
+
 def integer(name: str, value: object, least: int, most: int = 2**31 - 1) -> int:
     if isinstance(value, bool) or not isinstance(value, Integral):
         raise wrong_type(name, "an integer", value)
@@ -80,6 +95,13 @@ def path(name: str, value: object) -> Path:
 
 def optional_path(name: str, value: object) -> Path | None:
     return None if value is None else path(name, value)
+
+
+def optional_folder(name: str, value: object) -> Path | None:
+    folder = optional_path(name, value)
+    if folder is not None and not folder.is_dir():
+        raise ValueError(f"{name} must be a folder, and {folder} is not one")
+    return folder
 
 
 def files(name: str, value: Any) -> tuple[GivenPath, ...]:

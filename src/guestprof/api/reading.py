@@ -15,7 +15,7 @@ from guestprof.api.notifying import python_warnings
 from guestprof.errors import UsageError
 from guestprof.files import DEFAULT_RECORDING
 from guestprof.notices import Level, Notice, Notify
-from guestprof.ops.profiles import ProfileOptions, named_again, open_profile
+from guestprof.ops.profiles import ProfileOptions, ProfileSource, named_again, open_profile
 from guestprof.profile.model import Profile
 
 
@@ -39,10 +39,14 @@ def load(
     if not (is_file or isinstance(source, str | os.PathLike | bytes)):
         raise checks.wrong_type("source", "a path, bytes or a file opened in binary mode", source)
     options = _naming_options(elf, symbols, sysroot)
-    heard: list[Notice] = []
     with python_warnings() as notify:
-        profile = open_profile(source, options, _copying_to(heard, notify))
-    return _with_notices(profile, heard)
+        return open_with_notices(source, options, notify)
+
+
+def open_with_notices(source: ProfileSource, options: ProfileOptions, notify: Notify) -> Profile:
+    """Open a profile, and keep in its `recording` each warning and note that it was opened with."""
+    heard: list[Notice] = []
+    return _with_notices(open_profile(source, options, _copying_to(heard, notify)), heard)
 
 
 def renamed(profile: Profile, *, elf: AnyFiles = (), symbols: AnyFiles = ()) -> Profile:
@@ -76,9 +80,7 @@ def filtered(profile: Profile, filters: Filters) -> Profile:
 
 
 def _naming_options(elf: AnyFiles, symbols: AnyFiles, sysroot: AnyPath | None) -> ProfileOptions:
-    folder = checks.optional_path("sysroot", sysroot)
-    if folder is not None and not folder.is_dir():
-        raise ValueError(f"sysroot must be a folder, and {folder} is not one")
+    folder = checks.optional_folder("sysroot", sysroot)
     return ProfileOptions(
         elves=checks.files("elf", elf), symbols=checks.files("symbols", symbols), sysroot=folder
     )

@@ -1,29 +1,43 @@
-"""Recording a guest from Python."""
+"""Recording and tracing a guest from Python."""
 
-import os
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Literal
+from typing import TYPE_CHECKING
 
-from guestprof.api.reading import load
-from guestprof.counters.spec import parse_spec
-from guestprof.files import DEFAULT_RECORDING, GivenPath
+from guestprof.api import checks
+from guestprof.api.checks import AnyFiles, AnyPath
+from guestprof.api.guests import naming_files, required_target
+from guestprof.api.notifying import python_warnings
+from guestprof.api.reading import open_with_notices
+from guestprof.errors import GuestprofError
+from guestprof.files import DEFAULT_RECORDING
+from guestprof.notices import Notify
+from guestprof.ops.common import AUTO_ENGINE, ENGINE_NAMES
+from guestprof.ops.profiles import ProfileOptions
+from guestprof.ops.targets import TargetOptions
+from guestprof.ops.trace_header import trace_header
 from guestprof.profile.model import Profile
 
-_Path = str | os.PathLike[str]
-_File = _Path | tuple[_Path, int]
+if TYPE_CHECKING:
+    from guestprof.ops.sessions import SessionOptions
+
+__all__ = ["record", "trace", "trace_header"]
+
+# These only keep infinity out. The command line has narrower limits, against slips in typing.
+_MOST_SECONDS, _MOST_HZ = 1e15, 1e15
 
 
 def record(
-    command: Sequence[_Path] = (),
+    command: Sequence[AnyPath] = (),
     *,
-    qmp: _Path | None = None,
-    gdb: _Path | None = None,
+    qmp: AnyPath | None = None,
+    gdb: AnyPath | None = None,
     pid: int | None = None,
-    elf: _Path | Sequence[_File] = (),
-    sysroot: _Path | None = None,
-    output: _Path = DEFAULT_RECORDING,
-    engine: Literal["auto", "direct", "stop", "monitor"] = "auto",
+    elf: AnyFiles = (),
+    symbols: AnyFiles = (),
+    sysroot: AnyPath | None = None,
+    output: AnyPath = DEFAULT_RECORDING,
+    engine: str = AUTO_ENGINE,
     rate: float | None = None,
     stacks: bool = True,
     duration: float | None = None,
@@ -31,47 +45,116 @@ def record(
     start_on: str | None = None,
     stop_on: str | None = None,
     send: str | None = None,
-    counters: Sequence[str] = (),
+    keep_running: bool = False,
+    counters: str | Sequence[str] = (),
+    guest: str | None = None,
 ) -> Profile:
-    """As `guestprof record` does. An entry of `elf` may be a pair of a path and its bias.
+    """Sample a guest into the file `output`, as `guestprof record` does, and return the profile.
 
     A launched guest's console is watched, but not shown. After an error or KeyboardInterrupt, the
-    guest is as it was found, and `output` has the samples so far.
+    guest is as it was found, and `output` is a finished recording of the samples so far.
     """
-    from guestprof.capture.choose import ENGINES
-    from guestprof.guest.address import parse_address
-    from guestprof.guest.target import Target
-    from guestprof.record.session import Session
-    from guestprof.record.settings import Observer, Settings
+    from guestprof.api.interrupts import InterruptibleObserver
+    from guestprof.ops import record as operation
+    from guestprof.ops.sessions import SamplingOptions
+    from guestprof.ops.shells import ShellOptions, parse_where
 
-    if isinstance(command, str) or bool(command) == bool(qmp or gdb or pid):
-        raise ValueError("give a command as a list of words, or else qmp, gdb or pid")
-    if ((start_on or stop_on) and not command) or (send is not None and not start_on):
-        raise ValueError("start_on and stop_on need a command, and send needs start_on")
-    if engine not in ("auto", *ENGINES) or not all(n is None or n > 0 for n in (rate, duration)):
-        raise ValueError("engine must be one that exists, and rate and duration above 0")
-    files = [elf] if isinstance(elf, str | os.PathLike) else elf
-    monitor, stub = (parse_address(os.fspath(each)) if each else None for each in (qmp, gdb))
-    settings = Settings(
-        target=Target(monitor, stub, pid),
-        command=[os.fspath(word) for word in command],
-        files=[
-            GivenPath(Path(f[0]), f[1]) if isinstance(f, tuple) else GivenPath(Path(f))
-            for f in files
-        ],
-        sysroot=Path(sysroot) if sysroot else None,
-        output=Path(output),
-        engine=engine,
-        rate=rate,
-        stacks=stacks,
-        duration=duration,
-        while_command=while_command,
-        start_on=start_on,
-        stop_on=stop_on,
-        send=send,
-        counters=[parse_spec(text) for text in counters],
+    options = operation.RecordOptions(
+        session=_session(
+            required_target(command, qmp, gdb, pid),
+            duration=duration,
+            while_command=while_command,
+            start_on=start_on,
+            stop_on=stop_on,
+            send=send,
+            keep_running=keep_running,
+        ),
+        sampling=SamplingOptions(
+            engine=checks.choice("engine", engine, (AUTO_ENGINE, *ENGINE_NAMES)),
+            rate=checks.optional_positive("rate", rate, _MOST_HZ),
+            stacks=checks.flag("stacks", stacks),
+        ),
+        files=naming_files(elf, symbols, sysroot),
+        output=checks.path("output", output),
+        counters=checks.texts("counters", counters),
+        shell=ShellOptions(
+            where=parse_where(checks.instance("guest", guest, str)) if guest else None
+        ),
+    )
+    with python_warnings() as notify:
+        recorded = operation.record(options, InterruptibleObserver(notify))
+        return _open_result(options.output, recorded.failure, notify)
+
+
+def trace(
+    command: Sequence[AnyPath] = (),
+    *,
+    qmp: AnyPath | None = None,
+    gdb: AnyPath | None = None,
+    pid: int | None = None,
+    elf: AnyFiles = (),
+    output: AnyPath = DEFAULT_RECORDING,
+    clock_hz: float | None = None,
+    duration: float | None = None,
+    while_command: str | None = None,
+    start_on: str | None = None,
+    stop_on: str | None = None,
+    send: str | None = None,
+    keep_running: bool = False,
+) -> Profile:
+    """Collect a guest's spans into `output`, as `guestprof trace` does, and return the profile.
+
+    Its console, errors and KeyboardInterrupt are treated as by `record`.
+    """
+    from guestprof.api.interrupts import InterruptibleObserver
+    from guestprof.ops import trace as operation
+
+    options = operation.TraceOptions(
+        session=_session(
+            required_target(command, qmp, gdb, pid),
+            duration=duration,
+            while_command=while_command,
+            start_on=start_on,
+            stop_on=stop_on,
+            send=send,
+            keep_running=keep_running,
+        ),
+        elves=checks.files("elf", elf),
+        output=checks.path("output", output),
+        clock_hz=checks.optional_positive("clock_hz", clock_hz, _MOST_HZ),
+    )
+    with python_warnings() as notify:
+        traced = operation.trace(options, InterruptibleObserver(notify))
+        return _open_result(options.output, traced.failure, notify)
+
+
+def _session(
+    target: TargetOptions,
+    *,
+    duration: float | None,
+    while_command: str | None,
+    start_on: str | None,
+    stop_on: str | None,
+    send: str | None,
+    keep_running: bool,
+) -> "SessionOptions":
+    """Return the checked options of a session. An empty marker or command counts as none."""
+    from guestprof.ops.sessions import SessionOptions
+
+    return SessionOptions(
+        target=target,
+        duration=checks.optional_positive("duration", duration, _MOST_SECONDS),
+        while_command=checks.optional_text("while_command", while_command) or None,
+        start_on=checks.optional_text("start_on", start_on) or None,
+        stop_on=checks.optional_text("stop_on", stop_on) or None,
+        send=checks.optional_text("send", send),
+        keep_running=checks.flag("keep_running", keep_running),
         is_quiet=True,
     )
-    if failure := Session(settings, Observer()).run().failure:
+
+
+def _open_result(output: Path, failure: GuestprofError | None, notify: Notify) -> Profile:
+    """Return what was just written, with all its notices, unless the session ended in a failure."""
+    if failure:
         raise failure
-    return load(output)
+    return open_with_notices(output, ProfileOptions(), notify)

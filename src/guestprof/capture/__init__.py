@@ -1,1 +1,1 @@
-"""The clock and the engines. Yields raw snapshots, and knows no files."""
+"""Sources of samples. They give raw snapshots of vCPUs, and know no files and no names."""

@@ -1,49 +1,74 @@
-"""Picking the best engine that works."""
+"""Picking the best engine that works with a guest."""
 
-from typing import NamedTuple
+import logging
+from importlib import import_module
+from typing import Any, NamedTuple
 
 from guestprof.capture.engine import Engine
-from guestprof.capture.engines.direct import DirectEngine
-from guestprof.capture.engines.monitor import MonitorEngine
-from guestprof.capture.engines.stop import StopEngine
+from guestprof.capture.engines import AUTO, ENGINES
+from guestprof.capture.policy import CapturePolicy
+from guestprof.capture.source import Obstacle
 from guestprof.errors import GuestGoneError, GuestprofError
-from guestprof.vmm.qemu.vm import Vm
+from guestprof.guest.protocol import Guest
 
-ENGINES: dict[str, type[Engine]] = {
-    engine.name: engine for engine in (DirectEngine, StopEngine, MonitorEngine)
-}
+_log = logging.getLogger(__name__)
 
 
-class Obstacle(NamedTuple):
-    """Why an engine could not be used."""
+class Choice(NamedTuple):
+    """The engine that was chosen, and what stood in the way of each better one."""
 
-    engine: str
-    cause: str
-    remedy: str
-
-
-def preference(stacks: bool) -> tuple[str, ...]:
-    """Without stacks, there is no reason to pause the guest."""
-    return ("direct", "stop", "monitor") if stacks else ("direct", "monitor", "stop")
+    name: str
+    engine: Engine[Any]
+    obstacles: list[Obstacle]
 
 
-def try_engine(vm: Vm, name: str, stacks: bool) -> Engine | Obstacle:
+def _engine_class(name: str) -> type[Engine[Any]]:
+    found: type[Engine[Any]] = import_module(f"guestprof.capture.engines.{name}").ENGINE
+    return found
+
+
+def engines_for(guest: Guest, policy: CapturePolicy) -> list[str]:
+    """Return the names of the engines for this kind of guest, the best first."""
+    names = [name for name, _ in ENGINES if isinstance(guest, _engine_class(name).guest_type)]
+    if not policy.stacks:
+        # Without stacks, there is no reason to pause the guest.
+        names.sort(key=lambda name: _engine_class(name).always_stops_guest)
+    return names
+
+
+def try_engine(
+    guest: Guest, name: str, policy: CapturePolicy, rate: float | None = None
+) -> Engine[Any] | Obstacle:
+    """Return the engine, ready to sample, or else why it cannot be used."""
+    engine_class = _engine_class(name)
     try:
-        return ENGINES[name](vm, stacks)
+        if not isinstance(guest, engine_class.guest_type):
+            raise GuestprofError("It is for another kind of guest.")
+        engine = engine_class(guest, policy, rate)
     except GuestGoneError:
         raise
     except GuestprofError as error:
+        _log.debug("Engine %s cannot be used: %s", name, error)
         return Obstacle(name, error.cause, error.remedy)
+    _log.debug(
+        "Engine %s works. Its samples are %s, and %s.",
+        name,
+        "biased" if engine.qualities.is_biased else "unbiased",
+        "exact" if engine.qualities.is_exact else "exact to their translated block",
+    )
+    return engine
 
 
-def choose_engine(vm: Vm, wanted: str, stacks: bool) -> tuple[Engine, list[Obstacle]]:
-    """The engine, and what stood in the way of each better one."""
+def choose_engine(guest: Guest, wanted: str, policy: CapturePolicy, rate: float | None) -> Choice:
+    """Return the engine named `wanted`, or for AUTO the first that works. Raises if none does."""
+    names = engines_for(guest, policy) if wanted == AUTO else [wanted]
+    _log.debug("The engines to try, in order: %s.", ", ".join(names))
     obstacles: list[Obstacle] = []
-    for name in preference(stacks) if wanted == "auto" else (wanted,):
-        outcome = try_engine(vm, name, stacks)
+    for name in names:
+        outcome = try_engine(guest, name, policy, rate)
         if isinstance(outcome, Engine):
-            return outcome, obstacles
+            return Choice(name, outcome, obstacles)
         obstacles.append(outcome)
     causes = " ".join(f"Engine {each.engine} cannot be used: {each.cause}" for each in obstacles)
-    other = "" if wanted == "auto" else " `--engine auto` picks one that works."
+    other = "" if wanted == AUTO else " `--engine auto` picks one that works."
     raise GuestprofError(causes, (obstacles[0].remedy + other).strip())

@@ -4,7 +4,7 @@ import random
 
 
 class Clock:
-    """Deadlines with random gaps, so that no period of the guest's can fall in step with them.
+    """Gives deadlines with random gaps, so that no period of the guest's falls in step.
 
     A gap is uniform between a half and one and a half periods. Each deadline follows from the one
     before and not from when its sample was taken, so the time that sampling takes costs no rate.
@@ -18,6 +18,7 @@ class Clock:
     def __init__(self, rate: float, generator: random.Random | None = None) -> None:
         self._period = 1e9 / rate
         self._random = (generator or random.Random()).random
+        # The next deadline, in nanoseconds on the clock that `now` is from.
         self.due = 0
         # Samples taken more than a period after their time.
         self.late = 0
@@ -25,10 +26,11 @@ class Clock:
         self.missed = 0
 
     def restart(self, now: int) -> None:
+        """Set the first deadline, at a random point of the coming period."""
         self.due = now + int(self._period * self._random())
 
     def tick(self, now: int) -> None:
-        """A sample is being taken now. Set the next deadline."""
+        """Note that a sample is being taken now, and set the next deadline."""
         delay = now - self.due
         if delay > max(self._period, self._ON_TIME_NS):
             self.late += 1

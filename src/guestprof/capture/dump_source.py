@@ -1,154 +1,142 @@
-"""Takes the sampler's place for a dump, which needs a few complete stacks and not many quick ones.
+"""The source of samples for a dump, which needs a few complete stacks and not many quick ones.
 
-The unwinder tells what it lacked only once the guest has been let go. The guest is then held again
-and everything is read afresh, so that no stack is ever put together from two moments.
+The recorder learns what a stack lacked only once the guest has been let go. The guest is then
+stopped again and everything is read afresh, so that no stack is put together from two moments.
 """
 
+import logging
 import random
 import time
 from collections.abc import Iterator
-from contextlib import ExitStack, closing, suppress
+from contextlib import ExitStack, closing
 
-from guestprof.analysis.dump_model import Moment
-from guestprof.capture.messages import (
-    Attach,
+from guestprof.capture.policy import FIRST_DEPTH, GREATEST_DEPTH, CapturePolicy
+from guestprof.capture.snapshot import GuestSnapshot, SnapshotTaker
+from guestprof.capture.source import (
     Attached,
     Batch,
-    Deepen,
     Ended,
-    Finish,
-    FollowLink,
-    FollowUserLink,
-    Run,
-    SurveySpaces,
-    Tally,
-    flatten,
+    Event,
+    Qualities,
+    Reason,
+    SampleSource,
+    SamplingTotals,
 )
-from guestprof.capture.snapshot import Still, StillCamera, ctrl_z_put_off
-from guestprof.capture.stack_copier import GREATEST_DEPTH
 from guestprof.errors import GuestGoneError, GuestprofError
-from guestprof.machine import Paging
-from guestprof.vmm.qemu.vm import Vm
+from guestprof.guest.moment import Moment
+from guestprof.guest.protocol import Guest
+from guestprof.guest.target import Target
+from guestprof.vmm.opening import open_guest
+
+_log = logging.getLogger(__name__)
 
 # Each take can reach one more stack of a vCPU.
 _MOST_TAKES = 6
 
 
-class Dumper:
+class DumpSource(SampleSource):
+    """Takes `repeat` moments of a guest, about `interval` seconds apart, within `receive`.
+
+    The first is taken `delay` seconds after sampling is turned on, or as soon as the guest panics
+    or shuts down. `moments` says which of the recorded samples are the final ones.
+    """
+
     def __init__(self, repeat: int, interval: float, delay: float) -> None:
         self._repeat, self._interval, self._delay = repeat, interval, delay
         self._resources = ExitStack()
-        self._messages = self._work()
+        self._events: Iterator[Event | None] = iter(())
+        self._policy = CapturePolicy()
         self._started: float | None = None
-        self._finish: Finish | None = None
-        self._links: set[int] = set()
-        self._is_deepest = self._lacked_stack = False
+        self._finish_reason: Reason | None = None
         self._samples = 0
         self.moments: list[Moment] = []
 
-    def order(self, message: object) -> None:
-        match message:
-            case Attach():
-                self._target = message.target
-            case Run():
-                self._started = time.monotonic()
-            case Finish():
-                self._finish = message
-            case Deepen() if not self._is_deepest:
-                self._camera.copier.deepen(GREATEST_DEPTH)
-                self._is_deepest = self._lacked_stack = True
-            case FollowLink(address) if address not in self._links:
-                self._camera.copier.add_link(address)
-                self._links.add(address)
-                self._lacked_stack = True
-            case FollowUserLink(offset):
-                self._camera.copier.add_user_link(offset)
-                self._lacked_stack = True
-            case SurveySpaces(witness):
-                self._camera.surveyor.turn_on(witness)
-                self._lacked_stack = True
+    def attach(self, target: Target, policy: CapturePolicy) -> None:
+        self._policy, self._events = policy, self._generate_events(target)
 
-    def receive(self, timeout: float) -> Attached | Batch | Ended | None:
+    def set_sampling(self, is_on: bool) -> None:
+        self._started = time.monotonic() if is_on else None
+
+    def set_policy(self, policy: CapturePolicy) -> None:
+        # One take of the deepest stack costs less than several of ever deeper ones.
+        self._policy = policy.with_depth(GREATEST_DEPTH) if policy.depth > FIRST_DEPTH else policy
+
+    def finish(self, reason: Reason) -> None:
+        self._finish_reason = reason
+
+    def receive(self, timeout: float) -> Event | None:
         try:
-            message = next(self._messages)
+            event = next(self._events, None)
         except GuestGoneError:
             cause = "QEMU exited before the dump was complete."
             remedy = "With `-no-reboot -no-shutdown`, it stays when its guest crashes."
             return Ended("error", GuestprofError(cause, remedy))
         except GuestprofError as error:
             return Ended("error", error)
-        if message is None:
+        if event is None:
             time.sleep(timeout)
-        return message
+        return event
 
-    def read(self, space: Paging | None, address: int, size: int) -> bytes:
-        with suppress(GuestprofError):
-            return self._camera.read(space, address, size)
-        return b""
+    @property
+    def guest(self) -> Guest:
+        return self._guest
 
     def close(self) -> None:
         self._resources.close()
 
-    def _work(self) -> Iterator[Attached | Batch | Ended | None]:
-        """The recorder has dealt with each message, and given its orders, before this goes on."""
-        with ctrl_z_put_off():  # Connecting to a stub is a hold too.
-            vm = self._resources.enter_context(Vm(self._target))
-            self._camera = self._resources.enter_context(closing(StillCamera(vm)))
-        yield _attached(vm)
-        while not (self._finish or self._is_time_to_start(vm)):
+    def _generate_events(self, target: Target) -> Iterator[Event | None]:
+        """Yield each event, or None while waiting.
+
+        The recorder has dealt with an event, and changed the policy, before this goes on.
+        """
+        self._guest: Guest = self._resources.enter_context(closing(open_guest(target)))
+        taker = SnapshotTaker(self._guest, self._policy)
+        yield Attached(
+            guest=self._guest.info,
+            engine="dump",
+            summary="it stops the guest and copies every stack whole",
+            # A dump tells where the guest is, and makes no claim about where its time goes.
+            qualities=Qualities(is_biased=False, is_exact=True),
+            rate=0,
+            stacks=True,
+        )
+        while not (self._finish_reason or self._is_time_to_start()):
             yield None
         origin, due = time.monotonic_ns(), 0.0
-        while len(self.moments) < self._repeat and not self._finish:
+        while len(self.moments) < self._repeat and not self._finish_reason:
             if time.monotonic() < due:
                 yield None
                 continue
-            yield from self._take_moment(time.monotonic_ns() - origin)
+            yield from self._take_moment(taker, time.monotonic_ns() - origin)
             # Even gaps could fall in step with the guest's timer, and make it seem to stand still.
             due = time.monotonic() + self._interval * random.uniform(0.5, 1.5)
         if not self.moments:
             raise GuestprofError("Interrupted before the guest had been read.")
-        yield Ended(self._finish.reason if self._finish else "duration")
+        yield Ended(self._finish_reason or "duration")
 
-    def _is_time_to_start(self, vm: Vm) -> bool:
+    def _is_time_to_start(self) -> bool:
         if self._started is not None and time.monotonic() >= self._started + self._delay:
             return True
-        vm.drain()
+        self._guest.take_events()
         try:
-            vm.is_running()
+            self._guest.is_running()
         except GuestGoneError:
             return True  # It has panicked or shut down, so there is nothing more to wait for.
         return False
 
-    def _take_moment(self, time_ns: int) -> Iterator[Batch]:
+    def _take_moment(self, taker: SnapshotTaker, time_ns: int) -> Iterator[Batch]:
         for _ in range(_MOST_TAKES):
-            self._lacked_stack = False
-            still = self._camera.take(time_ns)
-            yield self._batch(still)
-            if not self._lacked_stack:
+            policy = self._policy
+            snapshot = taker.take(time_ns, policy)
+            yield self._batch(snapshot)
+            if self._policy == policy:
                 break
-        states = [snapshot.state for snapshot in still.snapshots]
-        self.moments.append(Moment(still.run_state, states, self._samples))
+            _log.debug("A stack lacked something, so the guest is stopped and read again.")
+        states = [vcpu.state for vcpu in snapshot.vcpus]
+        self.moments.append(Moment(snapshot.run_state, states, self._samples))
         # Once more, since a file that was found through a later frame may name an earlier one.
-        yield self._batch(still)
+        yield self._batch(snapshot)
 
-    def _batch(self, still: Still) -> Batch:
-        self._samples += len(still.snapshots)
-        return Batch(
-            list(map(flatten, still.snapshots)), Tally(), guest_is_paused=False, cores=set()
-        )
-
-
-def _attached(vm: Vm) -> Attached:
-    return Attached(
-        engine="dump",
-        summary="it holds the guest and asks the monitor",
-        obstacles=[],
-        rate=0,
-        stacks=True,
-        cpu=vm.cpu.name,
-        vcpus=len(vm.threads),
-        accelerator=vm.accelerator,
-        qemu_version=".".join(map(str, vm.version)),
-        pid=vm.local.pid if vm.local else None,
-        kernel=vm.local.arguments.kernel if vm.local else None,
-    )
+    def _batch(self, snapshot: GuestSnapshot) -> Batch:
+        self._samples += len(snapshot.vcpus)
+        return Batch(snapshot.vcpus, SamplingTotals())

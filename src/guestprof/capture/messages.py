@@ -1,198 +1,101 @@
-"""What passes between the recorder and its sampler process, and the channel that carries it."""
+"""The messages between a recorder and its sampler process.
 
-import pickle
-import select
-import socket
-import struct
-from collections import deque
-from dataclasses import dataclass
-from pathlib import Path
-from typing import Any, Literal, NamedTuple
+One channel takes orders and questions to the sampler, and brings answers back. Another brings
+events, so that an answer never waits behind a backlog of samples.
+"""
 
-from guestprof.capture.choose import Obstacle
+from typing import Any, NamedTuple
+
+from guestprof.capture.policy import CapturePolicy
+from guestprof.capture.sampler import SamplingRequest
+from guestprof.capture.source import Attached, Batch, Ended, Reason
 from guestprof.errors import GuestprofError
-from guestprof.guest.metrics import VmmFamily
+from guestprof.guest.metrics import Table, VmmFamily
 from guestprof.guest.target import Target
 from guestprof.machine import CpuState, Paging, Privilege, Snapshot
 
-Reason = Literal[
-    "duration", "command", "marker", "interrupt", "guest exit", "guest paused", "error"
-]
-
 
 class Attach(NamedTuple):
+    """The first order. `wants_log` asks for the sampler's debug log."""
+
     target: Target
-    engine: str
-    rate: float | None
-    stacks: bool
-    duration: float | None
+    request: SamplingRequest
+    policy: CapturePolicy
+    wants_log: bool
 
 
-class Run(NamedTuple):
-    """Start or suspend sampling. The duration counts from the first start."""
-
-    sampling: bool
+class SetSampling(NamedTuple):
+    is_on: bool
 
 
 class Finish(NamedTuple):
     reason: Reason
 
 
-class Deepen(NamedTuple):
-    depth: int
-
-
-class FollowLink(NamedTuple):
-    address: int
-
-
-class FollowUserLink(NamedTuple):
-    """Kernel stacks hold user mode's stack pointer at this offset in a page."""
-
-    offset: int
-
-
-class SurveySpaces(NamedTuple):
-    """From now on, also with this page among the witnesses if one is given."""
-
-    witness: int | None = None
-
-
 class ReadMemory(NamedTuple):
-    """Answered with bytes, on the channel that it came by."""
+    """Answered with bytes."""
 
     space: Paging | None
     address: int
     size: int
 
 
-class AskQemu(NamedTuple):
+class ReadStates(NamedTuple):
+    """Answered with each vCPU's state. No sample is counted."""
+
+
+class ReadMetrics(NamedTuple):
+    """Answered with a table of what the virtual machine monitor has counted."""
+
     family: VmmFamily
 
 
-class AskStates(NamedTuple):
-    """Answered with each vCPU's state, or an error. No sample is counted."""
+Question = ReadMemory | ReadStates | ReadMetrics
+Answer = bytes | list[CpuState] | Table | GuestprofError
+Order = Attach | SetSampling | CapturePolicy | Finish | Question
 
 
-class Attached(NamedTuple):
-    engine: str
-    summary: str
-    obstacles: list[Obstacle]
-    rate: float
-    stacks: bool
-    cpu: str
-    vcpus: int
-    accelerator: str
-    qemu_version: str
-    pid: int | None
-    kernel: Path | None
-    # The host's thread for each vCPU.
-    threads: tuple[int, ...] = ()
-    has_qmp: bool = False
-    memory_is_slow: bool = False
+class Connected(NamedTuple):
+    """`Attached`, with what else the recorder's view of the guest has to know."""
+
+    attached: Attached
+    memory_is_slow: bool
 
 
-@dataclass
-class Tally:
-    """Since the start. `ticks` counts moments, each of which samples every vCPU."""
+class LogLine(NamedTuple):
+    """A line of the sampler's debug log, for the recorder to log as its own."""
 
-    ticks: int = 0
-    late: int = 0
-    missed: int = 0
-    failed: int = 0
-    sampling_ns: int = 0
-    paused_ns: int = 0
-    held_ns: int = 0
-    # On the host's monotonic clock, the zero of the samples' times. 0 until sampling starts.
-    origin_ns: int = 0
+    logger: str
+    text: str
 
 
-def flatten(snapshot: Snapshot) -> tuple[Any, ...]:
-    """Plain tuples pickle many times faster than named ones, and the sampler must not stall."""
-    time_ns, cpu, (pc, sp, registers, bits, privilege, halted, space, variant), *rest = snapshot
-    state = pc, sp, registers, bits, int(privilege), halted, space and (*space,), variant
-    return time_ns, cpu, state, rest
+class FlatBatch(NamedTuple):
+    """A batch whose snapshots are plain tuples.
 
+    Those pickle many times faster than named ones, and the sampler must not stall.
+    """
 
-class Batch(NamedTuple):
-    flattened: list[tuple[Any, ...]]
-    tally: Tally
-    guest_is_paused: bool
-    # Where the recorder had best run. Empty for anywhere.
-    cores: set[int]
+    rows: list[tuple[Any, ...]]
+    # The batch without its snapshots.
+    rest: Batch
 
-    def snapshots(self) -> list[Snapshot]:
-        result = []
-        for time_ns, cpu, flat, rest in self.flattened:
+    @classmethod
+    def of(cls, batch: Batch) -> "FlatBatch":
+        rows = []
+        for time_ns, cpu, state, *copies in batch.snapshots:
+            pc, sp, registers, bits, privilege, halted, space, variant = state
+            flat = pc, sp, registers, bits, int(privilege), halted, space and (*space,), variant
+            rows.append((time_ns, cpu, flat, copies))
+        return cls(rows, batch._replace(snapshots=[]))
+
+    def restored(self) -> Batch:
+        snapshots = []
+        for time_ns, cpu, flat, copies in self.rows:
             pc, sp, registers, bits, privilege, halted, space, variant = flat
             paging = Paging(*space) if space else None
             state = CpuState(pc, sp, registers, bits, Privilege(privilege), halted, paging, variant)
-            result.append(Snapshot(time_ns, cpu, state, *rest))
-        return result
+            snapshots.append(Snapshot(time_ns, cpu, state, *copies))
+        return self.rest._replace(snapshots=snapshots)
 
 
-class Ended(NamedTuple):
-    reason: Reason
-    error: GuestprofError | None = None
-
-
-_LENGTH = struct.Struct("<I")
-
-
-class Channel:
-    """Messages over one end of a private socket pair. `post` never blocks."""
-
-    def __init__(self, connection: socket.socket) -> None:
-        self._socket = connection
-        self._outbox: deque[memoryview] = deque()
-        self.backlog = 0
-
-    def fileno(self) -> int:
-        return self._socket.fileno()
-
-    def post(self, message: object) -> None:
-        body = pickle.dumps(message, pickle.HIGHEST_PROTOCOL)
-        self._outbox += memoryview(_LENGTH.pack(len(body))), memoryview(body)
-        self.backlog += _LENGTH.size + len(body)
-        self.push()
-
-    def push(self) -> None:
-        """Send as much as fits. Raises EOFError if the other end has gone."""
-        while self._outbox:
-            try:
-                sent = self._socket.send(self._outbox[0], socket.MSG_DONTWAIT)
-            except BlockingIOError:
-                return
-            except OSError as error:
-                raise EOFError from error
-            self.backlog -= sent
-            if rest := self._outbox.popleft()[sent:]:
-                self._outbox.appendleft(rest)
-
-    def send(self, message: object) -> None:
-        self.post(message)
-        while self.backlog:
-            select.select([], [self], [], 1)
-            self.push()
-
-    def is_readable(self, timeout: float) -> bool:
-        return bool(select.select([self], [], [], timeout)[0])
-
-    def receive(self) -> Any:
-        (length,) = _LENGTH.unpack(self._exactly(_LENGTH.size))
-        return pickle.loads(self._exactly(length))
-
-    def _exactly(self, size: int) -> bytes:
-        data = b""
-        while len(data) < size:
-            try:
-                piece = self._socket.recv(size - len(data), socket.MSG_WAITALL)
-            except OSError as error:
-                raise EOFError from error
-            if not piece:
-                raise EOFError
-            data += piece
-        return data
-
-    def close(self) -> None:
-        self._socket.close()
+Report = Connected | FlatBatch | Ended | LogLine

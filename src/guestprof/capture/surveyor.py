@@ -10,55 +10,67 @@ from time import monotonic_ns
 
 from guestprof.arch.descriptor import Cpu
 from guestprof.arch.paging import Use
+from guestprof.capture.policy import CapturePolicy
 from guestprof.guest.memory import GuestMemory
 from guestprof.machine import PAGE, CpuState, Paging, Privilege, Survey
 
 _MOST_SPACES, _MOST_PAGES = 1024, 256
 # A program nearly always lies below its libraries.
-_LOWEST_WITNESSES, _MOST_ASKED_FOR = 3, 16
+_LOWEST_WITNESSES = 3
 # A young process is still loading, so it is surveyed again each time that its age has doubled.
 _SHORTEST_LIFE_NS, _LONGEST_LIFE_NS = 2_000_000, 1_000_000_000
-# Surveys get this share of the time, and may save up this much of it.
+# Rationed surveys get this share of the time, and may save up this much of it.
 _SHARE, _SAVINGS_NS = 0.15, 50_000_000
 
 
 @dataclass
 class _Space:
+    """One address space's survey, and what shows whether it still holds."""
+
     survey: Survey
-    # Physical addresses, and what was there.
+    # The witnesses and the page-table entries that map them, by physical address.
     evidence: dict[int, bytes]
+    # When its program was first seen, and when it is to be surveyed again.
     born: int
     expiry: int
 
 
 class Surveyor:
-    def __init__(self, cpu: Cpu, is_thrifty: bool = True) -> None:
-        self.is_on = False
-        self._cpu, self._is_thrifty = cpu, is_thrifty
+    """Surveys the address spaces that vCPUs are sampled in, once the policy asks for that.
+
+    For a vCPU that runs on, call `prepare` before the sample and `confirm` after it. For one that
+    is stopped, call `of_stopped`.
+    """
+
+    def __init__(self, cpu: Cpu, policy: CapturePolicy, is_rationed: bool = True) -> None:
+        self.is_on = policy.surveys
+        # If this is false, every sample gets a new survey, however long that takes.
+        self.is_rationed = is_rationed
+        self._cpu = cpu
         self._spaces: dict[Paging, _Space] = {}
-        self._asked_for: list[int] = []
+        self._asked_for = policy.witnesses
         self._surveys = 0
         self._savings, self._saved_at = float(_SAVINGS_NS), monotonic_ns()
 
-    def turn_on(self, witness: int | None = None) -> None:
-        self.is_on = True
-        if witness is not None and witness not in self._asked_for:
-            self._asked_for = [*self._asked_for[1 - _MOST_ASKED_FOR :], witness]
+    def set_policy(self, policy: CapturePolicy) -> None:
+        self.is_on = policy.surveys
+        if policy.witnesses != self._asked_for:
+            self._asked_for = policy.witnesses
             self._spaces.clear()
 
     def prepare(self, memory: GuestMemory, state: CpuState) -> bool:
-        """Before a sample: bring the space's survey up to date, if there is time."""
+        """Bring the space's survey up to date if there is time. Return whether it has one."""
         if not self.is_on or state.halted or state.paging is None:
             return False
         space, now = self._spaces.get(state.paging), monotonic_ns()
         if space and not _is_unchanged(memory, space):
             space = None
             del self._spaces[state.paging]
-        if space and now < space.expiry and _is_in_sight(space, state) and self._is_thrifty:
+        if space and now < space.expiry and _covers_pc(space, state) and self.is_rationed:
             return True
         self._savings = min(self._savings + _SHARE * (now - self._saved_at), _SAVINGS_NS)
         self._saved_at = now
-        if self._savings <= 0 and self._is_thrifty:
+        if self._savings <= 0 and self.is_rationed:
             return space is not None
         if len(self._spaces) >= _MOST_SPACES:
             del self._spaces[next(iter(self._spaces))]
@@ -69,17 +81,19 @@ class Surveyor:
         return True
 
     def confirm(self, memory: GuestMemory, state: CpuState) -> Survey | None:
-        """After a sample: the survey from before it, if that still holds."""
+        """Return the survey that `prepare` made before the sample, if that still holds."""
         if not self.is_on or state.halted or state.paging is None:
             return None
         space = self._spaces.get(state.paging)
         return _hand_over(space) if space and _is_unchanged(memory, space) else None
 
     def of_stopped(self, memory: GuestMemory, state: CpuState) -> Survey | None:
+        """Return the survey of the space that a stopped vCPU is in, if there is time for one."""
         is_ready = self.prepare(memory, state)
         return _hand_over(self._spaces[state.paging]) if is_ready and state.paging else None
 
     def _survey(self, memory: GuestMemory, space: Paging) -> tuple[Survey, dict[int, bytes]]:
+        """Return a new survey of a space, and the evidence by which to check it later."""
         runs = self._cpu.user_runs(memory.read_physical, space)
         # What can be written to makes a poor witness, but some systems protect nothing.
         steady = [start for start, _, use in runs if use is not Use.WRITABLE_CODE]
@@ -108,13 +122,14 @@ def _is_unchanged(memory: GuestMemory, space: _Space) -> bool:
     return all(memory.read_physical(at, len(was)) == was for at, was in space.evidence.items())
 
 
-def _is_in_sight(space: _Space, state: CpuState) -> bool:
+def _covers_pc(space: _Space, state: CpuState) -> bool:
     if state.privilege is Privilege.KERNEL:
         return True
     return any(start <= state.pc < end for start, end in space.survey.code)
 
 
 def _hand_over(space: _Space) -> Survey:
+    """Return the survey with its pages the first time, and after that only its number."""
     survey = space.survey
     if survey.pages is None:
         return Survey(survey.number)

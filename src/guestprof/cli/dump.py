@@ -1,27 +1,25 @@
-from pathlib import Path
+"""The verb `dump`."""
+
 from typing import TYPE_CHECKING
 
 import click
 
-from guestprof.cli import options, shell_options, terminal
+from guestprof.cli import options, session_options, shell_options, terminal
+from guestprof.ops.common import DUMP_INTERVAL_S, DUMP_WAIT_AFTER_LAUNCH_S, MOST_DUMPS
 
 if TYPE_CHECKING:
+    from guestprof.ops.sessions import NamingFiles
     from guestprof.ops.shells import ShellOptions
     from guestprof.ops.targets import TargetOptions
-
-# A QEMU that has only just been started is still in its firmware.
-_AFTER_LAUNCH_S = 3.0
 
 
 @click.command(context_settings=options.TAKES_COMMAND)
 @options.target_options
-@options.elf_option
-@options.symbols_option
-@options.sysroot_option
-@click.option("--json", "as_json", is_flag=True, help="Print JSON in place of text.")
+@session_options.naming_flags
+@options.json_option
 @click.option(
     "--repeat",
-    type=click.IntRange(1, 1000),
+    type=click.IntRange(1, MOST_DUMPS),
     default=1,
     metavar="N",
     help="Take N dumps, and say which frames never moved.",
@@ -29,16 +27,16 @@ _AFTER_LAUNCH_S = 3.0
 @click.option(
     "--interval",
     type=options.SECONDS,
-    default=0.2,
+    default=DUMP_INTERVAL_S,
     metavar="S",
-    help="The mean gap between dumps. [default: 0.2]",
+    help=f"The mean gap between dumps. [default: {DUMP_INTERVAL_S:g}]",
 )
 @click.option(
     "--after",
     type=options.Positive(0, 10_000_000),
     metavar="S",
     help="Wait S seconds first, or until the guest panics or shuts down. "
-    f"[default: {_AFTER_LAUNCH_S:g} for a COMMAND without --start-on, else 0]",
+    f"[default: {DUMP_WAIT_AFTER_LAUNCH_S:g} for a COMMAND without --start-on, else 0]",
 )
 @click.option("--start-on", metavar="TEXT", help="Wait until the guest's console shows TEXT.")
 @click.option(
@@ -50,9 +48,7 @@ _AFTER_LAUNCH_S = 3.0
 @shell_options.guest_options
 def dump(
     target: "TargetOptions",
-    elves: tuple[str, ...],
-    symbols: tuple[str, ...],
-    sysroot: Path | None,
+    files: "NamingFiles",
     as_json: bool,
     repeat: int,
     interval: float,
@@ -76,47 +72,21 @@ def dump(
 
         if not (process and shell.where):
             raise click.UsageError("--guest and --process go together.")
-        if target or elves or symbols or sysroot or repeat > 1 or after or start_on:
+        has_files = files.elves or files.symbols or files.sysroot
+        if target or has_files or repeat > 1 or after or start_on:
             raise click.UsageError("--process asks the guest's shell, and takes only --json.")
         dump_process(process, shell, as_json=as_json)
         return
 
-    from guestprof.analysis.dump import dump_of
-    from guestprof.capture.dump_source import Dumper
-    from guestprof.cli.observing import Notes
-    from guestprof.cli.narration import list_qemus, run_session
+    from guestprof.cli.observing import TerminalObserver
+    from guestprof.ops import dump as operation
     from guestprof.output.dump_json import dump_json
     from guestprof.output.dump_text import dump_text
-    from guestprof.profile.memory_sink import UnsavedRecording
-    from guestprof.record.session import Session
-    from guestprof.record.settings import Settings
 
-    command = target.command
-    if start_on is not None and not (start_on and command):
-        raise click.UsageError("--start-on needs some text, and a command after `--`.")
-    if not target:
-        list_qemus("dump")
-        raise click.UsageError("Say which guest: --qmp, --gdb, --pid, or a command after `--`.")
-    if after is None:
-        after = _AFTER_LAUNCH_S if command and not start_on else 0
-    dumper, recording = Dumper(repeat, interval, after), UnsavedRecording()
-    settings = Settings(
-        target=target.running(),
-        command=command,
-        files=[options.split_bias(text) for text in elves],
-        symbol_lists=[options.split_bias(text) for text in symbols],
-        sysroot=sysroot,
-        start_on=start_on,
-        is_quiet=True,
-        source=dumper,
-        writer=recording,
+    wanted = operation.DumpOptions(
+        target=target, files=files, repeat=repeat, interval=interval, after=after, start_on=start_on
     )
-    outcome = run_session(Session(settings, Notes()))
-    warnings = outcome.circumstances.warnings
-    for warning in warnings:
-        terminal.warn(warning)
-    if dumper.moments:
-        stacks = dump_of(recording.profile(), dumper.moments)
-        terminal.result(dump_json(stacks, warnings) + "\n" if as_json else dump_text(stacks))
-    if outcome.failure:
-        raise outcome.failure
+    result = operation.dump(wanted, TerminalObserver())
+    terminal.result(dump_json(result.dump) + "\n" if as_json else dump_text(result.dump))
+    if result.failure:
+        raise result.failure

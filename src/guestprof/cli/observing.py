@@ -1,18 +1,37 @@
-"""What every verb that reaches a guest says on the way."""
+"""What every verb that records does in the terminal: print notices, and end early on a signal."""
 
+import signal
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 from guestprof.cli import terminal
-from guestprof.record.settings import Observer
+from guestprof.ops.sessions import Controls, Observer
 
 _STATUS_EVERY_S, _LOG_EVERY_S = 0.2, 5.0
 
 
-class Notes(Observer):
-    _began_indexing = _next_count = 0.0
+class TerminalObserver(Observer):
+    """Prints notices and the progress of indexing. A signal ends its session, and loses nothing."""
 
-    def note(self, text: str) -> None:
-        terminal.say(text)
+    def __init__(self) -> None:
+        super().__init__(terminal.tell)
+        self._began_indexing = self._next_count = 0.0
+
+    @contextmanager
+    def controlling(self, controls: Controls) -> Iterator[None]:
+        ending = [signal.SIGINT, signal.SIGTERM]
+        # A hang-up that we were told to ignore, as under nohup, stays ignored.
+        if signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:
+            ending.append(signal.SIGHUP)
+        earlier = {each: signal.signal(each, lambda *_: controls.interrupt()) for each in ending}
+        earlier[signal.SIGCONT] = signal.signal(signal.SIGCONT, lambda *_: controls.resume())
+        try:
+            yield
+        finally:
+            terminal.status("")
+            for number, handler in earlier.items():
+                signal.signal(number, handler)
 
     def indexed(self, done: int, total: int) -> None:
         now, is_terminal = time.monotonic(), terminal.is_terminal(2)

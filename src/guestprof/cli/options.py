@@ -24,6 +24,8 @@ TAKES_COMMAND = {"allow_interspersed_args": False}
 
 
 class Positive(click.FloatRange):
+    """A number within bounds. Unlike its base class, it refuses NaN."""
+
     def __init__(self, least: float, most: float) -> None:
         super().__init__(least, most)
 
@@ -165,22 +167,4 @@ fail_above_option = click.option(
     metavar="PERCENT",
     callback=_limit_of_growth,
     help="Exit with status 1 on a clear regression of more than this.",
-)
-
-
-rate_option = click.option(
-    "-r",
-    "--rate",
-    type=RATE,
-    metavar="HZ",
-    help="Samples a second for each vCPU. [default: 500 for direct, else 100]",
-)
-engine_option = click.option(
-    "--engine",
-    type=click.Choice(["auto", "direct", "stop", "monitor"]),
-    default="auto",
-    help="How to sample. `guestprof doctor` tells which work. [default: auto]",
-)
-no_stacks_option = click.option(
-    "--no-stacks", is_flag=True, help="Take PCs alone, without pausing where possible."
 )

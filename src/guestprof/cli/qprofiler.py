@@ -1,3 +1,5 @@
+"""The verb `qprofiler`."""
+
 import click
 
 from guestprof.cli import options, terminal
@@ -27,37 +29,19 @@ def qprofiler(path: str, duration: float, interval: float, filename: str | None)
     \b
     guestprof qprofiler --path=./qmp-sock --duration=10 --frequency=0.05 --filename=kernel.elf
     """
-    from guestprof.analysis.places import hottest_lines
-    from guestprof.cli.narration import run_recording
-    from guestprof.ops.targets import TargetOptions
+    from guestprof.cli.narration import Narrator, summarise
+    from guestprof.ops import qprofiler as operation
+    from guestprof.ops.sessions import SessionOptions
     from guestprof.output.qprofiler import qprofiler_rows
-    from guestprof.output.text import percent
-    from guestprof.profile.memory_sink import UnsavedRecording
-    from guestprof.record.settings import Settings
 
-    if not path:
-        raise click.UsageError("--path needs QEMU's QMP socket.")
-    if interval >= duration:
-        raise click.UsageError(
-            f"--frequency is the seconds between samples, so it has to be below --duration. "
-            f"For {interval:g} Hz, give --frequency={1 / interval:g}."
-        )
-    recording = UnsavedRecording()
-    settings = Settings(
-        target=TargetOptions(qmp=path).running(),
-        files=[options.split_bias(filename)] if filename else [],
-        rate=1 / interval,
-        stacks=False,
+    wanted = operation.QprofilerOptions(
+        qmp=path,
         duration=duration,
-        writer=recording,
+        interval=interval,
+        elf=options.split_bias(filename) if filename else None,
     )
-    outcome = run_recording(settings)
-    profile = recording.profile()
-    for warning in outcome.circumstances.warnings:
-        terminal.warn(warning)
-    if profile.idle:
-        share = percent(profile.idle, profile.total)
-        terminal.warn(f"{share} of the samples are of halted vCPUs, and are in the rows.", "note")
-    terminal.result(qprofiler_rows(hottest_lines(profile, with_idle=True)))
-    if outcome.failure:
-        raise outcome.failure
+    result = operation.qprofiler(wanted, Narrator(SessionOptions(duration=duration)))
+    summarise(result.recorded)
+    terminal.result(qprofiler_rows(result.lines))
+    if result.recorded.failure:
+        raise result.recorded.failure

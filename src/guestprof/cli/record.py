@@ -1,36 +1,31 @@
-from dataclasses import replace
+"""The verb `record`."""
+
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
 
-from guestprof.cli import counter_options, options, shell_options
-from guestprof.cli.session_options import conclude, session_options, settings_of
+from guestprof.cli import counter_options, options, session_options, shell_options
 
 if TYPE_CHECKING:
+    from guestprof.ops.sessions import NamingFiles, SamplingOptions
     from guestprof.ops.shells import ShellOptions
 
 
 @click.command(context_settings=options.TAKES_COMMAND)
 @options.target_options
-@options.elf_option
-@options.symbols_option
-@options.sysroot_option
-@options.rate_option
-@options.engine_option
-@options.no_stacks_option
-@session_options
+@session_options.naming_flags
+@session_options.sampling_flags
+@session_options.session_flags
 @counter_options.counter_option("Store this counter along the recording.")
 @shell_options.guest_options
 def record(
-    symbols: tuple[str, ...],
-    sysroot: Path | None,
-    rate: float | None,
-    engine: str,
-    no_stacks: bool,
+    files: "NamingFiles",
+    sampling: "SamplingOptions",
+    output: Path,
     counters: tuple[str, ...],
     shell: "ShellOptions",
-    **session: Any,
+    **session_flags: Any,
 ) -> None:
     """Sample a guest, until Ctrl-C or its exit.
 
@@ -42,22 +37,22 @@ def record(
     guestprof record -e build/kernel.elf -d 10 -- make run
     guestprof record --qmp /tmp/qmp.sock -e vmlinux --while 'ssh guest run-tests'
     """
-    from guestprof.cli.narration import run_recording
-    from guestprof.ops.counter_sources import parse_specs
-    from guestprof.ops.shells import guest_shell
+    from guestprof.cli.narration import Narrator, say_written, summarise
+    from guestprof.ops import record as operation
+    from guestprof.ops.sessions import SessionOptions
 
-    specs = parse_specs(counters)
-    if any(spec.provider == "guest" for spec in specs) != bool(shell.where):
-        raise click.UsageError("--guest and a --counter of the provider guest go together.")
-    settings = replace(
-        settings_of("record", **session),
-        symbol_lists=[options.split_bias(text) for text in symbols],
-        sysroot=sysroot,
-        engine=engine,
-        rate=rate,
-        stacks=not no_stacks,
-        counters=specs,
+    session = SessionOptions(**session_flags)
+    session_options.refuse_standard_output(output)
+    wanted = operation.RecordOptions(
+        session=session,
+        sampling=sampling,
+        files=files,
+        output=output,
+        counters=counters,
+        shell=shell,
     )
-    with guest_shell(shell) as opened:
-        outcome = run_recording(replace(settings, shell=opened))
-    conclude(outcome, settings.output)
+    recorded = operation.record(wanted, Narrator(session))
+    summarise(recorded)
+    say_written(output)
+    if recorded.failure:
+        raise recorded.failure

@@ -1,4 +1,4 @@
-"""The flags that say when `record` and `trace` start and end, and where they write."""
+"""The flags of the verbs that record: when to start and end, how to sample, and where to write."""
 
 import functools
 from collections.abc import Callable
@@ -7,18 +7,64 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from guestprof.cli import options, terminal
-from guestprof.ops.common import DEFAULT_RECORDING
+from guestprof.cli import options
+from guestprof.ops.common import AUTO_ENGINE, DEFAULT_RECORDING, ENGINE_NAMES
 
 if TYPE_CHECKING:
-    from guestprof.ops.targets import TargetOptions
-    from guestprof.record.session import Outcome
-    from guestprof.record.settings import Settings
+    from guestprof.ops.sessions import NamingFiles, SamplingOptions
 
-_OPTIONS: tuple[Callable[[Any], Any], ...] = (
+
+def _naming_files(
+    elves: tuple[str, ...], symbols: tuple[str, ...], sysroot: Path | None
+) -> "NamingFiles":
+    from guestprof.ops.sessions import NamingFiles
+
+    return NamingFiles(
+        elves=tuple(map(options.split_bias, elves)),
+        symbols=tuple(map(options.split_bias, symbols)),
+        sysroot=sysroot,
+    )
+
+
+def _sampling(rate: float | None, engine: str, no_stacks: bool) -> "SamplingOptions":
+    from guestprof.ops.sessions import SamplingOptions
+
+    return SamplingOptions(engine=engine, rate=rate, stacks=not no_stacks)
+
+
+# The verb gets `files: NamingFiles`.
+naming_flags = options.bundle(
+    "files", _naming_files, options.elf_option, options.symbols_option, options.sysroot_option
+)
+
+# The verb gets `sampling: SamplingOptions`.
+sampling_flags = options.bundle(
+    "sampling",
+    _sampling,
     click.option(
-        "-d", "--duration", type=options.SECONDS, metavar="S", help="Stop after S seconds."
+        "-r",
+        "--rate",
+        type=options.RATE,
+        metavar="HZ",
+        help="Samples a second for each vCPU. [default: 500 for direct, else 100]",
     ),
+    click.option(
+        "--engine",
+        type=click.Choice([AUTO_ENGINE, *ENGINE_NAMES]),
+        default=AUTO_ENGINE,
+        help=f"How to sample. `guestprof doctor` tells which work. [default: {AUTO_ENGINE}]",
+    ),
+    click.option(
+        "--no-stacks", is_flag=True, help="Take PCs alone, without pausing where possible."
+    ),
+)
+
+duration_flag = click.option(
+    "-d", "--duration", type=options.SECONDS, metavar="S", help="Stop after S seconds."
+)
+
+_SESSION_FLAGS: tuple[options.Decorator, ...] = (
+    duration_flag,
     click.option(
         "--while",
         "while_command",
@@ -40,49 +86,11 @@ _OPTIONS: tuple[Callable[[Any], Any], ...] = (
 )
 
 
-def session_options(verb: Callable[..., Any]) -> Callable[..., Any]:
-    return functools.reduce(lambda inner, option: option(inner), reversed(_OPTIONS), verb)
+def session_flags(verb: Callable[..., Any]) -> Callable[..., Any]:
+    """Declare --output, and the flags that have the names of the fields of `SessionOptions`."""
+    return functools.reduce(lambda inner, flag: flag(inner), reversed(_SESSION_FLAGS), verb)
 
 
-def settings_of(
-    verb: str,
-    target: "TargetOptions",
-    elves: tuple[str, ...],
-    **flags: Any,
-) -> "Settings":
-    """`flags` are those of `session_options`."""
-    from guestprof.cli.narration import list_qemus
-    from guestprof.record.settings import Settings
-
-    files = [options.split_bias(text) for text in elves]
-    given = Settings(target=target.running(), command=target.command, files=files, **flags)
-    texts = {
-        "--start-on": given.start_on,
-        "--stop-on": given.stop_on,
-        "--while": given.while_command,
-    }
-    if empty := [flag for flag, text in texts.items() if text == ""]:
-        raise click.UsageError(f"{empty[0]} needs some text.")
-    if given.send is not None and not given.start_on:
-        raise click.UsageError(
-            "--send needs --start-on: a guest mangles what is typed before it is ready."
-        )
-    if not given.command and (given.start_on or given.stop_on or given.keep_running):
-        raise click.UsageError(
-            "--start-on, --stop-on, --send and --keep-running need a command after `--`."
-        )
-    if str(given.output) == "-":
+def refuse_standard_output(output: Path) -> None:
+    if str(output) == "-":
         raise click.UsageError("A recording has to go to a file: standard output is the guest's.")
-    if not target:
-        list_qemus(verb)
-        raise click.UsageError("Say which guest: --qmp, --gdb, --pid, or a command after `--`.")
-    return given
-
-
-def conclude(outcome: "Outcome", destination: Path) -> None:
-    for warning in outcome.circumstances.warnings:
-        terminal.warn(warning)
-    name = "" if destination == DEFAULT_RECORDING else f" {terminal.quoted(destination)}"
-    terminal.say(f"Wrote {destination}. Next: guestprof report{name}")
-    if outcome.failure:
-        raise outcome.failure

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 
 import click
 
+from guestprof.cli import terminal
 from guestprof.counters.opening import Sources
 from guestprof.counters.spec import Spec
 from guestprof.ops.counter_sources import SourceOptions
@@ -39,11 +40,11 @@ def _check_flags(given: SourceOptions, specs: Sequence[Spec]) -> None:
     if "guest" in providers and not given.shell.where:
         raise click.UsageError("The provider guest needs --guest ssh://HOST or serial:SOCKET.")
     if providers & {"vm", "symbol"} and not given.target:
-        from guestprof.cli.narration import list_qemus
+        from guestprof.ops.targets import list_running_guests
 
         context = click.get_current_context()
         texts = (*context.params.get("texts", ()), *context.params.get("counters", ()))
-        list_qemus(shlex.join(["stats", str(context.info_name), *texts]))
+        list_running_guests(shlex.join(["stats", str(context.info_name), *texts]), terminal.tell)
         raise click.UsageError("For vm and symbol, say which guest: --qmp, --gdb or --pid.")
 
 

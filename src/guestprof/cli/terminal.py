@@ -42,7 +42,8 @@ class _Messages:
         self._has_status = False
 
     def write(self, text: str, is_status: bool = False) -> None:
-        clear, self._has_status = _CLEAR_LINE * self._has_status, is_status
+        clear = _CLEAR_LINE if self._has_status else ""
+        self._has_status = is_status
         with suppress(OSError):
             write_all(2, (clear + text).encode(errors="replace"))
 
@@ -77,5 +78,5 @@ def error(failure: GuestprofError) -> None:
 
 
 def quoted(path: Path) -> str:
-    """As it would be typed in the next command."""
+    """Return a path as it would be typed in the next command."""
     return shlex.quote(f"./{path}" if str(path).startswith("-") else str(path))

@@ -2,14 +2,15 @@
 
 import textwrap
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 
-from guestprof.analysis.live import RECENT_S, LiveCounts
-from guestprof.analysis.quality import sampling_notes
-from guestprof.capture.messages import Attached, Tally
 from guestprof.cli import terminal
-from guestprof.cli.observing import Notes
+from guestprof.cli.observing import TerminalObserver
 from guestprof.cli.screen import Screen
+from guestprof.notices import Notice
+from guestprof.ops.sessions import ENGINE_NOT_USED, Beginning, Controls, Progress
+from guestprof.ops.top import RECENT_S, LiveCounts
 from guestprof.output.live import function_lines, live_headline, vcpu_lines
 from guestprof.output.text import printable
 
@@ -19,33 +20,32 @@ _REVERSE = "7"
 _FIRST_REFRESH_S = 0.2
 
 
-class Tables(Notes):
+class Tables(TerminalObserver):
     """Prints one plain table after another."""
 
     def __init__(self, counts: LiveCounts, interval: float, order: str, limit: int | None) -> None:
+        super().__init__()
         self._counts, self._interval, self._order, self._limit = counts, interval, order, limit
         self._shows_everything = False
         self._next_refresh = float("inf")
         self._engine, self._rate = "", 0.0
-        self._doubts: Sequence[str] = ()
-        self._doubts_told: Sequence[str] = ()
-        self._tally = Tally()
+        self._doubts: Sequence[Notice] = ()
+        self._doubts_told: Sequence[Notice] = ()
         self._guest_is_paused = False
 
-    def attached(self, attached: Attached, on_terminal: bool, ctrl_c_goes_to_guest: bool) -> None:
-        for engine, cause, remedy in attached.obstacles:
-            self.note(f"Not using engine {engine}: {cause} {remedy}".strip())
-        self._engine, self._rate = attached.engine, attached.rate
+    def began(self, beginning: Beginning) -> None:
+        # The headline of each table names the engine that is used.
+        for notice in beginning.introduction:
+            if notice.code == ENGINE_NOT_USED:
+                terminal.tell(notice)
+        self._engine, self._rate = beginning.circumstances.engine, beginning.circumstances.rate
         self._next_refresh = time.monotonic() + self._interval
 
-    def doubts(self, warnings: Sequence[str]) -> None:
-        self._doubts = [*warnings, *map(str, sampling_notes(self._counts.circumstances))]
+    def doubts(self, notices: Sequence[Notice]) -> None:
+        self._doubts = notices
 
-    def progress(self, samples: int, tally: Tally) -> None:
-        self._guest_is_paused = (
-            tally.sampling_ns == self._tally.sampling_ns and tally.paused_ns > self._tally.paused_ns
-        )
-        self._tally = tally
+    def progress(self, progress: Progress) -> None:
+        self._guest_is_paused = progress.guest_is_paused
         if time.monotonic() >= self._next_refresh:
             self._next_refresh = time.monotonic() + self._interval
             self._refresh()
@@ -53,7 +53,7 @@ class Tables(Notes):
     def _refresh(self) -> None:
         for doubt in self._doubts:
             if doubt not in self._doubts_told:
-                terminal.warn(doubt)
+                terminal.tell(doubt)
         self._doubts_told = self._doubts
         if not self._guest_is_paused:
             self.print_table()
@@ -78,9 +78,6 @@ class Tables(Notes):
 class LiveTable(Tables):
     """Keeps one table up to date on a screen, and obeys keys."""
 
-    # Ends the session, which can be made only after its observer.
-    quit: Callable[[], None]
-
     def __init__(
         self, screen: Screen, counts: LiveCounts, interval: float, order: str, limit: int | None
     ) -> None:
@@ -90,13 +87,19 @@ class LiveTable(Tables):
         self._is_frozen = False
         self._take_views()
 
-    def attached(self, attached: Attached, on_terminal: bool, ctrl_c_goes_to_guest: bool) -> None:
-        super().attached(attached, on_terminal, ctrl_c_goes_to_guest)
+    @contextmanager
+    def controlling(self, controls: Controls) -> Iterator[None]:
+        self._controls = controls
+        with super().controlling(controls):
+            yield
+
+    def began(self, beginning: Beginning) -> None:
+        super().began(beginning)
         self._screen.open()
         self._refresh()
 
-    def progress(self, samples: int, tally: Tally) -> None:
-        super().progress(samples, tally)
+    def progress(self, progress: Progress) -> None:
+        super().progress(progress)
         keys = self._screen.keys()
         for key in keys.lower():
             self._obey(key)
@@ -105,7 +108,7 @@ class LiveTable(Tables):
 
     def _obey(self, key: str) -> None:
         if key == "q":
-            self.quit()
+            self._controls.interrupt()
         elif key == "s":
             self._order = "total" if self._order == "self" else "self"
         elif key == "a":
@@ -119,7 +122,7 @@ class LiveTable(Tables):
             self._refresh()
 
     def _take_views(self) -> None:
-        """Both, so that a paused table can still be switched from one to the other."""
+        """Take the recent and the whole view, so that a paused table can switch between them."""
         self._views = {each: self._counts.view(each) for each in (False, True)}
 
     def _refresh(self) -> None:
@@ -149,11 +152,12 @@ class LiveTable(Tables):
         )
 
     def _notices(self, width: int) -> list[str]:
-        notices = [
-            *["The table is paused. Sampling goes on."] * self._is_frozen,
-            *["The guest is paused, so there are no new samples."] * self._guest_is_paused,
-            *self._doubts,
-        ]
+        notices = []
+        if self._is_frozen:
+            notices.append("The table is paused. Sampling goes on.")
+        if self._guest_is_paused:
+            notices.append("The guest is paused, so there are no new samples.")
+        notices += map(str, self._doubts)
         return [line for text in notices for line in textwrap.wrap(printable(text), width)]
 
     def _legend(self) -> str:

@@ -1,10 +1,12 @@
+"""The verb `trace`."""
+
 from pathlib import Path
 from typing import Any
 
 import click
 
-from guestprof.cli import options, terminal
-from guestprof.cli.session_options import conclude, session_options, settings_of
+from guestprof.cli import options, session_options, terminal
+from guestprof.ops.common import DEFAULT_RECORDING
 
 
 @click.command(context_settings=options.TAKES_COMMAND)
@@ -17,8 +19,10 @@ from guestprof.cli.session_options import conclude, session_options, settings_of
     metavar="HZ",
     help="The rate of the guest's clock. It is normally found.",
 )
-@session_options
-def trace(header: bool, clock_hz: float | None, **session: Any) -> None:
+@session_options.session_flags
+def trace(
+    elves: tuple[str, ...], header: bool, clock_hz: float | None, output: Path, **session_flags: Any
+) -> None:
     """Collect the spans of a C or C++ guest out of its memory.
 
     The result is a recording in nanoseconds, with each span's calls and percentiles.
@@ -29,23 +33,34 @@ def trace(header: bool, clock_hz: float | None, **session: Any) -> None:
     guestprof trace --qmp /tmp/qmp.sock -e kernel.elf --while ./send-work.sh
     """
     if header:
-        _write_header(session["output"])
+        _write_header(output)
         return
 
-    from guestprof.cli.tracing import run_trace
+    from guestprof.cli.narration import Narrator, say_written
+    from guestprof.ops import trace as operation
+    from guestprof.ops.sessions import SessionOptions
+    from guestprof.output.recording_summary import trace_summary
 
-    settings = settings_of("trace", **session)
-    conclude(run_trace(settings, clock_hz), settings.output)
+    session = SessionOptions(**session_flags)
+    session_options.refuse_standard_output(output)
+    wanted = operation.TraceOptions(
+        session=session,
+        elves=tuple(map(options.split_bias, elves)),
+        output=output,
+        clock_hz=clock_hz,
+    )
+    traced = operation.trace(wanted, Narrator(session, activity="The trace", counted="events"))
+    terminal.say(trace_summary(traced.circumstances, traced.clock.hz, traced.clock.source))
+    for notice in traced.circumstances.notices:
+        terminal.tell(notice)
+    say_written(output)
+    if traced.failure:
+        raise traced.failure
 
 
-def _write_header(destination: Path) -> None:
-    from importlib.resources import files
-
+def _write_header(output: Path) -> None:
     from guestprof.cli.profiles import deliver
-    from guestprof.ops.common import DEFAULT_RECORDING
+    from guestprof.ops.trace_header import trace_header
 
-    text = (files("guestprof.guest_trace") / "guestprof.h").read_text("utf-8")
-    if destination == DEFAULT_RECORDING:
-        terminal.result(text)
-    else:
-        deliver(text, destination, "include it, and build with -DGUESTPROF_ENABLED=1.")
+    destination = None if output == DEFAULT_RECORDING else output
+    deliver(trace_header(), destination, "include it, and build with -DGUESTPROF_ENABLED=1.")

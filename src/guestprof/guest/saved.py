@@ -10,7 +10,7 @@ describes the guest, and for each moment lists the pages that changed since the 
 
 import json
 import zipfile
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -101,9 +101,9 @@ class SavedGuest(Guest):
         self._enter_next_moment()
 
     @property
-    def times_ns(self) -> Sequence[int]:
-        """When each moment was taken."""
-        return [moment.time_ns for moment in self._moments]
+    def time_ns(self) -> int:
+        """When the present moment was saved."""
+        return self._moments[self._position].time_ns
 
     def advance(self) -> None:
         """Move on to the next moment. Raises GuestGoneError after the last."""

@@ -11,6 +11,7 @@ from typing import NamedTuple
 from guestprof.errors import GuestprofError
 from guestprof.guest.protocol import ClockRates, Guest
 from guestprof.guest_trace.instrumented import Clock
+from guestprof.notices import Notice
 
 # rdtsc; shl $32, %rdx; or %rdx, %rax; ret
 _READ_HOST_COUNTER = bytes.fromhex("0f31 48c1e220 4809d0 c3")
@@ -79,15 +80,17 @@ class GuestClock:
             return rate
         raise _unknown("and too few events came during the trace to measure it")
 
-    def warnings(self) -> list[str]:
+    def notices(self) -> list[Notice]:
+        """Return a warning if the rate that was measured contradicts the one that is used."""
         known, measured = self._known, self._measured()
         if not (known and measured and abs(measured.hz / known.hz - 1) > _NOTABLE_DIFFERENCE):
             return []
-        return [
+        text = (
             f"The guest's clock was taken to tick at {known.hz:,.0f} Hz, {known.source}, but ran "
             f"at {measured.hz:,.0f} Hz by the host's. Unless the guest was being stopped, all "
             "times are wrong: give the right rate with --clock-hz."
-        ]
+        )
+        return [Notice("clock-rate-differs", text)]
 
 
 def _unknown(reason: str) -> GuestprofError:

@@ -1,13 +1,15 @@
-"""One trace of a guest. A session drives it as it does a recorder."""
+"""One trace of a guest: collecting its spans from start to end, and saving them."""
 
 import threading
 import time
 from collections.abc import Generator, Sequence
 from contextlib import ExitStack, closing, suppress
-from datetime import UTC, datetime
+from dataclasses import dataclass
+from pathlib import Path
 
-from guestprof.capture.messages import Attached, Ended, Reason, Tally
+from guestprof.capture.source import Ended, Reason
 from guestprof.errors import GuestGoneError, GuestprofError
+from guestprof.files import GivenPath
 from guestprof.guest.target import Target
 from guestprof.guest_os.loaded_image import PATIENCE_S
 from guestprof.guest_trace.clock import GuestClock, Rate
@@ -18,9 +20,11 @@ from guestprof.guest_trace.ring import RestartedError
 from guestprof.guest_trace.saving import TraceFile
 from guestprof.guest_trace.stacks import Stacks
 from guestprof.locate.given import check_machines, close_given, open_given, with_kernel
-from guestprof.notices import Notice
+from guestprof.notices import Notice, info
 from guestprof.profile.model import Circumstances
-from guestprof.record.settings import Observer, Settings
+from guestprof.record.observer import Observer, Progress
+from guestprof.record.plan import SessionPlan
+from guestprof.record.recorder import note_guest
 from guestprof.vmm.opening import open_guest
 
 # Saving rewrites the file, so it gets a small share of the time.
@@ -28,9 +32,23 @@ _SAVE_EVERY_S, _TIME_PER_SAVE = 0.8, 10
 _MOST_NAMED = 3
 
 
+@dataclass(frozen=True, kw_only=True)
+class TraceSettings:
+    """What to trace with, for how long, and where to save it."""
+
+    # The guest's files. With none, the kernel that it was booted from is used.
+    files: Sequence[GivenPath]
+    output: Path
+    duration: float | None = None
+    # The rate of the guest's clock, if the user has given it.
+    clock_hz: float | None = None
+
+
 class Tracer:
-    def __init__(self, settings: Settings, observer: Observer, clock_hz: float | None) -> None:
-        self._settings, self._observer, self._clock_hz = settings, observer, clock_hz
+    """The `Job` of a session that traces: it drains the guest's rings and saves what they held."""
+
+    def __init__(self, settings: TraceSettings, plan: SessionPlan, observer: Observer) -> None:
+        self._settings, self._plan, self._observer = settings, plan, observer
         self._output, self._resources = TraceFile(settings.output), ExitStack()
         self._files = open_given(settings.files)
         if self._files:
@@ -42,17 +60,16 @@ class Tracer:
         self._finish: Reason | None = None
         self._saving: Generator[None, None, None] | None = None
         self._next_save = self._saving_since = 0.0
-        self._warnings: list[str] = []
+        self._notices: list[Notice] = []
         self.circumstances = Circumstances(engine="trace")
-        self.attached: Attached | None = None
+        self.introduction: list[Notice] | None = None
         self.ended: Ended | None = None
 
     @property
-    def samples(self) -> int:
+    def count(self) -> int:
         return self._drainer.kept if self._drainer else 0
 
     def attach(self, target: Target) -> None:
-        settings, about = self._settings, self.circumstances
         try:
             machine = self._resources.enter_context(closing(open_guest(target)))
         except GuestGoneError as error:
@@ -61,25 +78,22 @@ class Tracer:
         self._files = with_kernel(self._files, machine.info.kernel)
         check_machines(self._files, machine.cpu)
         file = self._file = find_instrumented(self._files)
-        rates = ((self._clock_hz, "as --clock-hz says"), (file.clock_hz, "as the file says"))
+        rates = (
+            (self._settings.clock_hz, "as --clock-hz says"),
+            (file.clock_hz, "as the file says"),
+        )
         given = next((Rate(hz, source) for hz, source in rates if hz), None)
         self.clock = GuestClock(machine, file.clock, given)
         self._stacks = Stacks(file.cpus)
-        has_past = not (settings.command or settings.while_command)
+        has_past = not (self._plan.command or self._plan.while_command)
         self._drainer = Drainer(machine, file, self.clock, has_past)
-        about.cpu, about.vcpus = machine.cpu.name, machine.info.vcpus
-        about.accelerator = machine.info.accelerator
-        about.qemu_version = machine.info.vmm_version
-        about.started = datetime.now(UTC).isoformat(timespec="seconds")
+        note_guest(self.circumstances, machine.info)
         summary = f"Reading {file.cpus} ring(s) of {file.events:,} events in {file.name}."
-        guest = about.cpu, about.vcpus, about.accelerator, about.qemu_version
-        self.attached = Attached(
-            "trace", summary, [], 0, True, *guest, machine.info.pid, machine.info.kernel
-        )
+        self.introduction = [info("rings-found", summary)]
 
-    def run(self) -> None:
+    def start(self) -> None:
         with self._turn:
-            if self._drainer and self._settings.while_command:
+            if self._drainer and self._plan.while_command:
                 with suppress(GuestprofError):  # The next round meets it again.
                     self._drainer.round(keep=False)
             self._began = self._began or time.monotonic()
@@ -97,20 +111,18 @@ class Tracer:
                 if not is_busy:
                     time.sleep(max(min(self._drainer.next_round, until) - time.monotonic(), 0))
         except GuestGoneError:
-            self._warnings.append(
-                "The guest ended, so its last events may be missing. Have it print a marker for "
-                "--stop-on, and wait."
-            )
+            text = "The guest ended, so its last events may be missing."
+            remedy = "Have it print a marker for --stop-on, and wait."
+            self._notices.append(Notice("guest-ended", text, remedy))
             self.ended = Ended("guest exit")
         except RestartedError as error:
-            self._warnings.append(f"{error.cause} The trace ends there.")
+            self._notices.append(Notice("guest-restarted", f"{error.cause} The trace ends there."))
             self.ended = Ended("guest exit")
         except GuestprofError as error:
             self.ended = Ended("error", error)
         if self._began:
-            elapsed_ns = int((time.monotonic() - self._began) * 1e9)
-            self._observer.progress(self.samples, Tally(sampling_ns=elapsed_ns))
-            if self.ended and not self.ended.error and not self.samples:
+            self._observer.progress(Progress(self.count, time.monotonic() - self._began))
+            if self.ended and not self.ended.error and not self.count:
                 self.ended = Ended("error", self._drainer.obstacle or self._no_spans())
 
     def _step(self, drainer: Drainer) -> bool:
@@ -124,7 +136,7 @@ class Tracer:
             self.ended = Ended(self._finish)
         elif now >= drainer.next_round and not drainer.backlog.is_full:
             drainer.round(keep=bool(self._began))
-            is_booting = self._settings.command and not drainer.kept
+            is_booting = self._plan.command and not drainer.kept
             if drainer.obstacle and drainer.obstructed_for > PATIENCE_S and not is_booting:
                 raise drainer.obstacle
         return self._go_on_saving(now) or self._digest(drainer)
@@ -166,8 +178,8 @@ class Tracer:
     def let_go(self) -> None:
         self._resources.close()
 
-    def complete(self, warnings: Sequence[str] = ()) -> None:
-        if not (self._drainer and self.ended and self.samples):
+    def complete(self, notices: Sequence[Notice] = ()) -> None:
+        if not (self._drainer and self.ended and self.count):
             return
         if self._saving:
             self._saving.close()
@@ -177,34 +189,39 @@ class Tracer:
         still_open = self._stacks.close()
         about = self.circumstances
         about.ended_by = self.ended.reason
-        texts = [*self._doubts(self._drainer, still_open), *self._warnings, *warnings]
-        about.notices += [Notice("trace", text) for text in texts]
+        about.notices += [*self._doubts(self._drainer, still_open), *self._notices, *notices]
         for _ in self._save():
             pass
 
-    def _doubts(self, drainer: Drainer, still_open: list[int]) -> list[str]:
-        found = self.clock.warnings()
+    def _doubts(self, drainer: Drainer, still_open: list[int]) -> list[Notice]:
+        """Return the warnings to store with the trace, and tell the observer what matters less."""
+        found, notify = self.clock.notices(), self._observer.notify
         lost = sum(ring.lost for ring in drainer.rings)
         if earlier := sum(ring.lost_earlier for ring in drainer.rings):
-            self._observer.note(f"{earlier:,} events had been overwritten before the trace began.")
+            text = f"{earlier:,} events had been overwritten before the trace began."
+            notify(info("events-lost-earlier", text))
         if lost > earlier:
-            found.append(
+            text = (
                 f"{lost - earlier:,} events were overwritten before they could be read, so counts "
-                f"and totals are too low. Raise GUESTPROF_EVENTS from {self._file.events:,}."
+                "and totals are too low."
             )
+            remedy = f"Raise GUESTPROF_EVENTS from {self._file.events:,}."
+            found.append(Notice("events-lost", text, remedy))
         if self._stacks.misnested:
-            found.append(
+            text = (
                 f"{self._stacks.misnested:,} spans did not end as their thread's innermost, so "
-                "self times are wrong. If threads switch inside spans, define GUESTPROF_THREAD()."
+                "self times are wrong."
             )
+            remedy = "If threads switch inside spans, define GUESTPROF_THREAD()."
+            found.append(Notice("spans-misnested", text, remedy))
         if self._durations.backwards:
-            found.append(
-                f"{self._durations.backwards:,} calls ended before they began, and are left out. "
-                "The clock has to be the same on every CPU."
-            )
+            text = f"{self._durations.backwards:,} calls ended before they began, and are left out."
+            remedy = "The clock has to be the same on every CPU."
+            found.append(Notice("clock-ran-backwards", text, remedy))
         if names := list(dict.fromkeys(self._file.frame(site).function for site in still_open)):
-            listed = ", ".join(names[:_MOST_NAMED]) + ", ..." * (len(names) > _MOST_NAMED)
-            self._observer.note(f"Still open at the end, and not counted as calls: {listed}.")
+            listed = ", ".join(names[:_MOST_NAMED]) + (", ..." if len(names) > _MOST_NAMED else "")
+            text = f"Still open at the end, and not counted as calls: {listed}."
+            notify(info("spans-still-open", text))
         return found
 
     def close(self) -> None:

@@ -4,6 +4,16 @@ The command line imports only operations, outputs, errors and notices, so it tak
 This module is loaded at every start, and must stay free of slow imports.
 """
 
+from guestprof.capture.engines import AUTO, ENGINES
 from guestprof.files import DEFAULT_RECORDING, GivenPath, write_all
 
 __all__ = ["DEFAULT_RECORDING", "GivenPath", "write_all"]
+
+# The choices of --engine.
+AUTO_ENGINE = AUTO
+ENGINE_NAMES = tuple(each.name for each in ENGINES if each.is_for_users)
+
+DUMP_INTERVAL_S = 0.2
+# A guest that has only just been launched is still in its firmware.
+DUMP_WAIT_AFTER_LAUNCH_S = 3.0
+MOST_DUMPS = 1000

@@ -3,15 +3,15 @@
 import json
 from collections.abc import Sequence
 
-from guestprof.analysis.dump_model import Dump, Motion, StackFrame, VcpuDump, VcpuStack
+from guestprof.analysis.dump import Dump, Motion, StackFrame, VcpuDump, VcpuStack
 
 
-def dump_json(dump: Dump, warnings: Sequence[str]) -> str:
+def dump_json(dump: Dump) -> str:
     content = {
-        "state": dump.run_states[-1],
+        "state": dump.state,
         "dumps": len(dump.run_states),
         "vcpus": [{"vcpu": index, **_vcpu(vcpu)} for index, vcpu in enumerate(dump.vcpus)],
-        "warnings": list(warnings),
+        "warnings": dump.warnings,
     }
     return json.dumps(content, indent=2)
 
@@ -32,10 +32,10 @@ def _stack(stack: VcpuStack, motions: Sequence[Motion] = ()) -> dict[str, object
     for frame, motion in zip(frames, motions, strict=False):
         frame["motion"] = motion
     return {
-        "mode": stack.state.privilege.name.lower(),
-        "halted": stack.state.halted,
-        "pc": hex(stack.state.pc),
-        "sp": hex(stack.state.sp),
+        "mode": stack.mode,
+        "halted": stack.halted,
+        "pc": hex(stack.pc),
+        "sp": hex(stack.sp),
         "ending": stack.ending.name.lower(),
         "frames": frames,
     }
@@ -44,9 +44,9 @@ def _stack(stack: VcpuStack, motions: Sequence[Motion] = ()) -> dict[str, object
 def _frame(frame: StackFrame) -> dict[str, object]:
     return {
         "address": hex(frame.address),
-        "function": frame.source.function,
-        "file": frame.source.file,
-        "line": frame.source.line or None,
+        "function": frame.function,
+        "file": frame.file,
+        "line": frame.line,
         "inlined": frame.is_inlined,
         "binary": frame.binary,
     }

@@ -3,9 +3,10 @@
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
-from guestprof.analysis.dump_model import RUNNING, Dump, Motion, StackFrame, VcpuDump
+from guestprof.analysis.dump import Dump, Motion, StackFrame, VcpuDump
+from guestprof.guest.moment import RUNNING
 from guestprof.output.text import printable
-from guestprof.profile.model import TRUNCATED, Ending, Frame
+from guestprof.profile.model import TRUNCATED, Frame
 
 _RUN_STATES = {
     RUNNING: "The guest is running.",
@@ -22,7 +23,7 @@ _MOST_PLACES = 4
 
 
 def dump_text(dump: Dump) -> str:
-    state, count = dump.run_states[-1], len(dump.run_states)
+    state, count = dump.state, len(dump.run_states)
     lines = [_RUN_STATES.get(state, f"The guest is stopped ({state}), and is left so.")]
     could_move = RUNNING in dump.run_states[:-1]
     if count > 1:
@@ -38,18 +39,18 @@ def dump_text(dump: Dump) -> str:
 
 
 def _vcpu_lines(index: int, vcpu: VcpuDump, motions: Sequence[Motion] | None) -> Iterator[str]:
-    state, frames, ending = vcpu.stacks[-1]
-    yield f"vCPU {index}: {state.privilege.name.lower()} mode" + ", halted" * state.halted
+    stack, frames = vcpu.stacks[-1], vcpu.frames
+    yield f"vCPU {index}: {stack.mode} mode" + (", halted" if stack.halted else "")
     width = max(len(hex(frame.address)) for frame in frames)
     marks = [_MARKS[motion] for motion in motions] if motions else [" "] * len(frames)
     yield from _folded(
         [
             f"{mark} {frame.address:#0{width}x}  {_place(frame.source)}"
-            + " (inlined)" * frame.is_inlined
+            + (" (inlined)" if frame.is_inlined else "")
             for mark, frame in zip(marks, frames, strict=True)
         ]
     )
-    if ending is Ending.TRUNCATED:
+    if stack.is_truncated:
         yield f"  {TRUNCATED}"
     if motions:
         yield from (f"  {line}" for line in _verdict(vcpu, frames, motions))
@@ -62,6 +63,7 @@ def _place(frame: Frame) -> str:
 
 
 def _folded(lines: Sequence[str]) -> Iterator[str]:
+    """Yield the lines, with each run of a repeating cycle given once and then counted."""
     at = 0
     while at < len(lines):
         for length in range(1, _LONGEST_CYCLE + 1):
@@ -82,16 +84,19 @@ def _folded(lines: Sequence[str]) -> Iterator[str]:
 def _verdict(
     vcpu: VcpuDump, frames: Sequence[StackFrame], motions: Sequence[Motion]
 ) -> Iterator[str]:
+    """Yield the lines that say where a vCPU stayed in all dumps, and where it was seen."""
     count = len(vcpu.stacks)
     stayed = (f for f, m in zip(frames, motions, strict=True) if m in (Motion.STILL, Motion.WITHIN))
     if innermost := next(stayed, None):
         registers = "changed" if vcpu.registers_changed else "never changed"
-        yield f"In {innermost.source.function} in all {count} dumps; its registers {registers}."
+        yield f"In {innermost.function} in all {count} dumps; its registers {registers}."
     elif Motion.UNKNOWN in motions:
         yield "A truncated stack hides which frames stayed."
     else:
         yield f"No frame was in all {count} dumps."
-    places = Counter(stack.frames[0].source.function for stack in vcpu.stacks)
+    places = Counter(stack.frames[0].function for stack in vcpu.stacks)
     if len(places) > 1:
         shown = [f"{name} ({times})" for name, times in places.most_common(_MOST_PLACES)]
-        yield "Innermost: " + ", ".join(shown + ["..."] * (len(places) > _MOST_PLACES))
+        if len(places) > _MOST_PLACES:
+            shown.append("...")
+        yield "Innermost: " + ", ".join(shown)

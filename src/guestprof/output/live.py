@@ -18,6 +18,7 @@ _GAP = " " * 5
 
 
 def live_headline(view: LiveView, everything: bool, engine: str, rate: float) -> str:
+    """Return the line that says which samples the view has, and how they were taken."""
     samples, idle = sum(map(sum, view.vcpus)), sum(each.idle for each in view.vcpus)
     parts = [
         f"{samples:,} samples in {'all' if everything else 'the last'} {view.seconds:,.1f} s",
@@ -29,7 +30,7 @@ def live_headline(view: LiveView, everything: bool, engine: str, rate: float) ->
 
 
 def vcpu_lines(vcpus: Sequence[VcpuShares], width: int, most_rows: int) -> list[str]:
-    """The heading, then rows. vCPUs that do not fit in one column go side by side."""
+    """Return a heading and a row for each vCPU. Those that do not fit go side by side."""
     cells = [_vcpu_cell(str(index), shares) for index, shares in enumerate(vcpus)]
     most_columns = max((width + len(_GAP)) // (len(_VCPU_HEADING) + len(_GAP)), 1)
     if len(cells) > (room := most_columns * most_rows):
@@ -45,7 +46,7 @@ def _vcpu_cell(name: str, shares: VcpuShares) -> str:
 
 
 def function_lines(view: LiveView, order: str, limit: int | None) -> list[str]:
-    """The heading, then rows."""
+    """Return a heading and a row for each of the hottest functions."""
     rows = sorted(view.functions, key=ORDERS[order])[:limit]
     lines = list(table_lines(rows, sum(row.own for row in view.functions)))
     if not view.functions:

@@ -6,7 +6,8 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from guestprof.profile.model import Column
+from guestprof.profile import version1
+from guestprof.profile.model import Column, Ending
 
 MAGIC = b"guestprof\r\n\x1a"
 VERSION = 1
@@ -17,6 +18,12 @@ PHASES, COUNTERS, SPANS = b"PHAS", b"CNTR", b"SPAN"
 
 LARGEST_CHUNK = 1 << 30
 
+ROOT_OF_ENDING = {
+    Ending.WHOLE: version1.WHOLE_ROOT,
+    Ending.TRUNCATED: version1.TRUNCATED_ROOT,
+    Ending.NOT_WALKED: version1.NOT_WALKED_ROOT,
+}
+
 _CHUNK_HEAD = struct.Struct("<4sII")
 
 
@@ -25,11 +32,13 @@ class DamagedChunkError(ValueError):
 
 
 def pack_chunk(kind: bytes, content: bytes) -> bytes:
+    """Return a chunk: its kind, length and checksum, and then its content, compressed."""
     packed = zlib.compress(content)
     return _CHUNK_HEAD.pack(kind, len(packed), zlib.crc32(packed, zlib.crc32(kind))) + packed
 
 
 def unpack_chunks(data: bytes) -> Iterator[tuple[bytes, bytes]]:
+    """Yield the kind and content of each chunk of a whole file, until one is damaged."""
     at = len(HEADER)
     while at < len(data):
         if at + _CHUNK_HEAD.size > len(data):
@@ -47,12 +56,12 @@ def unpack_chunks(data: bytes) -> Iterator[tuple[bytes, bytes]]:
 
 
 def pack_table(rows: Column) -> bytes:
-    """Column by column and byte by byte, which puts the many zeros together for zlib."""
+    """Return rows of integers by column and by byte, which puts the zeros together for zlib."""
     columns = np.ascontiguousarray(rows.T, "<i8")
     return columns.view(np.uint8).reshape(len(columns), -1, 8).transpose(0, 2, 1).tobytes()
 
 
 def unpack_table(content: bytes, width: int) -> Column:
-    """The result has a row for each column."""
+    """Return what `pack_table` packed, as an array with one row for each of `width` columns."""
     planes = np.frombuffer(content, np.uint8).reshape(width, 8, -1)
     return np.ascontiguousarray(planes.transpose(0, 2, 1)).view("<i8").reshape(width, -1)

@@ -21,6 +21,8 @@ Origin = Literal["recording", "folded", "tracing-flame", "perf script", "perfcor
 
 
 class Frame(NamedTuple):
+    """A function, and the place in its source that an address stands for. Line 0 is unknown."""
+
     function: str
     file: str | None = None
     line: int = 0
@@ -37,14 +39,17 @@ class Mapping(NamedTuple):
 
 
 class CodeSample(NamedTuple):
-    """Bytes of the guest's, by which a file can be matched later."""
+    """A piece of the guest's code, by which a file can be matched later."""
 
     address: int
     data: bytes
 
 
 class Location(NamedTuple):
+    """An address that turns up in stacks, as the guest ran it, with its names."""
+
     address: int
+    # If so, the frames are those of the byte before the address, which is in the call.
     is_return: bool
     # Indexes into the profile's lists.
     mapping: int | None
@@ -54,13 +59,19 @@ class Location(NamedTuple):
 
 
 class Ending(IntEnum):
+    """How the walk of a stack ended."""
+
+    # It reached the outermost frame.
     WHOLE = 0
+    # It stopped short, so outer frames are missing.
     TRUNCATED = 1
     # Only the PC was taken.
     NOT_WALKED = 2
 
 
 class Stack(NamedTuple):
+    """One distinct call stack, which any number of samples may have."""
+
     # Indexes of locations, innermost first.
     locations: tuple[int, ...]
     ending: Ending
@@ -74,7 +85,7 @@ class Context(NamedTuple):
 
 
 class Samples(NamedTuple):
-    """Columns of equal length."""
+    """All samples of a profile, as columns of equal length."""
 
     time_ns: Column
     cpu: Column
@@ -91,10 +102,11 @@ class Samples(NamedTuple):
 
     @classmethod
     def of(cls, table: Column) -> "Samples":
-        """From an array with one row for each column."""
+        """Return the samples in an array that has one row for each column."""
         return cls(*table.reshape(len(cls._fields), -1))
 
     def where(self, keep: NDArray[np.bool_]) -> "Samples":
+        """Return the samples for which `keep` is true."""
         return Samples(*(column[keep] for column in self))
 
 
@@ -172,7 +184,7 @@ class Circumstances:
 
     @property
     def start_time(self) -> float | None:
-        """In seconds since 1970, rounded down."""
+        """When the recording started, in whole seconds since 1970, if that is known."""
         try:
             return datetime.fromisoformat(self.started).timestamp()
         except (ValueError, OverflowError):
@@ -180,11 +192,14 @@ class Circumstances:
 
     @property
     def achieved_rate(self) -> float:
+        """The ticks a second that were really taken."""
         return self.ticks / self.duration if self.duration else 0.0
 
 
 @dataclass
 class Profile:
+    """A recording or an imported file: weighted samples, and the tables that they refer to."""
+
     samples: Samples
     stacks: list[Stack]
     locations: list[Location]
@@ -208,11 +223,13 @@ class Profile:
 
     @property
     def total(self) -> int:
+        """The weight of all samples, idle ones included."""
         total: int = self.samples.weight.sum().item()
         return total
 
     @property
     def idle(self) -> int:
+        """The weight of the idle samples."""
         idle: int = self.samples.weight[self.samples.idle != 0].sum().item()
         return idle
 
@@ -223,14 +240,14 @@ class Profile:
 
     @property
     def seconds_per_weight(self) -> float | None:
-        """None for bare counts."""
+        """The time that one unit of weight stands for, or None if the weights are bare counts."""
         if self.unit == "nanoseconds":
             return 1e-9
         rate = self.recording.achieved_rate
         return 1 / rate if rate > 0 else None
 
     def weights(self, with_idle: bool = False) -> list[int]:
-        """For each stack, the weight of the samples that have it."""
+        """Return, for each stack, the weight of the samples that have it."""
         weight = (
             self.samples.weight if with_idle else self.samples.weight * (self.samples.idle == 0)
         )
@@ -240,7 +257,7 @@ class Profile:
         return by_stack
 
     def whole_share(self) -> float:
-        """Of the busy samples whose stacks were walked, those that reached their entry point."""
+        """Return the share of whole stacks among the busy samples whose stacks were walked."""
         by_ending = dict.fromkeys(Ending, 0)
         for stack, weight in zip(self.stacks, self.weights(), strict=True):
             by_ending[stack.ending] += weight

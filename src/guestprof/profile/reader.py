@@ -1,4 +1,4 @@
-"""Opening a recording. It is checked here, so that the views can trust it."""
+"""Reading a recording. Every reference in it is checked here, so that the views can trust it."""
 
 import json
 import math
@@ -17,7 +17,6 @@ from guestprof.profile.model import (
     Column,
     Context,
     CounterSeries,
-    Ending,
     Frame,
     Location,
     Mapping,
@@ -31,13 +30,15 @@ from guestprof.profile.model import (
 
 T = TypeVar("T")
 
-_WIDTH = len(Samples._fields)
-_STACK = Samples._fields.index("stack")
+_ENDING_OF_ROOT = {root: ending for ending, root in format.ROOT_OF_ENDING.items()}
 _UNITS: dict[str, Unit] = {"samples": "samples", "nanoseconds": "nanoseconds"}
 
 
 def read_recording(data: bytes, name: str) -> Profile:
-    """All up to the first damage, with a warning among the circumstances if there is any."""
+    """Return the profile in a file's content. `name` is for messages.
+
+    A damaged file is read up to the damage, and the profile gets a notice that says so.
+    """
     if len(data) < len(format.HEADER) or not data.startswith(format.MAGIC):
         kind = (
             "empty" if not data else "an ELF file" if data[:4] == b"\x7fELF" else "something else"
@@ -71,6 +72,7 @@ def read_recording(data: bytes, name: str) -> Profile:
 
 
 def _expect(value: Any, kind: type[T]) -> T:
+    """Return a value from JSON, after checking that it is of this type."""
     if not isinstance(value, kind):
         raise TypeError(kind)
     if isinstance(value, str):
@@ -89,6 +91,7 @@ def _number(value: Any) -> float:
 
 
 def _named_integers(row: Any) -> list[Any]:
+    """Return a row of a name and integers, after checking that it is one."""
     name, *numbers = row
     return [_expect(name, str), *(_expect(each, int) for each in numbers)]
 
@@ -109,7 +112,7 @@ def _frames(rows: Any, strings: list[str | None]) -> tuple[Frame, ...]:
 
 
 def _circumstances(values: Any) -> Circumstances:
-    """Keys from a later release are passed over."""
+    """Return the circumstances in an INFO chunk. Keys from a later release are passed over."""
     result = Circumstances()
     for name in {field.name for field in fields(result)} & set(_expect(values, dict)) - {"notices"}:
         default, value = getattr(result, name), values[name]
@@ -142,6 +145,8 @@ def _notices(info: Any) -> list[Notice]:
 
 
 class _Loader:
+    """Builds a profile from a file's chunks. A malformed one raises, and earlier ones stand."""
+
     def __init__(self) -> None:
         self._strings: list[str | None] = [None]
         self._circumstances = Circumstances()
@@ -155,10 +160,10 @@ class _Loader:
         self._counters: dict[str, CounterSeries] = {}
         self._spans: list[SpanStatistics] = []
         self._nodes: list[tuple[int, int]] = []
-        self._samples: list[Column] = [np.zeros((_WIDTH, 0), np.int64)]
+        self._samples: list[Column] = [np.zeros((version1.SAMPLE_COLUMNS, 0), np.int64)]
 
     def take(self, kind: bytes, content: bytes) -> None:
-        """Kinds from a later release are passed over."""
+        """Take in one chunk. Kinds from a later release are passed over."""
         if kind == format.INFO:
             info = json.loads(content)
             self._circumstances, self._unit = (
@@ -166,23 +171,29 @@ class _Loader:
                 _UNITS[info.get("unit", "samples")],
             )
         elif kind == format.PHASES:
-            self._phases += [Phase(*_named_integers(row)) for row in json.loads(content)]
+            rows = map(_named_integers, json.loads(content))
+            self._phases += [Phase(name, start, end) for name, start, end in rows]
         elif kind == format.SPANS:
-            self._spans = [SpanStatistics(*_named_integers(row)) for row in json.loads(content)]
+            self._spans = [
+                SpanStatistics(name, calls, total_ns=total, p50_ns=p50, p99_ns=p99, max_ns=longest)
+                for name, calls, total, p50, p99, longest in map(
+                    _named_integers, json.loads(content)
+                )
+            ]
         elif kind == format.COUNTERS:
             self._count(json.loads(content))
         elif kind == format.DEFINITIONS:
             self._define(json.loads(content))
         elif kind == format.NODES:
-            parents, locations = format.unpack_table(content, 2)
+            parents, locations = format.unpack_table(content, version1.NODE_COLUMNS)
             numbers = len(self._nodes) + np.arange(len(parents))
-            _require((parents >= -len(Ending)) & (parents < numbers))
+            _require((parents >= min(_ENDING_OF_ROOT)) & (parents < numbers))
             _require((locations >= 0) & (locations < len(self._locations)))
             self._nodes += zip(parents.tolist(), locations.tolist(), strict=True)
         elif kind == format.SAMPLES:
-            table = format.unpack_table(content, _WIDTH)
-            new = Samples.of(table)
-            _require((new.stack >= 0) & (new.stack < len(self._nodes)) & (new.weight >= 0))
+            table = format.unpack_table(content, version1.SAMPLE_COLUMNS)
+            new = version1.SampleRow[Column](*table)
+            _require((new.node >= 0) & (new.node < len(self._nodes)) & (new.weight >= 0))
             _require((new.context >= 0) & (new.context < len(self._contexts)))
             self._samples.append(table)
 
@@ -213,22 +224,30 @@ class _Loader:
             series.values.extend(value for _, value in readings)
 
     def profile(self) -> Profile:
-        table = np.concatenate(self._samples, axis=1)
-        table[0] = np.cumsum(table[0]) * 1000
-        leaves, table[_STACK] = np.unique(table[_STACK], return_inverse=True)
-        stacks = [self._stack(node) for node in leaves.tolist()]
+        stored = version1.SampleRow[Column](*np.concatenate(self._samples, axis=1))
+        leaves, stack_indexes = np.unique(stored.node, return_inverse=True)
+        samples = Samples(
+            time_ns=np.cumsum(stored.microseconds_since_previous) * 1000,
+            cpu=stored.cpu,
+            privilege=stored.privilege,
+            idle=stored.idle,
+            space=stored.space,
+            stack=stack_indexes,
+            context=stored.context,
+            weight=stored.weight,
+        )
         return Profile(
-            Samples.of(table),
-            stacks,
-            self._locations,
-            self._mappings,
-            self._code,
-            self._circumstances,
-            self._unit,
-            self._contexts,
-            self._phases,
-            list(self._counters.values()),
-            self._spans,
+            samples=samples,
+            stacks=[self._stack(node) for node in leaves.tolist()],
+            locations=self._locations,
+            mappings=self._mappings,
+            code=self._code,
+            recording=self._circumstances,
+            unit=self._unit,
+            contexts=self._contexts,
+            phases=self._phases,
+            counters=list(self._counters.values()),
+            spans=self._spans,
             kernel_locations=frozenset(self._in_kernel),
         )
 
@@ -237,7 +256,7 @@ class _Loader:
         while node >= 0:
             node, location = self._nodes[node]
             locations.append(location)
-        return Stack(tuple(locations), Ending(-1 - node))
+        return Stack(tuple(locations), _ENDING_OF_ROOT[node])
 
 
 def _require(conditions: Any) -> None:

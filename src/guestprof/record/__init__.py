@@ -1,1 +1,1 @@
-"""Connects the stages into a recording."""
+"""A recording from start to end: launching or attaching, sampling, and naming each sample."""

@@ -1,12 +1,13 @@
 """From raw snapshots to the samples of a recording: locate, unwind, name."""
 
 from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
 from functools import partial
-from typing import NamedTuple, Protocol
+from typing import NamedTuple
 
-from guestprof.arch.descriptor import Cpu
 from guestprof.arch.instruction_set import InstructionSet
-from guestprof.capture.messages import Deepen, FollowLink
+from guestprof.errors import GuestprofError
+from guestprof.guest.protocol import GuestView
 from guestprof.locate.catalog import Catalog
 from guestprof.locate.code import GuestCode
 from guestprof.locate.given import GivenFile
@@ -17,8 +18,9 @@ from guestprof.locate.programs import ProcessMap
 from guestprof.machine import CODE_WINDOW, CodeAddress, CpuState, Paging, Privilege, Snapshot
 from guestprof.notices import Notice
 from guestprof.profile.model import FIRMWARE, UNKNOWN, USER, Context, Ending
-from guestprof.profile.writer import RecordingWriter
-from guestprof.record.locations import Locations
+from guestprof.profile.sink import Sink
+from guestprof.record.feedback import PolicyFeedback
+from guestprof.record.locations import Locations, storable
 from guestprof.record.user_stacks import UserStacks, is_on_behalf_of
 from guestprof.unwind.stack import Stack
 from guestprof.unwind.unwinder import Unwinder, Walk
@@ -27,38 +29,43 @@ _MOST_RETRIES = 8
 _MOST_REMEMBERED = 1 << 16
 
 
-class Guest(Protocol):
-    def read(self, space: Paging | None, address: int, size: int) -> bytes: ...
-
-    def order(self, message: object) -> None: ...
-
-
 class _Sample(NamedTuple):
+    """A snapshot, once it has been unwound and named."""
+
+    # The sink's numbers for its locations, innermost first.
     locations: list[int]
     ending: Ending
     program: str | None
 
 
 class Collector:
+    """Locates, unwinds and names each snapshot, and adds it to a sink as a sample.
+
+    It reads code from `guest` as it needs it, and tells `feedback` what the snapshots lacked.
+    `on_placed` hears of each place at which a file is found.
+    """
+
     def __init__(
         self,
-        cpu: Cpu,
+        guest: GuestView,
         files: Sequence[GivenFile],
         catalog: Catalog,
-        guest: Guest,
-        writer: RecordingWriter,
+        feedback: PolicyFeedback,
+        sink: Sink,
         on_placed: Callable[[Placement], None],
     ) -> None:
-        self._cpu, self._guest, self._writer = cpu, guest, writer
+        self._cpu, self._guest, self._feedback, self._sink = guest.cpu, guest, feedback, sink
         self._code = GuestCode(Locator(files, self._read, on_placed, catalog), self._read)
-        self.locations = Locations(writer)
-        self._user = UserStacks(catalog, self.locations, guest.order)
+        self.locations = Locations(sink)
+        self._user = UserStacks(catalog, self.locations, feedback)
         # Surveys have a cost, so with one file they wait until it turns out to be a program.
         if catalog.has_sysroot or sum(bool(i.code) and i.is_linked for i, _ in files) > 1:
-            self._user.survey()
+            feedback.survey()
+        # The address space of the snapshot in hand, and the last that each vCPU's kernel ran in.
+        # A snapshot's own may be gone by now.
         self._space: Paging | None = None
-        # The last space that each vCPU's kernel ran in. A sample's own may be gone by now.
         self._recent_spaces: dict[int, Paging | None] = {}
+        # The unwinders and the callers' locations hold for this version of what is known of code.
         self._version = self._code.version
         self._unwinders: dict[InstructionSet, Unwinder] = {}
         self._callers: dict[CodeAddress, int] = {}
@@ -72,30 +79,43 @@ class Collector:
             if snapshot.state.privilege is Privilege.KERNEL and snapshot.state.paging:
                 self._recent_spaces[snapshot.cpu] = snapshot.state.paging
         for snapshot in snapshots:
-            time_ns, cpu, state, *_ = snapshot
+            state = snapshot.state
             self._space = state.paging
-            locations, ending, program = self._sample_of(snapshot)
-            if program not in self._contexts:
-                name = program and program.encode(errors="replace").decode()
-                self._contexts[program] = self._writer.add_context(Context(name))
-            stack = self._writer.add_stack(locations, ending)
-            root = state.paging.root if state.paging else -1
-            self._writer.add_sample(
-                time_ns, cpu, state.privilege, state.halted, root, stack, self._contexts[program]
+            sample = self._sample_of(snapshot)
+            self._sink.add_sample(
+                time_ns=snapshot.time_ns,
+                cpu=snapshot.cpu,
+                privilege=state.privilege,
+                idle=state.halted,
+                space=state.paging.root if state.paging else -1,
+                stack=self._sink.add_stack(sample.locations, sample.ending),
+                context=self._context(sample.program),
             )
 
+    def _context(self, program: str | None) -> int:
+        if program not in self._contexts:
+            self._contexts[program] = self._sink.add_context(Context(program and storable(program)))
+        return self._contexts[program]
+
     def _read(self, address: int, size: int) -> bytes:
+        """Read from the first of the likely address spaces that maps `address`."""
         if not 0 <= address < 1 << 64:
             return b""
-        found = (self._guest.read(each, address, size) for each in self._spaces())
+        found = (self._read_in(each, address, size) for each in self._spaces())
         return next(filter(None, found), b"")
+
+    def _read_in(self, space: Paging | None, address: int, size: int) -> bytes:
+        """Read the guest's memory. The result is empty once the guest cannot be reached."""
+        with suppress(GuestprofError), self._guest.reading():
+            return self._guest.read(space, address, size)
+        return b""
 
     def _spaces(self) -> Iterable[Paging | None]:
         return dict.fromkeys([self._space, *(self._recent_spaces.values() if self._space else ())])
 
-    def _is_programs(self, kernel_pc: int, address: int) -> bool:
-        """Whether user mode may run that, in a kernel that keeps its own code to itself."""
-        may_run = partial(self._cpu.user_may_run, partial(self._guest.read, None))
+    def _is_user_code(self, kernel_pc: int, address: int) -> bool:
+        """Return whether user mode may run `address`, and may not run the kernel's own code."""
+        may_run = partial(self._cpu.user_may_run, partial(self._read_in, None))
         spaces = list(filter(None, self._spaces()))
         return any(may_run(each, address) for each in spaces) and not any(
             may_run(each, kernel_pc) for each in spaces
@@ -104,37 +124,39 @@ class Collector:
     def _sample_of(self, snapshot: Snapshot) -> _Sample:
         state = snapshot.state
         # A halted vCPU's PC is past the instruction that it waits in, like a return address.
-        at = CodeAddress(state.pc, state.halted)
+        at = CodeAddress(state.pc, is_return=state.halted)
         is_user = state.privilege is Privilege.USER
         isa = self._cpu.instruction_set(state.bits, state.variant)
-        space = self._user.programs.process_map(snapshot.survey)
+        process = self._user.programs.process_map(snapshot.survey)
         # Some kernels have their user code in their own file.
         found = self._code.identify_sample(at.lookup, snapshot.code, search=not is_user, isa=isa)
         if is_user and not found:
-            if confirmed := self._user.with_sampled_code(space, snapshot):
+            if confirmed := self._user.with_sampled_code(process, snapshot):
                 return _Sample(*self._user.stack_of(confirmed, isa, snapshot), confirmed.program)
-            # Code that belies the survey may be another program's.
-            space = ProcessMap() if space.loaded_at(state.pc) else space
+            if process.loaded_at(state.pc):
+                # Code that belies the survey may be another program's.
+                process = ProcessMap()
         label = "" if found else self._label(state)
         self._saw_unknown_code |= label == UNKNOWN
         locations = [self._location(at, found, label, snapshot.code, is_user)]
         if label in (USER, FIRMWARE):
-            return _Sample(locations, Ending.NOT_WALKED, space.program if is_user else None)
+            return _Sample(locations, Ending.NOT_WALKED, process.program if is_user else None)
         if snapshot.stack is None or isa is None:
-            self._went_by_space_alone |= space.program is not None
-            return _Sample(locations, Ending.NOT_WALKED, None if is_user else space.program)
+            self._went_by_space_alone |= process.program is not None
+            return _Sample(locations, Ending.NOT_WALKED, None if is_user else process.program)
         stack = Stack(snapshot.stack, isa.word_size)
         walk = self._walk(isa, snapshot, stack)
         locations += (self._caller(caller, is_user) for caller in walk.callers)
         if walk.entry:
-            locations += self._user.beyond_kernel(space, isa, walk.entry, stack)
-        is_programs = (
-            space.program and not is_user and is_on_behalf_of(space, walk, stack, isa.word_size)
+            locations += self._user.beyond_kernel(process, isa, walk.entry, stack)
+        is_for_program = (
+            process.program and not is_user and is_on_behalf_of(process, walk, stack, isa.word_size)
         )
         ending = Ending.WHOLE if walk.is_whole else Ending.TRUNCATED
-        return _Sample(locations, ending, space.program if is_programs else None)
+        return _Sample(locations, ending, process.program if is_for_program else None)
 
     def _label(self, state: CpuState) -> str:
+        """Return the name to show for sampled code that no file has."""
         if state.privilege is Privilege.USER:
             return USER
         is_firmware = self._cpu.could_be_firmware(state)
@@ -143,22 +165,24 @@ class Collector:
         )
 
     def _walk(self, isa: InstructionSet, snapshot: Snapshot, stack: Stack) -> Walk:
+        """Walk a stack, and again each time that a refused caller turns out to be in a file."""
         for _ in range(_MOST_RETRIES):
             if self._version != self._code.version:
                 self._version, self._unwinders, self._callers = self._code.version, {}, {}
             if isa not in self._unwinders:
                 self._unwinders[isa] = Unwinder(isa, self._code)
             walk = self._unwinders[isa].walk(snapshot.state, snapshot.exact, stack)
-            is_programs = partial(self._is_programs, snapshot.state.pc)
-            if walk.refused is None or not self._code.look_again(isa, walk.refused, is_programs):
+            is_user_code = partial(self._is_user_code, snapshot.state.pc)
+            if walk.refused is None or not self._code.look_again(isa, walk.refused, is_user_code):
                 break
         if walk.lacked is not None:
+            # Once more, noting each word that is read, to find the one that led out of the copy.
             stack.log = {}
             self._unwinders[isa].walk(snapshot.state, snapshot.exact, stack)
             if link := stack.link_to(walk.lacked):
-                self._guest.order(FollowLink(link))
+                self._feedback.lacked_stack(link)
             if depth := stack.depth_to(walk.lacked):
-                self._guest.order(Deepen(2 * depth))
+                self._feedback.lacked_depth(depth)
         return walk
 
     def _caller(self, at: CodeAddress, is_user: bool) -> int:
@@ -182,6 +206,7 @@ class Collector:
         return self.locations.labelled(at, label, window, is_user)
 
     def notices(self) -> list[Notice]:
+        """Return the warnings about the samples so far."""
         locator, programs = self._code.locator, self.locations.programs
         found = locator.notices(self._saw_unknown_code, programs)
         if self._saw_unknown_code and all(image in programs for image in locator.images):

@@ -4,7 +4,7 @@ from guestprof.binary.image import Image
 from guestprof.locate.placement import Placement
 from guestprof.machine import CODE_WINDOW, CodeAddress
 from guestprof.profile.model import UNKNOWN, USER, CodeSample, Frame, Location, Mapping
-from guestprof.profile.writer import RecordingWriter
+from guestprof.profile.sink import Sink
 from guestprof.symbolize.names import Namer, symbol_frames
 
 # Code is kept so that a file can be matched later. A few pieces will do beside a build ID.
@@ -18,8 +18,13 @@ _Place = tuple[Image, int, bool]
 
 
 class Locations:
-    def __init__(self, writer: RecordingWriter) -> None:
-        self._writer = writer
+    """Defines each address in the sink once, and returns the sink's number for it.
+
+    `window` is the piece of the guest's code that holds the address, or empty if it was not read.
+    """
+
+    def __init__(self, sink: Sink) -> None:
+        self._sink = sink
         self._known: dict[tuple[object, ...], int] = {}
         self._namers: dict[Image, Namer] = {}
         self._mappings: dict[_Place, int] = {}
@@ -34,6 +39,7 @@ class Locations:
 
     @property
     def images(self) -> list[Image]:
+        """The files that have been asked for names."""
         return list(self._namers)
 
     def namer(self, image: Image) -> Namer:
@@ -42,12 +48,16 @@ class Locations:
         return self._namers[image]
 
     def placed(self, at: CodeAddress, placement: Placement, window: bytes, is_user: bool) -> int:
+        """Return the location of an address in a file that the locator has placed."""
         return self._in_file(at, (placement.image, placement.bias, is_user), window)
 
     def in_program(self, at: CodeAddress, images: list[Image], bias: int, window: bytes) -> int:
-        """A file is recorded at the first bias that it was seen at, whichever process runs it."""
+        """Return the location of an address in a program or library, which is one of `images`.
+
+        A file is recorded at the first bias that it was seen at, whichever process runs it.
+        """
         first = self._first_biases.setdefault(images[0], bias)
-        if self._writer.is_exact:
+        if self._sink.wants_exact_addresses:
             first = bias
         moved = at._replace(address=at.address - bias + first)
         if len(images) == 1:
@@ -59,7 +69,10 @@ class Locations:
         return known
 
     def labelled(self, at: CodeAddress, label: str, window: bytes, is_user: bool) -> int:
-        """Code of no file is told apart by its bytes, since many programs may share an address."""
+        """Return the location of an address that no file has, with `label` for its name.
+
+        Such code is told apart by its bytes, since many programs may share an address.
+        """
         code = self._keep_code(at, window, is_user)
         if (known := self._known.get(key := (at, label, code))) is None:
             known = self._add(key, Location(*at, None, code, (Frame(label),)), is_user)
@@ -76,42 +89,47 @@ class Locations:
     def _add(self, key: tuple[object, ...], location: Location, is_user: bool) -> int:
         if len(self._known) >= _MOST_REMEMBERED:
             self._known.clear()
-        self._known[key] = self._writer.add_location(location, is_user)
+        self._known[key] = self._sink.add_location(location, is_user)
         return self._known[key]
 
     def _frames(self, image: Image, address: int, is_user: bool) -> tuple[Frame, ...]:
-        if self._writer.wants_lines:
+        if self._sink.wants_lines:
             frames = self.namer(image).frames(address)
         else:
             frames = symbol_frames(image, image.symbols.at(address))
         if is_user and frames[-1].function == UNKNOWN:
-            return (Frame(f"[{_text(image.path.name)}]"),)
+            return (Frame(f"[{storable(image.path.name)}]"),)
         return frames
 
     def _keep_code(self, at: CodeAddress, window: bytes, owner: _Place | bool) -> int | None:
-        """Code of no file has a share for each privilege, so that neither crowds the other out."""
+        """Store a piece of code if its owner still has room, and return its number if it has one.
+
+        The owner of code that no file has is whether it is user mode's, so that neither privilege
+        crowds the other out.
+        """
         address, kept = at.lookup & -CODE_WINDOW, self._windows_kept.get(owner, 0)
         has_id = isinstance(owner, tuple) and owner[0].build_id is not None
         has_room = kept < (_CODE_KEPT_PER_FILE if has_id else _CODE_KEPT_OTHERWISE)
         if window and has_room and (address, window) not in self._windows:
-            self._windows[address, window] = self._writer.add_code(CodeSample(address, window))
+            self._windows[address, window] = self._sink.add_code(CodeSample(address, window))
             self._windows_kept[owner] = kept + 1
         return self._windows.get((address, window))
 
     def _mapping(self, place: _Place) -> int:
         if place not in self._mappings:
             image, bias, _ = place
-            mapping = Mapping(_text(str(image.path)), image.build_id, bias)
-            self._mappings[place] = self._writer.add_mapping(mapping)
+            mapping = Mapping(storable(str(image.path)), image.build_id, bias)
+            self._mappings[place] = self._sink.add_mapping(mapping)
         return self._mappings[place]
 
 
-def _text(name: str) -> str:
+def storable(name: str) -> str:
+    """Return a file's name with each byte that is not UTF-8 replaced, so that JSON can hold it."""
     return name.encode(errors="replace").decode()
 
 
 def _agreed(answers: list[tuple[Frame, ...]]) -> tuple[Frame, ...]:
-    """As much as several files say alike."""
+    """Return as much of an address's frames as several possible files agree on."""
     if len(set(answers)) == 1:
         return answers[0]
     names = {frames[-1].function for frames in answers}

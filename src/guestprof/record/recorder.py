@@ -1,199 +1,232 @@
-"""One recording of a guest that is already running."""
+"""One recording of a guest that is already running: from a source's events to a sink."""
 
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from datetime import UTC, datetime
 from functools import partial
+from pathlib import Path
 
-from guestprof.arch import cpu_named
-from guestprof.binary.image import Image, is_elf
-from guestprof.capture.messages import Attach, Attached, Batch, Ended, Finish, Reason, Run, Tally
-from guestprof.capture.sampler_process import RemoteSampler
+from guestprof.analysis.quality import sampling_notes
+from guestprof.capture.policy import CapturePolicy
+from guestprof.capture.source import Attached, Batch, Ended, Reason, SampleSource, SamplingTotals
 from guestprof.errors import GuestprofError, StrippedFileError
+from guestprof.files import GivenPath
+from guestprof.guest.protocol import GuestInfo
 from guestprof.guest.target import Target
 from guestprof.host.scheduling import on_cores
 from guestprof.locate.catalog import Catalog
-from guestprof.locate.given import GivenFile, check_machines, joined_with, open_given
+from guestprof.locate.given import check_machines, close_given, open_given, with_kernel
 from guestprof.locate.placement import Placement
-from guestprof.locate.sysroot import SysrootIndex
-from guestprof.notices import KERNEL_FILE_STRIPPED, Notice
+from guestprof.locate.sysroot import open_sysroot
+from guestprof.notices import KERNEL_FILE_STRIPPED, Notice, info
 from guestprof.profile.model import Circumstances, Phase
-from guestprof.profile.writer import RecordingWriter, check_destination
+from guestprof.profile.sink import Sink
 from guestprof.record.collector import Collector
-from guestprof.record.counting import Counting
-from guestprof.record.settings import Observer, Settings
+from guestprof.record.counting import Counting, CountingPlan
+from guestprof.record.feedback import PolicyFeedback
+from guestprof.record.observer import ENGINE_NOT_USED, Observer, Progress
 
 _FLUSH_EVERY_S = 0.5
-# The sampler gives up on a silent QEMU well before this.
+# The sampler gives up on a silent guest well before this.
 _FINISH_TIMEOUT_S = 45.0
 
 
-class Recorder:
-    """Call `attach`, then `pump` until `ended`, then `let_go` and `complete`.
+@dataclass(frozen=True, kw_only=True)
+class NamingFiles:
+    """The files that name a guest's code. With none, the kernel that it was booted from is used."""
 
-    `run` and `finish` may be called from any thread, once `attach` has been.
+    elves: Sequence[GivenPath] = ()
+    symbols: Sequence[GivenPath] = ()
+    # A copy of the guest's files, in which its programs, libraries and modules are found.
+    sysroot: Path | None = None
+
+
+def note_guest(circumstances: Circumstances, guest: GuestInfo) -> None:
+    """Put in `circumstances` which guest is being recorded, and that this starts now."""
+    circumstances.cpu, circumstances.vcpus = guest.cpu, guest.vcpus
+    circumstances.accelerator, circumstances.qemu_version = guest.accelerator, guest.vmm_version
+    circumstances.started = datetime.now(UTC).isoformat(timespec="seconds")
+
+
+class Recorder:
+    """Takes snapshots from a source, has them unwound and named, and adds them to a sink.
+
+    It is the `Job` of a sampling session, and is called in the order that that describes. The
+    source and the sink stay the caller's to close. `on_indexed` stands in for `observer.indexed`.
     """
 
     def __init__(
-        self, settings: Settings, observer: Observer, sysroot: SysrootIndex | None = None
+        self,
+        source: SampleSource,
+        sink: Sink,
+        files: NamingFiles,
+        observer: Observer,
+        *,
+        stacks: bool = True,
+        counting: CountingPlan | None = None,
+        on_indexed: Callable[[int, int], None] | None = None,
     ) -> None:
-        self._settings, self._observer, self._sysroot = settings, observer, sysroot
+        self._source, self._sink, self._observer = source, sink, observer
+        self._paths, self._counting_plan = files.elves, counting
+        self._sysroot = None
+        if files.sysroot:
+            self._sysroot = open_sysroot(files.sysroot, on_indexed or observer.indexed)
+        self._files = open_given(files.elves, files.symbols)
+        self._feedback = PolicyFeedback(CapturePolicy(stacks=stacks), source.set_policy)
+        # These three are made once the source has attached.
         self._catalog: Catalog | None = None
-        if settings.writer is None:
-            check_destination(settings.output)
-        self._files = open_given(settings.files, settings.symbol_lists)
-        self._writer = settings.writer or RecordingWriter(settings.output)
-        self._sampler = settings.source or RemoteSampler()
         self._collector: Collector | None = None
         self._counting: Counting | None = None
-        self._is_wanted, self._origin_ns = False, 0
-        self._next_flush = 0.0
-        self._cores: set[int] = set()
-        self._finish_by = float("inf")
+        self._has_started, self._origin_ns = False, 0
+        self._next_flush, self._finish_by = 0.0, float("inf")
+        self._spare_cores: set[int] = set()
         self._guest_is_paused = False
         self.circumstances = Circumstances()
         self.attached: Attached | None = None
         self.ended: Ended | None = None
 
     @property
-    def samples(self) -> int:
-        return self._writer.samples
+    def count(self) -> int:
+        return self._sink.samples
+
+    @property
+    def introduction(self) -> list[Notice] | None:
+        if not (attached := self.attached):
+            return None
+        passed_over = [
+            info(ENGINE_NOT_USED, f"Not using engine {engine}: {cause}", remedy)
+            for engine, cause, remedy in attached.obstacles
+        ]
+        text = f"Using engine {attached.engine} at {attached.rate:,g} Hz: {attached.summary}."
+        return [*passed_over, info("engine-chosen", text)]
 
     def attach(self, target: Target) -> None:
-        wanted = self._settings
-        self._sampler.order(
-            Attach(target, wanted.engine, wanted.rate, wanted.stacks, wanted.duration)
-        )
+        self._source.attach(target, self._feedback.policy)
 
-    def run(self, sampling: bool = True) -> None:
-        self._sampler.order(Run(sampling))
-        self._is_wanted |= sampling
-        if self._counting and sampling:
+    def start(self) -> None:
+        self._source.set_sampling(True)
+        self._has_started = True
+        if self._counting:
             self._counting.start()
 
     def finish(self, reason: Reason) -> None:
         self._finish_by = min(self._finish_by, time.monotonic() + _FINISH_TIMEOUT_S)
-        self._sampler.order(Finish(reason))
+        self._source.finish(reason)
 
     def pump(self, timeout: float = 0.05) -> None:
-        """Deal with the sampler's next message."""
-        with on_cores(self._cores):
-            message = self._sampler.receive(timeout)
-            if isinstance(message, Batch):
-                self._take(message)
+        with on_cores(self._spare_cores):
+            event = self._source.receive(timeout)
+            if isinstance(event, Batch):
+                self._take(event)
                 return
-        if isinstance(message, Attached):
-            self._prepare(message)
-        elif isinstance(message, Ended):
-            self.ended = message
+        if isinstance(event, Attached):
+            self._prepare(event)
+        elif isinstance(event, Ended):
+            self.ended = event
         elif time.monotonic() > self._finish_by:
             self.ended = Ended("error", GuestprofError("QEMU has stopped answering."))
 
     def _prepare(self, attached: Attached) -> None:
-        self.attached = attached
-        cpu = cpu_named(attached.cpu)
-        if not self._files and attached.kernel and is_elf(attached.kernel):
-            try:
-                self._files = [GivenFile(Image(attached.kernel))]
-            except GuestprofError as error:
-                code = (
-                    KERNEL_FILE_STRIPPED
-                    if isinstance(error, StrippedFileError)
-                    else "kernel-file-unusable"
-                )
-                self.circumstances.notices.append(Notice(code, error.cause, error.remedy))
-                self._observer.note(str(error))
-        if attached.kernel:
-            self._files = [joined_with(attached.kernel, each) for each in self._files]
-        check_machines(self._files, cpu)
+        self.attached, guest, notify = attached, self._source.guest, self._observer.notify
+        self._add_kernel(attached.guest.kernel)
+        check_machines(self._files, guest.cpu)
         images = [image for image, _ in self._files]
-        self._catalog = Catalog(images, self._sysroot, cpu.elf_machines)
+        self._catalog = Catalog(images, self._sysroot, guest.cpu.elf_machines)
         self._collector = Collector(
-            cpu, self._files, self._catalog, self._sampler, self._writer, self._placed
+            guest, self._files, self._catalog, self._feedback, self._sink, self._tell_placement
         )
         # Later, this would compete with the guest for the host's cores.
-        for image in images if self._writer.wants_lines else ():
-            note = f"Indexing the lines of {image.path.name}, once for this build."
-            self._collector.locations.namer(image).prepare(partial(self._observer.note, note))
-        if self._settings.counters and isinstance(self._sampler, RemoteSampler):
-            self._counting = Counting(self._settings, self._sampler, attached)
-            if self._is_wanted:
+        for image in images if self._sink.wants_lines else ():
+            text = f"Indexing the lines of {image.path.name}, once for this build."
+            self._collector.locations.namer(image).prepare(partial(notify, info("indexing", text)))
+        if self._counting_plan:
+            self._counting = Counting(self._counting_plan, self._paths, guest)
+            if self._has_started:
                 self._counting.start()
         about = self.circumstances
         about.engine, about.rate, about.stacks = attached.engine, attached.rate, attached.stacks
-        about.cpu, about.vcpus, about.accelerator = cpu.name, attached.vcpus, attached.accelerator
-        about.biased = attached.accelerator == "tcg" and attached.engine in ("stop", "monitor")
-        about.qemu_version = attached.qemu_version
-        about.started = datetime.now(UTC).isoformat(timespec="seconds")
+        about.biased = attached.qualities.is_biased
+        note_guest(about, attached.guest)
 
-    def _placed(self, placement: Placement) -> None:
+    def _add_kernel(self, kernel: Path | None) -> None:
+        """Use the file that the guest was booted from. If it is unusable, record without it."""
+        try:
+            self._files = with_kernel(self._files, kernel)
+        except GuestprofError as error:
+            is_stripped = isinstance(error, StrippedFileError)
+            code = KERNEL_FILE_STRIPPED if is_stripped else "kernel-file-unusable"
+            self.circumstances.notices.append(Notice(code, error.cause, error.remedy))
+            self._observer.notify(info(code, error.cause, error.remedy))
+
+    def _tell_placement(self, placement: Placement) -> None:
         name, bias = placement.image.path.name, placement.bias
         if placement.section is not None:
             start = placement.section.start + bias
-            self._observer.note(f"Found {len(placement.section):,} bytes of {name} at {start:#x}.")
+            text = f"Found {len(placement.section):,} bytes of {name} at {start:#x}."
         elif placement.page is not None:
-            self._observer.note(f"Found a page of {name} at {placement.page:#x} (bias {bias:#x}).")
+            text = f"Found a page of {name} at {placement.page:#x} (bias {bias:#x})."
+        elif bias:
+            text = f"Found {name} at bias {bias:#x}."
         else:
-            self._observer.note(
-                f"Found {name} " + (f"at bias {bias:#x}." if bias else "at its link address.")
-            )
+            text = f"Found {name} at its link address."
+        self._observer.notify(info("file-found", text))
 
     def _take(self, batch: Batch) -> None:
         assert self._collector
-        self._cores = batch.cores
-        self._collector.add(batch.snapshots())
-        self._count(batch.tally)
-        if batch.guest_is_paused != self._guest_is_paused:
-            self._guest_is_paused = batch.guest_is_paused
-            self._observer.note(
-                "The guest is paused, and is left so. Sampling goes on when it is resumed."
-                if batch.guest_is_paused
-                else "The guest is running."
-            )
-        self._observer.progress(self.samples, batch.tally)
-        if self.samples and time.monotonic() >= self._next_flush:
+        self._spare_cores = set(batch.spare_cores)
+        self._collector.add(batch.snapshots)
+        self._note_totals(batch.totals)
+        if batch.guest_is_paused and not self._guest_is_paused:
+            text = "The guest is paused, and is left so. Sampling goes on when it is resumed."
+            self._observer.notify(info("guest-paused", text))
+        elif self._guest_is_paused and not batch.guest_is_paused:
+            self._observer.notify(info("guest-resumed", "The guest is running."))
+        self._guest_is_paused, about = batch.guest_is_paused, self.circumstances
+        seconds = about.duration + about.paused
+        self._observer.progress(Progress(self.count, seconds, batch.guest_is_paused))
+        if self.count and time.monotonic() >= self._next_flush:
             self._next_flush = time.monotonic() + _FLUSH_EVERY_S
             self._flush()
-            self._observer.doubts([str(each) for each in self._collector.notices()])
+            self._observer.doubts([*self._collector.notices(), *sampling_notes(about)])
 
     def _flush(self) -> None:
         if self._counting and (readings := self._counting.take(self._origin_ns)):
-            self._writer.add_counters(readings)
-        self._writer.flush(self.circumstances)
+            self._sink.add_counters(readings)
+        self._sink.flush(self.circumstances)
 
-    def _count(self, tally: Tally) -> None:
-        self._origin_ns = tally.origin_ns
+    def _note_totals(self, totals: SamplingTotals) -> None:
+        self._origin_ns = totals.origin_ns
         about = self.circumstances
-        about.ticks, about.late, about.missed = tally.ticks, tally.late, tally.missed
-        about.failed = tally.failed
-        about.duration, about.paused = tally.sampling_ns / 1e9, tally.paused_ns / 1e9
-        about.held = tally.held_ns / 1e9
+        about.ticks, about.late, about.missed = totals.ticks, totals.late, totals.missed
+        about.failed = totals.failed
+        about.duration, about.paused = totals.sampling_ns / 1e9, totals.paused_ns / 1e9
+        about.held = totals.held_ns / 1e9
 
     def add_phases(self, phases: Sequence[Phase]) -> None:
-        """Their times are on the host's monotonic clock."""
+        """Store named stretches of the recording, whose times are on the host's monotonic clock."""
         origin = self._origin_ns
-        self._writer.add_phases([Phase(name, a - origin, b - origin) for name, a, b in phases])
+        self._sink.add_phases([Phase(name, a - origin, b - origin) for name, a, b in phases])
 
     def let_go(self) -> None:
         if self._counting:
             self._counting.finish()
-        self._sampler.close()
+        self._source.close()
 
-    def complete(self, warnings: Sequence[str] = ()) -> None:
-        """Write the last samples, and how it ended."""
-        if self._collector and self.ended and self.samples:
-            texts = [*warnings, *(self._counting.warnings() if self._counting else ())]
-            self.circumstances.notices += self._collector.notices()
-            self.circumstances.notices += [Notice("recording", text) for text in texts]
-            self.circumstances.ended_by = self.ended.reason
-            self._flush()
+    def complete(self, notices: Sequence[Notice] = ()) -> None:
+        if not (self._collector and self.ended and self.count):
+            return
+        about = self.circumstances
+        about.notices += [*self._collector.notices(), *self._source.notices(), *notices]
+        if self._counting:
+            about.notices += self._counting.notices()
+        about.ended_by = self.ended.reason
+        self._flush()
 
     def close(self) -> None:
         self.let_go()
-        self._writer.close()
         if self._counting:
             self._counting.close()
         if self._catalog:
             self._catalog.close()
-        for image, _ in self._files:
-            image.close()
+        close_given(self._files)

@@ -10,7 +10,7 @@ import click
 from guestprof.cli import terminal
 
 if TYPE_CHECKING:
-    from guestprof.cli.observing import Notes
+    from guestprof.cli.observing import TerminalObserver
     from guestprof.ops.bench.options import BenchReport, Round
 
 
@@ -34,7 +34,7 @@ class Printer:
         if as_json and markdown:
             raise click.UsageError("Give --json or --markdown.")
         self._as_json, self._markdown = as_json, markdown
-        self._indexing: Notes | None = None
+        self._indexing: TerminalObserver | None = None
 
     def show(self, report: "BenchReport") -> None:
         """Print the report and then its warnings. Raises its failure, if it has one."""
@@ -75,9 +75,9 @@ class Printer:
             terminal.status(f"{status}: {row}" if row else status)
 
     def indexed(self, done: int, total: int) -> None:
-        from guestprof.cli.observing import Notes
+        from guestprof.cli.observing import TerminalObserver
 
-        self._indexing = self._indexing or Notes()
+        self._indexing = self._indexing or TerminalObserver()
         self._indexing.indexed(done, total)
 
     def cut_short(self, report: "BenchReport") -> None:

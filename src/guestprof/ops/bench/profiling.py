@@ -2,15 +2,15 @@
 
 from collections.abc import Sequence
 from contextlib import closing
+from functools import partial
 from pathlib import Path
 
 from guestprof.analysis.filtering import apply_filters
 from guestprof.analysis.filters import Filters
 from guestprof.analysis.functions import hottest_functions
 from guestprof.analysis.named import named_stacks
-from guestprof.bench.recorded_run import record_phases
+from guestprof.bench.recorded_run import run_in_phases
 from guestprof.bench.running import Agent
-from guestprof.capture.messages import Attached
 from guestprof.files import DEFAULT_RECORDING
 from guestprof.locate.given import close_given, open_given
 from guestprof.notices import Notify, info
@@ -21,8 +21,10 @@ from guestprof.ops.saving import save
 from guestprof.output.drawing import Drawing
 from guestprof.output.text import percent
 from guestprof.profile.model import Profile
-from guestprof.profile.writer import check_destination
-from guestprof.record.settings import Observer, Settings
+from guestprof.profile.writer import RecordingWriter, check_destination
+from guestprof.record.observer import Beginning, Observer
+from guestprof.record.recorder import NamingFiles
+from guestprof.record.sampling import record_during
 from guestprof.vmm.opening import open_guest
 
 _PAGE = Path("guestprof-bench.html")
@@ -47,33 +49,39 @@ def profile_rows(
 ) -> None:
     """Record a run, give a notice of each row's hottest functions, and write the viewer's page."""
     assert options.target
-    settings = Settings(target=options.target, files=options.files, sysroot=options.sysroot)
-    relay = _Relay(notify, observer)
-    rows = record_phases(agent, arguments, options.profile_seconds, timeout, settings, relay)
-    profile = open_profile(settings.output, ProfileOptions(), notify)
+    # Without a sysroot of the user's, the agent's own folder serves to name its frames.
+    sysroot = options.sysroot or (agent.built and agent.built.parent)
+    phases = record_during(
+        partial(run_in_phases, agent, arguments, options.profile_seconds, timeout),
+        options.target,
+        RecordingWriter(DEFAULT_RECORDING),
+        NamingFiles(elves=options.files, sysroot=sysroot),
+        _Relay(notify, observer),
+    )
+    rows = [phase.name for phase in phases]
+    profile = open_profile(DEFAULT_RECORDING, ProfileOptions(), notify)
     for row in rows:
         notify(info("row-profile", f"{row}: {_describe_hottest(profile, row)}"))
     save(draw_profile(profile, Drawing(), as_page=True), _PAGE)
     notify(info("page-saved", f"Wrote {_PAGE}.", f"Next: open {_PAGE} in a browser."))
     if rows:
         next_step = f"Next: guestprof report --phase {rows[0]}"
-        notify(info("recording-saved", f"Wrote {settings.output}.", next_step))
+        notify(info("recording-saved", f"Wrote {DEFAULT_RECORDING}.", next_step))
 
 
 class _Relay(Observer):
     """Passes on what a benchmark's user should hear of its recording."""
 
     def __init__(self, notify: Notify, observer: BenchObserver) -> None:
-        self._notify, self._observer = notify, observer
+        super().__init__(notify)
+        self._observer = observer
 
     def indexed(self, done: int, total: int) -> None:
         self._observer.indexed(done, total)
 
-    def attached(self, attached: Attached, on_terminal: bool, ctrl_c_goes_to_guest: bool) -> None:
-        self._notify(info("recording", f"Recording one more run, with engine {attached.engine}."))
-
-    def note(self, text: str) -> None:
-        self._notify(info("recording-note", text))
+    def began(self, beginning: Beginning) -> None:
+        engine = beginning.circumstances.engine
+        self.notify(info("recording", f"Recording one more run, with engine {engine}."))
 
 
 def _describe_hottest(profile: Profile, phase: str) -> str:

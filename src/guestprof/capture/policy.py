@@ -1,0 +1,60 @@
+"""What to copy with each sample, as one value.
+
+Nothing slow may happen while a guest waits, so the unwinder runs later and cannot ask for more.
+Instead, the recorder notes in the policy what a walk lacked, and later samples bring that along.
+The policy holds only integers and flags, so that a sampler in any language can follow it.
+"""
+
+from dataclasses import dataclass, replace
+from typing import Self
+
+FIRST_DEPTH = 16 * 1024
+GREATEST_DEPTH = 256 * 1024
+
+_MOST_LINKS = 256
+_MOST_USER_LINKS = 4
+_MOST_WITNESSES = 16
+
+
+@dataclass(frozen=True, kw_only=True)
+class CapturePolicy:
+    """What a source copies beside a vCPU's registers and the code at its PC.
+
+    Each method returns a policy that copies more, or this very one if it covers that already.
+    """
+
+    stacks: bool = True
+    # How many bytes of each stack are copied.
+    depth: int = FIRST_DEPTH
+    # The addresses, in order, of words that point into another stack, as the top word of an
+    # interrupt stack does. When such a word is copied, so is the stack that it points into.
+    links: tuple[int, ...] = ()
+    # The offsets within a page at which kernel stacks hold user mode's stack pointer. Every thread
+    # has its own kernel stack, so only the offset is the same from one to the next.
+    user_links: tuple[int, ...] = ()
+    # Whether address spaces are surveyed, to tell which program each runs.
+    surveys: bool = False
+    # Pages that every survey has among its witnesses, as they tell similar programs apart.
+    witnesses: tuple[int, ...] = ()
+
+    def with_depth(self, depth: int) -> Self:
+        depth = min(depth, GREATEST_DEPTH)
+        return replace(self, depth=depth) if depth > self.depth else self
+
+    def with_link(self, address: int) -> Self:
+        if address in self.links:
+            return self
+        # A full list starts again. The links that matter will soon be lacked once more.
+        kept = self.links if len(self.links) < _MOST_LINKS else ()
+        return replace(self, links=tuple(sorted((*kept, address))))
+
+    def with_user_link(self, offset: int) -> Self:
+        if offset in self.user_links or len(self.user_links) == _MOST_USER_LINKS:
+            return self
+        return replace(self, user_links=(*self.user_links, offset))
+
+    def with_surveys(self, witness: int | None = None) -> Self:
+        if witness is None or witness in self.witnesses:
+            return self if self.surveys else replace(self, surveys=True)
+        witnesses = (*self.witnesses, witness)[-_MOST_WITNESSES:]
+        return replace(self, surveys=True, witnesses=witnesses)

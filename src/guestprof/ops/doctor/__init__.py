@@ -1,0 +1,43 @@
+"""The operation `doctor`: finding out what works on this host and with a guest."""
+
+from collections.abc import Callable
+from contextlib import ExitStack, closing
+from dataclasses import dataclass, field
+
+from guestprof.files import GivenPath
+from guestprof.notices import Notify
+from guestprof.ops.doctor.files import check_file
+from guestprof.ops.doctor.findings import Diagnosis, Finding, Findings
+from guestprof.ops.doctor.guest import check_guest
+from guestprof.ops.doctor.host import check_host
+from guestprof.ops.targets import TargetOptions, list_running_guests, reached
+from guestprof.vmm.opening import open_guest
+
+__all__ = ["Diagnosis", "DoctorOptions", "Finding", "doctor"]
+
+
+@dataclass(frozen=True, kw_only=True)
+class DoctorOptions:
+    """What to examine beside the host."""
+
+    target: TargetOptions = field(default_factory=TargetOptions)
+    elves: tuple[GivenPath, ...] = ()
+
+
+def doctor(
+    options: DoctorOptions, notify: Notify, on_finding: Callable[[Finding], None] | None = None
+) -> Diagnosis:
+    """Examine the host, each file and the guest. What does not work is a finding, and no error.
+
+    `on_finding` hears each as it is made, so that none is lost if the guest cannot be reached.
+    """
+    findings, engine = Findings(on_finding), None
+    check_host(findings, needs_vmm=not options.target)
+    with ExitStack() as resources:
+        checked = [check_file(findings, each, resources) for each in options.elves]
+        if options.target:
+            with reached(options.target) as target, closing(open_guest(target)) as guest:
+                engine = check_guest(findings, guest, [each for each in checked if each], resources)
+        else:
+            list_running_guests("doctor", notify)
+    return Diagnosis(findings.made, engine)

@@ -1,0 +1,58 @@
+"""The operation `record`: sampling a guest into a file."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from guestprof.errors import UsageError
+from guestprof.files import DEFAULT_RECORDING
+from guestprof.ops.counter_sources import parse_specs
+from guestprof.ops.sessions import (
+    NamingFiles,
+    Observer,
+    Recorded,
+    SamplingOptions,
+    SessionOptions,
+    sample_into,
+)
+from guestprof.ops.shells import ShellOptions, guest_shell
+from guestprof.profile.writer import RecordingWriter, check_destination
+from guestprof.record.counting import CountingPlan
+
+
+@dataclass(frozen=True, kw_only=True)
+class RecordOptions:
+    """What to record and how, and where to write it."""
+
+    session: SessionOptions
+    sampling: SamplingOptions = field(default_factory=SamplingOptions)
+    files: NamingFiles = field(default_factory=NamingFiles)
+    output: Path = DEFAULT_RECORDING
+    # The counters to store along the recording, each as PROVIDER[:METRIC[:SCOPE]].
+    counters: tuple[str, ...] = ()
+    # The guest's shell, for the counters of the provider `guest`.
+    shell: ShellOptions = field(default_factory=ShellOptions)
+
+
+def record(options: RecordOptions, observer: Observer) -> Recorded:
+    """Record a guest. If no sample is taken, this raises and leaves the output as it was."""
+    specs = parse_specs(options.counters)
+    if any(spec.provider == "guest" for spec in specs) != bool(options.shell.where):
+        raise UsageError("--guest and a --counter of the provider guest go together.")
+    plan = options.session.plan("record", observer.notify)
+    check_destination(options.output)
+    with guest_shell(options.shell) as shell:
+        counting = CountingPlan(
+            specs=specs,
+            shell=shell,
+            is_launched=bool(plan.command),
+            starts_at_boot=bool(plan.command and not plan.start_on),
+        )
+        return sample_into(
+            RecordingWriter(options.output),
+            plan,
+            options.sampling,
+            options.files,
+            observer,
+            duration=options.session.duration,
+            counting=counting if specs else None,
+        )

@@ -1,0 +1,73 @@
+"""Where a recorder puts what it collects: a file, memory, or the counts of a live view."""
+
+from collections.abc import Sequence
+from typing import Protocol
+
+from guestprof.profile.model import (
+    Circumstances,
+    CodeSample,
+    Context,
+    CounterSeries,
+    Ending,
+    Location,
+    Mapping,
+    Phase,
+)
+
+
+class Sink(Protocol):
+    """Takes a profile piece by piece.
+
+    Each method that defines something returns the number by which later pieces refer to it. A sink
+    that has no use for a kind of piece need not implement its method.
+    """
+
+    # How many samples have been added.
+    samples: int
+    # Whether locations should have source lines and inlined frames, which cost time to find.
+    wants_lines: bool = True
+    # Whether a program's addresses should be those of each process that runs it. If not, they are
+    # those of the first, so that equal stacks are stored once.
+    wants_exact_addresses: bool = False
+
+    def add_mapping(self, mapping: Mapping) -> int:
+        return 0
+
+    def add_code(self, code: CodeSample) -> int:
+        return 0
+
+    def add_context(self, context: Context) -> int:
+        """Define a program and thread. Number 0 is there from the start, and names neither."""
+        return 0
+
+    def add_location(self, location: Location, is_user: bool = False) -> int:
+        """Define an address with its frames."""
+
+    def add_stack(self, locations: Sequence[int], ending: Ending) -> int:
+        """Define a stack, innermost first. Its number is good at least for the next sample."""
+
+    def add_sample(
+        self,
+        time_ns: int,
+        cpu: int,
+        privilege: int,
+        idle: bool,
+        space: int,
+        stack: int,
+        context: int = 0,
+        weight: int = 1,
+    ) -> None:
+        """Add one sample. The arguments have the meanings of the columns of `Samples`."""
+
+    def add_phases(self, phases: Sequence[Phase]) -> None:
+        return
+
+    def add_counters(self, readings: Sequence[CounterSeries]) -> None:
+        """Add readings, which go on from any earlier ones of the same name."""
+        return
+
+    def flush(self, circumstances: Circumstances) -> None:
+        """Make all that has been added so far visible to readers, with these circumstances."""
+
+    def close(self) -> None:
+        return
