@@ -84,6 +84,7 @@ NOINLINE void ends_in_call(void)
 NOINLINE void recurse(int depth)
 {
     volatile uint64_t locals[128];
+    __asm__ volatile("" : : "r"(locals)); /* Without this, clang keeps only the first word. */
     locals[0] = depth;
     if (depth)
         recurse(depth - 1);

@@ -23,6 +23,7 @@ NOINLINE void deadlock(void)
 NOINLINE void descend(int depth)
 {
     volatile uint64_t locals[256];
+    __asm__ volatile("" : : "r"(locals)); /* Without this, clang keeps only the first word. */
     locals[0] = depth;
     if (depth)
         descend(depth - 1);

@@ -85,7 +85,7 @@ def port_kernel(name, source="phases.c", unwinding="eh-frame", flags=()):
     command = [
         *(sys.executable, "-m", "ziglang", "cc", *port.flags, "-O2", "-g", "-ffreestanding"),
         *("-nostdlib", "-static", "-fno-pic", "-fno-stack-protector", f"-I{SOURCE}"),
-        f"-I{SOURCE.parents[1] / 'tracing'}",
+        f"-I{SOURCE.parents[1] / 'guest_trace'}",
         f"-DUSER={int(source == 'user.c')}",
         *(flag for flag in UNWIND_FLAGS[unwinding] if flag != "-g0"),
         *flags,

@@ -169,6 +169,6 @@ def wait_until_asleep(pid):
 def sampler_of(recorder):
     for each in psutil.Process(recorder.pid).children():
         with suppress(psutil.Error):
-            if "guestprof.capture.sampler" in each.cmdline():
+            if "guestprof.capture.sampler_main" in each.cmdline():
                 return each
     return None
