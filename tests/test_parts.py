@@ -18,7 +18,7 @@ from guestprof.arch import cpu_named
 from guestprof.binary.cfi import CfiTable
 from guestprof.binary.image import Image
 from guestprof.capture.clock import Clock
-from guestprof.capture.privilege import ModeChecker
+from guestprof.capture.privilege import PrivilegeChecker
 from guestprof.errors import GuestprofError
 from guestprof.guest.address import Address, parse_address
 from guestprof.locate.code import GuestCode
@@ -224,10 +224,10 @@ def test_a_sample_taken_half_way_through_a_change_of_mode_gets_the_privilege_of_
     users, kernels = 0x1000, 0x2000
     tables = struct.pack("<I4092x3I", 0x1007, 0, 0x5007, 0x6003)
     memory = SimpleNamespace(read_physical=lambda start, size: tables[start : start + size])
-    modes = ModeChecker(X86, memory)
+    modes = PrivilegeChecker(X86, memory)
 
     def settled(pc, privilege):
-        return modes.settled(CpuState(pc, 0, (), 32, privilege, False, Paging(2, 0))).privilege
+        return modes.corrected(CpuState(pc, 0, (), 32, privilege, False, Paging(2, 0))).privilege
 
     for _ in range(2):
         assert settled(kernels, Privilege.USER) is Privilege.KERNEL

@@ -12,7 +12,7 @@ from support.programs import link
 
 from guestprof.arch import cpu_named
 from guestprof.arch.paging import Use
-from guestprof.capture.privilege import ModeChecker
+from guestprof.capture.privilege import PrivilegeChecker
 from guestprof.files import cache_directory
 from guestprof.locate.catalog import Catalog
 from guestprof.locate.sysroot import open_sysroot
@@ -99,10 +99,10 @@ def test_a_sample_between_the_change_of_mode_and_of_pc_gets_the_mode_of_its_pc()
     tables = [0x1007], [0x2007], [0x85, 0x200081]
     data = b"".join(struct.pack(f"<{len(t)}Q", *t).ljust(4096, b"\0") for t in tables)
     memory = SimpleNamespace(read_physical=lambda at, size: data[at : at + size])
-    checker = ModeChecker(cpu_named("x86_64"), memory)
+    checker = PrivilegeChecker(cpu_named("x86_64"), memory)
 
     def settled(pc, privilege):
-        state = checker.settled(CpuState(pc, 0, (), 64, privilege, False, Paging(4, 0)))
+        state = checker.corrected(CpuState(pc, 0, (), 64, privilege, False, Paging(4, 0)))
         return state and state.privilege
 
     user, kernel, program, system = Privilege.USER, Privilege.KERNEL, 0x1000, 0x200000
