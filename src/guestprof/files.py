@@ -27,12 +27,15 @@ class GivenPath(NamedTuple):
 
 
 def cache_directory(name: str) -> Path:
-    """The folder for one kind of cached file. It may not exist yet."""
+    """Return the folder for one kind of cached file. It may not exist yet."""
     return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "guestprof" / name
 
 
 def built_file(kind: str, name: str, how: object, sources: Iterable[Path]) -> Path:
-    """Where the cache has, or is to have, what `how` builds from `sources`. Alone in its folder."""
+    """Return where the cache has, or is to have, what `how` builds from `sources`.
+
+    The file has a folder to itself, which is made if need be.
+    """
     digest = hashlib.sha256(repr(how).encode())
     for source in sources:
         digest.update(source.read_bytes())
@@ -48,7 +51,7 @@ def built_file(kind: str, name: str, how: object, sources: Iterable[Path]) -> Pa
 
 
 def trim_cache(folder: Path) -> None:
-    """Remove what has gone unused for longest, while there is too much."""
+    """Remove the files that have gone unused for longest, while the folder holds too much."""
     by_last_use = sorted(folder.iterdir(), key=lambda each: each.stat().st_mtime)
     size = sum(each.stat().st_size for each in by_last_use)
     for old in by_last_use[:-1]:
@@ -58,7 +61,7 @@ def trim_cache(folder: Path) -> None:
 
 
 def make_private_directory() -> Path:
-    """A new folder for sockets, closed to other users."""
+    """Make a folder for sockets that is closed to other users, and return it."""
     parent = tempfile.gettempdir()
     # The path goes into QEMU's option syntax and into PATH, where these mean something else.
     if len(os.fsencode(parent)) > _LONGEST_SOCKET_PARENT or set(parent) & set(',:" \n\\'):
@@ -92,7 +95,7 @@ def replace_file(path: Path, content: bytes, is_program: bool = False) -> None:
 
 
 def write_all(descriptor: int, data: bytes) -> None:
-    """Also to a terminal or pipe that QEMU, which shares it, has made non-blocking."""
+    """Write all of `data`, even to a terminal or pipe that QEMU has made non-blocking."""
     rest = memoryview(data)
     while rest:
         try:
@@ -102,7 +105,7 @@ def write_all(descriptor: int, data: bytes) -> None:
 
 
 def check_writable(path: Path) -> None:
-    """So that long work is not lost at its end."""
+    """Raise now if `path` could not be written, so that long work is not lost at its end."""
     try:
         if not path.exists() or path.is_file():
             probe = path.with_name(f".{path.name}.{os.getpid()}.probe")

@@ -9,6 +9,7 @@ _MOST = 4
 
 
 def nearest(name: str, known: Iterable[str]) -> list[str]:
+    """Return the few known names that are most like `name`, or that contain it."""
     by_lower, wanted = {each.lower(): each for each in known}, name.lower()
     holding = sorted((each for each in by_lower if wanted in each), key=len)
     alike = difflib.get_close_matches(wanted, by_lower, _MOST, 0.6)
@@ -17,5 +18,7 @@ def nearest(name: str, known: Iterable[str]) -> list[str]:
 
 
 def unknown(cause: str, name: str, known: Iterable[str], advice: str = "") -> GuestprofError:
-    names = nearest(name, known)
-    return GuestprofError(cause, (f"Nearest: {', '.join(names)}. " * bool(names) + advice).strip())
+    """Return an error whose remedy lists the nearest known names, and then gives `advice`."""
+    if names := nearest(name, known):
+        advice = f"Nearest: {', '.join(names)}. {advice}".strip()
+    return GuestprofError(cause, advice)

@@ -69,13 +69,6 @@ def optional_positive(name: str, value: object, most: float) -> float | None:
     return found
 
 
-def flag(name: str, value: object) -> bool:
-    """Accept what equals True or False, and so refuse a text such as "no", which is true."""
-    if value not in (True, False):
-        raise wrong_type(name, "True or False", value)
-    return bool(value)
-
-
 def integer(name: str, value: object, least: int, most: int = 2**31 - 1) -> int:
     if isinstance(value, bool) or not isinstance(value, Integral):
         raise wrong_type(name, "an integer", value)

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from guestprof.analysis.filters import checked_switch
 from guestprof.api import checks
 from guestprof.api.checks import AnyFiles, AnyPath
 from guestprof.api.guests import naming_files, required_target
@@ -72,7 +73,7 @@ def record(
         sampling=SamplingOptions(
             engine=checks.choice("engine", engine, (AUTO_ENGINE, *ENGINE_NAMES)),
             rate=checks.optional_positive("rate", rate, _MOST_HZ),
-            stacks=checks.flag("stacks", stacks),
+            stacks=checked_switch("stacks", stacks),
         ),
         files=naming_files(elf, symbols, sysroot),
         output=checks.path("output", output),
@@ -148,7 +149,7 @@ def _session(
         start_on=checks.optional_text("start_on", start_on) or None,
         stop_on=checks.optional_text("stop_on", stop_on) or None,
         send=checks.optional_text("send", send),
-        keep_running=checks.flag("keep_running", keep_running),
+        keep_running=checked_switch("keep_running", keep_running),
         is_quiet=True,
     )
 

@@ -12,6 +12,8 @@ _MOST_EVENTS = 4 << 20
 
 
 class Backlog:
+    """Merges the events of all rings by time, and hands them out in slices."""
+
     def __init__(self) -> None:
         self._held: list[Events] = []
         self._ready: deque[Events] = deque()
@@ -27,9 +29,10 @@ class Backlog:
             self._count += len(events)
 
     def end_round(self, is_last: bool = False) -> None:
-        """Every ring has been read once more, so all is in that is older than the round before.
+        """Note that every ring has been read once more, and release the events that are complete.
 
-        Newer events wait: their thread may have come from a CPU whose ring was read too early.
+        Those are the ones no later than the round before. Newer events wait, since their thread may
+        have come from a CPU whose ring was read too early.
         """
         if not self._held:
             return
@@ -38,10 +41,11 @@ class Backlog:
         times = events["time"]
         cut = len(events) if is_last else int(times.searchsorted(np.uint64(self._horizon), "right"))
         self._ready += (events[at : min(at + _SLICE, cut)] for at in range(0, cut, _SLICE))
-        self._held = [events[cut:]] * (cut < len(events))
+        self._held = [events[cut:]] if cut < len(events) else []
         self._horizon = int(times[-1])
 
     def take(self) -> Events | None:
+        """Return the oldest slice that has been released, or None if there is none."""
         if not self._ready:
             return None
         self._count -= len(self._ready[0])

@@ -21,6 +21,8 @@ _WIDEST_BOUNDS, _NOTABLE_DIFFERENCE = 0.02, 0.05
 
 
 class Rate(NamedTuple):
+    """Ticks a second, with a phrase that says how that is known."""
+
     hz: float
     source: str
 
@@ -35,6 +37,11 @@ class _Mark(NamedTuple):
 
 
 class GuestClock:
+    """The rate of the guest's clock: as it was given or stated, or else as measured by the host's.
+
+    Making one raises if the rate is not known and cannot be measured.
+    """
+
     def __init__(self, machine: Guest, kind: Clock, given: Rate | None) -> None:
         stated = machine.clock_rates()
         self._known = given or _known_to_vmm(machine, kind, stated)
@@ -46,12 +53,12 @@ class GuestClock:
             raise _unknown("and it cannot be measured under -icount or through a distant stub")
 
     def state(self, hz: int) -> None:
-        """What the CPU says, if anything."""
+        """Take the rate that the CPU states, unless that is 0 or one is known already."""
         if hz and not self._known:
             self._known = Rate(hz, "as the CPU states")
 
     def observe(self, not_before: float, first: int, last: int, not_after: float) -> None:
-        """Each pair of observations bounds the rate from both sides."""
+        """Note a `_Mark`. With each earlier one, it bounds the rate from both sides."""
         for earlier in self._marks:
             longest, shortest = not_after - earlier.not_before, not_before - earlier.not_after
             self._least = max(self._least, (last - earlier.first - 1) / longest)
@@ -114,7 +121,10 @@ def _known_to_vmm(machine: Guest, kind: Clock, stated: ClockRates) -> Rate | Non
 
 
 def _host_counter_hz() -> float | None:
-    """TCG hands an x86 host's counter to an x86 guest, and Linux does not publish its rate."""
+    """Measure the rate of an x86 host's time-stamp counter, which Linux does not publish.
+
+    TCG hands that counter to an x86 guest.
+    """
     if sys.platform != "linux" or platform.machine() != "x86_64":
         return None
     access = mmap.PROT_READ | mmap.PROT_WRITE | mmap.PROT_EXEC
@@ -124,7 +134,7 @@ def _host_counter_hz() -> float | None:
         read = ctypes.PYFUNCTYPE(ctypes.c_uint64)(address)
 
         def moment() -> tuple[int, int]:
-            """The least disturbed of several readings of both clocks."""
+            """Return the least disturbed of several readings of both clocks."""
             takes = [(read(), time.monotonic_ns(), read()) for _ in range(20)]
             before, now, after = min(takes, key=lambda each: each[2] - each[0])
             return (before + after) // 2, now

@@ -16,6 +16,11 @@ _LOOKS_AT_DOUBTS = 3
 
 
 class Drainer:
+    """Reads all of a guest's rings in rounds, and puts their events in `backlog`.
+
+    `has_past` says that the guest ran before the trace, so that its rings may hold older events.
+    """
+
     def __init__(
         self, machine: Guest, file: Instrumented, clock: GuestClock, has_past: bool
     ) -> None:
@@ -46,6 +51,7 @@ class Drainer:
 
     @property
     def obstructed_for(self) -> float:
+        """The seconds for which the rings have been unreadable."""
         return time.monotonic() - self._obstacle_since if self.obstacle else 0.0
 
     def round(self, keep: bool = True) -> None:
@@ -77,6 +83,7 @@ class Drainer:
         self.next_round = now + max(_SLOWLY_EVERY_S, now - began) if is_costly else began + _EVERY_S
 
     def _time_events(self, began: float) -> None:
+        """Tell the clock between which host times the newest events came."""
         self._clock.state(max(ring.stated_hz for ring in self.rings))
         times = [each for ring in self.rings for each in ring.fresh_times or ()]
         ended = time.monotonic()
@@ -90,7 +97,7 @@ class Drainer:
         self._round_began = began
 
     def last_round(self) -> None:
-        """Damage that has only just been seen is given the time to prove itself."""
+        """Read the rings a last time, and again while damage has been seen but not yet proved."""
         self.round()
         for _ in range(_LOOKS_AT_DOUBTS):
             if any(ring.is_in_doubt for ring in self.rings):

@@ -16,13 +16,15 @@ _BITS = 10
 
 @dataclass
 class _Calls:
+    """The lengths of one site's calls, in ticks of the guest's clock."""
+
     total: int = 0
     longest: int = 0
     # By how far a length was shifted, and then what was left of it.
     counts: Counter[int] = field(default_factory=Counter)
 
     def quantile(self, share: float) -> int:
-        """The length that this share of the calls does not exceed."""
+        """Return the length that this share of the calls does not exceed."""
         left = math.ceil(share * self.counts.total())
         for code in sorted(self.counts):
             if (left := left - self.counts[code]) <= 0:
@@ -32,12 +34,15 @@ class _Calls:
 
 
 class Durations:
+    """The number and lengths of each site's calls, in bounded memory."""
+
     def __init__(self) -> None:
         self._sites: defaultdict[int, _Calls] = defaultdict(_Calls)
         # Calls that ended before they began, which are left out.
         self.backwards = 0
 
     def add(self, events: Events) -> None:
+        """Count the call that each exit among these events ends."""
         is_exit = events["site"] & KIND == EXIT
         sites = events["site"][is_exit].astype(np.int64) - EXIT
         lengths = (events["time"] - events["began"])[is_exit].view(np.int64)
@@ -60,7 +65,10 @@ class Durations:
         return set(self._sites)
 
     def statistics(self, name_of: Callable[[int], str], tick_ns: float) -> list[SpanStatistics]:
-        """Sites of one name, such as the copies of an inline function, are one span."""
+        """Return each span's figures, the greatest total first.
+
+        Sites of one name, such as the copies of an inline function, are one span.
+        """
         named: defaultdict[str, _Calls] = defaultdict(_Calls)
         for site, calls in self._sites.items():
             merged = named[name_of(site)]

@@ -38,6 +38,8 @@ class Clock(IntEnum):
 
 
 class Instrumented:
+    """A file that was built with guestprof.h: where its rings lie, and what its sites are named."""
+
     def __init__(self, given: GivenFile, layout: int, rings: int, rings_size: int) -> None:
         self.given, self.name, self._layout = given, given.image.path.name, layout
         self.rings, self.word = rings, given.image.bits // 8
@@ -63,7 +65,7 @@ class Instrumented:
         self.clock = Clock(clock)
 
     def frame(self, site: int) -> Frame:
-        """`site` is a 32-bit distance from the layout."""
+        """Return the name, file and line of a site, which is a 32-bit distance from the layout."""
         address = (self._layout + site - (site >> 31 << 32)) % (1 << 8 * self.word)
         start = self._bytes(address, 8)
         if start[:4] != b"site":
@@ -85,7 +87,7 @@ class Instrumented:
 
 
 def _relocated_words(sections: list[Any], word: int) -> dict[int, int]:
-    """A movable file may leave its pointers zero, and give their values to the loader."""
+    """Return the values of pointers that a movable file leaves for its loader to fill in."""
     words: dict[int, int] = {}
     for section in sections:
         if section["sh_type"] == "SHT_RELA":
@@ -95,7 +97,7 @@ def _relocated_words(sections: list[Any], word: int) -> dict[int, int]:
 
 
 def qualified_name(name: str, signature: str) -> str:
-    """A C++ signature without its return type, as a sampled function is named."""
+    """Return a C++ signature without its return type, as a sampled function is named."""
     bare = name if name.startswith("operator") else name.partition("<")[0]
     places = [each.start() for each in re.finditer(rf"(?<![\w~]){re.escape(bare)}[(<]", signature)]
     # A template's name may come earlier too, in its return type.
@@ -115,7 +117,7 @@ def _instrumented(given: GivenFile) -> Instrumented | None:
 
 
 def find_instrumented(files: Sequence[GivenFile]) -> Instrumented:
-    """The one file that has rings."""
+    """Return the one file that has rings. Raises if there is none, or more than one."""
     if not files:
         raise GuestprofError(
             "Spans are found by the guest's ELF file, and there is none.", "Give it with --elf."

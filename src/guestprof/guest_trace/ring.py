@@ -36,6 +36,8 @@ _MOST_UNFINISHED = 256
 
 
 class DamagedError(GuestprofError):
+    """A ring holds something that guestprof.h cannot have written."""
+
     def __init__(self, cpu: int, sign: str) -> None:
         super().__init__(
             f"The span ring of CPU {cpu} is damaged: {sign}.",
@@ -45,6 +47,8 @@ class DamagedError(GuestprofError):
 
 
 class RestartedError(GuestprofError):
+    """A ring has begun again, so its events no longer follow on from those that were read."""
+
     def __init__(self) -> None:
         super().__init__("The guest, or its program, started again.")
 
@@ -56,11 +60,13 @@ class _Header(NamedTuple):
 
 
 class Ring:
-    def __init__(self, cpu: int, size: int, word: int, read: Read, has_past: bool) -> None:
-        """`read` takes offsets in the ring. If it raises, the ring is left as it was.
+    """One CPU's ring of `size` events, and how far it has been read.
 
-        With `has_past`, what is overwritten by the first `drain` was so before the trace.
-        """
+    `read` takes offsets in the ring. If it raises, the ring is left as it was. With `has_past`,
+    events that the first `drain` finds overwritten count as lost before the trace.
+    """
+
+    def __init__(self, cpu: int, size: int, word: int, read: Read, has_past: bool) -> None:
         self._cpu, self._size, self._read = cpu, size, read
         self._modulus, self._has_past = 1 << 8 * word, has_past
         self.kept = self.lost = self.lost_earlier = self.stated_hz = 0
@@ -79,7 +85,7 @@ class Ring:
         return bool(self._doubts)
 
     def _header(self) -> _Header:
-        """The head is carried on past the wrap of a 32-bit word."""
+        """Read the ring's header, with its head carried on past the wrap of a 32-bit word."""
         first_time, stated_hz, head = _HEADER.unpack(self._read(0, _HEADER.size))
         if self._first_time and first_time != self._first_time:
             raise RestartedError
@@ -95,7 +101,7 @@ class Ring:
         self._has_past = False
 
     def drain(self) -> Events:
-        """The new events, with marks round any gap."""
+        """Return the new events, with marks round any gap."""
         header, self.fresh_times = self._header(), None
         if header.head < self._next:
             self._doubt({"head": "its count of events went down"})
@@ -132,7 +138,10 @@ class Ring:
         return self._read(offset, (end - start) * STORED.itemsize)
 
     def _newest(self, head: int) -> tuple[int, Events]:
-        """Backwards: a reader that is slower than the guest would else be overtaken everywhere."""
+        """Return the number of the oldest event that could be read, and the events from there on.
+
+        It reads backwards, since a guest that is faster would otherwise overtake it everywhere.
+        """
         oldest, piece = max(self._next, head - self._size), min(_PIECE, self._size)
         start, pieces = head, []
         while start > oldest:
@@ -144,6 +153,7 @@ class Ring:
         return start, np.frombuffer(b"".join(reversed(pieces)), STORED)
 
     def _judge(self, unfinished: dict[int, np.void]) -> None:
+        """Note each event that fails its check for no good reason, and raise if there are many."""
         if len(unfinished) > _MOST_UNFINISHED:
             raise DamagedError(self._cpu, "its events fail their checks")
         self._doubt(
@@ -155,7 +165,7 @@ class Ring:
         )
 
     def _may_be_unfinished(self, number: int, data: bytes) -> bool:
-        """Its place is marked as being written, is still blank, or has an earlier lap's event."""
+        """Return whether a place is marked as being written, is blank, or has an earlier lap's."""
         event = np.frombuffer(data, STORED)
         if event["check"][0] == BEING_WRITTEN or (number < self._size and not any(data)):
             return True
@@ -163,6 +173,7 @@ class Ring:
         return behind == self._size <= number
 
     def _doubt(self, signs: dict[object, str]) -> None:
+        """Keep these signs of damage, and raise once one of them has lasted for DOUBT_S."""
         now = time.monotonic()
         self._doubts = {key: self._doubts.get(key, now) for key in signs}
         for key, since in self._doubts.items():
@@ -170,6 +181,7 @@ class Ring:
                 raise DamagedError(self._cpu, signs[key])
 
     def _hand_over(self, late: Events, missing: int, fresh: Events) -> Events:
+        """Join events that were finished late to the fresh ones, and mark any gap between."""
         late, fresh = late.view(EVENT), fresh.view(EVENT)
         late["cpu"] = fresh["cpu"] = self._cpu
         parts = [late]
@@ -189,6 +201,7 @@ class Ring:
         return np.concatenate([*parts, fresh])
 
     def count_missing(self) -> None:
+        """Count as lost the events that have gone missing."""
         self.lost += self._missing
         self.lost_earlier += self._missing_earlier
         self._missing = self._missing_earlier = 0

@@ -25,6 +25,8 @@ _LARGEST_THREAD_NUMBER = 1 << 20
 
 
 class TraceFile:
+    """The file of one trace. The recording that was there is kept, as `record` keeps it."""
+
     def __init__(self, path: Path) -> None:
         check_destination(path)
         self._path, self._is_ours = path, False
@@ -38,7 +40,10 @@ class TraceFile:
         hz: float,
         about: Circumstances,
     ) -> Generator[None, None, None]:
-        """In short steps, between which `stacks` must not change."""
+        """Replace the file with the trace so far, yielding after each short step.
+
+        `stacks` must not change between the steps.
+        """
         path = self._path
         partial = path if self.is_device else path.with_name(f".{path.name}.{os.getpid()}.partial")
         try:
@@ -64,6 +69,7 @@ def _write(
     tick_ns: float,
     about: Circumstances,
 ) -> Iterator[None]:
+    """Write each stack's time in each slot as a sample, and then the spans' figures."""
     location = cache(lambda frame: writer.add_location(Location(0, True, None, None, (frame,))))
     context = cache(lambda thread: writer.add_context(Context(thread=_thread_name(thread))))
     sites, rows, pause_at = durations.sites, [], _STEP

@@ -38,6 +38,7 @@ class _Node:
             self.stretches.append((start, end, cpu))
 
     def widen(self, by: int, shift: int) -> None:
+        """Merge each 2**by slots into one, so that a slot has 2**shift ticks."""
         times, stretches = self.times, self.stretches
         self.times, self.stretches = defaultdict(int), []
         for (slot, cpu), ticks in times.items():
@@ -53,7 +54,7 @@ class _Node:
         return times
 
     def descendants(self) -> Iterator[tuple[tuple[int, ...], "_Node"]]:
-        """With their sites, innermost first."""
+        """Yield each node below this one, with the sites of its stack, innermost first."""
         waiting: list[tuple[tuple[int, ...], _Node]] = [((), self)]
         while waiting:
             path, node = waiting.pop()
@@ -88,6 +89,8 @@ class _Lane:
 
 
 class StackTimes(NamedTuple):
+    """The self time of one stack of spans in one thread."""
+
     thread: int
     # Events were lost before it, so its outer spans may be missing.
     is_cut: bool
@@ -98,6 +101,11 @@ class StackTimes(NamedTuple):
 
 
 class Stacks:
+    """Follows each thread's open spans, and adds up its self time by stack and slot.
+
+    A slot is a stretch of 2**shift ticks, and gives the trace its timeline.
+    """
+
     def __init__(self, cpus: int) -> None:
         self.start = self.end = self._shift = 0
         self._has_begun = False
@@ -111,7 +119,10 @@ class Stacks:
         self.misnested = 0
 
     def add(self, events: Events) -> None:
-        """In order of time, but for an event that was interrupted while it was written."""
+        """Take in more events.
+
+        They are in order of time, but for any that was interrupted while it was written.
+        """
         self._extend(events)
         lanes, shift = self._lanes, self._shift
         for time, began, thread, site, cpu in events.tolist():
@@ -136,6 +147,7 @@ class Stacks:
                 self._leave_outer(lane, site - EXIT, began, time)
 
     def _extend(self, events: Events) -> None:
+        """Move the trace's end on to the last of these events, and widen the slots to fit."""
         if not len(times := events["time"][events["site"] & KIND <= EXIT]):
             return
         if not self._has_begun:
@@ -149,7 +161,10 @@ class Stacks:
                     node.widen(by, shift)
 
     def _new_lane(self, thread: int, cpu: int) -> _Lane | None:
-        """None in a gap. A thread may have run on any CPU, so every CPU's gaps count for it."""
+        """Begin to follow a thread, or return None while events that it may have are being lost.
+
+        A thread may have run on any CPU, so every CPU's gaps count for it.
+        """
         cpus = range(len(self._whole_since)) if cpu_of(thread) is None else [cpu]
         if not self._in_gap.isdisjoint(cpus):
             return None
@@ -169,6 +184,7 @@ class Stacks:
             self._settle(thread, time)
 
     def _leave_outer(self, lane: _Lane, site: int, began: int, time: int) -> None:
+        """Handle the exit of a span that is not its thread's innermost."""
         depth = next((n for n, each in enumerate(lane.open) if each[:2] == (site, began)), None)
         if depth is None and began > lane.start:
             self.misnested += 1
@@ -188,13 +204,14 @@ class Stacks:
                 self.misnested += 1
 
     def _settle(self, thread: int, time: int) -> None:
+        """End a thread's lane at this time, and add its stacks to the totals."""
         lane = self._lanes.pop(thread)
         if time > lane.since:
             lane.node.charge(lane.since, time, lane.cpu, self._shift)
         self._settled[thread, lane.is_cut].absorb_descendants(lane.root)
 
     def close(self) -> list[int]:
-        """Returns the sites of the spans that are still open. They count until the last event."""
+        """End all lanes at the last event, and return the sites of the spans that were open."""
         sites = [site for lane in self._lanes.values() for site, _, _ in lane.open]
         for thread in list(self._lanes):
             self._settle(thread, self.end)

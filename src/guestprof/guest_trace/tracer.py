@@ -126,7 +126,7 @@ class Tracer:
                 self.ended = Ended("error", self._drainer.obstacle or self._no_spans())
 
     def _step(self, drainer: Drainer) -> bool:
-        """The rings come first. Returns whether there is more to do at once."""
+        """Do one piece of work, the rings first, and return whether there is more to do at once."""
         now, duration = time.monotonic(), self._settings.duration
         if self._began and duration and now >= self._began + duration:
             self.finish("duration")
