@@ -21,7 +21,7 @@ _ALL_ONES, _MOST_CPUS = (1 << 64) - 1, 1 << 16
 
 
 def numbers_in(stored: Events) -> NDArray[np.uint32]:
-    """The low bits of the number that each event would need for its check to be right."""
+    """Return the low bits of the number that each event would need for its check to be right."""
     mixed = stored["time"] + stored["began"] * np.uint64(3)
     mixed += stored["thread"] * np.uint64(0x2545F491)
     folded = (mixed ^ mixed >> np.uint64(32)).astype(np.uint32)
@@ -36,5 +36,5 @@ def gap_mark(kind: int, cpu: int, time: int) -> Events:
 
 
 def cpu_of(thread: int) -> int | None:
-    """Outside any thread, a CPU stands in for one."""
+    """Return the CPU that stands in for a thread where there is none, or None for a real thread."""
     return _ALL_ONES - thread if _ALL_ONES - thread < _MOST_CPUS else None
