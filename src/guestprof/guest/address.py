@@ -19,7 +19,7 @@ class Address(NamedTuple):
         return f"[{self.place}]:{self.port}" if ":" in self.place else f"{self.place}:{self.port}"
 
     def endpoints(self) -> list[tuple[socket.AddressFamily, str | tuple[str, int]]]:
-        """What to connect to, in the order to try."""
+        """Return what to connect to, in the order to try. Raises socket.gaierror."""
         if self.port is None:
             return [(socket.AF_UNIX, self.place)]
         found = socket.getaddrinfo(self.place, self.port, type=socket.SOCK_STREAM)
@@ -27,7 +27,7 @@ class Address(NamedTuple):
 
 
 def parse_address(text: str) -> Address:
-    """Read PATH, unix:PATH, HOST:PORT or tcp:HOST:PORT, with or without QEMU's options after it."""
+    """Parse PATH, unix:PATH, HOST:PORT or tcp:HOST:PORT. Options after a comma are ignored."""
     if os.path.exists(text):
         return Address(text)
     if text.startswith("unix:"):
@@ -45,6 +45,6 @@ def parse_address(text: str) -> Address:
 
 
 def tcp_address(host: str, port: int) -> Address:
-    """A listener on every interface is reached through loopback."""
+    """Return the address of a listener. One on every interface is reached through loopback."""
     host = host.strip("[]")
     return Address("localhost" if host in ("", "0.0.0.0", "::") else host, port)

@@ -10,13 +10,15 @@ from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 _PR_SET_TIMERSLACK = 29
+# The number of this system call on each host. The C library may have no function for it.
 _SCHED_SETATTR = {"x86_64": 314, "aarch64": 274, "riscv64": 274}
 _SLICE_NS = 300_000
-# Among the fields of /proc's `stat` that follow the name.
-_PROCESSOR = 36
+# Places among the fields of /proc's `stat` that follow the name.
+_STATE, _PROCESSOR = 0, 36
 
 
 def be_prompt() -> None:
+    """Ask the kernel to wake the calling thread as exactly on time as it can."""
     if sys.platform != "linux":
         return
     libc, word = ctypes.CDLL(None), ctypes.c_ulong
@@ -25,6 +27,7 @@ def be_prompt() -> None:
     # From Linux 6.12, a task that asks for short slices goes first when it wakes.
     number = _SCHED_SETATTR.get(platform.machine())
     if number and os.sched_getscheduler(0) == os.SCHED_OTHER:
+        # struct sched_attr: size, policy, flags, nice, priority, runtime, deadline, period.
         request = struct.pack("=IIQiIQQQ", 48, os.SCHED_OTHER, 0, os.nice(0), 0, _SLICE_NS, 0, 0)
         libc.syscall(word(number), word(0), request, word(0))
 
@@ -38,15 +41,15 @@ class CoreChooser:
     def __init__(self, pid: int, threads: Iterable[int]) -> None:
         self._paths = {each: Path(f"/proc/{pid}/task/{each}/stat") for each in threads}
         self._allowed = os.sched_getaffinity(0)
-        # Empty while there is none to prefer.
+        # The cores on which no vCPU was running at the last look. Empty if there were none.
         self.spare: set[int] = set()
 
     def step_aside(self) -> set[int]:
-        """Returns the threads that run on other cores than we do."""
+        """Move to the spare cores, and return the vCPU threads that now run on others than ours."""
         try:
             stats = {each: path.read_bytes() for each, path in self._paths.items()}
             fields = {each: stat.rpartition(b")")[2].split() for each, stat in stats.items()}
-            busy = {each: int(f[_PROCESSOR]) for each, f in fields.items() if f[0] == b"R"}
+            busy = {each: int(f[_PROCESSOR]) for each, f in fields.items() if f[_STATE] == b"R"}
             spare = self._allowed - set(busy.values())
             if spare != self.spare:
                 os.sched_setaffinity(0, spare or self._allowed)
@@ -56,13 +59,17 @@ class CoreChooser:
         return set(busy) if spare else set()
 
     def close(self) -> None:
+        """Allow this thread all the cores that it had at first."""
         with suppress(OSError):
             os.sched_setaffinity(0, self._allowed)
 
 
 @contextmanager
 def on_cores(cores: set[int]) -> Iterator[None]:
-    """Only for the while, so that no command that this thread starts inherits the choice."""
+    """Keep this thread on some cores for the block, or anywhere if the set is empty.
+
+    It is undone afterwards, so that no command that the thread starts inherits the choice.
+    """
     with ExitStack() as undoing:
         if cores:
             with suppress(OSError):

@@ -11,10 +11,17 @@ from typing import Any
 
 from guestprof.files import write_all
 
+# The place of `lflag` in what tcgetattr returns.
 _LOCAL_MODES = 3
 
 
 class Console:
+    """The standard input and output of a virtual machine monitor (VMM) that we start.
+
+    To `watch` the output, we pass it through a pipe. If we `will_type`, the input goes through a
+    pipe, or a pseudo-terminal where ours is a terminal. With `is_quiet`, neither reaches ours.
+    """
+
     def __init__(
         self, watch: Callable[[bytes], None] | None, will_type: bool, is_quiet: bool
     ) -> None:
@@ -25,11 +32,13 @@ class Console:
         for descriptor in (0, 1, 2):
             with suppress(OSError):
                 self._was_blocking[descriptor] = os.get_blocking(descriptor)
-        # What QEMU gets in place of our own, if anything.
+        # What the VMM gets in place of our own, if anything.
         self.stdin: int | None = None
         self.stdout: int | None = None
+        # Our ends of those.
         self._output: int | None = None
         self._input: int | None = None
+        # A byte in this pipe ends the threads.
         self._wake, self._waker = os.pipe()
         self._threads: list[threading.Thread] = []
         if watch or is_quiet:
@@ -42,6 +51,8 @@ class Console:
             self.stdin, self._input = os.pipe()
 
     def _relay(self, source: int, deliver: Callable[[bytes], None]) -> None:
+        """Start a thread that hands what comes from `source` to `deliver`, until we close."""
+
         def run() -> None:
             with suppress(OSError):
                 while source in select.select([source, self._wake], [], [])[0]:
@@ -63,7 +74,7 @@ class Console:
                 write_all(1, output)
 
     def connect_keyboard(self) -> None:
-        """Once QEMU has set up its terminal, give the real one the same modes and pass keys on."""
+        """Once the VMM has set up its terminal, give the real one those modes and pass keys on."""
         if self.stdin is None or self._is_quiet:
             return
         if self._modes:
@@ -74,42 +85,43 @@ class Console:
         self._relay(0, self.type)
 
     def copy_modes(self) -> None:
-        """Again after Ctrl-Z: the shell has put its own back, and QEMU mends only its terminal."""
+        """Give the real terminal the modes of the VMM's.
+
+        This is needed again after Ctrl-Z, when the shell has put its own back.
+        """
         if self._guest_modes:
             with suppress(termios.error):
                 termios.tcsetattr(0, termios.TCSANOW, self._guest_modes)
 
     def type(self, keys: bytes) -> None:
+        """Send keys to the guest."""
         assert self._input is not None
         write_all(self._input, keys)
 
     @property
     def is_on_terminal(self) -> bool:
-        """Whether QEMU has taken over the terminal."""
+        """Whether the VMM has taken over the terminal."""
         return self._modes is not None and _is_raw(0)
 
     @property
     def ctrl_c_goes_to_guest(self) -> bool:
+        """Whether Ctrl-C is a key for the guest, and so raises no signal for us."""
         return self.is_on_terminal and not termios.tcgetattr(0)[_LOCAL_MODES] & termios.ISIG
 
     def close(self, qemu_lives_on: bool) -> None:
+        """Stop passing input and output on, and put the terminal back as it was."""
         self._guest_modes = None
         os.write(self._waker, b"x")
         for thread in self._threads:
             thread.join(timeout=2)
         if qemu_lives_on and self._output is not None:
+            # Someone has to go on reading the pipe, or the guest's next output would fail.
             subprocess.Popen(["cat"], stdin=self._output, start_new_session=True)
-        for descriptor in (
-            self.stdin,
-            self.stdout,
-            self._input,
-            self._output,
-            self._wake,
-            self._waker,
-        ):
+        ends = (self.stdin, self.stdout, self._input, self._output, self._wake, self._waker)
+        for descriptor in ends:
             if descriptor is not None:
                 os.close(descriptor)
-        # A QEMU that was killed restores nothing, and any QEMU leaves the terminal non-blocking.
+        # A VMM that was killed restores nothing, and one that exits may leave us non-blocking.
         with suppress(termios.error):
             if self._modes and termios.tcgetattr(0) != self._modes:
                 termios.tcsetattr(0, termios.TCSANOW, self._modes)
@@ -119,6 +131,7 @@ class Console:
 
 
 def _is_raw(terminal: int) -> bool:
+    """Return whether a terminal passes keys on at once, and not by lines."""
     try:
         return not termios.tcgetattr(terminal)[_LOCAL_MODES] & termios.ICANON
     except termios.error:

@@ -10,6 +10,12 @@ _UNFINISHED_CONTROL = re.compile(rb"\x1b(?:\[[0-?]{0,32}[ -/]{0,4})?\Z")
 
 
 class Markers:
+    """Calls `on_start` when the output shows `start`, and `on_stop` when it then shows `stop`.
+
+    With no `start`, the search for `stop` begins at once. `typed` is a line that we will send to
+    the guest, whose echo does not count as showing `stop`.
+    """
+
     def __init__(
         self,
         start: str | None,
@@ -21,16 +27,20 @@ class Markers:
         self._start, self._stop = (os.fsencode(text) if text else None for text in (start, stop))
         self._on_start, self._on_stop = on_start, on_stop
         line = os.fsencode(typed or "")
+        # How much of the text is kept between calls, since a marker may come in pieces.
         self._kept = 2 * max(len(line), len(self._start or b""), len(self._stop or b""))
         # `--send 'run; echo DONE' --stop-on DONE` must not stop at the guest's echo of that line.
         found = re.finditer(re.escape(self._stop), line) if self._stop else ()
         self._echoes = [line[: match.end()] for match in found]
+        # The latest output without control sequences, and the start of one that may yet go on.
         self._text = self._unfinished = b""
+        # How far `_text` has been searched for the stop marker.
         self._searched = 0
         self.has_started = start is None
         self.has_stopped = False
 
     def feed(self, output: bytes) -> None:
+        """Take in the next piece of output, and make the calls that it gives cause for."""
         output = self._unfinished + output
         tail = _UNFINISHED_CONTROL.search(output)
         cut = tail.start() if tail else len(output)
@@ -47,6 +57,7 @@ class Markers:
         self._text, self._searched = self._text[surplus:], max(self._searched - surplus, 0)
 
     def _sees_stop(self) -> bool:
+        """Return whether the text not yet searched has the stop marker, other than in an echo."""
         while self._stop and (at := self._text.find(self._stop, self._searched)) >= 0:
             self._searched = at + len(self._stop)
             # A shell breaks a long line where it echoes it.

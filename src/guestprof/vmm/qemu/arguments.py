@@ -10,6 +10,7 @@ from typing import Literal
 
 from guestprof.guest.address import Address, tcp_address
 
+# What QEMU uses a socket for, as messages call it.
 Role = Literal["QMP socket", "gdb stub", "human monitor", "serial port"]
 
 _ROLE_OF_FLAG: dict[str, Role] = {
@@ -22,27 +23,31 @@ _ROLE_OF_FLAG: dict[str, Role] = {
 
 
 def is_qemu(program: str) -> bool:
+    """Return whether a program's name or path is that of a QEMU system emulator."""
     name = os.path.basename(program)
     return name.startswith("qemu-system-") or name in ("qemu-kvm", "kvm")
 
 
 def may_write_to_stdout(argv: Sequence[str]) -> bool:
-    """Whether anything of the guest's could appear on QEMU's standard output."""
+    """Return whether anything of the guest's could appear on QEMU's standard output."""
     signs = ("stdio", "-nographic", "/dev/", "/proc/", "-semihosting", "-readconfig")
     return any(sign in word for word in argv[1:] for sign in signs)
 
 
 @dataclass
 class QemuArguments:
+    """The sockets on which a QEMU listens, and the file given to its -kernel."""
+
     listeners: list[tuple[Role, Address]] = field(default_factory=list)
     kernel: Path | None = None
 
     def addresses(self, role: Role) -> list[Address]:
+        """Return the addresses of the sockets that have a role, in the command line's order."""
         return [address for has, address in self.listeners if has == role]
 
 
 def read_arguments(argv: Sequence[str], directory: Path) -> QemuArguments:
-    """Paths are resolved from `directory`, where QEMU started."""
+    """Parse a QEMU command line. Paths are resolved from `directory`, where QEMU started."""
     result = QemuArguments()
     devices: dict[str, Address | None] = {}
     uses: list[tuple[Role, str]] = []
@@ -51,6 +56,7 @@ def read_arguments(argv: Sequence[str], directory: Path) -> QemuArguments:
         if flag == "kernel":
             result.kernel = directory / value
         elif flag == "s":
+            # Source (7.2, 10.0, 11.1): DEFAULT_GDBSTUB_PORT, used by qemu_init in system/vl.c.
             uses.append(("gdb stub", "tcp::1234"))
         elif flag == "chardev":
             devices[f"chardev:{options.get('id')}"] = _chardev_listener(options, directory)
@@ -61,6 +67,7 @@ def read_arguments(argv: Sequence[str], directory: Path) -> QemuArguments:
             uses.append((_ROLE_OF_FLAG[flag], value))
     for role, device in uses:
         # QEMU makes a stub's TCP socket a listener without being told.
+        # Source (7.2, 10.0, 11.1): gdbserver_start in gdbstub/system.c.
         if role == "gdb stub" and device.startswith("tcp:"):
             device += ",server=on"
         if address := devices.get(device) or device_listener(device, directory):
@@ -69,7 +76,7 @@ def read_arguments(argv: Sequence[str], directory: Path) -> QemuArguments:
 
 
 def device_listener(device: str, directory: Path) -> Address | None:
-    """Where a device such as `unix:PATH,server=on` listens, if it does."""
+    """Return where a device such as `unix:PATH,server=on` listens, or None if it does not."""
     kind, _, rest = device.partition(":")
     first, *others = _split(rest)
     options = dict(option.partition("=")[::2] for option in others)
@@ -91,7 +98,10 @@ def _chardev_listener(options: dict[str, str], directory: Path) -> Address | Non
 
 
 def _split(text: str) -> list[str]:
-    """QEMU's options are parted by commas, and a doubled comma is a real one."""
+    """Split a flag's value at its commas. A doubled comma stands for a literal one.
+
+    Source (7.2, 10.0, 11.1): get_opt_value in util/qemu-option.c.
+    """
     return [part.replace("\0", ",") for part in text.replace(",,", "\0").split(",")]
 
 
@@ -100,7 +110,7 @@ def _options(text: str) -> dict[str, str]:
 
 
 def _flags(argv: Sequence[str], directory: Path) -> Iterator[tuple[str, str]]:
-    """Each flag with the word after it, and the sections of -readconfig files in the same form."""
+    """Yield each flag with the word after it, and the sections of -readconfig files likewise."""
     for word, following in zip(argv[1:], [*argv[2:], ""], strict=False):
         if word.startswith("-"):
             yield word.lstrip("-"), following
@@ -110,6 +120,10 @@ def _flags(argv: Sequence[str], directory: Path) -> Iterator[tuple[str, str]]:
 
 
 def _config_sections(text: str) -> Iterator[tuple[str, str]]:
+    """Yield the `chardev` and `mon` sections of a -readconfig file, each as a flag and its value.
+
+    Source (7.2, 10.0, 11.1): qemu_config_foreach in util/qemu-config.c.
+    """
     for kind, name, body in re.findall(r'^\s*\[(chardev|mon)(?: "(.*)")?\]([^\[]*)', text, re.M):
         settings = [("id", name), *re.findall(r'^\s*([\w-]+)\s*=\s*"(.*)"', body, re.M)]
         yield kind, ",".join(f"{key}={value.replace(',', ',,')}" for key, value in settings)

@@ -1,6 +1,7 @@
 """Opening QMP and stub sockets, with a quick and harmless end when one is wrong or busy."""
 
 import errno
+import logging
 import os
 import stat
 import time
@@ -16,6 +17,9 @@ from guestprof.vmm.qemu.link import REPLY_TIMEOUT_S, Link, SilenceError, is_susp
 from guestprof.vmm.qemu.qmp import Qmp
 from guestprof.vmm.qemu.stub import RESUME, Stub
 
+_log = logging.getLogger(__name__)
+
+# The flag that remedies tell the user to add.
 ADD_QMP = "-qmp unix:/tmp/qmp.sock,server=on,wait=off"
 
 # Long enough for a script that starts QEMU and guestprof together, or for a client to leave.
@@ -34,6 +38,10 @@ _WHEN_BUSY: dict[Role, str] = {
 
 
 def open_qmp(address: Address, owner: RunningQemu | None) -> tuple[Qmp, RunningQemu | None]:
+    """Connect to a QMP socket. Return the client, and its QEMU if that is in sight.
+
+    `owner` is the QEMU that the socket is expected to belong to, if any.
+    """
     link, owner = _connect(address, "QMP socket", owner)
     try:
         try:
@@ -41,16 +49,19 @@ def open_qmp(address: Address, owner: RunningQemu | None) -> tuple[Qmp, RunningQ
         except SilenceError:
             greeting = b""
         if greeting.lstrip().startswith(b"{"):
-            return Qmp(link, greeting), owner
+            qmp = Qmp(link, greeting)
+            _log.debug("Connected to the QMP socket %s, %s.", address, _whose(owner))
+            return qmp, owner
         if greeting[:1] in (b"", b"$"):
             # If this is a stub, our connecting has paused the guest.
             link.watchdog.arm(RESUME)
             stub = Stub(link, greeting)
             with suppress(SilenceError):
                 if stub.greet(timeout=0.5):
-                    stub.let_go(stub.saw_stop or _was_started(stub))
+                    stub.finish_connecting(stub.saw_stop or _was_started(stub))
                     raise _wrong_socket(address, "gdb stub", "QMP socket")
             raise _silent(address, "QMP socket")
+        # Source (7.2, 10.0, 11.1): the banner of monitor_event in monitor/hmp.c.
         is_human = b"QEMU" in greeting and b"monitor" in greeting
         raise _wrong_socket(address, "human monitor" if is_human else None, "QMP socket")
     except BaseException:
@@ -61,10 +72,13 @@ def open_qmp(address: Address, owner: RunningQemu | None) -> tuple[Qmp, RunningQ
 def open_stub(
     address: Address, owner: RunningQemu | None, was_running: bool | None = None
 ) -> tuple[Stub, RunningQemu | None]:
-    """Connect, and leave the guest as it was. `was_running` is None when QMP cannot tell us."""
+    """Connect to a stub and leave the guest as it was. The rest is as for `open_qmp`.
+
+    `was_running` is None when there is no QMP to tell us.
+    """
     owner = owner or owner_of(address)
     switches = _context_switches(owner) if was_running is None else {}
-    link, owner = _connect(address, "gdb stub", owner, was_running is not False)
+    link, owner = _connect(address, "gdb stub", owner, resume=was_running is not False)
     try:
         stub = Stub(link)
         try:
@@ -74,11 +88,18 @@ def open_stub(
         if not is_stub:
             link.watchdog.disarm()
             raise _wrong_socket(address, None, "gdb stub")
+        evidence = "QMP said so"
         if was_running is None:
-            was_running = stub.saw_stop or (
-                _was_started(stub) and _vcpus_were_stopped(stub, switches, owner)
-            )
-        stub.let_go(was_running)
+            was_running, evidence = _infer_running(stub, switches, owner)
+        stub.finish_connecting(was_running)
+        # Only now, since a log that blocks would have kept the guest stopped.
+        _log.debug(
+            "Connected to the gdb stub %s, %s. The guest is taken to have been %s, since %s.",
+            address,
+            _whose(owner),
+            "running" if was_running else "paused",
+            evidence,
+        )
         return stub, owner
     except BaseException:
         link.close()
@@ -86,22 +107,51 @@ def open_stub(
 
 
 def _was_started(stub: Stub) -> bool:
-    """Our connecting gives plain "paused". Any other state, as after -S, was there before."""
+    """Return whether the run state is plain "paused", which is what our connecting causes.
+
+    Any other, such as "paused (prelaunch)" after -S, was there before.
+    Source (7.2, 10.0, 11.1): hmp_info_status in system/runstate-hmp-cmds.c (7.2:
+    monitor/hmp-cmds.c).
+    """
     return stub.human("info status").strip().endswith("paused")
 
 
-def _vcpus_were_stopped(stub: Stub, before: dict[int, int], owner: RunningQemu | None) -> bool:
-    """Newer QEMUs do not say if they stopped the guest for us, but doing so wakes its vCPUs."""
+def _infer_running(
+    stub: Stub, before: dict[int, int], owner: RunningQemu | None
+) -> tuple[bool, str]:
+    """Return whether the guest ran until we connected to its stub, and the evidence for that.
+
+    7.2 reports the stop, and later releases do not. But stopping a guest wakes its vCPUs' threads,
+    so their counts of context switches then differ from those `before`.
+    Source (10.0, 11.1): allow_stop_reply in gdb_vm_state_change, gdbstub/system.c.
+    """
+    if stub.saw_stop:
+        return True, "the stub reported a stop"
+    if not _was_started(stub):
+        return False, "its run state is none that connecting causes"
     after = _context_switches(owner)
     threads = [thread for thread in vcpu_threads(stub.human("info cpus")) if thread in before]
-    return not threads or any(before[thread] != after.get(thread) for thread in threads)
+    if not threads:
+        return True, "nothing shows otherwise"
+    if any(before[thread] != after.get(thread) for thread in threads):
+        return True, "its vCPUs' threads have run"
+    return False, "its vCPUs' threads have slept throughout"
+
+
+def _whose(owner: RunningQemu | None) -> str:
+    return f"of process {owner.pid}" if owner else "of no QEMU that is in sight"
 
 
 def vcpu_threads(info_cpus: str) -> list[int]:
+    """Return the host's thread id for each vCPU, from the output of `info cpus`.
+
+    Source (7.2, 10.0, 11.1): hmp_info_cpus in hw/core/machine-hmp-cmds.c.
+    """
     return [int(part.split()[0]) for part in info_cpus.split("thread_id=")[1:]]
 
 
 def _context_switches(owner: RunningQemu | None) -> dict[int, int]:
+    """Return each of QEMU's threads with its count of context switches, or none if not known."""
     with suppress(psutil.Error):
         if owner and psutil.LINUX:
             threads = [thread.id for thread in owner.process.threads()]
@@ -110,11 +160,17 @@ def _context_switches(owner: RunningQemu | None) -> dict[int, int]:
 
 
 def _connect(
-    address: Address, role: Role, owner: RunningQemu | None, resume: bool = False
+    address: Address, role: Role, owner: RunningQemu | None, *, resume: bool = False
 ) -> tuple[Link, RunningQemu | None]:
+    """Connect once the socket is there and free, and return the link with the socket's owner.
+
+    What QEMU's process shows is checked first, since merely connecting to a stub stops the guest.
+    With `resume`, the watchdog is to resume the guest if we die.
+    """
     if owner:
         _check_owner(address, owner)
     deadline = time.monotonic() + _GRACE_S
+    is_first_try = True
     while True:
         owner = owner or owner_of(address)
         if owner and is_suspended(owner.process):
@@ -139,11 +195,14 @@ def _connect(
             raise GuestGoneError
         if time.monotonic() > deadline:
             raise failure
+        if is_first_try:
+            is_first_try = False
+            _log.debug("%s Trying again for %g s.", failure.cause, _GRACE_S)
         time.sleep(0.1)
 
 
 def _check_owner(address: Address, expected: RunningQemu) -> None:
-    """Otherwise one guest's samples would be named from another's kernel."""
+    """Raise if another QEMU has the address: its samples would be named from the wrong kernel."""
     if address.port is not None and expected.sockets_at(address):
         return
     if (actual := owner_of(address)) and actual.pid != expected.pid:
@@ -154,6 +213,7 @@ def _check_owner(address: Address, expected: RunningQemu) -> None:
 
 
 def _patience(address: Address, owner: RunningQemu | None) -> float:
+    """Return how long to wait for a first answer: long only if the socket is known to be QEMU's."""
     return REPLY_TIMEOUT_S if owner and owner.role_of(address) else _STRANGER_TIMEOUT_S
 
 
@@ -163,6 +223,7 @@ def _how_to_add(role: Role) -> str:
 
 
 def _unreachable(address: Address, role: Role, error: OSError) -> GuestprofError:
+    """Return the error for a connection that the host refused."""
     if isinstance(error, BlockingIOError):
         return _silent(address, role)
     if isinstance(error, PermissionError):
@@ -185,6 +246,7 @@ def _silent(address: Address, role: Role) -> GuestprofError:
 
 
 def _wrong_socket(address: Address, actual: Role | None, wanted: Role) -> GuestprofError:
+    """Return the error for a socket that has another role, or one that is not known."""
     if actual is None:
         return GuestprofError(f"{address} is not a {wanted}.", _how_to_add(wanted))
     return GuestprofError(

@@ -143,6 +143,8 @@ class QemuGuest(Guest):
         if self.vm.stub().holds_running_guest:
             return "running"
         # "VM status: paused", with any more exact state in brackets after it.
+        # Source (7.2, 10.0, 11.1): hmp_info_status in system/runstate-hmp-cmds.c (7.2:
+        # monitor/hmp-cmds.c).
         return self.vm.human("info status").split()[-1].strip("()")
 
     def is_running(self) -> bool:
@@ -162,6 +164,13 @@ class QemuGuest(Guest):
             return self._metrics.table(family)
 
     def clock_rates(self) -> ClockRates:
+        """Return the rates that the monitor shows.
+
+        Source (7.2, 10.0, 11.1): the properties timebase-freq in hw/intc/riscv_aclint.c and
+        tsc-frequency in target/i386/cpu.c; hmp_hotpluggable_cpus in hw/core/machine-hmp-cmds.c;
+        and dump_drift_info, which prints only under -icount, in accel/tcg/cpu-exec.c,
+        accel/tcg/monitor.c and accel/tcg/tcg-stats.c respectively.
+        """
         human = self.vm.human
         with ctrl_z_deferred():
             if self.info.accelerator == "tcg":

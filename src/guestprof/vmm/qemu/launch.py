@@ -112,7 +112,7 @@ class Launch:
             with suppress(psutil.Error):
                 self._adopt(owner.pid, "it listens on our QMP socket")
         # With a socket of its own that has `wait=on`, QEMU is deaf until a client comes there.
-        # Source (7.2, 10.0): qmp_chardev_open_socket_server in chardev/char-socket.c.
+        # Source (7.2, 10.0, 11.1): qmp_chardev_open_socket_server in chardev/char-socket.c.
         if execute_once(self.socket, [], is_cancelled):
             return Target(qmp=address)
         if self.qemu and not self.is_running() and not is_cancelled():
@@ -194,7 +194,7 @@ class Launch:
         """End QEMU and the command. Return whether a wrapper had more to do, and was cut short."""
         if self.qemu and self.is_running():
             # Unlike a signal, `quit` makes QEMU print nothing.
-            # Source: qemu_kill_report in softmmu/runstate.c (7.2), system/runstate.c (10.0).
+            # Source (7.2, 10.0, 11.1): qemu_kill_report in system/runstate.c.
             deadline = time.monotonic() + _GRACE_S
             if execute_once(self.socket, ["quit"], lambda: time.monotonic() > deadline):
                 wait_for_exit([self.qemu], _GRACE_S)

@@ -27,8 +27,8 @@ from guestprof.vmm.qemu.arguments import is_qemu
 _log = logging.getLogger(__name__)
 
 # A file for -readconfig, with what -chardev and -mon would say.
-# Source (7.2, 10.0): qemu_config_foreach in util/qemu-config.c, monitor_init_opts in
-# monitor/monitor.c.
+# Source (7.2, 10.0, 11.1): qemu_config_foreach in util/qemu-config.c, and monitor_init_opts
+# (11.1: monitor_new_opts) in monitor/monitor.c. In 11.1, -mon is deprecated.
 _QMP_CONFIG = """\
 [chardev "guestprof-{name}"]
 backend = "socket"

@@ -1,4 +1,4 @@
-"""A socket to QEMU with time limits and a watchdog."""
+"""A connection to one of QEMU's sockets, with time limits and a watchdog."""
 
 import select
 import socket
@@ -13,20 +13,24 @@ from guestprof.guest.address import Address
 from guestprof.host.watchdog import CleanupPlan, Watchdog
 
 # Stopping a guest flushes its disks, which can be slow.
+# Source (7.2, 10.0, 11.1): do_vm_stop in system/cpus.c.
 REPLY_TIMEOUT_S = 30.0
 
-_CHORES_EVERY_S = 0.05
-_chores: list[Callable[[], None]] = []
+_CALL_BACK_EVERY_S = 0.05
+_callbacks: list[Callable[[], None]] = []
 
 
 @contextmanager
-def while_waiting(chore: Callable[[], None]) -> Iterator[None]:
-    """Have every link do `chore` when an answer is slow, as QEMU may be waiting for just that."""
-    _chores.append(chore)
+def while_waiting(callback: Callable[[], None]) -> Iterator[None]:
+    """Within the block, have every link call `callback` again and again while an answer is slow.
+
+    QEMU may be waiting for us in turn, as when a thread that we trace has got a signal.
+    """
+    _callbacks.append(callback)
     try:
         yield
     finally:
-        _chores.remove(chore)
+        _callbacks.remove(callback)
 
 
 class SilenceError(GuestprofError):
@@ -34,6 +38,12 @@ class SilenceError(GuestprofError):
 
 
 class Link:
+    """A stream of bytes to and from QEMU. Each method raises GuestGoneError once that has hung up.
+
+    `watchdog` shares the socket, so it can still resume the guest if we die. `process` is QEMU's,
+    if that is known.
+    """
+
     def __init__(
         self, address: Address, process: psutil.Process | None, plan: CleanupPlan | None
     ) -> None:
@@ -70,11 +80,11 @@ class Link:
             raise GuestGoneError from error
 
     def receive(self, timeout: float = REPLY_TIMEOUT_S) -> bytes:
-        """The next bytes. Time for which QEMU is suspended, as by Ctrl-Z, does not count."""
+        """Wait for the next bytes. Time for which QEMU is suspended does not count."""
         deadline = time.monotonic() + timeout
-        while not (data := self.poll(min(timeout, _CHORES_EVERY_S))):
-            for chore in _chores:
-                chore()
+        while not (data := self.poll(min(timeout, _CALL_BACK_EVERY_S))):
+            for callback in _callbacks:
+                callback()
             if is_suspended(self._process):
                 deadline = time.monotonic() + timeout
             elif time.monotonic() >= deadline:
@@ -85,7 +95,7 @@ class Link:
         return data
 
     def poll(self, timeout: float = 0) -> bytes:
-        """Whatever has come, which may be nothing."""
+        """Return whatever comes within `timeout`, which may be nothing."""
         if not select.select([self._socket], [], [], timeout)[0]:
             return b""
         with suppress(OSError):
@@ -94,7 +104,11 @@ class Link:
         raise GuestGoneError
 
     def close(self) -> None:
-        """QEMU drops unread input from a client that has gone, so wait until it hangs up too."""
+        """Hang up, and wait briefly until QEMU does so too.
+
+        Otherwise it could drop what it has not read yet. With a plan armed, the watchdog waits.
+        Source (7.2, 10.0, 11.1): tcp_chr_hup in chardev/char-socket.c.
+        """
         if not self.watchdog.is_armed:
             with suppress(OSError, GuestGoneError):
                 self._socket.shutdown(socket.SHUT_WR)

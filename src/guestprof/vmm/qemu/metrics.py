@@ -9,6 +9,7 @@ from guestprof.errors import GuestGoneError, GuestprofError
 from guestprof.guest.metrics import BYTES, NANOSECONDS, Metric, Table, VmmFamily
 from guestprof.vmm.qemu.vm import Vm
 
+# By their names in QMP. Source (7.2, 10.0, 11.1): BlockDeviceStats in qapi/block-core.json.
 _DISK = {
     key: Metric(f"disk.{name}", about, unit=unit, scopes="disk")
     for key, name, unit, about in (
@@ -22,6 +23,9 @@ _DISK = {
         ("flush_total_time_ns", "flush_time", NANOSECONDS, "Time that flushes took, summed"),
     )
 }
+# By their labels in `info jit`. Source (7.2, 10.0, 11.1): dump_exec_info in
+# accel/tcg/translate-all.c, accel/tcg/monitor.c and accel/tcg/tcg-stats.c respectively.
+# tb_flush_count in accel/tcg/tb-context.h has 32 bits.
 _TCG = {
     "TB count": Metric("tcg.blocks", "Translated blocks in the cache", "gauge"),
     "gen code size": Metric("tcg.code_bytes", "Host code in the cache", "gauge", BYTES),
@@ -31,8 +35,9 @@ _TCG = {
     "TLB partial flushes": Metric("tcg.tlb_partial_flushes", "Flushes of some modes' TLBs"),
     "TLB elided flushes": Metric("tcg.tlb_elided_flushes", "Flushes of a TLB that was clean"),
 }
-# QEMU leaves out a line that has never been raised.
+# How many lines each controller has. QEMU leaves out one that has never been raised.
 _LINES = {"ioapic": 24, "i8259": 16}
+# The rest of KVM's statistics are shown only as details.
 _MAIN_OF_KVM = ("exits", "io_exits", "mmio_exits", "halt_exits", "irq_injections")
 
 
@@ -43,6 +48,7 @@ class QemuMetrics:
         self._vm = vm
 
     def table(self, family: VmmFamily) -> Table:
+        """Return the present values of one family. The table is empty if QEMU keeps none."""
         readers: dict[VmmFamily, Callable[[], Table]] = {
             "disk": self._disks,
             "interrupts": self._interrupts,
@@ -81,7 +87,7 @@ class QemuMetrics:
             return list(self._vm.qmp.execute("query-stats-schemas", {"provider": "kvm"}))
         except GuestGoneError:
             raise
-        except GuestprofError:  # This QEMU is too old for the command.
+        except GuestprofError:  # The command came with 7.1, as qapi/stats.json says.
             return []
 
     def _kvm(self) -> Table:
@@ -94,7 +100,10 @@ class QemuMetrics:
 
 
 def disks_in_reply(reply: list[Any]) -> dict[str, dict[str, int]]:
-    """A disk made with -blockdev has no name, so its device's id or its node's name serves."""
+    """Return each disk's statistics by its name, from the reply to `query-blockstats`.
+
+    A disk made with -blockdev has no name, so its device's id or its node's name serves.
+    """
     disks = {}
     for number, disk in enumerate(reply):
         path = disk.get("qdev", "").removeprefix("/machine/peripheral/")
@@ -104,6 +113,11 @@ def disks_in_reply(reply: list[Any]) -> dict[str, dict[str, int]]:
 
 
 def disks_in_text(text: str) -> dict[str, dict[str, int]]:
+    """Return each disk's statistics by its name, from the output of `info blockstats`.
+
+    Source (7.2, 10.0): hmp_info_blockstats in block/monitor/block-hmp-cmds.c. In 11.1 that prints
+    a table instead, in which this finds no disk.
+    """
     rows = re.findall(r"^(.*): (rd_bytes=.*)", text, re.MULTILINE)
     return {
         name or f"disk{number}": {key: int(n) for key, n in re.findall(r"(\w+)=(\d+)", fields)}
@@ -112,7 +126,12 @@ def disks_in_text(text: str) -> dict[str, dict[str, int]]:
 
 
 def interrupt_table(text: str) -> Table:
-    """A PC's devices are wired to both of its controllers, so those are not added up."""
+    """Return a metric for each interrupt controller, from the output of `info irq`.
+
+    A PC's devices are wired to both of its controllers, so those are not added up.
+    Source (7.2, 10.0, 11.1): qmp_x_query_irq_foreach in hw/core/machine-qmp-cmds.c (7.2:
+    monitor/qmp-cmds.c).
+    """
     table: Table = {}
     for block in text.split("IRQ statistics for ")[1:]:
         controller = block.partition(":")[0].removeprefix("kvm-").removeprefix("isa-")
@@ -125,6 +144,11 @@ def interrupt_table(text: str) -> Table:
 
 
 def kvm_table(schema: Any, results: list[Any], vcpus: list[Any]) -> Table:
+    """Return KVM's statistics for one target, without the histograms and flags.
+
+    The arguments are one item of the reply to `query-stats-schemas`, and the replies to
+    `query-stats` and `query-cpus-fast`. Source (7.2, 10.0, 11.1): StatsSchema in qapi/stats.json.
+    """
     index_of = {each["qom-path"]: str(each["cpu-index"]) for each in vcpus}
     values = {
         index_of.get(result.get("qom-path"), ""): {s["name"]: s["value"] for s in result["stats"]}
@@ -136,12 +160,14 @@ def kvm_table(schema: Any, results: list[Any], vcpus: list[Any]) -> Table:
         name, unit, exponent = stat["name"], stat.get("unit", ""), stat["exponent"]
         if stat["type"].endswith("histogram") or unit == "boolean":
             continue
-        scale = stat.get("base", 10) ** (exponent + 9 * (unit == "seconds"))
+        if unit == "seconds":
+            unit, exponent = NANOSECONDS, exponent + 9
+        scale = stat.get("base", 10) ** exponent
         metric = Metric(
             f"kvm.{name}",
             "From KVM",
             "counter" if stat["type"] == "cumulative" else "gauge",
-            NANOSECONDS if unit == "seconds" else unit,
+            unit,
             "vCPU" if schema["target"] == "vcpu" else "",
             is_detail=name not in _MAIN_OF_KVM,
         )

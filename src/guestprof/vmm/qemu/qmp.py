@@ -13,13 +13,15 @@ from guestprof.vmm.qemu.link import Link
 
 _RESUME = cleanup_plan(send=b'{"execute": "cont"}\n')
 
-# Run states that only a reset leads out of.
+# Run states in which the guest has ended. `cont` refuses the first and the last.
+# Source (7.2, 10.0, 11.1): runstate_needs_reset in system/runstate.c.
 _FINAL_STATES = ("shutdown", "guest-panicked", "internal-error")
 
 
 class Qmp:
+    """A client of the QEMU Machine Protocol. `received` is what has come of the greeting so far."""
+
     def __init__(self, link: Link, received: bytes) -> None:
-        """`received` is the start of the greeting."""
         self.link = link
         self._text = received.decode(errors="replace")
         self._decoder = json.JSONDecoder()
@@ -32,6 +34,7 @@ class Qmp:
         self.execute("qmp_capabilities")
 
     def execute(self, command: str, arguments: dict[str, str] | None = None) -> Any:
+        """Run a command and return its result. Raises GuestprofError if QEMU refuses it."""
         request = {"execute": command, "arguments": arguments or {}}
         self.link.send(json.dumps(request).encode() + b"\n")
         while True:
@@ -42,6 +45,7 @@ class Qmp:
                 raise GuestprofError(f"QEMU refused `{command}`: {message['error'].get('desc')}.")
 
     def human(self, command: str) -> str:
+        """Run a command of the human monitor (HMP), and return what it prints."""
         return str(self.execute("human-monitor-command", {"command-line": command}))
 
     def drain(self) -> None:
@@ -51,13 +55,14 @@ class Qmp:
             pass
 
     def run_state(self) -> str:
-        """Asks QEMU only if an event has cast doubt on its last answer."""
+        """Return the run state, such as "running". QEMU is asked only if that may have changed."""
         if not self._state_is_known:
             self._state_is_known = True
             self._state = self.execute("query-status")["status"]
         return self._state
 
     def is_running(self) -> bool:
+        """Return whether the guest runs or sleeps by its own choice. Raises once it has ended."""
         state = self.run_state()
         if state in _FINAL_STATES:
             raise GuestGoneError(f"The guest has stopped for good ({state}).")
@@ -65,7 +70,7 @@ class Qmp:
 
     @contextmanager
     def held(self) -> Iterator[None]:
-        """Stop the guest, and afterwards leave it as it was."""
+        """Stop the guest for the block, and afterwards leave it as it was."""
         self._state_is_known = False
         if self.run_state() != "running":
             yield
@@ -84,6 +89,7 @@ class Qmp:
         return message
 
     def _take_message(self) -> dict[str, Any] | None:
+        """Remove the first whole message from what has come, and return it. None if none has."""
         # Not by lines, since -qmp-pretty spreads a message over many.
         text = self._text.lstrip()
         try:

@@ -1,7 +1,7 @@
-"""Stands in for QEMU under its own name, adds our socket, and becomes the real one.
+"""A program that is run in QEMU's place, adds our flags, and then executes the real QEMU.
 
-It runs on a bare interpreter and imports nothing of ours.
-Arguments: the private folder, the real program, then QEMU's own.
+It runs on a bare interpreter and imports nothing of ours. Its arguments are the folder that
+`launch_folder.py` describes, the real program, and then QEMU's own.
 """
 
 import json
@@ -14,7 +14,7 @@ _PR_SET_PTRACER = 0x59616D61
 
 
 def is_only_asking(arguments: list[str]) -> bool:
-    """Wrappers ask QEMU for its version or features before the run that matters."""
+    """Return whether this call only asks QEMU for its version or features, as wrappers first do."""
     for before, word in zip(["", *arguments], arguments, strict=False):
         if before.lstrip("-") in ("append", "name"):
             continue
@@ -28,12 +28,15 @@ def is_only_asking(arguments: list[str]) -> bool:
 
 
 def waits_already(arguments: list[str]) -> bool:
-    """Whether it is for someone else to start this guest."""
+    """Return whether the user's flags leave it to someone else to start the guest."""
     return any(word.lstrip("-") in ("S", "incoming", "preconfig") for word in arguments)
 
 
 def claim(folder: str) -> bool:
-    """Only the first QEMU is recorded. A link appears whole, and only once."""
+    """Try to become the one QEMU that is recorded, and return whether this process is the first.
+
+    The claim is a symbolic link, since making one is atomic and fails if it exists.
+    """
     try:
         os.symlink(str(os.getpid()), os.path.join(folder, "pid"))
     except OSError:
@@ -41,7 +44,8 @@ def claim(folder: str) -> bool:
     return True
 
 
-def prepare(folder: str, arguments: list[str]) -> None:
+def prepare(folder: str, arguments: list[str]) -> list[str]:
+    """Set this process up to be recorded, and return the flags to add to QEMU's."""
     with open(os.path.join(folder, "settings")) as file:
         settings = json.load(file)
     if sys.platform == "linux":
@@ -58,10 +62,12 @@ def prepare(folder: str, arguments: list[str]) -> None:
         with suppress(OSError):
             os.setsid()  # Ctrl-C is for the recording alone.
     # Unlike -qmp, this leaves QEMU's default monitor where it is, on the console or in the window.
-    arguments += ["-readconfig", os.path.join(folder, "qmp.conf")]
+    # Source (7.2, 10.0, 11.1): default_monitor, which qemu_init in system/vl.c clears.
+    added = ["-readconfig", os.path.join(folder, "qmp.conf")]
     if not waits_already(arguments):
         # A small kernel can be done before the sampler is ready. It is started through the gate.
-        arguments += ["-S", "-readconfig", os.path.join(folder, "gate.conf")]
+        added += ["-S", "-readconfig", os.path.join(folder, "gate.conf")]
+    return added
 
 
 def main() -> None:
@@ -70,11 +76,9 @@ def main() -> None:
     search = os.environ.get("PATH", "").split(os.pathsep)
     os.environ["PATH"] = os.pathsep.join(each for each in search if each != shims)
     if not is_only_asking(arguments) and claim(folder):
-        prepare(folder, arguments)
-    for number in (
-        signal.SIGPIPE,
-        signal.SIGXFSZ,
-    ):  # Python ignores these, and exec would keep that.
+        arguments += prepare(folder, arguments)
+    # Python ignores these signals, and QEMU would inherit that.
+    for number in (signal.SIGPIPE, signal.SIGXFSZ):
         signal.signal(number, signal.SIG_DFL)
     try:
         os.execv(program, [program, *arguments])

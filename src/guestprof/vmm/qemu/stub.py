@@ -1,7 +1,8 @@
-"""The gdb remote protocol, as QEMU's stub speaks it.
+"""A client of gdb's remote protocol, as QEMU's stub speaks it.
 
-Any byte sent while the guest runs stops it, so requests are made only inside `held`. Replies go
-unacknowledged: the start of our next packet does that for QEMU.
+Any byte sent while the guest runs stops it, so requests are made only inside `held`. We do not
+acknowledge replies, since QEMU takes the start of our next packet for that.
+Source (7.2, 10.0, 11.1): gdb_read_byte in gdbstub/gdbstub.c.
 """
 
 import re
@@ -16,27 +17,34 @@ from guestprof.vmm.qemu.link import REPLY_TIMEOUT_S, Link
 _PACKET = re.compile(rb"\$([^$#]*)#[0-9a-fA-F]{2}")
 _STOP_REPLY = re.compile(rb"[ST][0-9a-f]{2}(thread.*)?", re.DOTALL)
 _EXIT_REPLY = re.compile(rb"[WX][0-9a-f]{2}(;.*)?")
+# A reply has two digits for each byte, and at most 4,096. In 11.1 it may have more.
+# Source (7.2, 10.0): MAX_PACKET_LENGTH in gdbstub/internals.h (7.2: gdbstub/gdbstub.c).
 _LARGEST_READ = 2048
 
 
 def packet(request: str) -> bytes:
+    """Return a request in its frame, with its checksum."""
     body = request.encode()
     return b"$%s#%02x" % (body, sum(body) & 255)
 
 
 # An open reply would swallow Ctrl-C, so it has to be acknowledged first. With none open, the
-# acknowledgement would itself stop the guest, and newer QEMUs would not say so.
+# acknowledgement would itself stop the guest, and QEMUs after 7.2 would not say so.
+# Source (10.0, 11.1): allow_stop_reply in gdb_read_byte, gdbstub/gdbstub.c.
 _ACKNOWLEDGE, _INTERRUPT = b"+", b"\x03"
 _CONTINUE = packet("c")
-# The mode outlives the connection, and would mislead the user's next gdb.
+# In this mode, reads take physical addresses. It outlives the connection, and would mislead the
+# user's next gdb. Source (7.2, 10.0, 11.1): phy_memory_mode in gdbstub/system.c.
 _PHYSICAL_ON, _PHYSICAL_OFF = "Qqemu.PhyMemMode:1", "Qqemu.PhyMemMode:0"
 
-# Leaves the guest running whether it finds it stopped or not.
+# The watchdog's plan that leaves the guest running, whether it finds it stopped or not.
 RESUME = cleanup_plan(send=_ACKNOWLEDGE + _INTERRUPT + packet(_PHYSICAL_OFF) + _CONTINUE)
 _STAY_PAUSED = cleanup_plan(send=packet(_PHYSICAL_OFF))
 
 
 class Register(NamedTuple):
+    """Where the stub has one register."""
+
     number: int
     # Its place in the reply to `g`, in hex digits.
     start: int
@@ -44,7 +52,12 @@ class Register(NamedTuple):
 
 
 class Stub:
-    """A connection starts with the guest stopped. Call `let_go` when ready."""
+    """A connection to the stub, which keeps track of who has stopped the guest.
+
+    Connecting stops the guest, so a new one holds it: call `greet`, and then `finish_connecting`.
+    `received` is what has already been read from the link.
+    Source (7.2, 10.0, 11.1): gdb_chr_event in gdbstub/system.c.
+    """
 
     def __init__(self, link: Link, received: bytes = b"") -> None:
         self.link = link
@@ -52,14 +65,14 @@ class Stub:
         self._is_held = True
         self._must_resume = True
         # Our last packet was `c`, and QEMU has sent nothing since.
-        self._runs_by_our_word = False
-        # Someone else's doing, as opposed to a hold of ours.
+        self._is_resumed_by_us = False
+        # Whether someone else has paused the guest. A hold of ours does not count.
         self.is_paused = False
-        # Whether QEMU has said that the guest stopped, since we last let it go.
+        # Whether QEMU has said that the guest stopped, since we last released it.
         self.saw_stop = False
 
     def greet(self, timeout: float) -> bool:
-        """Whether the other end is a stub at all."""
+        """Make a first request, and return whether the other end answers like a stub."""
         self.link.send(packet("qSupported"))
         while b"PacketSize" not in self._buffer:
             if self._buffer.lstrip(b"+")[:1] not in (b"", b"$"):
@@ -68,13 +81,17 @@ class Stub:
         self._reply(timeout)
         return True
 
-    def let_go(self, was_running: bool) -> None:
+    def finish_connecting(self, was_running: bool) -> None:
+        """End the hold that connecting began, and resume the guest if it ran before."""
         self._must_resume = was_running
         self._release()
 
     @contextmanager
     def held(self, requests: Sequence[str] = ()) -> Iterator[list[bytes]]:
-        """Stop the guest and make `requests` in the same write; afterwards leave it as it was."""
+        """Stop the guest for the block, and afterwards leave it as it was.
+
+        `requests` go out in the same write as the stop, and the value is their replies.
+        """
         if self._is_held:
             yield self.ask(*requests)
             return
@@ -83,10 +100,9 @@ class Stub:
         self.link.watchdog.arm(_STAY_PAUSED if self.is_paused else RESUME)
         # The first request also tells us whether we stopped the guest: if so, a stop reply
         # comes ahead of its answer.
-        was_running = self._runs_by_our_word
-        replies = self.ask("qC", *requests, prefix=_ACKNOWLEDGE * (not was_running) + _INTERRUPT)[
-            1:
-        ]
+        was_running = self._is_resumed_by_us
+        interrupt = _INTERRUPT if was_running else _ACKNOWLEDGE + _INTERRUPT
+        _, *replies = self.ask("qC", *requests, prefix=interrupt)
         self._must_resume = was_running or self.saw_stop
         self.link.watchdog.arm(RESUME if self._must_resume else _STAY_PAUSED)
         try:
@@ -96,6 +112,7 @@ class Stub:
 
     @property
     def holds_running_guest(self) -> bool:
+        """Whether the guest is stopped only because we hold it."""
         return self._is_held and self._must_resume
 
     def _release(self) -> None:
@@ -103,7 +120,7 @@ class Stub:
             # Someone may have resumed it meanwhile, and then a bare `c` would stop it for good.
             self.link.send(_ACKNOWLEDGE + _INTERRUPT + _CONTINUE)
         self.is_paused = not self._must_resume
-        self._runs_by_our_word = self._must_resume
+        self._is_resumed_by_us = self._must_resume
         self._is_held = self.saw_stop = False
         self.link.watchdog.disarm()
 
@@ -113,15 +130,17 @@ class Stub:
         while self._take_reply() is not None:
             pass
         self.is_paused |= self.saw_stop
-        self._runs_by_our_word &= not self.saw_stop
+        self._is_resumed_by_us &= not self.saw_stop
         self.saw_stop = False
 
     def ask(self, *requests: str, prefix: bytes = b"") -> list[bytes]:
+        """Send requests in one write, after `prefix`, and return their replies. Needs a hold."""
         if requests:
             self.link.send(prefix + b"".join(map(packet, requests)))
         return [self._reply() for _ in requests]
 
     def human(self, command: str) -> str:
+        """Run a command of the human monitor (HMP), and return what it prints."""
         with self.held():
             self.link.send(packet(f"qRcmd,{command.encode().hex()}"))
             text = b""
@@ -130,7 +149,7 @@ class Stub:
         return text.decode(errors="replace")
 
     def read_physical(self, address: int, size: int) -> bytes:
-        """The caller makes sure that the range is RAM."""
+        """Return physical memory, up to the first piece that is refused. It must be RAM or ROM."""
         starts = range(address, address + size, _LARGEST_READ)
         reads = [f"m{at:x},{min(_LARGEST_READ, address + size - at):x}" for at in starts]
         data = b""
@@ -142,7 +161,7 @@ class Stub:
         return data
 
     def threads(self) -> list[str]:
-        """One per vCPU, in order."""
+        """Return the protocol's thread id of each vCPU, in order."""
         found: list[str] = []
         with self.held(["qfThreadInfo"]) as (reply,):
             while reply.startswith(b"m"):
@@ -153,7 +172,10 @@ class Stub:
         return found
 
     def describe(self) -> tuple[str, dict[str, Register]]:
-        """The architecture and its registers. Their layout follows the binary, not the mode."""
+        """Return gdb's name for the architecture, and the registers by name.
+
+        Both follow from the QEMU program and the CPU model, and not from the CPU's present mode.
+        """
         with self.held():
             xml = self._document("target.xml")
             xml = re.sub(r'<xi:include href="(.*?)"/>', lambda m: self._document(m[1]), xml)
@@ -179,6 +201,7 @@ class Stub:
         )
 
     def _document(self, name: str) -> str:
+        """Return one of the XML files that describe the target."""
         text, more = b"", True
         while more:
             (reply,) = self.ask(f"qXfer:features:read:{name}:{len(text):x},7d0")
@@ -192,6 +215,7 @@ class Stub:
         return reply
 
     def _take_reply(self) -> bytes | None:
+        """Remove the first whole reply from the buffer and return it, noting any stop before it."""
         while found := _PACKET.search(self._buffer):
             self._buffer = self._buffer[found.end() :]
             if _EXIT_REPLY.fullmatch(found[1]):
@@ -203,7 +227,7 @@ class Stub:
 
 
 def decode_hex(reply: bytes) -> bytes:
-    """Empty for an error reply."""
+    """Return the bytes that a reply gives in hex, or none for an error reply."""
     try:
         return bytes.fromhex(reply.decode())
     except ValueError:

@@ -1,5 +1,6 @@
 """One QEMU, through whichever of its sockets we have."""
 
+import logging
 import re
 import shutil
 from contextlib import AbstractContextManager, suppress
@@ -22,11 +23,14 @@ from guestprof.vmm.qemu.qmp import Qmp
 from guestprof.vmm.qemu.registers import StubRegisters
 from guestprof.vmm.qemu.stub import Stub
 
+_log = logging.getLogger(__name__)
+
+# The address of a stub that some guestprof has started.
 _OUR_STUB = re.compile(rf"/{PRIVATE_PREFIX}\w+/gdb,")
 
 
 def _with_sockets(target: Target, qemu: RunningQemu) -> Target:
-    """Fill in a socket from QEMU's command line: QMP if there is one, and a free one if any."""
+    """Return the target with a socket from QEMU's command line: a free one, and QMP if it can."""
     qmps, stubs = qemu.arguments.addresses("QMP socket"), qemu.arguments.addresses("gdb stub")
     choices = [target._replace(qmp=a) for a in qmps] + [target._replace(gdb=a) for a in stubs]
     if not choices:
@@ -35,14 +39,27 @@ def _with_sockets(target: Target, qemu: RunningQemu) -> Target:
             f"Start it with `{ADD_QMP}`, or let guestprof start it after `--`.",
         )
     sockets = [qemu.sockets_at(address) for address in qmps + stubs]
-    return choices[sockets.index(1) if 1 in sockets else 0]
+    # A socket is free if QEMU has only the listener there.
+    if 1 in sockets:
+        choice, reason = choices[sockets.index(1)], "the first that is free"
+    else:
+        choice, reason = choices[0], "the first, as none is seen to be free"
+    _log.debug("Of QEMU's sockets, %s is taken: it is %s.", choice.qmp or choice.gdb, reason)
+    return choice
 
 
 class Vm:
+    """Our connections to one QEMU: QMP, the gdb stub or both, with what they say about the guest.
+
+    Each request goes the way that disturbs the guest least. With QMP, the stub is opened only when
+    it is needed, and started if QEMU has none.
+    """
+
     def __init__(self, target: Target) -> None:
         self.qmp: Qmp | None = None
         self._stub: Stub | None = None
         self._started_stub = False
+        # QEMU's process, if it is on this machine and in sight.
         self.local = qemu_with_pid(target.pid) if target.pid else None
         if self.local and not (target.qmp or target.gdb):
             target = _with_sockets(target, self.local)
@@ -55,6 +72,7 @@ class Vm:
                 self.cpu = cpu_named(self.stub().describe()[0])
             if self.cpu.has_variants:
                 self.cpu = self.cpu.variant_with(self.stub().describe()[1])
+            # The host's thread id for each vCPU. Several vCPUs may share a thread.
             self.threads = vcpu_threads(self.human("info cpus"))
             version = re.match(r"(\d+)\.(\d+)\.(\d+)", self.human("info version"))
             self.version = tuple(map(int, version.groups())) if version else (0, 0, 0)
@@ -70,6 +88,11 @@ class Vm:
         self.close()
 
     def _accelerator(self) -> str:
+        """Return "kvm", "tcg" or "hardware".
+
+        Source (7.2, 10.0, 11.1): hmp_info_kvm in hw/core/machine-hmp-cmds.c (7.2:
+        monitor/hmp-cmds.c). For `info jit`, see metrics.py.
+        """
         if "enabled" in self.human("info kvm"):
             return "kvm"
         return "tcg" if "TB count" in self.human("info jit") else "hardware"
@@ -79,12 +102,17 @@ class Vm:
         return (self.qmp or self.stub()).human(command)
 
     def held(self) -> AbstractContextManager[object]:
+        """Stop the guest for a block, through the socket that its registers are read through."""
         if self.qmp and isinstance(self.cpu, MonitoredCpu):
             return self.qmp.held()
         return self.stub().held()
 
     def observe(self) -> list[tuple[Fields, CpuState]]:
-        """Each vCPU's registers as QEMU reports them, and what they come to."""
+        """Return each vCPU's registers as QEMU reports them, with the state that they give.
+
+        Source (7.2, 10.0, 11.1): hmp_info_registers, which heads each vCPU's part, in
+        monitor/misc.c, monitor/hmp-cmds-target.c and monitor/hmp-cmds.c respectively.
+        """
         cpu = self.cpu
         if isinstance(cpu, MonitoredCpu):
             parts = re.split(r"^CPU#\d+", self.human("info registers -a"), flags=re.MULTILINE)[1:]
@@ -97,19 +125,21 @@ class Vm:
 
     @cached_property
     def stub_registers(self) -> StubRegisters:
+        """How to ask the stub for every vCPU's registers. This opens the stub."""
         return StubRegisters(self.stub(), self.cpu)
 
     def links(self) -> list[Link]:
-        """When one of these has something to read, call `drain`."""
+        """Return the open connections. When one has something to read, call `drain`."""
         return [client.link for client in (self.qmp, self._stub) if client]
 
     def drain(self) -> None:
+        """Take in what QEMU has said by itself, without waiting."""
         for client in (self.qmp, self._stub):
             if client:
                 client.drain()
 
     def is_running(self) -> bool:
-        """As of the last `drain`."""
+        """Return whether the guest ran as of the last `drain`."""
         if self._stub and not self._stub.is_paused:
             return True
         running = self.qmp is not None and self.qmp.is_running()
@@ -118,7 +148,7 @@ class Vm:
         return running
 
     def stub(self) -> Stub:
-        """The user's own stub if there is one, since starting ours would replace it."""
+        """Return the stub, connecting if need be. The user's own is used, as ours would replace it."""
         if self._stub is None:
             address = self._stub_address or self._existing_stub()
             self._stub = self._open_stub(address) if address else self._start_stub()
@@ -133,11 +163,17 @@ class Vm:
         return stub
 
     def _existing_stub(self) -> Address | None:
+        """Return the address of the stub that QEMU has, or None if there is none.
+
+        Source (7.2, 10.0, 11.1): gdbserver_start in gdbstub/system.c labels its device "gdb", and
+        chardev/char-socket.c puts "disconnected:" before the address of one with no client.
+        """
         assert self.qmp
         devices = {each["label"]: each["filename"] for each in self.qmp.execute("query-chardev")}
         device = devices.get("gdb")
         if device and device.startswith("disconnected:") and _OUR_STUB.search(device):
-            self.human("gdbserver none")  # A killed recorder left it, and it bars a new one.
+            _log.debug("Closing a stub that a killed guestprof left, which would bar a new one.")
+            self.human("gdbserver none")
             return None
         if device is None:
             # A stub on a -chardev of the user's naming shows on the command line alone.
@@ -155,6 +191,7 @@ class Vm:
         return address
 
     def _start_stub(self) -> Stub:
+        """Have QEMU open a stub in a private folder, connect, and remove the folder."""
         directory = make_private_directory()
         try:
             path = directory / "gdb"
@@ -165,16 +202,18 @@ class Vm:
                     "Start it with -gdb, and give that address with --gdb.",
                 )
             self._started_stub = True
+            _log.debug("QEMU had no gdb stub, so one was started at %s.", path)
             return self._open_stub(Address(str(path)))
         finally:
             shutil.rmtree(directory, ignore_errors=True)
 
     def release_stub(self) -> None:
-        """Leave it free for the user's debugger, unless it is our only way to QEMU."""
+        """Leave the stub free for the user's debugger, unless it is our only way to QEMU."""
         if self.qmp and self._stub:
             self._stub.link.close()
             self._stub = None
-            # Older QEMUs show single registers only to a connection that has read their names.
+            # 7.2 shows single registers only to a connection that has read their names.
+            # Source (7.2): gdb_has_xml in gdbstub/gdbstub.c.
             vars(self).pop("stub_registers", None)
         if self.qmp and self._started_stub:
             self._started_stub = False
@@ -182,6 +221,7 @@ class Vm:
                 self.qmp.human("gdbserver none")
 
     def close(self) -> None:
+        """Close every connection, and any stub that we started."""
         self.release_stub()
         for link in self.links():
             link.close()
