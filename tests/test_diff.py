@@ -170,11 +170,15 @@ def test_hostile_names_stay_text_in_every_output(diff, cli, page):
     assert f"| `{HOSTILE[0]}` |" in cli("diff", "before0", "after0", "--markdown").out
 
 
-def test_in_simulation_unchanged_pairs_are_unclear_and_a_change_is_found():
-    trial = TRIALS["equal length"]
-    assert trial.false_alarms(60) <= 0.05 and trial.found(60) >= 0.95
+@pytest.mark.parametrize("name", TRIALS)
+def test_in_simulation_at_most_one_unchanged_pair_in_twenty_gets_a_verdict(name):
+    # Two runs a side come nearest to the limit, so it takes more pairs to tell if they keep it.
+    pairs = 200 if TRIALS[name].runs == 2 else 60
+    assert TRIALS[name].false_alarms(pairs) <= 0.05
 
 
-@pytest.mark.parametrize("name", ["folded", "bursts of 10", "3 runs, host 25%, functions 3%"])
-def test_in_simulation_other_noise_raises_few_alarms(name):
-    assert TRIALS[name].false_alarms(40) <= 0.05
+@pytest.mark.parametrize(
+    ("name", "least"), [("equal length", 0.95), ("3 runs", 0.95), ("2 runs", 0.8)]
+)
+def test_in_simulation_a_change_is_found(name, least):
+    assert TRIALS[name].found(60) >= least

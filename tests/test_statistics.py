@@ -60,3 +60,11 @@ def test_a_step_is_no_noise_about_a_trend():
     stepped = noise + 3 * (np.arange(64) > 20)[:, None]
     assert statistics.variance_of_sum_about_trend(stepped).mean() == pytest.approx(64, rel=0.1)
     assert statistics.variance_of_sum(stepped).mean() > 500
+
+
+@pytest.mark.parametrize("probability", [0.5, 0.99])
+@pytest.mark.parametrize("values", [2, 3, 5, 20])
+def test_the_quantiles_of_sample_variances(values, probability):
+    variances = np.random.default_rng(1).normal(size=(100_000, values)).var(axis=1, ddof=1)
+    found = statistics.variance_quantile(statistics.normal_quantile(probability), values - 1)
+    assert found == pytest.approx(np.quantile(variances, probability), rel=0.06)

@@ -26,6 +26,7 @@ class Interval(NamedTuple):
 
 
 def normal_quantile(probability: float) -> float:
+    """Return a quantile of the standard normal distribution."""
     return NormalDist().inv_cdf(probability)
 
 
@@ -119,6 +120,17 @@ def count_limits(counts: Numbers, errors: Numbers | float) -> tuple[Numbers, Num
         return result
 
     return limit(np.maximum(counts, 1e-9), -errors), limit(counts + 1, errors)
+
+
+def variance_quantile(errors: Numbers | float, freedom: float) -> Numbers:
+    """Return a quantile of a sample variance, as a multiple of the true variance.
+
+    It is the quantile that lies `errors` standard errors above the mean of a normal distribution,
+    so 0 gives the median. This is Wilson and Hilferty's approximation to chi-squared.
+    """
+    spread = 2 / (9 * freedom)
+    result: Numbers = (1 - spread + np.asarray(errors) * math.sqrt(spread)) ** 3
+    return result
 
 
 def variance_of_sum(batches: Numbers) -> Numbers:

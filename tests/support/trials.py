@@ -18,7 +18,11 @@ SHARES = np.concatenate([[0.1], 0.9 * _TAIL / _TAIL.sum()])
 
 @dataclass(frozen=True)
 class Trial:
+    """One kind of comparison. Its random numbers are seeded, so its figures never vary."""
+
     runs: int = 1
+    # The number of runs before, if it is not `runs` too.
+    runs_before: int | None = None
     ended_by: str = "duration"
     # A folded file, with neither times nor a rate; or with "nanoseconds", a trace.
     bare: str | None = None
@@ -31,7 +35,7 @@ class Trial:
     wild: float = 0.0
 
     def false_alarms(self, pairs):
-        """The part of unchanged pairs with any verdict."""
+        """Returns the fraction of unchanged pairs that get any verdict."""
         alarms = 0
         for comparison in self._comparisons(SHARES, pairs):
             changes = [change for row in comparison.functions for change in (row.own, row.total)]
@@ -39,7 +43,7 @@ class Trial:
         return alarms / pairs
 
     def found(self, pairs):
-        """The part of pairs that show f0 going from 10% to 7%."""
+        """Returns the fraction of pairs that show f0 going from 10% to 7%."""
         after = np.concatenate([[0.07], SHARES[1:] * (0.93 / 0.9)])
         rows = (row for each in self._comparisons(after, pairs) for row in each.functions)
         return sum(row.name == "f0" and row.own.verdict == "less" for row in rows) / pairs
@@ -48,8 +52,8 @@ class Trial:
         random = np.random.default_rng(1)
         for _ in range(pairs):
             sides = [
-                [ComparedRun("run", self._draw(shares, random)) for _ in range(self.runs)]
-                for shares in (SHARES, after)
+                [ComparedRun("run", self._draw(shares, random)) for _ in range(runs)]
+                for shares, runs in ((SHARES, self.runs_before or self.runs), (after, self.runs))
             ]
             yield compare(*sides)
 
@@ -84,7 +88,12 @@ TRIALS = {
     "3 runs": Trial(runs=3, ended_by="marker"),
     "3 runs, host 25%, functions 3%": Trial(runs=3, ended_by="marker", host=0.25, luck=0.03),
     "3 runs, some functions 40%": Trial(runs=3, ended_by="marker", host=0.05, wild=0.4),
+    "2 runs": Trial(runs=2, ended_by="marker"),
     "2 runs, functions 15%": Trial(runs=2, ended_by="marker", luck=0.15),
+    "2 runs, some functions 40%": Trial(runs=2, ended_by="marker", host=0.05, wild=0.4),
+    "1 run against 2, some functions 40%": Trial(
+        runs=2, runs_before=1, ended_by="marker", host=0.05, wild=0.4
+    ),
     "5 traces, host 10%, functions 3%": Trial(
         runs=5, ended_by="marker", bare="nanoseconds", host=0.1, luck=0.03
     ),

@@ -18,7 +18,13 @@ import numpy as np
 
 from guestprof.analysis.diff.change import CONFIDENCE
 from guestprof.analysis.diff.run_weights import RunWeights
-from guestprof.statistics import Numbers, count_limits, errors_within, normal_quantile
+from guestprof.statistics import (
+    Numbers,
+    count_limits,
+    errors_within,
+    normal_quantile,
+    variance_quantile,
+)
 
 # The risk of a false verdict is split between the host's speed and everything else.
 _HOST_RISK = 0.3 * (1 - CONFIDENCE)
@@ -31,6 +37,12 @@ _MOST_VOTERS = 500
 _OUTLIER = 4.0
 # No weight is taken to repeat more exactly than this fraction of itself.
 _STEADIEST = 0.005
+# At most this often, `_may_have_luck` finds luck in runs that have none. It is high because that
+# mistake only widens intervals, whereas overlooking luck gives false verdicts.
+_LUCK_TEST_LEVEL = 0.5
+# The most by which pooling with other functions multiplies a function's degrees of freedom. The
+# figure for runs with luck is empirical: tests/support/trials.py has the simulations that check it.
+_MOST_GAIN_WITH_LUCK, _MOST_GAIN_WITHOUT_LUCK = 4.0, 1e4
 # `needs` aims at a power of 80%: four chances in five of a clear verdict.
 _POWER = normal_quantile(0.8)
 
@@ -216,18 +228,43 @@ def _variance_of_change(
 def _measured_luck(
     old: _Side, new: _Side, variances: dict[_Side, Numbers], risks: Numbers, critical: Numbers
 ) -> Numbers:
-    """Return the margin that each change needs beyond sampling, as repeated runs show it."""
+    """Return the margin that each change needs beyond sampling, as repeated runs show it.
+
+    Each function's variance is pooled with that of a typical function. If the runs may differ by
+    more than sampling, that needs two corrections to keep the risk of a false verdict:
+
+    - Most estimates of a variance fall short of it, and so their median does: by 31% with two
+      degrees of freedom, and by 55% with one. The median is scaled up to make that good.
+    - A function that varies much more than the others often looks steady in a few runs. So the
+      pooled variance is never treated as exactly known, even where sampling seems to explain it.
+    """
     sampling, size = old.variance + new.variance, (old.mean + new.mean) / 2
     seen, freedom = _variance_of_change(old, new, variances)
+    if _may_have_luck(seen[old.own], sampling[old.own], size[old.own], freedom):
+        shortfall, most_gain = float(variance_quantile(0, freedom)), _MOST_GAIN_WITH_LUCK
+    else:
+        shortfall, most_gain = 1, _MOST_GAIN_WITHOUT_LUCK
     # A few runs can agree by chance, so no function is taken to be steadier than a typical one.
-    usual = sampling + _typical_luck((seen - sampling)[old.own], size[old.own]) * size**2
+    typical = _typical_luck((seen / shortfall - sampling)[old.own], size[old.own])
+    usual = sampling + typical * size**2
     variance = np.maximum(seen, usual)
     # Satterthwaite: only the part that rests on this function's own few runs is uncertain.
     uncertain = np.maximum(variance - usual, (variance - sampling) / 2)
     gain = np.divide(variance, uncertain, np.full(len(size), np.inf), where=uncertain > 0) ** 2
-    freedoms = freedom * _round_down_to_level(np.minimum(gain, 1e4))
+    freedoms = freedom * _round_down_to_level(np.minimum(gain, most_gain))
     squared_margin = _critical_values(risks, freedoms) ** 2 * variance - critical**2 * sampling
     return np.sqrt(np.maximum(squared_margin, 0))
+
+
+def _may_have_luck(seen: Numbers, sampling: Numbers, sizes: Numbers, freedom: int) -> bool:
+    """Return whether the runs may differ by more than sampling explains.
+
+    They may if any function's variance is too large for that, by a chi-squared test.
+    """
+    # The test is one-sided, and critical values are two-sided.
+    risks = _split_risk(2 * _LUCK_TEST_LEVEL, sizes)
+    ratios = variance_quantile(_critical_values(risks, np.full(len(sizes), np.inf)), freedom)
+    return bool((seen > ratios * (sampling + (_STEADIEST * sizes) ** 2)).any())
 
 
 def _typical_luck(beyond_sampling: Numbers, sizes: Numbers) -> float:
