@@ -172,6 +172,36 @@ def test_debug_says_which_format_a_file_was_taken_for(cli, kind):
     assert "decompressed" in log and "decoded as utf-16" in log
 
 
+@pytest.mark.parametrize(
+    ("text", "said"),
+    [
+        ("a;b 5\nlogin:\n", "Line 2 of file is skipped: it is not a stack followed by a weight."),
+        ("a;b 5\n" + "usb: port 1\n" * 3, "Line 2 of file, and 2 more like it, is skipped"),
+        (PERF + "noise!\n", "Line 13 of file is skipped: it is neither a sample's header nor"),
+        (PERF.rstrip(), "Line 11 of file is skipped: the file ends in the middle of its sample"),
+    ],
+)
+def test_debug_says_why_a_line_was_skipped(cli, text, said):
+    Path("file").write_text(text)
+    assert said in cli("export", "--debug", "file").err
+    assert "debug" not in cli("export", "file").err
+
+
+def test_debug_says_why_an_event_was_skipped(cli):
+    sample = {"type": "sample", "stack": [4096]}
+    Path("file").write_text(perfcore(sample, {"type": "mmap"}, {**sample, "stack": [-7]}))
+    log = cli("export", "--debug", "file").err
+    assert "Event 2 of file is skipped: it lacks the key 'ptr'." in log
+    assert "Event 3 of file is skipped: it has a value that cannot be used (-7)." in log
+
+
+def test_debug_names_only_the_first_skipped_lines(cli):
+    Path("file").write_text("a;b 5\n" + "noise\n" * 1000)
+    log = cli("export", "--debug", "file").err
+    assert log.count(" is skipped") == source.MOST_SKIPS_LOGGED
+    assert log.count("only counted") == 1 and "Lines skipped: 1000." in log
+
+
 def test_noise_and_a_cut_line_cost_one_warning(cli):
     noise = "[   12.500000] usb 1-1: new device number 2\nlogin: \n"
     Path("file").write_text(f"a;b 5\n{noise}a;c 7\na;")

@@ -1,5 +1,6 @@
 """Reading folded stacks, whose lines look like `root;child;leaf 42`."""
 
+import logging
 import re
 from itertools import repeat
 
@@ -16,6 +17,8 @@ from guestprof.importers.weighted_lines import (
 from guestprof.notices import Notice
 from guestprof.profile.model import UNKNOWN, Ending, Frame, Profile, Stack
 
+_log = logging.getLogger(__name__)
+
 # A name may end in a mark for kernel, inlined or JIT-compiled code, or for a waker's stack.
 _KERNEL_MARK, _INLINED_MARK = "_[k]", "_[i]"
 _MARKS = (_KERNEL_MARK, _INLINED_MARK, "_[j]", "_[w]")
@@ -31,11 +34,25 @@ def read_folded(source: Source) -> Profile | None:
         len(stack) == 1 for stack in lines.weights
     )
     if not lines.weights or is_mostly_other_text:
+        _log.debug(
+            "%s is refused as folded stacks: %d lines are skipped, and none of the %d distinct "
+            "stacks has a caller.",
+            source.name,
+            source.skipped_lines,
+            len(lines.weights),
+        )
         return None
     names = _frame_names(lines, source)
     in_kernel = {index for index, name in enumerate(names) if name.endswith(_KERNEL_MARK)}
     inlined = {index for index, name in enumerate(names) if name.endswith(_INLINED_MARK)}
     empty = {index for index, name in enumerate(names) if not name}
+    _log.debug(
+        "Of the %d names in %s, %d are marked as the kernel's and %d as inlined.",
+        len(names),
+        source.name,
+        len(in_kernel),
+        len(inlined),
+    )
     frames = [Frame(_without_mark(name) or UNKNOWN) for name in names]
     locations = list(map(call_location, frames))
     stacks = list(lines.weights)

@@ -48,6 +48,12 @@ def _read(source: Source) -> Profile:
         raise GuestprofError(
             f"{source.name} has no weight: every line's is 0.", "Record for longer."
         )
+    _log.debug(
+        "%s has %d distinct stacks. Lines skipped: %d.",
+        source.name,
+        len(profile.stacks),
+        source.skipped_lines,
+    )
     profile.recording.notices += source.all_notices()
     return profile
 

@@ -92,7 +92,10 @@ def read_perf_script(source: Source) -> Profile | None:
         )
         text = f"{source.name} has several events. {text_of(chosen)} was read, and not {others}."
         source.notices.append(Notice("perf-several-events", text))
-    return events[chosen].profile(is_clock=chosen.startswith(_CLOCKS))
+    is_clock = chosen.startswith(_CLOCKS)
+    if not is_clock:
+        _log.debug("The event of %s is not a clock, so its samples stand for no time.", source.name)
+    return events[chosen].profile(is_clock=is_clock)
 
 
 def _measures_time(event: bytes) -> bool:
@@ -124,11 +127,11 @@ def _samples(source: Source) -> Iterator[tuple[_Header, tuple[bytes, ...]]]:
             known.add(line)
             frames.append(line)
         else:
-            source.skip(number)
+            source.skip(number, "it is neither a sample's header nor a frame below one")
         source.check_depth(len(frames))
     # A last sample that was cut off is skipped: without its outer frames it would pass for whole.
     if header and frames and has_blank_lines and not source.has_last_line_end:
-        source.skip(number)
+        source.skip(number, "the file ends in the middle of its sample, which is left out")
     elif header and frames:
         yield header, tuple(frames)
 

@@ -5,6 +5,7 @@ object's base address. Function names are looked up in a later stage.
 """
 
 import json
+import logging
 import re
 from bisect import bisect_right
 from collections.abc import Iterator
@@ -16,9 +17,11 @@ from typing import Any
 
 from guestprof.errors import GuestprofError
 from guestprof.importers.builder import ProfileBuilder, label_for
-from guestprof.importers.source import Source, text_of
+from guestprof.importers.source import MOST_SKIPS_LOGGED, Source, text_of
 from guestprof.notices import Notice
 from guestprof.profile.model import KERNEL, USER, Context, Frame, Location, Mapping, Profile
+
+_log = logging.getLogger(__name__)
 
 _START = re.compile(rb'\{\s*"strings"\s*:\s*\[|"events"\s*:\s*\[\s*(?:\]|\{\s*"\w+"\s*:)')
 _EVENT = re.compile(r'\{\s*"')
@@ -95,11 +98,14 @@ def is_perfcore(head: bytes) -> bool:
 def read_perfcore(source: Source) -> Profile:
     """Return the profile of a perfcore file. Events that are damaged are skipped."""
     events, damaged = _EventReader(source), 0
-    for event in _events_in(text_of(source.whole())):
+    for number, event in enumerate(_events_in(text_of(source.whole())), 1):
         try:
             events.take(event)
-        except (KeyError, TypeError, ValueError):
+        except (KeyError, TypeError, ValueError) as error:
             damaged += 1
+            if damaged <= MOST_SKIPS_LOGGED:
+                reason = _reason_for_skipping(event, error)
+                _log.debug("Event %d of %s is skipped: %s.", number, source.name, reason)
     if not events.samples:
         raise GuestprofError(
             f"{source.name} is a perfcore file with no sample that can be read.",
@@ -118,6 +124,15 @@ def read_perfcore(source: Source) -> Profile:
     return events.profile()
 
 
+def _reason_for_skipping(event: Any, error: Exception) -> str:
+    """Return a clause that says what `_EventReader.take` found wrong with an event."""
+    if not isinstance(event, dict):
+        return "it is not a JSON object"
+    if isinstance(error, KeyError):
+        return f"it lacks the key {error}"
+    return f"it has a value that cannot be used ({str(error)[:80]})"
+
+
 def _events_in(text: str) -> Iterator[Any]:
     """Yield each event, or None for one that is damaged.
 
@@ -128,6 +143,7 @@ def _events_in(text: str) -> Iterator[Any]:
         if isinstance(events := json.loads(text)["events"], list):
             yield from events
             return
+    _log.debug("The perfcore file is not whole JSON, so its events are decoded one by one.")
     starts = [found.start() for found in _EVENT.finditer(text, text.find('"events"') + 1)]
     decode = json.JSONDecoder().raw_decode
     for start, end in zip(starts, [*starts[1:], len(text)], strict=False):
@@ -200,9 +216,15 @@ class _EventReader:
         builder = ProfileBuilder("perfcore")
         is_64_bit = any(address >> 32 for stack in self._stacks for address, _ in stack)
         boundary = _KERNEL_START_64 if is_64_bit else _KERNEL_START_32
+        _log.debug(
+            "The kernel of %s is taken to start at %#x, since %s address has over 32 bits.",
+            self._source.name,
+            boundary,
+            "some" if is_64_bit else "no",
+        )
 
         @cache
-        def location(address: int, owner: _LoadedObject | None, is_return: bool) -> int:
+        def location(address: int, owner: _LoadedObject | None, *, is_return: bool) -> int:
             is_kernel = address == _HIDDEN_ADDRESS or (address >= boundary and not owner)
             label, mapping = USER, None
             if is_kernel:
@@ -216,7 +238,7 @@ class _EventReader:
             return builder.add_location(new, is_kernel=is_kernel)
 
         numbered = {
-            stack: tuple(location(*each, depth > 0) for depth, each in enumerate(stack))
+            stack: tuple(location(*each, is_return=depth > 0) for depth, each in enumerate(stack))
             for stack in self._stacks
         }
         for time_ns, context, stack in self.samples:

@@ -18,6 +18,8 @@ _log = logging.getLogger(__name__)
 LONGEST_LINE = 16 << 20
 DEEPEST_STACK = 20_000
 LARGEST_FILE = 2 << 30
+# The debug log names this many of the lines or events that are skipped in one file.
+MOST_SKIPS_LOGGED = 20
 
 _BLOCK = 1 << 20
 _GZIP_MAGIC = b"\x1f\x8b"
@@ -53,6 +55,7 @@ class Source:
         # This is known only once every line has been read.
         self.has_last_line_end = True
         self._first_skipped_line = 0
+        self._skips_logged = 0
         self._is_damaged_gzip = False
         self.head, blocks = _peek(iter(partial(read, _BLOCK), b""))
         if self.head.startswith(_GZIP_MAGIC):
@@ -78,7 +81,8 @@ class Source:
             text, held = rest + block, b""
             if b"\r" in text:
                 # The LF of a last CR may be in the next block.
-                end = len(text) - (2 if text.endswith(b"\r\r") else text.endswith(b"\r"))
+                last_two = text[-2:]
+                end = len(text) - (len(last_two) - len(last_two.rstrip(b"\r")))
                 text, held = _LINE_END.sub(b"\n", text[:end]), text[end:]
             lines = text.split(b"\n")
             if len(lines[0]) > LONGEST_LINE:
@@ -88,7 +92,7 @@ class Source:
             number += len(lines)
         self.has_last_line_end = not rest.strip()
         if rest and self._is_damaged_gzip:
-            self.skip(number)  # Its weight may have lost digits.
+            self.skip(number, "the damage cuts it off, so its weight may have lost digits")
         elif rest:
             yield number, [rest.rstrip(b"\r")]
 
@@ -96,8 +100,17 @@ class Source:
         """Yield each line's number, counted from 1, and the line without its line end."""
         return chain.from_iterable(enumerate(lines, first) for first, lines in self.batches())
 
-    def skip(self, line: int, count: int = 1) -> None:
-        """Record that `count` lines could not be read, of which the first has the number `line`."""
+    def skip(self, line: int, reason: str, count: int = 1) -> None:
+        """Record that `count` lines could not be read, of which the first has the number `line`.
+
+        `reason` is a clause for the debug log.
+        """
+        if self._skips_logged < MOST_SKIPS_LOGGED:
+            more = f", and {count - 1:,} more like it," if count > 1 else ""
+            _log.debug("Line %d of %s%s is skipped: %s.", line, self.name, more, reason)
+        elif self._skips_logged == MOST_SKIPS_LOGGED:
+            _log.debug("More lines of %s are skipped, and are only counted.", self.name)
+        self._skips_logged += 1
         self._first_skipped_line = min(self._first_skipped_line or line, line)
         self.skipped_lines += count
 
@@ -161,8 +174,10 @@ class Source:
                         yield bytes(block)
                         block.clear()
         except EOFError:
+            _log.debug("The gzip data of %s ends early, at byte %d.", self.name, file.tell())
             self._is_damaged_gzip = True
-        except (gzip.BadGzipFile, zlib.error):
+        except (gzip.BadGzipFile, zlib.error) as error:
+            _log.debug("The gzip data of %s is damaged: %s.", self.name, error)
             self._is_damaged_gzip = True
             if _is_small_and_corrupt(file.getvalue()):
                 return

@@ -57,7 +57,7 @@ def read_weighted_lines(
         if stack in numbers or is_flat:
             weights[numbers[stack],] = weight
         else:
-            source.skip(line, count)
+            source.skip(line, "it looks like console output, and no stack has it as a frame", count)
     if sum(weights.values()) > _LARGEST_SUM:
         raise source.limit_error("its weights add up to more than 2**63")
     return _with_brackets_joined(WeightedLines(list(map(text_of, numbers)), weights))
@@ -83,7 +83,7 @@ def _sum_in_batches(
             elif parts := _LINE.fullmatch(line):
                 stack, weight = parts[1], _weight_of(parts[2])
             else:
-                source.skip(number)
+                source.skip(number, "it is not a stack followed by a weight")
                 continue
             if (before := held.get(stack)) is not None:
                 held[stack] = before + weight
