@@ -1,10 +1,11 @@
-// Zoom and search. Names are only ever handled as text.
+// Zoom and search for the SVG flame graph. A guest's names are only ever handled as text.
 (() => {
   const page = document.documentElement;
   const byId = (id) => document.getElementById(id);
   const { left, width, character } = byId("frames").dataset;
   const hint = "Click a frame to zoom in. Escape resets.";
 
+  // A frame's start and end are in units of weight, from the left edge of the whole graph.
   const frames = [...byId("frames").children].map((element) => ({
     element,
     name: element.dataset.name,
@@ -15,13 +16,15 @@
   const root = frames[0];
   let pattern = "";
 
-  function fit(name, pixels) {
+  // Returns as much of a name as fits in a box of this width.
+  function fitLabel(name, pixels) {
     const room = Math.floor((pixels - 6) / character);
     const letters = [...name];
     if (letters.length <= room) return name;
     return room >= 3 ? letters.slice(0, room - 1).join("") + "…" : "";
   }
 
+  // Gives a frame the full width, and hides the frames that lie outside it.
   function zoom(target) {
     const scale = width / (target.end - target.start);
     for (const frame of frames) {
@@ -35,12 +38,13 @@
       box.setAttribute("x", x);
       box.setAttribute("width", (end - start) * scale);
       label.setAttribute("x", x + 4);
-      label.textContent = fit(frame.name, (end - start) * scale);
+      label.textContent = fitLabel(frame.name, (end - start) * scale);
     }
     page.classList.toggle("zoomed", target !== root);
   }
 
-  // Names are full of brackets, so the text itself is tried before the text as a pattern.
+  // Returns a test for names. They are full of brackets, so the text is tried as it stands before
+  // it is tried as a regular expression.
   function matcher(text) {
     const literal = (name) => name.includes(text);
     if (frames.some((frame) => literal(frame.name))) return literal;
@@ -52,12 +56,13 @@
     }
   }
 
+  // Highlights the frames that match, and shows their share of the whole.
   function search(text) {
     pattern = text;
     const matches = matcher(text);
     const found = new Set(text ? frames.filter((f) => f !== root && matches(f.name)) : []);
     for (const frame of frames) frame.element.classList.toggle("match", found.has(frame));
-    // A match on top of another is the same samples again.
+    // A match on top of another covers the same samples, which must count only once.
     let weight = 0;
     let countedTo = 0;
     for (const frame of [...found].sort((a, b) => a.start - b.start || b.end - a.end)) {
@@ -67,7 +72,7 @@
     byId("matched").textContent = text ? `Matched: ${((100 * weight) / root.end).toFixed(1)}%` : "";
   }
 
-  function ask() {
+  function promptForSearch() {
     const text = prompt("Search for a name or a regular expression", pattern);
     if (text !== null) search(text);
   }
@@ -79,14 +84,14 @@
     });
   }
   byId("frames").addEventListener("mouseleave", () => (byId("details").textContent = hint));
-  for (const [id, action] of [["search", ask], ["reset", () => zoom(root)]]) {
+  for (const [id, action] of [["search", promptForSearch], ["reset", () => zoom(root)]]) {
     byId(id).addEventListener("click", action);
     byId(id).addEventListener("keydown", (event) => event.key === "Enter" && action());
   }
   window.addEventListener("keydown", (event) => {
     if (event.key === "/" || (event.key === "f" && (event.ctrlKey || event.metaKey))) {
       event.preventDefault();
-      ask();
+      promptForSearch();
     } else if (event.key === "Escape") {
       zoom(root);
       search("");

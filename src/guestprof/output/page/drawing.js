@@ -1,26 +1,29 @@
-// Elements, canvases and colours. Names are only ever handled as text.
+// Helpers for elements, canvases and colours. A guest's names are only ever handled as text.
 const byId = (id) => document.getElementById(id);
-const theme = (name) => getComputedStyle(document.documentElement).getPropertyValue(name);
+const themeValue = (name) => getComputedStyle(document.documentElement).getPropertyValue(name);
 
+// Creates an element. A child that is a string becomes text, and never markup.
 function element(tag, properties = {}, ...children) {
   const made = Object.assign(document.createElement(tag), properties);
   made.append(...children);
   return made;
 }
 
-function cleared(canvas) {
+// Clears a canvas and fits it to the screen's pixels. Returns its context, width and height.
+function clearCanvas(canvas) {
   const { clientWidth: width, clientHeight: height } = canvas;
   canvas.width = Math.round(width * devicePixelRatio);
   canvas.height = Math.round(height * devicePixelRatio);
-  const pen = canvas.getContext("2d");
-  pen.scale(devicePixelRatio, devicePixelRatio);
-  pen.textBaseline = "middle";
-  return [pen, width, height];
+  const context = canvas.getContext("2d");
+  context.scale(devicePixelRatio, devicePixelRatio);
+  context.textBaseline = "middle";
+  return [context, width, height];
 }
 
 const HUES = { kernel: 26, user: 176, match: 280 };
 
-// `shade`, from 0 to 1, tells neighbours apart.
+// Returns the colour for a kind of frame: label, or a key of HUES. `shade`, from 0 to 1, tells
+// neighbours apart.
 function colour(kind, isInlined = false, shade = 0.5) {
   const isDark = document.documentElement.classList.contains("dark");
   if (kind === "label") return isDark ? "#454d59" : "#d3d7de";

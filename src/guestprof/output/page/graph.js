@@ -1,7 +1,16 @@
-// The flame graph. A box is a range of the sorted paths, so only what can be seen is ever visited.
-const ROW = 18, NARROWEST = 0.4;
+// The flame graph, on a canvas. A box is a range of the sorted paths, so only what can be seen is
+// ever visited. It has a function's `id`, a `depth`, a `parent`, and the places in `order` at which
+// its range starts (`first`) and ends (`end`).
+
+// These are in CSS pixels.
+const ROW_HEIGHT = 18, NARROWEST_BOX = 0.4;
+// This stands for the step after a path's last. Its id is -1, since a shorter path sorts first.
+const PATH_ENDED = -1 << FLAG_BITS;
+// Multiples of the golden ratio spread evenly, so functions with close ids get distant shades.
+const GOLDEN_STEP = 0.618;
 const HINT = "Click a frame to zoom. With the keyboard: arrows move, Enter zooms, Escape resets.";
 
+// `onChoose` is called with a function's id when the user zooms in on one of its boxes.
 class Graph {
   constructor(model, onChoose) {
     Object.assign(this, { model, onChoose, canvas: byId("graph"), scroller: byId("scroller") });
@@ -10,17 +19,20 @@ class Graph {
     this.canvas.onmouseleave = () => this.point(undefined);
     this.canvas.onclick = (event) => pointed(event) && this.zoom(pointed(event), true);
     this.scroller.onscroll = () => this.paint();
-    this.scroller.onkeydown = (event) => this.press(event);
+    this.scroller.onkeydown = (event) => this.onKey(event);
   }
 
+  // Shows the whole graph, built from the roots or, if inverted, from the running functions.
   show(isInverted) {
     this.isInverted = isInverted;
     this.order = isInverted ? this.model.invertedOrder : this.model.lengths.map((_, path) => path);
     this.root = this.zoomed = { depth: 0, first: 0, end: this.order.length };
-    this.weigh();
+    this.updateWeights();
   }
 
-  weigh() {
+  // Takes in a new selection. `sums` is a running total, so a box's weight is one subtraction. If
+  // the zoomed box has no weight left, the graph zooms out until one has.
+  updateWeights() {
     this.sums = new Float64Array(this.order.length + 1);
     this.order.forEach((path, at) => (this.sums[at + 1] = this.sums[at] + this.model.weights[path]));
     let box = this.zoomed;
@@ -30,24 +42,26 @@ class Graph {
 
   weight = (box) => this.sums[box.end] - this.sums[box.first];
 
-  // The step above `depth` in the path at this place. -4 where the path has ended, as it sorts first.
+  // Returns the step that follows `depth` in the path at this place of `order`.
   step(place, depth) {
     const { starts, steps, lengths } = this.model, path = this.order[place];
-    if (depth >= lengths[path]) return -4;
+    if (depth >= lengths[path]) return PATH_ENDED;
     return steps[this.isInverted ? starts[path + 1] - 1 - depth : starts[path] + depth];
   }
 
-  children(parent, least) {
+  // Returns the boxes directly inside `parent` that weigh more than `leastWeight`.
+  children(parent, leastWeight) {
     const found = [];
     for (let first = parent.first, end; first < parent.end; first = end) {
-      const id = this.step(first, parent.depth) >> 2;
-      end = bisect(first, parent.end, (place) => this.step(place, parent.depth) >> 2 > id);
+      const id = this.step(first, parent.depth) >> FLAG_BITS;
+      end = bisect(first, parent.end, (place) => this.step(place, parent.depth) >> FLAG_BITS > id);
       const box = { id, depth: parent.depth + 1, first, end, parent };
-      if (id >= 0 && this.weight(box) > least) found.push(box);
+      if (id >= 0 && this.weight(box) > leastWeight) found.push(box);
     }
     return found;
   }
 
+  // Gives a box the full width. `isChoice` says that the user picked it.
   zoom(box, isChoice = false) {
     this.zoomed = box;
     this.pointed = isChoice ? box : undefined;
@@ -56,32 +70,35 @@ class Graph {
     if (isChoice && box.parent) this.onChoose(box.id);
   }
 
+  // Lists the boxes to paint: the zoomed one, those inside it that are wide enough, and its
+  // parents.
   layOut() {
     const width = this.scroller.clientWidth, whole = this.weight(this.zoomed);
     this.boxes = [this.zoomed];
     for (const box of this.boxes) {
-      for (const child of this.children(box, (whole * NARROWEST) / width)) this.boxes.push(child);
+      for (const child of this.children(box, (whole * NARROWEST_BOX) / width)) this.boxes.push(child);
     }
     const rows = this.boxes.at(-1).depth + 1;
     for (let box = this.zoomed.parent; box; box = box.parent) this.boxes.push(box);
     // The graph keeps its height while zoomed, so that the page does not jump under the pointer.
     this.rows = this.zoomed.parent ? Math.max(rows, this.rows) : rows;
-    byId("extent").style.height = `${this.rows * ROW}px`;
+    byId("extent").style.height = `${this.rows * ROW_HEIGHT}px`;
     this.canvas.style.height = "0";
     this.canvas.style.height = `${this.scroller.clientHeight}px`;
-    this.reveal(this.zoomed);
-    this.describe();
+    this.scrollIntoView(this.zoomed);
+    this.showStatus();
     this.paint();
   }
 
-  top = (box) => ROW * (this.isInverted ? box.depth : this.rows - 1 - box.depth);
+  top = (box) => ROW_HEIGHT * (this.isInverted ? box.depth : this.rows - 1 - box.depth);
 
-  reveal(box) {
+  scrollIntoView(box) {
     const { scrollTop, clientHeight } = this.scroller, top = this.top(box);
-    this.scroller.scrollTop = Math.min(Math.max(scrollTop, top + ROW - clientHeight), top);
+    this.scroller.scrollTop = Math.min(Math.max(scrollTop, top + ROW_HEIGHT - clientHeight), top);
   }
 
-  place(box) {
+  // Returns a box's left edge, top edge and width on the canvas.
+  rectangle(box) {
     const width = this.canvas.clientWidth, y = this.top(box) - this.scroller.scrollTop;
     if (box.depth <= this.zoomed.depth) return [0, y, width];
     const scale = width / this.weight(this.zoomed);
@@ -90,56 +107,57 @@ class Graph {
 
   boxAt(left, top) {
     return this.boxes.find((box) => {
-      const [x, y, width] = this.place(box);
-      return y <= top && top < y + ROW && x <= left && left < x + width;
+      const [x, y, width] = this.rectangle(box);
+      return y <= top && top < y + ROW_HEIGHT && x <= left && left < x + width;
     });
   }
 
   name = (box) => (box.parent ? this.model.functions[box.id] : "all");
 
-  // One box may hold both calls and inlined copies. It looks like its middle sample.
+  // Returns a box's flags. It may hold both calls and inlined copies, so its middle sample decides.
   flags(box) {
     const middle = this.sums[box.first] + this.weight(box) / 2;
     const place = bisect(box.first, box.end - 1, (at) => this.sums[at + 1] >= middle);
-    return box.parent ? this.step(place, box.depth - 1) & 3 : 0;
+    return box.parent ? this.step(place, box.depth - 1) & ALL_FLAGS : 0;
   }
 
   paint() {
-    const [pen, , height] = cleared(this.canvas), ink = theme("--ink"), font = `12px ${theme("--mono")}`;
-    pen.font = font;
-    const letter = pen.measureText("m").width;
+    const [context, , height] = clearCanvas(this.canvas), ink = themeValue("--ink"), font = `12px ${themeValue("--mono")}`;
+    context.font = font;
+    const letterWidth = context.measureText("m").width;
     for (const box of this.boxes) {
-      const [x, y, width] = this.place(box);
-      if (y < -ROW || y > height) continue;
+      const [x, y, width] = this.rectangle(box);
+      if (y < -ROW_HEIGHT || y > height) continue;
       const name = this.name(box), flags = this.flags(box);
       let kind = flags & IS_USER ? "user" : "kernel";
       if (!box.parent || /^\[.*\]$/.test(name)) kind = "label";
       if (this.model.matches[box.id]) kind = "match";
-      pen.globalAlpha = box.depth < this.zoomed.depth ? 0.5 : 1;
-      pen.fillStyle = colour(kind, flags & IS_INLINED, (box.id * 0.618) % 1);
-      pen.fillRect(x, y, width - Math.min(width / 3, 1), ROW - 1);
-      const room = Math.floor((width - 7) / letter);
+      context.globalAlpha = box.depth < this.zoomed.depth ? 0.5 : 1;
+      context.fillStyle = colour(kind, flags & IS_INLINED, (box.id * GOLDEN_STEP) % 1);
+      context.fillRect(x, y, width - Math.min(width / 3, 1), ROW_HEIGHT - 1);
+      const room = Math.floor((width - 7) / letterWidth);
       if (room < 3) continue;
-      pen.fillStyle = ink;
-      pen.font = flags & IS_INLINED ? `italic ${font}` : font;
-      pen.fillText(name.length > room ? `${name.slice(0, room - 1)}…` : name, x + 4, y + ROW / 2);
+      context.fillStyle = ink;
+      context.font = flags & IS_INLINED ? `italic ${font}` : font;
+      context.fillText(name.length > room ? `${name.slice(0, room - 1)}…` : name, x + 4, y + ROW_HEIGHT / 2);
     }
     if (this.pointed) {
-      const [x, y, width] = this.place(this.pointed);
-      Object.assign(pen, { strokeStyle: ink, globalAlpha: 1, lineWidth: 1.5 });
-      pen.strokeRect(x + 0.75, y + 0.75, Math.max(width - 2.5, 0.1), ROW - 2.5);
+      const [x, y, width] = this.rectangle(this.pointed);
+      Object.assign(context, { strokeStyle: ink, globalAlpha: 1, lineWidth: 1.5 });
+      context.strokeRect(x + 0.75, y + 0.75, Math.max(width - 2.5, 0.1), ROW_HEIGHT - 2.5);
     }
   }
 
+  // Outlines and describes the box that the mouse or the keyboard is on, if there is one.
   point(box) {
     if (box === this.pointed) return;
     this.pointed = box;
     this.canvas.style.cursor = box ? "pointer" : "";
-    this.describe();
+    this.showStatus();
     this.paint();
   }
 
-  describe() {
+  showStatus() {
     const { model, pointed: box } = this;
     byId("status").className = box ? "" : "faint";
     if (!box) return void (byId("status").textContent = model.whole ? HINT : "No samples are chosen.");
@@ -157,7 +175,8 @@ class Graph {
     ].filter(Boolean).join(" · ");
   }
 
-  press(event) {
+  // Moves among the boxes with the arrow keys, and zooms with Enter.
+  onKey(event) {
     const box = this.pointed ?? this.zoomed;
     const row = this.boxes.filter((each) => each.depth === box.depth);
     const heaviest = (a, b) => (this.weight(b) > this.weight(a) ? b : a);
@@ -172,12 +191,12 @@ class Graph {
     if (event.key === "Enter") this.zoom(box, true);
     if (!(event.key in moves)) return;
     event.preventDefault();
-    this.reveal(moves[event.key] ?? box);
+    this.scrollIntoView(moves[event.key] ?? box);
     this.point(moves[event.key] ?? box);
   }
 }
 
-// The first place from `low` on that passes, or `high`.
+// Returns the first place from `low` on for which `passes` is true, or `high` if there is none.
 function bisect(low, high, passes) {
   while (low < high) {
     const middle = (low + high) >> 1;

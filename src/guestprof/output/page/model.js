@@ -1,6 +1,12 @@
-// The samples, and sums over those that are chosen. Paths arrive merged and sorted.
-const IS_USER = 1, IS_INLINED = 2, IDLE = 2;
+// The viewer's data, and sums over the samples that are selected. analysis/viewer_data.py describes
+// the data. A path is a distinct stack, root first, and paths arrive merged and sorted.
 
+// A step is one frame of a path: a function's id, shifted left to make room for two flags.
+const FLAG_BITS = 2, ALL_FLAGS = 3, IS_USER = 1, IS_INLINED = 2;
+// A sample's mode is 0 in the kernel, 1 in user mode, and this if it is idle.
+const IDLE_MODE = 2;
+
+// Holds the data, the selection (a range of ticks, and the vCPUs that are on) and the search.
 class Model {
   constructor(data) {
     Object.assign(this, data);
@@ -20,10 +26,11 @@ class Model {
     this.range = [0, this.ticks];
     this.hiddenLanes = new Set();
     this.search("");
-    this.choose();
+    this.weighSelection();
   }
 
-  choose() {
+  // Sums the selected samples into `weights`, by path, and into `whole`.
+  weighSelection() {
     const { tick, lane, path, weight } = this.entries, [from, to] = this.range;
     this.weights = new Float64Array(this.lengths.length);
     this.whole = 0;
@@ -34,20 +41,21 @@ class Model {
     }
   }
 
-  // Names are full of brackets, so the text itself is tried before the text as a pattern.
+  // Marks the functions and paths that match. Names are full of brackets, so the text is tried as
+  // it stands before it is tried as a regular expression.
   search(text) {
     let test = (name) => text !== "" && name.includes(text);
     if (text && !this.functions.some(test)) {
       try {
         const pattern = new RegExp(text, text === text.toLowerCase() ? "i" : "");
         test = (name) => pattern.test(name);
-      } catch {} // Half typed.
+      } catch {} // The pattern is still being typed.
     }
     this.isSearching = text !== "";
     this.matches = Uint8Array.from(this.functions, test);
     this.pathMatches = new Uint8Array(this.lengths.length);
     for (let path = 0; text && path < this.lengths.length; path++) {
-      this.pathMatches[path] = this.stepsOf(path).some((step) => this.matches[step >> 2]);
+      this.pathMatches[path] = this.stepsOf(path).some((step) => this.matches[step >> FLAG_BITS]);
     }
   }
 
@@ -59,51 +67,55 @@ class Model {
     return this.weights.reduce((sum, weight, path) => sum + weight * this.pathMatches[path], 0);
   }
 
-  // A sample counts once for a function, however often that recurses.
+  // Returns each function's own and total weight. A sample counts once for a function, however
+  // often that recurses.
   functionRows() {
-    const rows = this.functions.map((name, id) => ({ id, name, own: 0, total: 0, last: -1 }));
+    const rows = this.functions.map((name, id) => ({ id, name, own: 0, total: 0, lastPath: -1 }));
     this.weights.forEach((weight, path) => {
       if (!weight) return;
       const end = this.starts[path + 1];
-      rows[this.steps[end - 1] >> 2].own += weight;
+      rows[this.steps[end - 1] >> FLAG_BITS].own += weight;
       for (let at = this.starts[path]; at < end; at++) {
-        const row = rows[this.steps[at] >> 2];
-        if (row.last !== path) row.total += weight;
-        row.last = path;
+        const row = rows[this.steps[at] >> FLAG_BITS];
+        if (row.lastPath !== path) row.total += weight;
+        row.lastPath = path;
       }
     });
     return rows.filter((row) => row.total);
   }
 
-  // Its callers if `side` is -1, and its callees if it is 1.
-  neighbours(id, side) {
+  // Returns a function's callers if `offset` is -1, and its callees if it is 1, with their weights.
+  neighbours(id, offset) {
     const rows = new Map();
     this.weights.forEach((weight, path) => {
       const start = this.starts[path], end = this.starts[path + 1];
       for (let at = start; weight && at < end; at++) {
-        if (this.steps[at] >> 2 !== id || at + side < start || at + side >= end) continue;
-        const other = this.steps[at + side] >> 2;
-        if (!rows.has(other)) rows.set(other, { id: other, total: 0, last: -1 });
+        if (this.steps[at] >> FLAG_BITS !== id || at + offset < start || at + offset >= end) continue;
+        const other = this.steps[at + offset] >> FLAG_BITS;
+        if (!rows.has(other)) rows.set(other, { id: other, total: 0, lastPath: -1 });
         const row = rows.get(other);
-        if (row.last !== path) row.total += weight;
-        row.last = path;
+        if (row.lastPath !== path) row.total += weight;
+        row.lastPath = path;
       }
     });
     return [...rows.values()];
   }
 
+  // Returns the own weight of each source line that has any.
   lineRows() {
     const rows = this.lines.map(([id, file, line, text]) => ({ id, file, line, text, own: 0 }));
     this.weights.forEach((weight, path) => (rows[this.lineOfPath[path]].own += weight));
     return rows.filter((row) => row.own && row.line);
   }
 
-  plain(weight) {
+  // Formats a weight for a table's cell.
+  shortAmount(weight) {
     return this.unit === "nanoseconds" ? duration(weight / 1e9) : count(weight);
   }
 
+  // Formats a weight with its unit, and with the time that it stands for if that is known.
   amount(weight) {
-    if (this.unit === "nanoseconds") return this.plain(weight);
+    if (this.unit === "nanoseconds") return this.shortAmount(weight);
     const time = this.secondsPerWeight ? `, ${duration(weight * this.secondsPerWeight)}` : "";
     return `${count(weight)} ${this.noun ?? (weight === 1 ? "sample" : "samples")}${time}`;
   }
@@ -112,6 +124,7 @@ class Model {
 const count = (value) => value.toLocaleString("en", { maximumSignificantDigits: 12 });
 const percent = (part, whole) => `${(whole ? (100 * part) / whole : 0).toFixed(1)}%`;
 
+// Formats seconds to three significant figures, in the unit that suits them.
 function duration(seconds) {
   const units = [[1, "s"], [1e-3, "ms"], [1e-6, "µs"], [1e-9, "ns"]];
   const [size, name] = units.find(([size]) => seconds >= 0.9995 * size) ?? units[0];

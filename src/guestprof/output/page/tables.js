@@ -2,10 +2,11 @@
 const ROWS_AT_FIRST = 100;
 const fileName = (path) => (path ?? "").split(/[\\/]/).at(-1);
 
-// A column is {title, cell(row), key(row)}. One with `isText` sorts upwards first.
+// A table that sorts by any column, and shows more rows on request. A column is {title, cell(row),
+// key(row)}. One with `isText` is sorted in ascending order first.
 class Table {
   constructor(holder, columns, isChosen = () => false) {
-    Object.assign(this, { columns, isChosen, sorted: columns[0], way: -1, limit: ROWS_AT_FIRST });
+    Object.assign(this, { columns, isChosen, sortedBy: columns[0], direction: -1, limit: ROWS_AT_FIRST });
     this.headings = columns.map((column) => {
       const button = element("button", { onclick: () => this.sort(column) }, column.title);
       return element("th", { className: column.isText ? "words" : "" }, button);
@@ -16,30 +17,32 @@ class Table {
     holder.append(element("table", {}, head, this.body), this.more);
   }
 
+  // Sorts by a column, or reverses the order if the table is sorted by it already.
   sort(column) {
-    this.way = column === this.sorted ? -this.way : column.isText ? 1 : -1;
-    this.sorted = column;
+    this.direction = column === this.sortedBy ? -this.direction : column.isText ? 1 : -1;
+    this.sortedBy = column;
     this.show(this.rows);
   }
 
   show(rows) {
-    const { key } = this.sorted, left = rows.length - this.limit;
-    this.rows = rows.sort((a, b) => this.way * ((key(a) > key(b)) - (key(a) < key(b))));
+    const { key } = this.sortedBy, leftOut = rows.length - this.limit;
+    this.rows = rows.sort((a, b) => this.direction * ((key(a) > key(b)) - (key(a) < key(b))));
     this.headings.forEach((heading, at) => {
-      const way = this.way > 0 ? "ascending" : "descending";
-      heading.ariaSort = this.columns[at] === this.sorted ? way : null;
+      const order = this.direction > 0 ? "ascending" : "descending";
+      heading.ariaSort = this.columns[at] === this.sortedBy ? order : null;
     });
     const line = (row) => element("tr", {}, ...this.columns.map((column) => column.cell(row)));
     this.body.replaceChildren(...rows.slice(0, this.limit).map(line));
-    Object.assign(this.more, { hidden: left <= 0, textContent: `${count(left)} more` });
-    this.mark();
+    Object.assign(this.more, { hidden: leftOut <= 0, textContent: `${count(leftOut)} more` });
+    this.markChosen();
   }
 
-  mark() {
+  markChosen() {
     [...this.body.rows].forEach((tr, at) => tr.classList.toggle("chosen", this.isChosen(this.rows[at])));
   }
 }
 
+// All of the page's tables. One function is chosen, and its callers and callees are shown.
 class Tables {
   constructor(model) {
     this.model = model;
@@ -71,6 +74,7 @@ class Tables {
     if (model.spans.length) showSpans(model.spans);
   }
 
+  // Returns two columns for a row's `field`: the weight, and its share of what `whole` returns.
   weightColumns(title, field, whole = () => this.model.whole) {
     const key = (row) => row[field];
     const share = (row) => {
@@ -78,15 +82,16 @@ class Tables {
       cell.style.setProperty("--share", cell.textContent);
       return cell;
     };
-    const cell = (row) => element("td", { title: this.model.amount(key(row)) }, this.model.plain(key(row)));
+    const cell = (row) => element("td", { title: this.model.amount(key(row)) }, this.model.shortAmount(key(row)));
     return [{ title, key, cell }, { title: "%", key, cell: share }];
   }
 
+  // Returns a column of functions' names, each of which is a button that chooses the function.
   nameColumn(title, className) {
     const key = (row) => this.model.functions[row.id];
     const cell = (row) => {
       const name = className === "name" || key(row).length < 48 ? key(row) : `${key(row).slice(0, 47)}…`;
-      const onclick = () => this.choose(row.id);
+      const onclick = () => this.chooseFunction(row.id);
       return element("td", { className, title: key(row), onclick }, element("button", {}, name));
     };
     return { title, key, cell, isText: true };
@@ -94,18 +99,20 @@ class Tables {
 
   matching = (rows) => rows.filter((row) => !this.model.isSearching || this.model.matches[row.id]);
 
-  weigh() {
+  // Takes in a new selection of samples.
+  updateWeights() {
     this.rows = this.model.functionRows();
     this.filter();
-    this.choose(this.chosen ?? this.functions.rows[0]?.id);
+    this.chooseFunction(this.chosen ?? this.functions.rows[0]?.id);
   }
 
+  // Takes in a new search.
   filter() {
     this.functions.show(this.matching(this.rows));
     this.showLines();
   }
 
-  choose(id) {
+  chooseFunction(id) {
     const { own = 0, total = 0 } = this.rows.find((row) => row.id === id) ?? {};
     const wasInside = byId("neighbours").contains(document.activeElement);
     Object.assign(this, { chosen: id, chosenTotal: total });
@@ -113,11 +120,11 @@ class Tables {
       `${this.model.functions[id]}: ${this.model.amount(total)}, of which self ${percent(own, total)}`;
     this.callers.show(this.model.neighbours(id, -1));
     this.callees.show(this.model.neighbours(id, 1));
-    // The button that had the keyboard is gone.
+    // The button that had the keyboard's focus has just been replaced.
     if (wasInside) byId("neighbours").querySelector("td button")?.focus();
-    this.functions.mark();
+    this.functions.markChosen();
     if (this.onlyOwnLines) this.showLines();
-    else this.lines.mark();
+    else this.lines.markChosen();
   }
 
   showLines() {
@@ -131,6 +138,7 @@ function textColumn(title, key, className) {
   return { title, key, cell, isText: true };
 }
 
+// Shows the latencies of traced spans. A row is [name, calls, total, p50, p99, max].
 function showSpans(spans) {
   const column = (title, at, format) => (
     { title, key: (row) => row[at], cell: (row) => element("td", {}, format(row[at])) }

@@ -1,4 +1,5 @@
-// The page follows the system until the button is pressed. Canvases listen for "theme".
+// Switches between light and dark. The page follows the system's setting until the button is
+// pressed. Each switch sends the event "theme", on which canvases are painted again.
 (() => {
   const system = matchMedia("(prefers-color-scheme: dark)");
   const root = document.documentElement;

@@ -1,17 +1,18 @@
-// A track for each vCPU and each counter, on which a range of ticks is picked.
+// The timeline: a track for each vCPU (a lane) and each counter, on which a range of ticks is
+// picked. `onChange` is called when the range or the set of lanes changes.
 class Timeline {
   constructor(model, onChange) {
     Object.assign(this, { model, onChange, tracks: [] });
     byId("timeline").hidden = false;
-    if (model.phases.length) this.add("phases", (...area) => this.paintPhases(...area), "thin");
+    if (model.phases.length) this.addTrack("phases", (...area) => this.paintPhases(...area), "thin");
     model.lanes.forEach((name, lane) => {
       const label = model.lanes.length > 1 ? this.laneSwitch(name, lane) : name;
-      this.add(label, (...area) => this.paintLane(lane, ...area));
+      this.addTrack(label, (...area) => this.paintLane(lane, ...area));
     });
     for (const counter of model.counters) {
-      this.add(counter.name, (...area) => this.paintCounter(counter, ...area));
+      this.addTrack(counter.name, (...area) => this.paintCounter(counter, ...area));
     }
-    this.add("", (...area) => this.paintAxis(...area), "thin");
+    this.addTrack("", (...area) => this.paintAxis(...area), "thin");
     for (const input of [byId("from"), byId("to")]) {
       input.step = model.tickSeconds;
       input.onchange = () => {
@@ -22,6 +23,7 @@ class Timeline {
     byId("whole-time").onclick = () => this.pick(0, model.ticks);
   }
 
+  // Returns the button that turns a vCPU's samples on and off.
   laneSwitch(name, lane) {
     const button = element("button", { ariaPressed: "true", title: "Count this vCPU or not" }, name);
     button.onclick = () => {
@@ -32,7 +34,8 @@ class Timeline {
     return button;
   }
 
-  add(label, paint, className = "") {
+  // Adds a canvas on which dragging picks a range. `paint` gets its context, width and height.
+  addTrack(label, paint, className = "") {
     const canvas = element("canvas", { className });
     const tickAt = (event) => (event.offsetX / canvas.clientWidth) * this.model.ticks;
     canvas.onpointerdown = (down) => {
@@ -50,13 +53,14 @@ class Timeline {
     byId("tracks").append(heading, canvas);
   }
 
-  // A click picks the phase that it is on. Anywhere else, it picks the whole.
+  // Returns the range that a click picks: the phase that it is on, or anywhere else the whole.
   phaseAt(tick, canvas) {
     const spans = this.model.phases.map(([, ...ends]) => ends.map((s) => s / this.model.tickSeconds));
     const found = canvas === this.tracks[0].canvas && spans.find(([a, b]) => a <= tick && tick < b);
     return found || [0, this.model.ticks];
   }
 
+  // Selects the range between two ticks, which may come in either order. It is never empty.
   pick(one, other) {
     const { ticks } = this.model;
     const from = Math.min(Math.max(Math.round(Math.min(one, other)), 0), ticks - 1);
@@ -67,8 +71,8 @@ class Timeline {
   seconds = (tick) => +(tick * this.model.tickSeconds).toPrecision(10);
   xOf = (seconds, width) => (seconds / this.seconds(this.model.ticks)) * width;
 
-  // Columns are whole ticks, and wide enough for a few samples each.
-  tally() {
+  // Sums each lane's samples into columns, which are whole ticks and wide enough for a few samples.
+  sumColumns() {
     const { entries: { tick, lane, mode, path, weight }, ticks, lanes, pathMatches } = this.model;
     const most = Math.min(this.tracks[0].canvas.clientWidth / 3, this.model.samplesInLane / 4);
     this.ticksInColumn = Math.ceil(ticks / Math.max(most, 1));
@@ -80,78 +84,83 @@ class Timeline {
       else sums.modes[mode[at]] += weight[at];
       sums.all += weight[at];
     }
-    this.fullest = this.columns.flat().reduce((most, each) => Math.max(most, each.all), 0);
+    this.fullestColumn = this.columns.flat().reduce((most, each) => Math.max(most, each.all), 0);
   }
 
+  // Paints every track, and dims what lies outside `range`.
   paint(range = this.model.range) {
     [byId("from").value, byId("to").value] = range.map((tick) => this.seconds(Math.round(tick)));
     for (const { canvas, paint } of this.tracks) {
-      const [pen, width, height] = cleared(canvas);
-      pen.font = "11px system-ui, sans-serif";
-      paint(pen, width, height);
+      const [context, width, height] = clearCanvas(canvas);
+      context.font = "11px system-ui, sans-serif";
+      paint(context, width, height);
       const [left, right] = range.map((tick) => (tick / this.model.ticks) * width);
-      Object.assign(pen, { fillStyle: theme("--card"), globalAlpha: 0.7 });
-      pen.fillRect(0, 0, left, height);
-      pen.fillRect(right, 0, width, height);
-      Object.assign(pen, { fillStyle: theme("--accent"), globalAlpha: 1 });
-      if (right - left < width) for (const x of [left, right - 1]) pen.fillRect(x, 0, 1, height);
+      Object.assign(context, { fillStyle: themeValue("--card"), globalAlpha: 0.7 });
+      context.fillRect(0, 0, left, height);
+      context.fillRect(right, 0, width, height);
+      Object.assign(context, { fillStyle: themeValue("--accent"), globalAlpha: 1 });
+      if (right - left < width) for (const x of [left, right - 1]) context.fillRect(x, 0, 1, height);
     }
   }
 
-  paintLane(lane, pen, width, height) {
-    pen.fillStyle = theme("--page");
-    pen.fillRect(0, 0, width, height);
-    pen.globalAlpha = this.model.hiddenLanes.has(lane) ? 0.2 : 1;
+  // Paints a vCPU's columns. From the bottom, each has matches, kernel and user time. Idle is
+  // blank.
+  paintLane(lane, context, width, height) {
+    context.fillStyle = themeValue("--page");
+    context.fillRect(0, 0, width, height);
+    context.globalAlpha = this.model.hiddenLanes.has(lane) ? 0.2 : 1;
     const size = (this.ticksInColumn / this.model.ticks) * width;
     const colours = ["match", "kernel", "user"].map((kind) => colour(kind));
     this.columns[lane].forEach(({ modes, matched, all }, index) => {
       const left = Math.round(index * size), right = Math.round((index + 1) * size);
       // Once filters have taken samples away, a column's own sum is no longer its whole time.
-      const full = this.model.isFiltered ? this.fullest : all;
+      const full = this.model.isFiltered ? this.fullestColumn : all;
       let y = height;
-      [matched, ...modes.slice(0, IDLE)].forEach((weight, part) => {
+      [matched, ...modes.slice(0, IDLE_MODE)].forEach((weight, part) => {
         const rise = weight && (height * weight) / full;
-        pen.fillStyle = colours[part];
-        pen.fillRect(left, (y -= rise), right - left, rise);
+        context.fillStyle = colours[part];
+        context.fillRect(left, (y -= rise), right - left, rise);
       });
     });
   }
 
-  paintCounter({ times, levels, peak }, pen, width, height) {
+  // Paints a counter's levels as a stepped line, labelled with its peak.
+  paintCounter({ times, levels, peak }, context, width, height) {
     const top = levels.reduce((most, each) => Math.max(most, each), 0);
     const bottom = levels.reduce((least, each) => Math.min(least, each), 0);
-    pen.beginPath();
+    context.beginPath();
     levels.forEach((level, at) => {
       const y = height - 1 - ((height - 2) * (level - bottom)) / (top - bottom || 1);
-      for (const time of times.slice(at, at + 2)) pen.lineTo(this.xOf(time, width), y);
+      for (const time of times.slice(at, at + 2)) context.lineTo(this.xOf(time, width), y);
     });
-    pen.strokeStyle = theme("--accent");
-    pen.stroke();
-    pen.fillStyle = theme("--card");
-    pen.fillRect(0, height - 17, pen.measureText(peak).width + 8, 14);
-    pen.fillStyle = theme("--faint");
-    pen.fillText(peak, 4, height - 10);
+    context.strokeStyle = themeValue("--accent");
+    context.stroke();
+    context.fillStyle = themeValue("--card");
+    context.fillRect(0, height - 17, context.measureText(peak).width + 8, 14);
+    context.fillStyle = themeValue("--faint");
+    context.fillText(peak, 4, height - 10);
   }
 
-  paintPhases(pen, width, height) {
+  paintPhases(context, width, height) {
     for (const [name, start, end] of this.model.phases) {
       const left = this.xOf(start, width), size = this.xOf(end, width) - left;
-      pen.fillStyle = colour("label");
-      pen.fillRect(left, 0, Math.max(size - 1, 1), height);
-      pen.fillStyle = theme("--ink");
-      if (pen.measureText(name).width < size - 6) pen.fillText(name, left + 3, height / 2);
+      context.fillStyle = colour("label");
+      context.fillRect(left, 0, Math.max(size - 1, 1), height);
+      context.fillStyle = themeValue("--ink");
+      if (context.measureText(name).width < size - 6) context.fillText(name, left + 3, height / 2);
     }
   }
 
-  paintAxis(pen, width, height) {
+  // Paints marks at round numbers of seconds, at least 90 pixels apart.
+  paintAxis(context, width, height) {
     const end = this.seconds(this.model.ticks), least = (end * 90) / width;
     const power = 10 ** Math.floor(Math.log10(least));
     const gap = [1, 2, 5, 10].map((digit) => digit * power).find((each) => each >= least);
-    pen.fillStyle = theme("--faint");
+    context.fillStyle = themeValue("--faint");
     for (let mark = 0; mark * gap < end; mark++) {
       const x = Math.round(this.xOf(mark * gap, width)), label = `${count(mark * gap)} s`;
-      pen.fillRect(x, 0, 1, 6);
-      if (x + 4 + pen.measureText(label).width < width) pen.fillText(label, x + 4, height / 2);
+      context.fillRect(x, 0, 1, 6);
+      if (x + 4 + context.measureText(label).width < width) context.fillText(label, x + 4, height / 2);
     }
   }
 }

@@ -1,12 +1,15 @@
-// Joins the parts of the viewer.
-async function unpacked(text) {
+// Starts the viewer, and connects its model, graph, timeline, tables and controls.
+
+// Decodes the page's data, which is JSON, gzipped and then in base64.
+async function unpackData(text) {
   const characters = atob(text), bytes = new Uint8Array(characters.length);
   for (let at = 0; at < bytes.length; at++) bytes[at] = characters.charCodeAt(at);
   return new Response(new Blob([bytes]).stream().pipeThrough(new DecompressionStream("gzip"))).json();
 }
 
+// Shows a key for each kind of frame that the profile has.
 function showLegend(model) {
-  const flags = model.newSteps.reduce((seen, step) => seen | (step & 3), 0);
+  const flags = model.newSteps.reduce((seen, step) => seen | (step & ALL_FLAGS), 0);
   const keys = [
     model.hasModes && ["kernel", colour("kernel")],
     flags & IS_USER && ["user", colour("user")],
@@ -17,12 +20,13 @@ function showLegend(model) {
   )));
 }
 
-unpacked(byId("data").textContent).then((data) => {
+unpackData(byId("data").textContent).then((data) => {
   const model = new Model(data), tables = new Tables(model);
-  const graph = new Graph(model, (id) => tables.choose(id));
-  const timeline = model.tickSeconds ? new Timeline(model, chooseSamples) : null;
+  const graph = new Graph(model, (id) => tables.chooseFunction(id));
+  const timeline = model.tickSeconds ? new Timeline(model, selectionChanged) : null;
   const everything = model.whole;
 
+  // Shows the weight of the selection, and the share of it that matches the search.
   function showSums() {
     const part = model.whole < everything ? ` (${percent(model.whole, everything)} of all)` : "";
     byId("selection").textContent = model.amount(model.whole) + part;
@@ -30,17 +34,18 @@ unpacked(byId("data").textContent).then((data) => {
       model.isSearching ? `Matched: ${percent(model.matchedWeight(), model.whole)}` : "";
   }
 
-  function chooseSamples() {
-    model.choose();
+  function selectionChanged() {
+    model.weighSelection();
     showSums();
     timeline.paint();
-    graph.weigh();
-    tables.weigh();
+    graph.updateWeights();
+    tables.updateWeights();
   }
 
+  // Paints everything again, after the window's size or the theme has changed.
   function redraw() {
     showLegend(model);
-    timeline?.tally();
+    timeline?.sumColumns();
     timeline?.paint();
     graph.layOut();
   }
@@ -50,7 +55,7 @@ unpacked(byId("data").textContent).then((data) => {
     model.search(text);
     showSums();
     tables.filter();
-    timeline?.tally();
+    timeline?.sumColumns();
     timeline?.paint();
     graph.paint();
   }
@@ -78,7 +83,7 @@ unpacked(byId("data").textContent).then((data) => {
   addEventListener("theme", redraw);
   showGraph(model.startsInverted);
   showSums();
-  tables.weigh();
+  tables.updateWeights();
   redraw();
   document.body.dataset.ready = "";
 });
