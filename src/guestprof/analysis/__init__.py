@@ -1,1 +1,1 @@
-"""From a profile to the figures and trees that the views show."""
+"""Computing the figures and trees that the views of a profile show. `output` formats them."""

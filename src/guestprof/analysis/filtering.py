@@ -1,4 +1,4 @@
-"""Filters, applied: a profile in, a profile out."""
+"""Applying `Filters` to a profile, which gives a new profile."""
 
 from collections.abc import Collection, Sequence
 from dataclasses import replace
@@ -13,15 +13,18 @@ from guestprof.errors import GuestprofError
 from guestprof.notices import Notify, ignore
 from guestprof.profile.model import TRUNCATED, Ending, Profile
 
+# For each sample, whether it is chosen.
 Mask = NDArray[np.bool_]
 
+# An error lists at most this many of the names that the profile does have.
 _MOST_LISTED = 8
 
 
 def apply_filters(profile: Profile, filters: Filters, notify: Notify = ignore) -> Profile:
-    """`profile` is left as it was. `notify` is told of each pattern that matches nothing.
+    """Return the profile as the filters leave it. `profile` itself is not changed.
 
-    Asking for what the profile does not have, such as a time in folded stacks, is an error.
+    `notify` is told of each pattern that matches nothing. Asking for what the profile does not
+    have, such as a time in folded stacks, is an error.
     """
     return filter_together([profile], filters, notify)[0]
 
@@ -29,7 +32,10 @@ def apply_filters(profile: Profile, filters: Filters, notify: Notify = ignore) -
 def filter_together(
     profiles: Sequence[Profile], filters: Filters, notify: Notify = ignore
 ) -> list[Profile]:
-    """For comparing: a function that has the minimum share in one profile is kept in all."""
+    """Return several profiles filtered alike, so that they can be compared.
+
+    A function that has the minimum share in one profile is kept in all of them.
+    """
     find = FrameMatcher(profiles, notify).find
     results = []
     for profile, idle, focus, ignored, hide in zip(
@@ -40,25 +46,31 @@ def filter_together(
         find("--hide", filters.hide),
         strict=True,
     ):
-        profile = _with_idle_loops(profile, idle) if idle else profile
+        if idle:
+            profile = _with_idle_loops(profile, idle)
         keep = _chosen_by_columns(profile, filters)
         if filters.focus:
-            keep &= _passing_through(profile, focus, TRUNCATED in filters.focus)
+            keep &= _passing_through(profile, focus, or_truncated=TRUNCATED in filters.focus)
         if filters.ignore:
-            keep &= ~_passing_through(profile, ignored, TRUNCATED in filters.ignore)
-        profile = profile if keep.all() else _only(profile, keep)
+            keep &= ~_passing_through(profile, ignored, or_truncated=TRUNCATED in filters.ignore)
+        if not keep.all():
+            profile = _only(profile, keep)
         if hide or filters.drop_inlined:
-            profile = reshaping.without_frames(profile, hide, filters.drop_inlined)
-        results.append(reshaping.without_recursion(profile) if filters.fold_recursion else profile)
+            profile = reshaping.without_frames(profile, hide, drop_inlined=filters.drop_inlined)
+        if filters.fold_recursion:
+            profile = reshaping.without_recursion(profile)
+        results.append(profile)
     if filters.min_share:
         results = reshaping.without_small(results, filters.min_share, filters.idle)
     if "cpu" in filters.split_by:
         for profile in results:
-            _require(profile, "cpu", "--split-by cpu", "CPUs")
+            _require_column(profile, "cpu", "--split-by cpu", "CPUs")
     return [reshaping.split(each, filters.split_by) for each in results]
 
 
 def _with_idle_loops(profile: Profile, loops: Matches) -> Profile:
+    """Return the profile with the samples inside the matched functions marked as idle."""
+
     def is_idle(locations: tuple[int, ...]) -> bool:
         for depth, index in enumerate(locations):
             if depth and not profile.locations[index].is_return:
@@ -72,7 +84,8 @@ def _with_idle_loops(profile: Profile, loops: Matches) -> Profile:
     return replace(profile, samples=profile.samples._replace(idle=idle))
 
 
-def _passing_through(profile: Profile, matches: Matches, or_truncated: bool) -> Mask:
+def _passing_through(profile: Profile, matches: Matches, *, or_truncated: bool) -> Mask:
+    """Choose the samples whose stack has a matched frame, or is truncated if `or_truncated`."""
     wanted = set(matches)
     by_stack = [
         not wanted.isdisjoint(locations) or (or_truncated and ending is Ending.TRUNCATED)
@@ -82,19 +95,22 @@ def _passing_through(profile: Profile, matches: Matches, or_truncated: bool) -> 
 
 
 def _chosen_by_columns(profile: Profile, filters: Filters) -> Mask:
+    """Choose the samples that pass every filter which does not look at stacks."""
     samples = profile.samples
     keep = np.ones(len(samples.stack), bool)
     if filters.privilege:
-        _require(profile, "privilege", f"--{filters.privilege}", "marks of kernel and user mode")
+        _require_column(
+            profile, "privilege", f"--{filters.privilege}", "marks of kernel and user mode"
+        )
         keep &= samples.privilege == (filters.privilege == "user")
     if filters.cpus:
-        _require(profile, "cpu", "--cpu", "CPUs")
+        _require_column(profile, "cpu", "--cpu", "CPUs")
         present = np.unique(samples.cpu).tolist()
         if set(filters.cpus).isdisjoint(present):
-            raise _absent("vCPU", str(filters.cpus[0]), list(map(str, present)))
+            raise _absence_error("vCPU", str(filters.cpus[0]), list(map(str, present)))
         keep &= np.isin(samples.cpu, filters.cpus)
     if filters.start is not None or filters.end is not None:
-        _require(profile, "time_ns", "--time", "times")
+        _require_column(profile, "time_ns", "--time", "times")
         if filters.start is not None:
             keep &= samples.time_ns >= np.rint(filters.start * 1e9)
         if filters.end is not None:
@@ -108,10 +124,11 @@ def _chosen_by_columns(profile: Profile, filters: Filters) -> Mask:
 
 
 def _in_phases(profile: Profile, wanted: Sequence[str]) -> Mask:
+    """Choose the samples that lie in any of the named phases, which may overlap."""
     names = list(dict.fromkeys(phase.name for phase in profile.phases))
     for name in wanted:
         if name not in names:
-            raise _absent("phase", name, names)
+            raise _absence_error("phase", name, names)
     chosen = [phase for phase in profile.phases if phase.name in wanted]
     times = profile.samples.time_ns
     begun = np.searchsorted(sorted(phase.start_ns for phase in chosen), times, "right")
@@ -120,17 +137,19 @@ def _in_phases(profile: Profile, wanted: Sequence[str]) -> Mask:
 
 
 def _in_contexts(profile: Profile, kind: str, texts: Sequence[str]) -> Mask:
+    """Choose the samples of the threads or programs that `texts` name. `kind` says which."""
     values = [getattr(context, kind) for context in profile.contexts]
     names = list(dict.fromkeys(filter(None, values)))
     chosen: set[str] = set()
     for text in texts:
         if not (found := choose_names(text, names)):
-            raise _absent(kind, text, names)
+            raise _absence_error(kind, text, names)
         chosen |= found
     return np.array([value in chosen for value in values], bool)[profile.samples.context]
 
 
 def _only(profile: Profile, keep: Mask) -> Profile:
+    """Return the profile with only the chosen samples, and only the stacks that they use."""
     samples = profile.samples.where(keep)
     used, numbers = np.unique(samples.stack, return_inverse=True)
     return replace(
@@ -141,7 +160,8 @@ def _only(profile: Profile, keep: Mask) -> Profile:
     )
 
 
-def _require(profile: Profile, column: str, flag: str, what: str) -> None:
+def _require_column(profile: Profile, column: str, flag: str, what: str) -> None:
+    """Raise GuestprofError if the profile lacks the column that `flag` needs."""
     if column in profile.lacks:
         is_perf_cpu = (profile.origin, column) == ("perf script", "cpu")
         raise GuestprofError(
@@ -150,7 +170,8 @@ def _require(profile: Profile, column: str, flag: str, what: str) -> None:
         )
 
 
-def _absent(kind: str, wanted: str, present: Collection[str]) -> GuestprofError:
+def _absence_error(kind: str, wanted: str, present: Collection[str]) -> GuestprofError:
+    """Return the error for a vCPU, phase, thread or program that the profile does not have."""
     if not present:
         return GuestprofError(f"The profile names no {kind}s.", f"Leave --{kind} out.")
     listed = ", ".join(list(present)[:_MOST_LISTED])

@@ -8,6 +8,8 @@ from guestprof.analysis.patterns import choose_function
 
 
 class FunctionWeight(NamedTuple):
+    """The weight of one function: in its own code (`own`), and with all that it called."""
+
     name: str
     own: int
     # A function counts once for a sample, however often it recurses.
@@ -16,6 +18,7 @@ class FunctionWeight(NamedTuple):
 
 
 def hottest_functions(stacks: NamedStacks) -> list[FunctionWeight]:
+    """Return the weight of each function, hottest self first."""
     own, total = Counter[str](), Counter[str]()
     for path, weight in stacks.weights.items():
         own[path[-1]] += weight

@@ -1,4 +1,8 @@
-"""A profile's stacks as function names, which is what every view starts from."""
+"""Turning a profile's stacks into paths of function names, which every view starts from.
+
+A path lists a stack's functions root first, inlined ones included. A function's home is the source
+file that defines it.
+"""
 
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable
@@ -8,19 +12,22 @@ from typing import NamedTuple, TypeVar
 
 from guestprof.profile.model import OTHER, TRUNCATED, Ending, Frame, Profile, Stack
 
-# A function and its home, to the name that is shown.
+# The name that is shown for each function, by its own name and its home.
 Names = dict[tuple[str, str | None], str]
+# What a path holds for each of its functions. Usually that is the name.
 Step = TypeVar("Step", bound=Hashable)
 
 
 class NamedStacks(NamedTuple):
-    # Root first, inlined frames included.
+    """The summed weight of each distinct path of names in a profile."""
+
     weights: dict[tuple[str, ...], int]
     # The file that defines each function, where that is known.
     files: dict[str, str]
 
 
 def named_stacks(profile: Profile, with_idle: bool = False) -> NamedStacks:
+    """Return the profile's paths with their weights. Idle samples count only if `with_idle`."""
     names = distinct_names(frame for each in profile.locations for frame in each.frames)
     weights: dict[tuple[str, ...], int] = {}
     path_of = path_maker(profile, names)
@@ -32,18 +39,24 @@ def named_stacks(profile: Profile, with_idle: bool = False) -> NamedStacks:
 
 
 def path_maker(profile: Profile, names: Names) -> Callable[[Stack], tuple[str, ...]]:
-    """The result gives a stack's names, root first."""
+    """Return a function that gives the names in a stack, root first."""
     return step_maker(profile, names, lambda name, _location, _is_inlined: name)
 
 
 def step_maker(
     profile: Profile, names: Names, step: Callable[[str, int | None, bool], Step]
 ) -> Callable[[Stack], tuple[Step, ...]]:
-    """The same, with a `step` for each name. The result runs millions of frames, so has no loop."""
-    # A run of these says no more than one does. Another tool's stacks stay as it wrote them.
+    """Return a function that gives a stack's path, with a step in place of each name.
+
+    `step` makes one from a name, the index of its location and whether it was inlined. The mark of
+    a truncated stack has no location. The returned function handles millions of frames, so all that
+    can be is computed ahead, for each location.
+    """
+    # Fillers are labels such as [unknown]. Several in a row say no more than one, and are merged.
+    # Stacks that another tool has named stay as it wrote them.
     filler_names = {OTHER}
     if profile.origin in ("recording", "perfcore"):
-        filler_names = {name for name in names.values() if name[:1] + name[-1:] == "[]"}
+        filler_names = {name for name in names.values() if is_label(name)}
     by_location, fillers = list[tuple[Step, ...]](), set[Step]()
     for index, location in enumerate(profile.locations):
         outward = [names[frame.function, frame.home] for frame in reversed(location.frames)]
@@ -51,8 +64,10 @@ def step_maker(
         fillers.update(s for s, name in zip(steps, outward, strict=True) if name in filler_names)
         by_location.append(steps)
     has_inlined = any(len(steps) > 1 for steps in by_location)
-    steps_at, step_at = by_location.__getitem__, [steps[0] for steps in by_location].__getitem__
-    labels, truncated, mark = profile.root_labels, Ending.TRUNCATED, step(TRUNCATED, None, False)
+    steps_at = by_location.__getitem__
+    step_at = [steps[0] for steps in by_location].__getitem__
+    labels, truncated = profile.root_labels, Ending.TRUNCATED
+    mark = step(TRUNCATED, None, False)
 
     def path_of(stack: Stack) -> tuple[Step, ...]:
         outward = stack.locations[::-1]
@@ -69,14 +84,24 @@ def step_maker(
     return path_of
 
 
+def is_label(name: str) -> bool:
+    """Return whether a name is in brackets, as `[unknown]` is, and so is not a function's."""
+    return name.startswith("[") and name.endswith("]")
+
+
 def shown_names(profile: Profile) -> dict[Frame, str]:
+    """Return the name that is shown for each of the profile's frames."""
     frames = {frame for each in profile.locations for frame in each.frames}
     names = distinct_names(frames)
     return {frame: names[frame.function, frame.home] for frame in frames}
 
 
 def distinct_names(frames: Iterable[Frame]) -> Names:
-    """Functions that share a name get as much of their files' paths as tells them apart."""
+    """Return the name to show for each function.
+
+    Functions that share a name get as much of their files' paths as tells them apart, as in `init
+    (disk.c)`.
+    """
     homes: defaultdict[str, set[str | None]] = defaultdict(set)
     for frame in frames:
         homes[frame.function].add(frame.home)
@@ -88,15 +113,16 @@ def distinct_names(frames: Iterable[Frame]) -> Names:
         paths = {home: PurePosixPath(home).parts for home in all_homes if home}
         # The symbol table may give a bare file name where DWARF gives the same file's path.
         whole = {
-            p
-            for p in paths.values()
-            if not any(q != p and q[-len(p) :] == p for q in paths.values())
+            path
+            for path in paths.values()
+            if not any(other != path and other[-len(path) :] == path for other in paths.values())
         }
         length = 1
         while len({parts[-length:] for parts in whole}) < len(whole):
             length += 1
         for home in all_homes:
-            is_shared = home and len(whole) > 1
-            place = "/".join(paths[home][-length:]) if home else ""
-            names[function, home] = f"{function} ({place})" if is_shared else function
+            if home and len(whole) > 1:
+                names[function, home] = f"{function} ({'/'.join(paths[home][-length:])})"
+            else:
+                names[function, home] = function
     return names

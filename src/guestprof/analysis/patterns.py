@@ -1,4 +1,8 @@
-"""What a user's pattern matches."""
+"""Matching a user's patterns against the names of functions, threads and programs.
+
+A pattern is a regular expression. Since names are full of brackets, text that is itself a name, or
+that is not a valid expression, is taken literally.
+"""
 
 import difflib
 import re
@@ -14,21 +18,22 @@ from guestprof.profile.model import FIRMWARE, KERNEL, TRUNCATED, UNKNOWN, USER, 
 # As regular expressions, these would match nearly every name.
 _LABELS = frozenset((FIRMWARE, KERNEL, TRUNCATED, UNKNOWN, USER))
 _LOOKS_LIKE_PATH = re.compile(r"/|\w\\?\.[A-Za-z]{1,3}\b")
+# A thread's name as tracing-flame writes it, or as perf script and perfcore do.
 _THREAD = re.compile(r"ThreadId\((?P<id>\d+)\)-?(?P<name>.*)|(?P<comm>.*)\((?P<tid>\d+)\)")
 _MOST_LISTED = 4
 
-# For each location, which of its frames match.
+# For the index of each location, which of its frames match.
 Matches = dict[int, set[Frame]]
 
 
 class BadPatternError(UsageError):
-    """Neither a regular expression nor part of a name."""
+    """A pattern is neither a regular expression nor part of a name."""
 
 
 def compile_pattern(text: str, names: Collection[str]) -> re.Pattern[str]:
-    """Names are full of brackets, so text that is a name, or no expression, stands for itself."""
+    """Return the expression for a pattern. `names` are those that it will be tried on."""
     if text not in names and "…" in text:
-        return re.compile(_uncut(text))
+        return re.compile(_expression_for_shortened(text))
     if text not in names and text not in _LABELS:
         try:
             with warnings.catch_warnings(action="ignore"):
@@ -43,14 +48,21 @@ def compile_pattern(text: str, names: Collection[str]) -> re.Pattern[str]:
     return re.compile(re.escape(text))
 
 
-def _uncut(text: str) -> str:
-    """For a name as a table shortened it. The groups are atomic, or many cuts would take long."""
+def _expression_for_shortened(text: str) -> str:
+    """Return an expression for the full names that a table may have shortened to `text`.
+
+    Its groups are atomic, since backtracking over many cuts would take very long.
+    """
     first, *middle, last = map(re.escape, text.split("…"))
     return f"^{first}{''.join(f'(?>.*?{part})' for part in middle)}.*{last}$"
 
 
 def choose_function(text: str, weights: Mapping[str, float]) -> str:
-    """The one name that is `text`, or else ends in it as a method does, or else matches it."""
+    """Return the one name in `weights` that `text` stands for, or raise GuestprofError.
+
+    An exact name is preferred, then one that ends in `text` as a method's does, and then any that
+    `text` matches as a pattern.
+    """
     if text in weights:
         return text
     plain = re.compile(rf"(?:^|::){re.escape(text)}(?:$|\(|<| \()")
@@ -65,25 +77,30 @@ def choose_function(text: str, weights: Mapping[str, float]) -> str:
             f"Did you mean '{close[0]}'?" if close else "`guestprof report` lists them.",
         )
     hottest = sorted(found, key=lambda name: (-weights[name], name))[:_MOST_LISTED]
+    request = "Name one, such as" if len(found) > len(hottest) else "Name one"
     raise GuestprofError(
         f"'{text}' matches {len(found):,} functions.",
-        f"Name one{', such as' * (len(found) > len(hottest))}: {', '.join(map(repr, hottest))}.",
+        f"{request}: {', '.join(map(repr, hottest))}.",
     )
 
 
 class FrameMatcher:
+    """Finds the frames that patterns match, in several profiles that are filtered together."""
+
     def __init__(self, profiles: Sequence[Profile], notify: Notify) -> None:
         self._profiles, self._notify = profiles, notify
 
-    def find(self, flag: str, texts: Sequence[str], is_whole: bool = False) -> list[Matches]:
-        """For each profile. A pattern may match any part of a name, unless `is_whole`.
+    def find(self, flag: str, texts: Sequence[str], *, is_whole: bool = False) -> list[Matches]:
+        """Return each profile's matching frames, and warn of a pattern that matches in none.
 
-        One that looks like a path is tried on source files and modules too. If all were,
-        `main` would match every function of main.c.
+        A pattern may match any part of a name, unless `is_whole`. One that looks like a path is
+        tried on source files and modules too. If every pattern were, `main` would match all the
+        functions of main.c. `flag` is for the warning.
         """
         found: list[Matches] = [{} for _ in self._profiles]
         shown = [shown_names(each) for each in self._profiles] if texts else []
-        known = {text for names in shown for f, name in names.items() for text in (name, f[0])}
+        known = {name for names in shown for name in names.values()}
+        known |= {frame.function for names in shown for frame in names}
         for text in texts:
             pattern = compile_pattern(text, known)
             named = set(filter(pattern.fullmatch if is_whole else pattern.search, known))
@@ -102,7 +119,9 @@ class FrameMatcher:
                 }
                 for index, location in enumerate(profile.locations):
                     here = set(location.frames)
-                    if here := here if location.mapping in modules else here & frames:
+                    if location.mapping not in modules:
+                        here &= frames
+                    if here:
                         matches.setdefault(index, set()).update(here)
                         is_used = True
             if not is_used:
@@ -111,7 +130,10 @@ class FrameMatcher:
 
 
 def choose_names(text: str, names: Collection[str]) -> set[str]:
-    """Threads or programs: those that `text` matches whole, and failing that, in part."""
+    """Return the threads or programs that `text` matches whole, or failing that, in part.
+
+    A number must match whole, so that thread 1 is not taken for thread 12.
+    """
     spellings = {name: _spellings(name) for name in names}
     pattern = compile_pattern(text, {each for row in spellings.values() for each in row})
     whole = {name for name, row in spellings.items() if any(map(pattern.fullmatch, row))}
@@ -119,6 +141,7 @@ def choose_names(text: str, names: Collection[str]) -> set[str]:
 
 
 def _spellings(name: str) -> list[str]:
+    """Return the ways to refer to a thread or program: in full, by file name, name or number."""
     found = [name, PurePosixPath(name).name]
     if parts := _THREAD.fullmatch(name):
         found += [*filter(None, parts.groups()), f"ThreadId({parts['id']})"]

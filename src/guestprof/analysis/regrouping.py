@@ -1,4 +1,4 @@
-"""Samples, regrouped for other tools."""
+"""Regrouping a profile's samples as the formats of other tools need them."""
 
 from dataclasses import replace
 from functools import cache
@@ -7,7 +7,8 @@ from typing import NamedTuple
 import numpy as np
 
 from guestprof.analysis.named import distinct_names, path_maker, shown_names
-from guestprof.profile.model import TRUNCATED, Ending, Frame, Location, Profile, Samples, Stack
+from guestprof.analysis.reshaping import label_location
+from guestprof.profile.model import TRUNCATED, Ending, Profile, Samples, Stack
 
 
 class SampleGroup(NamedTuple):
@@ -30,12 +31,14 @@ class Lane(NamedTuple):
 
 
 def _counted(profile: Profile, with_idle: bool) -> Samples:
+    """Return the samples that have weight, without the idle ones unless `with_idle`."""
     samples = profile.samples
     keep = (samples.weight > 0) & (with_idle | (samples.idle == 0))
     return samples.where(keep)
 
 
 def sample_groups(profile: Profile, with_idle: bool) -> list[SampleGroup]:
+    """Return the samples merged into groups, each with the sum of their weights."""
     samples = _counted(profile, with_idle)
     keys = np.stack([getattr(samples, name) for name in SampleGroup._fields[:-1]])
     order = np.lexsort(keys[::-1])
@@ -46,7 +49,10 @@ def sample_groups(profile: Profile, with_idle: bool) -> list[SampleGroup]:
 
 
 def as_shown(profile: Profile) -> Profile:
-    """For a format that knows functions only by name, and has no mark for a truncated stack."""
+    """Return the profile with the names that tables show, and a frame for `[truncated]`.
+
+    This suits a format that knows functions only by name, and cannot mark a stack as truncated.
+    """
     names = shown_names(profile)
     locations = [
         each._replace(frames=tuple(frame._replace(function=names[frame]) for frame in each.frames))
@@ -62,27 +68,30 @@ def as_shown(profile: Profile) -> Profile:
     return replace(
         profile,
         stacks=list(map(marked, profile.stacks)),
-        locations=[*locations, Location(0, True, None, None, (Frame(TRUNCATED),))],
+        locations=[*locations, label_location(TRUNCATED)],
     )
 
 
 def lanes(profile: Profile, with_idle: bool) -> list[Lane]:
-    """One for each vCPU, or for each thread where threads are known and vCPUs are not."""
+    """Return a lane for each vCPU, or for each thread where threads are known and vCPUs are not.
+
+    Successive samples with the same stack are merged.
+    """
     samples = _counted(profile, with_idle)
     has_threads = any(each.thread for each in profile.contexts)
     if has_threads and ("cpu" in profile.lacks or profile.unit == "nanoseconds"):
         owners, titles = samples.context, [each.thread or "" for each in profile.contexts]
     else:
-        owners, titles = samples.cpu, ["all"] * ("cpu" in profile.lacks)
+        owners, titles = samples.cpu, ["all"] if "cpu" in profile.lacks else []
     frames = (frame for each in profile.locations for frame in each.frames)
     path_of = path_maker(profile, distinct_names(frames))
     path_at = cache(lambda index: path_of(profile.stacks[index]))
     order = np.lexsort((samples.time_ns, owners))
     result = []
-    for mine in np.split(order, np.flatnonzero(np.diff(owners[order])) + 1):
-        owner, stacks = int(owners[mine[0]]), samples.stack[mine]
+    for in_lane in np.split(order, np.flatnonzero(np.diff(owners[order])) + 1):
+        owner, stacks = int(owners[in_lane[0]]), samples.stack[in_lane]
         starts = np.flatnonzero(np.diff(stacks, prepend=-1))
-        weights = np.add.reduceat(samples.weight[mine], starts).tolist()
+        weights = np.add.reduceat(samples.weight[in_lane], starts).tolist()
         paths = list(map(path_at, stacks[starts].tolist()))
         result.append(Lane(titles[owner] if titles else f"cpu{owner}", paths, weights))
     return result

@@ -17,8 +17,16 @@ from guestprof.profile.model import HIDDEN, OTHER, UNKNOWN, Frame, Location, Pro
 _LONGEST_CYCLE = 32
 
 
-class _Editor:
-    """Locations are only added, so indexes stay good and functions keep the names they had."""
+def label_location(name: str) -> Location:
+    """Return a location that stands for no code, and only puts a name into a stack."""
+    return Location(address=0, is_return=True, mapping=None, code=None, frames=(Frame(name),))
+
+
+class _LocationEditor:
+    """Adds the locations that reshaped stacks need to a copy of a profile's.
+
+    None is changed or removed, so indexes stay valid and functions keep the names that they had.
+    """
 
     def __init__(self, profile: Profile) -> None:
         self._profile, self._locations = profile, list(profile.locations)
@@ -26,12 +34,14 @@ class _Editor:
         self._in_kernel = set(profile.kernel_locations or ())
 
     def variant(self, index: int, frames: tuple[Frame, ...]) -> int:
+        """Return the index of a location that is like that at `index`, but has these frames."""
         if frames == self._locations[index].frames:
             return index
         return self._add(index, self._locations[index]._replace(frames=frames))
 
     def label(self, name: str) -> int:
-        return self._add(None, Location(0, True, None, None, (Frame(name),)))
+        """Return the index of a location that has only this name."""
+        return self._add(None, label_location(name))
 
     def _add(self, origin: int | None, location: Location) -> int:
         key = origin, location.frames
@@ -43,6 +53,7 @@ class _Editor:
         return self._added[key]
 
     def result(self, stacks: list[Stack]) -> Profile:
+        """Return the profile with the new stacks and all the locations."""
         kernel = None if self._profile.kernel_locations is None else frozenset(self._in_kernel)
         return replace(
             self._profile, stacks=stacks, locations=self._locations, kernel_locations=kernel
@@ -52,7 +63,11 @@ class _Editor:
 def _with_frames(
     profile: Profile, frames_of: Callable[[int, Location], tuple[Frame, ...]]
 ) -> Profile:
-    editor = _Editor(profile)
+    """Return the profile with the frames that `frames_of` gives for each location and its index.
+
+    A location that is left with none is taken out of its stacks. An empty stack becomes `[hidden]`.
+    """
+    editor = _LocationEditor(profile)
     numbers = [
         editor.variant(index, frames) if (frames := frames_of(index, location)) else -1
         for index, location in enumerate(profile.locations)
@@ -64,7 +79,9 @@ def _with_frames(
     return editor.result(stacks)
 
 
-def without_frames(profile: Profile, hidden: Matches, drop_inlined: bool) -> Profile:
+def without_frames(profile: Profile, hidden: Matches, *, drop_inlined: bool) -> Profile:
+    """Return the profile without the hidden frames, and without inlined ones if asked."""
+
     def frames_of(index: int, location: Location) -> tuple[Frame, ...]:
         frames = location.frames[-1:] if drop_inlined else location.frames
         return tuple(frame for frame in frames if frame not in hidden.get(index, ()))
@@ -73,6 +90,7 @@ def without_frames(profile: Profile, hidden: Matches, drop_inlined: bool) -> Pro
 
 
 def without_small(profiles: Sequence[Profile], share: float, with_idle: bool) -> list[Profile]:
+    """Return the profiles with `[other]` for each function that reaches `share` in none of them."""
     large: set[str] = set()
     for profile in profiles:
         stacks = named_stacks(profile, with_idle)
@@ -90,13 +108,19 @@ def without_small(profiles: Sequence[Profile], share: float, with_idle: bool) ->
 
 
 def least_weight(share: float, whole: float) -> float:
-    """Exactly 7% passes a limit of 7%, though 0.07 * 100 is a little over 7."""
+    """Return the least weight that counts as `share` of `whole`.
+
+    It allows for rounding: 7 of 100 must reach 7%, though 0.07 * 100 is a little over 7.
+    """
     return share * whole * (1 - 1e-12)
 
 
 def without_recursion(profile: Profile) -> Profile:
-    """`a a a` becomes `a`, and `a b a b` becomes `a b`. No self or total changes."""
-    editor, names = _Editor(profile), shown_names(profile)
+    """Return the profile with recursion folded, which changes no function's self or total.
+
+    `a a a` becomes `a`, and `a b a b` becomes `a b`.
+    """
+    editor, names = _LocationEditor(profile), shown_names(profile)
     by_location = [[names[frame] for frame in each.frames] for each in profile.locations]
     stacks = []
     for stack in profile.stacks:
@@ -118,7 +142,10 @@ def without_recursion(profile: Profile) -> Profile:
 
 
 def _unrepeated(path: list[str]) -> list[int]:
-    """The positions to keep: the first of each run of repeats, which is the innermost."""
+    """Return the positions to keep: those of the first round of each repetition.
+
+    `path` is innermost first, so that round is the innermost.
+    """
     positions: list[int] = []
     kept: list[str] = []
     for position, name in enumerate(path):
@@ -132,10 +159,16 @@ def _unrepeated(path: list[str]) -> list[int]:
 
 
 def split(profile: Profile, labels: Sequence[SplitKind]) -> Profile:
+    """Return the profile with frames beneath each stack that name its vCPU, program or thread.
+
+    `labels` says which, outermost first.
+    """
     if not labels:
         return profile
-    editor, samples = _Editor(profile), profile.samples
-    cpus, cpu = np.unique(samples.cpu * ("cpu" in labels), return_inverse=True)
+    editor, samples = _LocationEditor(profile), profile.samples
+    sample_cpus = samples.cpu if "cpu" in labels else np.zeros_like(samples.cpu)
+    cpus, cpu = np.unique(sample_cpus, return_inverse=True)
+    # Each combination of stack, context and vCPU that occurs becomes a stack of its own.
     shape = len(profile.stacks) or 1, len(profile.contexts), len(cpus) or 1
     keys = np.ravel_multi_index((samples.stack, samples.context, cpu), shape)
     used, numbers = np.unique(keys, return_inverse=True)

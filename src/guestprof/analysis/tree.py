@@ -1,4 +1,4 @@
-"""Stacks merged from their roots."""
+"""Merging stacks from their roots into a call tree, and listing its branches."""
 
 import heapq
 from collections import defaultdict
@@ -15,6 +15,8 @@ _weight = itemgetter(1)
 
 @dataclass
 class CallNode:
+    """A function at one place in a call tree, with the weight of the stacks that pass there."""
+
     name: str
     total: int = 0
     children: dict[str, "CallNode"] = field(default_factory=dict)
@@ -30,7 +32,10 @@ class Branch(NamedTuple):
 
 
 def call_tree(stacks: NamedStacks, least: float = 0) -> CallNode:
-    """A node that weighs less than `least` is given no children, which saves most of the work."""
+    """Return the root of the call tree.
+
+    A node that weighs less than `least` is given no children, which saves most of the work.
+    """
     root = CallNode("all", sum(stacks.weights.values()))
     waiting: list[tuple[CallNode, int, list[_Weighted]]] = [(root, 0, list(stacks.weights.items()))]
     while waiting:
@@ -40,7 +45,7 @@ def call_tree(stacks: NamedStacks, least: float = 0) -> CallNode:
             try:  # noqa: SIM105 (this runs for millions of frames, and `suppress` is slow)
                 groups[each[0][depth]].append(each)
             except IndexError:
-                pass
+                pass  # The path ends at this node.
         for name, group in groups.items():
             child = node.children[name] = CallNode(name, sum(map(_weight, group)))
             if child.total >= least:
@@ -49,13 +54,17 @@ def call_tree(stacks: NamedStacks, least: float = 0) -> CallNode:
 
 
 def inverted(stacks: NamedStacks) -> NamedStacks:
+    """Return the stacks reversed, so that each starts with the function that was running."""
     return stacks._replace(weights={path[::-1]: each for path, each in stacks.weights.items()})
 
 
 def branches(
     root: CallNode, least: float = 0, most: int | None = None
 ) -> tuple[list[Branch], bool]:
-    """The `most` heaviest nodes of at least `least`, depth first; and whether that is all."""
+    """Return a tree's heaviest nodes, depth first, and whether those are all of its nodes.
+
+    There are no more than `most`, and each weighs at least `least`. The root is not listed.
+    """
     order, chosen = count(), set[int]()
     heap = [(-root.total, next(order), root)]
     while heap and -heap[0][0] >= least and (most is None or len(chosen) <= most):
@@ -69,7 +78,8 @@ def branches(
         children = sorted(node.children.values(), key=lambda each: (-each.total, each.name))
         own = node.total - sum(child.total for child in children)
         # Fractions leave a trace of rounding behind.
-        own = 0 if isinstance(own, float) and own < 1e-12 * node.total else own
+        if isinstance(own, float) and own < 1e-12 * node.total:
+            own = 0
         rows.append(Branch(node.name, depth, own, node.total))
         waiting += [(child, depth + 1) for child in reversed(children) if id(child) in chosen]
     return rows[1:], not heap

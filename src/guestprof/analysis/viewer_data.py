@@ -1,14 +1,18 @@
-"""A profile, laid out for the viewer."""
+"""Laying a profile out as the sorted lists from which the HTML viewer draws."""
 
 from typing import NamedTuple
 
 import numpy as np
 
 from guestprof.analysis.named import distinct_names, step_maker
-from guestprof.profile.model import TRUNCATED, Profile
+from guestprof.profile.model import TRUNCATED, Column, Profile, Samples
 
+# A tick is the timeline's smallest stretch of time.
 _MOST_TICKS = 2500
+# The mode of an idle sample. Kernel mode is 0, and user mode is 1.
 _IDLE = 2
+# A step of a path is its function's index, shifted left, and these flags. page/model.js reads them.
+_IS_USER, _IS_INLINED, _FLAG_BITS = 1, 2, 2
 
 
 class ViewerData(NamedTuple):
@@ -17,8 +21,7 @@ class ViewerData(NamedTuple):
     # In order of name.
     functions: list[str]
     files: dict[str, str]
-    # Root first, and sorted by function. Each step is a function's index * 4, + 1 for user mode,
-    # + 2 if it was inlined.
+    # The steps of each path, root first. The paths are sorted by their functions.
     paths: list[tuple[int, ...]]
     # Their indexes, sorted from the running function outwards.
     inverted_order: list[int]
@@ -33,6 +36,7 @@ class ViewerData(NamedTuple):
 
 
 def viewer_data(profile: Profile, with_idle: bool) -> ViewerData:
+    """Return the viewer's data for a profile, which must have samples to show."""
     names = distinct_names(frame for each in profile.locations for frame in each.frames)
     functions = sorted({*names.values(), TRUNCATED})
     numbers = {name: number for number, name in enumerate(functions)}
@@ -40,47 +44,62 @@ def viewer_data(profile: Profile, with_idle: bool) -> ViewerData:
 
     def step(name: str, location: int | None, is_inlined: bool) -> int:
         is_user = in_kernel is not None and location is not None and location not in in_kernel
-        return 4 * numbers[name] + is_user + 2 * is_inlined
+        flags = (_IS_USER if is_user else 0) | (_IS_INLINED if is_inlined else 0)
+        return numbers[name] << _FLAG_BITS | flags
 
-    path_of, rows = step_maker(profile, names, step), {}
+    path_of = step_maker(profile, names, step)
+    # The path and the leaf of each stack that has weight, by its index.
+    rows = {}
     for index, weight in enumerate(profile.weights(with_idle)):
         if weight:
             leaf = profile.locations[profile.stacks[index].locations[0]].frames[0]
             path = path_of(profile.stacks[index])
-            rows[index] = path, (path[-1] >> 2, leaf.file, leaf.line)
-    function_of = [each >> 2 for each in range(4 * len(functions))].__getitem__
+            rows[index] = path, (path[-1] >> _FLAG_BITS, leaf.file, leaf.line)
+    function_of = [each >> _FLAG_BITS for each in range(len(functions) << _FLAG_BITS)].__getitem__
     keys = {row: tuple(map(function_of, row[0])) for row in dict.fromkeys(rows.values())}
     ordered = sorted(keys, key=keys.__getitem__)
     places = {row: place for place, row in enumerate(ordered)}
     by_stack = np.full(len(profile.stacks), -1)
     by_stack[list(rows)] = [places[row] for row in rows.values()]
 
-    samples, tick_ns = profile.samples, _tick_ns(profile)
-    cpus, lanes = np.unique(samples.cpu, return_inverse=True)
+    tick_ns = _tick_ns(profile)
+    cpus, lane_by_sample = np.unique(profile.samples.cpu, return_inverse=True)
+    return ViewerData(
+        functions=functions,
+        files={name: home for (_, home), name in names.items() if home},
+        paths=[path for path, _ in ordered],
+        inverted_order=sorted(range(len(ordered)), key=lambda place: keys[ordered[place]][::-1]),
+        leaves=[leaf for _, leaf in ordered],
+        lanes=["all"] if "cpu" in profile.lacks else [f"vCPU {each}" for each in cpus.tolist()],
+        tick_ns=tick_ns,
+        entries=_entries(profile.samples, tick_ns, lane_by_sample, by_stack, with_idle=with_idle),
+    )
+
+
+def _entries(
+    samples: Samples, tick_ns: int, lanes: Column, path_by_stack: Column, *, with_idle: bool
+) -> dict[str, list[int]]:
+    """Return `ViewerData.entries`: the samples sorted, and merged where they are alike."""
     columns = {
         "tick": np.maximum(samples.time_ns, 0) // (tick_ns or 1),
         "lane": lanes,
         "mode": np.where(samples.idle, _IDLE, samples.privilege != 0),
-        "path": np.where(with_idle | (samples.idle == 0), by_stack[samples.stack], -1),
+        "path": np.where(with_idle | (samples.idle == 0), path_by_stack[samples.stack], -1),
     }
     table = np.stack(list(columns.values()))
-    table = table[:, order := np.lexsort(table[::-1])]
+    order = np.lexsort(table[::-1])
+    table = table[:, order]
+    # No cell is -2, so the first sample always starts an entry.
     starts = np.flatnonzero(np.diff(table, prepend=-2).any(axis=0))
     entries = dict(zip(columns, table[:, starts].tolist(), strict=True))
-    return ViewerData(
-        functions,
-        {name: home for (_, home), name in names.items() if home},
-        [path for path, _ in ordered],
-        sorted(range(len(ordered)), key=lambda place: keys[ordered[place]][::-1]),
-        [leaf for _, leaf in ordered],
-        ["all"] if "cpu" in profile.lacks else [f"vCPU {each}" for each in cpus.tolist()],
-        tick_ns,
-        entries | {"weight": np.add.reduceat(samples.weight[order], starts).tolist()},
-    )
+    return entries | {"weight": np.add.reduceat(samples.weight[order], starts).tolist()}
 
 
 def _tick_ns(profile: Profile) -> int:
-    """A round figure, so that any range of ticks can be typed after --time."""
+    """Return the length of a tick, or 0 if the profile has no times.
+
+    It is a round figure, so that any range of ticks can be typed after --time.
+    """
     if "time_ns" in profile.lacks:
         return 0
     least = int(profile.samples.time_ns.max()) / _MOST_TICKS

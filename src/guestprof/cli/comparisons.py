@@ -20,7 +20,7 @@ def print_comparison(comparison: Comparison, kind: str = "table", limit: int | N
     def paint(line: str, verdict: Verdict | None) -> str:
         style = _STYLES.get(verdict)
         is_no_harm = verdict == "more" and not comparison.can_show_slowdown
-        return terminal.styled(line, style, 1) if style and not is_no_harm else line
+        return terminal.styled(line, style, descriptor=1) if style and not is_no_harm else line
 
     terminal.result(comparison_as(kind, comparison, limit, paint))
 

@@ -1,4 +1,4 @@
-"""The flags of every verb that reads a profile, handed to it as one object."""
+"""The flags that every reading verb has, which reach it as one `ProfileOptions`."""
 
 import functools
 import re
@@ -16,11 +16,15 @@ _CPUS = re.compile(r"\s*(\d{1,4})(?:-(\d{1,4}))?\s*")
 
 
 class _Percent(Positive):
+    """A number that may be written with a percent sign."""
+
     def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
         return super().convert(str(value).removesuffix("%"), param, ctx)
 
 
 def _time_range(_: object, __: object, text: str | None) -> tuple[float | None, float | None]:
+    """Read the value of --time, as its start and end in seconds. An open end is None."""
+
     def seconds(part: str) -> float | None:
         if found := _MOMENT.fullmatch(part):
             return float(found[1]) * _SECONDS[found[2] or "s"]
@@ -39,6 +43,7 @@ def _time_range(_: object, __: object, text: str | None) -> tuple[float | None, 
 
 
 def _cpu_list(_: object, __: object, texts: tuple[str, ...]) -> tuple[int, ...]:
+    """Read the values of --cpu, each of which is a list of numbers and ranges."""
     cpus: list[int] = []
     for part in (part for text in texts for part in text.split(",")):
         found = _CPUS.fullmatch(part)
@@ -49,10 +54,12 @@ def _cpu_list(_: object, __: object, texts: tuple[str, ...]) -> tuple[int, ...]:
 
 
 def _repeated(flag: str, name: str, metavar: str, help: str, **more: Any) -> Callable[[Any], Any]:
+    """Declare a flag that takes a value and may be given several times."""
     return click.option(flag, name, multiple=True, metavar=metavar, help=help, **more)
 
 
 def _switch(*names: str, help: str) -> Callable[[Any], Any]:
+    """Declare a flag that takes no value."""
     return click.option(*names, is_flag=True, help=help)
 
 
@@ -95,6 +102,7 @@ _OPTIONS: tuple[Callable[[Any], Any], ...] = (
     sysroot_option,
     ssh_options,
 )
+# The flags whose values go unchanged into the fields of `Filters` that have the same names.
 _PLAIN_FILTERS = (
     *("focus", "ignore", "hide", "cpus", "threads", "programs", "phases"),
     *("idle", "idle_functions", "fold_recursion", "drop_inlined"),
@@ -102,13 +110,17 @@ _PLAIN_FILTERS = (
 
 
 def reading_options(verb: Callable[..., Any]) -> Callable[..., Any]:
-    """Add the flags, and pass them as `reading`. Put this below the flags to be listed first."""
+    """Add the flags to a verb, which gets their values as its argument `reading`.
+
+    Put this decorator below the verb's own flags, so that --help lists those first.
+    """
 
     @functools.wraps(verb)
     def with_reading(*arguments: Any, **flags: Any) -> Any:
         from guestprof.ops.profiles import Filters, ProfileOptions
 
-        kernel, user, (start, end) = flags.pop("kernel"), flags.pop("user"), flags.pop("time_range")
+        kernel, user = flags.pop("kernel"), flags.pop("user")
+        start, end = flags.pop("time_range")
         if kernel and user:
             raise click.UsageError("Give --kernel or --user; with neither, both are kept.")
         filters = Filters(
@@ -128,4 +140,7 @@ def reading_options(verb: Callable[..., Any]) -> Callable[..., Any]:
         )
         return verb(*arguments, reading=reading, **flags)
 
-    return functools.reduce(lambda inner, option: option(inner), reversed(_OPTIONS), with_reading)
+    decorated: Callable[..., Any] = with_reading
+    for option in reversed(_OPTIONS):
+        decorated = option(decorated)
+    return decorated

@@ -33,6 +33,7 @@ _VIEWS: "dict[ViewName, str]" = {
 
 
 def _view_options(verb: Verb) -> Verb:
+    """Add a flag for each view, which the verb gets as `show_NAME`."""
     for name, purpose in reversed(_VIEWS.items()):
         verb = click.option(f"--{name}", f"show_{name}", is_flag=True, help=purpose)(verb)
     return verb
@@ -105,6 +106,7 @@ def report(
 
 
 def _chosen_view(flags: dict[str, bool], function: str | None) -> "ViewName":
+    """Return the view that the flags ask for. Asking for several is a usage error."""
     chosen = [name for name in _VIEWS if flags[f"show_{name}"]]
     if function is not None:
         chosen.append("callers")

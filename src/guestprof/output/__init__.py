@@ -1,1 +1,1 @@
-"""One file per output."""
+"""Formatting results as text, JSON, pictures, pages and the files of other tools."""

@@ -1,4 +1,4 @@
-"""Weights and times, as people read them."""
+"""Formatting weights and times for people to read."""
 
 from guestprof.profile.model import Unit
 
@@ -6,18 +6,20 @@ _STEPS = ((1.0, "s"), (1e-3, "ms"), (1e-6, "us"), (1e-9, "ns"))
 
 
 def amount(weight: float, unit: Unit, noun: str | None = None) -> str:
-    """`1,200 samples` or `1.5 s`. With a `noun`, the bare number and that."""
+    """Return a weight as in `1,200 samples` or `1.5 s`. A `noun` takes the place of the unit."""
     if unit == "nanoseconds" and noun is None:
         return duration(weight / 1e9)
-    return f"{count(weight)} {noun or 'sample' + 's' * (weight != 1)}"
+    samples = "sample" if weight == 1 else "samples"
+    return f"{count(weight)} {noun or samples}"
 
 
 def count(weight: float) -> str:
+    """Return a number with commas between its thousands."""
     return f"{weight:,}" if isinstance(weight, int) else f"{weight:,.12g}"
 
 
 def duration(seconds: float) -> str:
-    """Three figures, in the unit that suits."""
+    """Return a time to three significant figures, in the unit that suits it."""
     if seconds >= 999.5:
         return f"{seconds:,.0f} s"
     for size, name in _STEPS:

@@ -1,4 +1,4 @@
-"""Plain columns of text."""
+"""Laying out rows of text in plain columns."""
 
 from collections.abc import Iterable, Sequence
 
@@ -6,7 +6,10 @@ from guestprof.output.text import printable
 
 
 def columns(heading: Sequence[str], rows: Iterable[Sequence[object]]) -> list[str]:
-    """A heading that starts with `>` is of a column that lines up on the right."""
+    """Return the heading and the rows as aligned lines.
+
+    A column is aligned to the right if its heading starts with `>`, which is not shown.
+    """
     table = [[each.removeprefix(">") for each in heading]]
     table += [[printable(str(cell)) for cell in row] for row in rows]
     forms = [

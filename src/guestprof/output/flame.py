@@ -1,4 +1,4 @@
-"""A flame graph as one SVG file, which also reads well where scripts do not run."""
+"""Drawing a flame graph as one SVG file, which also reads well where scripts do not run."""
 
 import zlib
 from collections.abc import Callable, Iterator, Sequence
@@ -7,18 +7,23 @@ from importlib.resources import files
 from textwrap import wrap
 from typing import NamedTuple
 
+from guestprof.analysis.named import is_label
 from guestprof.analysis.tree import CallNode
 from guestprof.output.amounts import amount
 from guestprof.output.text import percent, printable
 from guestprof.profile.model import Unit
 
+# All sizes are in pixels.
 _MARGIN = 12
-# Of the 12 px monospace font that the style sheet asks for.
-_CHARACTER = 7.3
-_NOTE_ROW, _NOTE_CHARACTER = 16, 6.9
+# The width of a character in the 12 px monospace font that the style sheet asks for.
+_CHARACTER_WIDTH = 7.3
+# The height of a line of notes, and the width of a character in it.
+_NOTE_HEIGHT, _NOTE_CHARACTER_WIDTH = 16, 6.9
 
 
 class Style(NamedTuple):
+    """The sizes, direction and colours with which a graph is drawn."""
+
     width: int = 1200
     row_height: int = 18
     # Narrower frames are left out of the file, as a share of the whole.
@@ -36,10 +41,12 @@ class Style(NamedTuple):
         return self.width - 2 * _MARGIN
 
 
-_USUAL = Style()
+_DEFAULT_STYLE = Style()
 
 
 class _Box(NamedTuple):
+    """One frame of the graph. `start` is the weight of all that lies to its left."""
+
     name: str
     depth: int
     start: int
@@ -47,6 +54,7 @@ class _Box(NamedTuple):
     parent: "_Box | None"
 
     def path(self) -> tuple[str, ...]:
+        """Return the names from the root to this frame, without the root's own."""
         names, box = [], self
         while box.parent:
             names.append(box.name)
@@ -55,16 +63,24 @@ class _Box(NamedTuple):
 
 
 def flame_svg(
-    root: CallNode, title: str, subtitle: str, notes: Sequence[str] = (), style: Style = _USUAL
+    root: CallNode,
+    title: str,
+    subtitle: str,
+    notes: Sequence[str] = (),
+    style: Style = _DEFAULT_STYLE,
 ) -> str:
+    """Return the SVG file for a call tree. `notes` are printed between subtitle and graph."""
     boxes = list(_boxes(root, style.smallest_share * root.total))
-    length = int(style.graph_width / _NOTE_CHARACTER)
+    length = int(style.graph_width / _NOTE_CHARACTER_WIDTH)
     subtitle, *lines = wrap(printable(subtitle), length - len("Matched: 100.0%  ")) or [""]
     note_lines = [("aside", line) for line in lines]
     note_lines += [("note", line) for note in notes for line in wrap(printable(note), length)]
-    top = 62 + _NOTE_ROW * len(note_lines)
+    top = 62 + _NOTE_HEIGHT * len(note_lines)
     bottom = top + style.row_height * (max(box.depth for box in boxes) + 1)
-    tops = range(top, bottom, style.row_height)[:: 1 if style.root_at_top else -1]
+    # The top edge of the frames at each depth.
+    tops = range(top, bottom, style.row_height)
+    if not style.root_at_top:
+        tops = tops[::-1]
     height, right = bottom + 32, style.width - _MARGIN
     sheet, script = (
         (files(__package__) / f"flame.{kind}").read_text("utf-8") for kind in ("css", "js")
@@ -79,7 +95,8 @@ def flame_svg(
         f'<text id="title" x="{_MARGIN}" y="26">{_text(title)}</text>',
         f'<text class="aside" x="{_MARGIN}" y="46">{_text(subtitle)}</text>',
         *(
-            f'<text class="{kind}" x="{_MARGIN}" y="{64 + _NOTE_ROW * row}">{escape(line)}</text>'
+            f'<text class="{kind}" x="{_MARGIN}" y="{64 + _NOTE_HEIGHT * row}">'
+            f"{escape(line)}</text>"
             for row, (kind, line) in enumerate(note_lines)
         ),
         f'<text id="reset" class="button" x="{right - 100}" y="26" tabindex="0">Reset zoom</text>',
@@ -87,7 +104,7 @@ def flame_svg(
         f'<text id="matched" class="aside" x="{right}" y="46"></text>',
         f'<text id="details" class="aside" x="{_MARGIN}" y="{bottom + 20}"></text>',
         f'<g id="frames" data-left="{_MARGIN}" data-width="{style.graph_width}" '
-        f'data-character="{_CHARACTER}">',
+        f'data-character="{_CHARACTER_WIDTH}">',
         *(_frame(box, root.total, tops[box.depth], style) for box in boxes),
         "</g>",
         f"<script><![CDATA[\n{script}]]></script>",
@@ -97,7 +114,10 @@ def flame_svg(
 
 
 def _boxes(root: CallNode, least: float) -> Iterator[_Box]:
-    """Parents before their children, and those in order of name so that two graphs line up."""
+    """Yield the frames that weigh at least `least`, each parent before its children.
+
+    Children lie from left to right in order of name, so that two graphs line up.
+    """
     waiting: list[tuple[CallNode, int, int, _Box | None]] = [(root, 0, 0, None)]
     while waiting:
         node, depth, start, parent = waiting.pop()
@@ -110,6 +130,7 @@ def _boxes(root: CallNode, least: float) -> Iterator[_Box]:
 
 
 def _frame(box: _Box, whole: int, y: int, style: Style) -> str:
+    """Return the markup for one frame, whose top edge is at `y`."""
     x = _MARGIN + style.graph_width * box.start / whole
     width, name = style.graph_width * box.weight / whole, printable(box.name)
     baseline = y + style.row_height // 2 + 4
@@ -129,13 +150,16 @@ def _frame(box: _Box, whole: int, y: int, style: Style) -> str:
 
 
 def _fit(name: str, width: float) -> str:
-    room = int((width - 6) / _CHARACTER)
-    return name if len(name) <= room else name[: room - 1] + "…" if room >= 3 else ""
+    """Return as much of a name as fits a frame of this width, which may be nothing."""
+    room = int((width - 6) / _CHARACTER_WIDTH)
+    if len(name) <= room:
+        return name
+    return name[: room - 1] + "…" if room >= 3 else ""
 
 
 def _colour(box: _Box) -> str:
-    """Warm for functions, the same for a name in every graph. Grey for what is no function."""
-    if box.depth == 0 or (box.name.startswith("[") and box.name.endswith("]")):
+    """Return a warm colour that depends on the name alone, or grey for the root and labels."""
+    if box.depth == 0 or is_label(box.name):
         return "#c9ced6"
     seed = zlib.crc32(box.name.encode())
     return f"#{240 + seed % 16:02x}{135 + (seed >> 8) % 85:02x}{70 + (seed >> 16) % 45:02x}"

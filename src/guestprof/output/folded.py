@@ -1,4 +1,4 @@
-"""Folded stacks: `root;child;leaf 42`."""
+"""Writing folded stacks, whose lines look like `root;child;leaf 42`."""
 
 import re
 from collections import Counter
@@ -11,6 +11,7 @@ from guestprof.output.text import printable
 
 
 def folded(stacks: NamedStacks) -> str:
+    """Return the stacks as sorted lines. Those that come out alike are added up."""
     frame = cache(_frame)
     lines = Counter[str]()
     for path, weight in stacks.weights.items():
@@ -27,5 +28,6 @@ def _line(stack: str, weight: float) -> str:
 
 
 def _frame(name: str) -> str:
+    """Return a name with whatever would confuse a reader of the format replaced."""
     # The format has no escapes. Readers take a number after a space for a second weight.
     return re.sub(r" (?=[\d.]+$)", "_", printable(name).replace(";", ":").strip()) or "_"

@@ -1,4 +1,4 @@
-"""Which kind of file a name asks for."""
+"""Choosing an output format by the ending of a file's name."""
 
 from pathlib import Path
 
@@ -14,10 +14,12 @@ _OF_COMPARISONS = {"svg": (".svg",), "html": (".html", ".htm"), "md": (".md",), 
 
 
 def kind_of_profile(path: Path | None) -> str:
+    """Return the format in which to write a profile to `path`. The default is folded stacks."""
     return _kind(path, _OF_PROFILES) or "folded"
 
 
 def kind_of_comparison(path: Path) -> str | None:
+    """Return the format in which to write a comparison to `path`, or None for an unknown ending."""
     return _kind(path, _OF_COMPARISONS)
 
 

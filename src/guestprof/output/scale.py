@@ -1,4 +1,4 @@
-"""What a weight means in one profile: its share, the margin of that, and its time."""
+"""Turning a weight into its share of a profile, that share's margin of error, and its time."""
 
 import math
 from typing import NamedTuple
@@ -12,6 +12,8 @@ _Z = 1.959964
 
 
 class Scale(NamedTuple):
+    """What is needed to show the weights of one profile. Shares are of `whole`."""
+
     whole: float
     unit: Unit = "samples"
     seconds_per_weight: float | None = None
@@ -19,14 +21,19 @@ class Scale(NamedTuple):
 
     @classmethod
     def of(cls, profile: Profile, with_idle: bool) -> "Scale":
+        """Return a profile's scale. Idle samples are part of the whole only if `with_idle`."""
         whole = profile.total - (0 if with_idle else profile.idle)
         return cls(whole, profile.unit, profile.seconds_per_weight, profile.counts_samples)
 
     def seconds(self, weight: float) -> float | None:
+        """Return the time that a weight stands for, or None if weights stand for no time."""
         return None if self.seconds_per_weight is None else weight * self.seconds_per_weight
 
     def margin(self, weight: float) -> float | None:
-        """From the share to the further end of Wilson's interval, which also holds near 0 and 1."""
+        """Return the 95% margin of error of a weight's share, or None if weights are no samples.
+
+        It reaches to the further end of Wilson's interval, which also holds near 0 and 1.
+        """
         if not (self.has_margins and self.whole):
             return None
         share, pull = weight / self.whole, _Z * _Z / self.whole
@@ -34,9 +41,16 @@ class Scale(NamedTuple):
         return (reach + pull * abs(0.5 - share)) / (1 + pull)
 
     def headings(self, title: str) -> list[str]:
-        return [title, "%", *["±"] * self.has_margins, *["Time"] * self._has_time_column]
+        """Return the headings of the columns that `cells` fills."""
+        headings = [title, "%"]
+        if self.has_margins:
+            headings.append("±")
+        if self._has_time_column:
+            headings.append("Time")
+        return headings
 
     def cells(self, weight: float) -> list[str]:
+        """Return a weight and its share as text, then its margin and its time if it has them."""
         cells = [self.plain(weight), percent(weight, self.whole)]
         if self.has_margins:
             # Rounded up, since no share is exact.
@@ -46,6 +60,7 @@ class Scale(NamedTuple):
         return cells
 
     def plain(self, weight: float) -> str:
+        """Return a weight alone as text: a count, or a time if it is in nanoseconds."""
         return duration(weight / 1e9) if self.unit == "nanoseconds" else count(weight)
 
     @property

@@ -1,4 +1,4 @@
-"""speedscope's JSON."""
+"""Writing a profile in speedscope's JSON format."""
 
 import json
 from collections.abc import Mapping, Sequence
@@ -11,20 +11,21 @@ _SCHEMA = "https://www.speedscope.app/file-format-schema.json"
 
 
 def speedscope(lanes: Sequence[Lane], files: Mapping[str, str], unit: Unit, title: str) -> str:
-    """The busiest lane is the one that opens."""
+    """Return the JSON text, with one speedscope profile for each lane. The busiest opens first."""
     paths = dict.fromkeys(path for lane in lanes for path in lane.paths)
     names = dict.fromkeys(name for path in paths for name in path)
     numbers = {name: index for index, name in enumerate(names)}
     numbered = {path: [numbers[name] for name in path] for path in paths}
     totals = [sum(lane.weights) for lane in lanes]
+    frames = [
+        {"name": name, "file": files[name]} if name in files else {"name": name} for name in names
+    ]
     document = {
         "$schema": _SCHEMA,
         "exporter": "guestprof",
         "name": title,
         "activeProfileIndex": totals.index(max(totals)),
-        "shared": {
-            "frames": [{"name": n, **({"file": files[n]} if n in files else {})} for n in names]
-        },
+        "shared": {"frames": frames},
         "profiles": [
             {
                 "type": "sampled",

@@ -1,4 +1,4 @@
-"""What a reader must know about a profile before trusting it."""
+"""The headline and the title that every view of a profile starts with."""
 
 from guestprof.analysis.quality import is_sampled_by_us
 from guestprof.output.amounts import amount
@@ -16,7 +16,10 @@ _FILE_KINDS = {
 
 
 def headline(profile: Profile, with_idle: bool, noun: str | None = None) -> str:
-    """`noun` is what the weights count, if the user has said."""
+    """Return one line that gives a profile's size, its source and how much of it was idle.
+
+    `noun` is what the weights count, if the user has said.
+    """
     about, size = profile.recording, amount(profile.total, profile.unit, noun)
     if profile.filtered_out:
         whole_size = amount(profile.total + profile.filtered_out, profile.unit, noun)
@@ -28,7 +31,7 @@ def headline(profile: Profile, with_idle: bool, noun: str | None = None) -> str:
     else:
         parts = [
             f"{size} in {about.duration:.1f} s",
-            f"{about.vcpus} vCPU{'s' * (about.vcpus != 1)}",
+            "1 vCPU" if about.vcpus == 1 else f"{about.vcpus} vCPUs",
             f"engine {about.engine} at {about.achieved_rate:,.0f} Hz",
         ]
     if (threads := len({each.thread for each in profile.contexts} - {None})) > 1:
@@ -47,6 +50,9 @@ def headline(profile: Profile, with_idle: bool, noun: str | None = None) -> str:
 
 
 def default_title(profile: Profile) -> str:
+    """Return the names of the profile's first few files of code, or nothing if it has none."""
     names = list(dict.fromkeys(each.path.rpartition("/")[2] for each in profile.mappings))
-    more = f" and {len(names) - _NAMES_IN_TITLE} more" * (len(names) > _NAMES_IN_TITLE)
-    return ", ".join(names[:_NAMES_IN_TITLE]) + more
+    title = ", ".join(names[:_NAMES_IN_TITLE])
+    if len(names) > _NAMES_IN_TITLE:
+        title += f" and {len(names) - _NAMES_IN_TITLE} more"
+    return title

@@ -1,4 +1,4 @@
-"""Tables: figures on the left, then a name, then where that is."""
+"""Laying out tables whose rows have figures, then a name, and then a place such as a file."""
 
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
@@ -8,13 +8,15 @@ from guestprof.output.scale import Scale
 from guestprof.output.short_names import short_names
 from guestprof.output.text import printable
 
-# Longer names push their own place to the right, and not everyone's.
+# A longer name pushes only its own place to the right, and does not widen the column.
 _ALIGNED_UP_TO = 44
 # On a narrow terminal, a line that wraps is better than a name that says nothing.
 _LEAST_ROOM = 28
 
 
 class Row(NamedTuple):
+    """One row of a table, or its heading. `indent` goes before the name, and is never shortened."""
+
     # Groups of cells. A row may have fewer groups than its heading.
     figures: Sequence[Sequence[str]]
     name: str
@@ -23,18 +25,12 @@ class Row(NamedTuple):
 
 
 def aligned(heading: Row, rows: Sequence[Row], width: int | None = None) -> Iterator[str]:
-    """The heading, then a line for each row. Names are shortened if there is a `width` to fit."""
+    """Yield the heading, then a line for each row. Names are shortened to fit a `width`."""
     if not any(row.place for row in rows):
         heading = heading._replace(place="")
     rows = [heading, *rows]
     figures = list(_figures(rows))
-    rooms: dict[str, int] = {}
-    for row in rows if width else ():
-        left = (width or 0) - len(figures[0]) - 2 - len(row.indent)
-        room = max(left - (len(row.place) + 2) * bool(row.place), _LEAST_ROOM)
-        name = printable(row.name)
-        rooms[name] = min(room, rooms.get(name, room))
-    short = short_names(rooms)
+    short = short_names(_rooms(rows, width - len(figures[0]) - 2)) if width else {}
     names = [row.indent + short.get(name := printable(row.name), name) for row in rows]
     column = max(len(name) for name in names if len(name) <= _ALIGNED_UP_TO)
     for row, numbers, name in zip(rows, figures, names, strict=True):
@@ -44,7 +40,19 @@ def aligned(heading: Row, rows: Sequence[Row], width: int | None = None) -> Iter
         yield line
 
 
+def _rooms(rows: Sequence[Row], width: int) -> dict[str, int]:
+    """Return how many characters each name may take, if it shares `width` with indent and place."""
+    rooms: dict[str, int] = {}
+    for row in rows:
+        place_width = len(row.place) + 2 if row.place else 0
+        room = max(width - len(row.indent) - place_width, _LEAST_ROOM)
+        name = printable(row.name)
+        rooms[name] = min(room, rooms.get(name, room))
+    return rooms
+
+
 def _figures(rows: Sequence[Row]) -> Iterator[str]:
+    """Yield each row's figures as text of one length, with two spaces between groups."""
     sizes = [[0] * len(group) for group in rows[0].figures]
     for row in rows:
         for size, group in zip(sizes, row.figures, strict=False):
@@ -59,11 +67,12 @@ def _figures(rows: Sequence[Row]) -> Iterator[str]:
 
 
 def file_name(path: str | None) -> str:
+    """Return the last part of a Unix or Windows path, or nothing for None."""
     return (path or "").replace("\\", "/").rpartition("/")[2]
 
 
 def table_lines(rows: Sequence[FunctionWeight], whole: int) -> Iterator[str]:
-    """For a live view, whose columns must stay where they are as the figures change."""
+    """Return the table of functions for a live view, whose columns stay put as figures change."""
     scale, digits = Scale(whole), max(len(f"{whole:,}"), len("Total"))
     titles = [[title.rjust(digits), "%".rjust(len("100.0%"))] for title in ("Self", "Total")]
     return aligned(
