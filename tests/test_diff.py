@@ -110,6 +110,15 @@ def test_unlike_circumstances_are_warned_of(diff):
     assert all(f"differ in {what}" in text for what in ("engine", "accelerator", "vCPU count"))
 
 
+def test_each_runs_warnings_name_it_once(cli):
+    # The first file's name is also the first word of the note on its sampler.
+    save(shuffled(STEADY, late=3000), Path("The"))
+    Path("cut").write_text("main;a 30\nnoise\n")
+    warnings = cli("diff", "The", "cut", "--shares").err
+    assert "note: The: The sampler fell behind" in warnings
+    assert "warning: cut: skipped 1 line" in warnings
+
+
 def test_fail_above_is_for_clear_regressions(diff):
     slower = shuffled({**STEADY, "main;c": 3000})
     _, text = diff(shuffled(STEADY), slower, "--fail-above", "10%", status=1)

@@ -35,6 +35,13 @@ class Notice:
         return f"{self.text} {self.remedy}" if self.remedy else self.text
 
 
+@dataclass(frozen=True, kw_only=True)
+class FileNotice(Notice):
+    """A notice whose text starts with the name of the file that it is about."""
+
+    file_name: str
+
+
 # Receives each notice as it arises, so that none is lost if the operation fails afterwards.
 Notify = Callable[[Notice], None]
 

@@ -7,7 +7,7 @@ circumstances each time that it is read.
 from collections import Counter
 from dataclasses import replace
 
-from guestprof.notices import Notice, note
+from guestprof.notices import FileNotice, Notice, note
 from guestprof.profile.model import Circumstances, Ending, Profile
 
 _BIASED_ENGINE = "biased-engine"
@@ -49,7 +49,7 @@ def _stored_notices(profile: Profile) -> list[Notice]:
 
 def attributed(notice: Notice, name: str) -> Notice:
     """Return a notice that starts with its profile's name, for where several are read together."""
-    if notice.text.startswith(name):
+    if isinstance(notice, FileNotice) and notice.file_name == name:
         return notice
     return replace(notice, text=f"{name}: {notice.text}")
 

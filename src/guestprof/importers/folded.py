@@ -14,7 +14,7 @@ from guestprof.importers.weighted_lines import (
     read_weighted_lines,
     weight_column,
 )
-from guestprof.notices import Notice
+from guestprof.notices import FileNotice
 from guestprof.profile.model import UNKNOWN, Ending, Frame, Profile, Stack
 
 _log = logging.getLogger(__name__)
@@ -105,7 +105,7 @@ def _frame_names(lines: WeightedLines, source: Source) -> list[str]:
             f"{source.name} has two weights on every line, as a differential file has. "
             "The second was read."
         )
-        source.notices.append(Notice("folded-two-weights", text))
+        source.notices.append(FileNotice("folded-two-weights", text, file_name=source.name))
         for leaf in {stack[0] for stack in lines.weights}:
             names[leaf] = names[leaf].rsplit(None, 1)[0]
     return names

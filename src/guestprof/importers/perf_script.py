@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from guestprof.importers.builder import ProfileBuilder, label_for
 from guestprof.importers.source import Source, text_of
-from guestprof.notices import Notice
+from guestprof.notices import FileNotice
 from guestprof.profile.model import UNKNOWN, Context, Frame, Location, Mapping, Profile
 
 _log = logging.getLogger(__name__)
@@ -91,7 +91,7 @@ def read_perf_script(source: Source) -> Profile | None:
             source.name,
         )
         text = f"{source.name} has several events. {text_of(chosen)} was read, and not {others}."
-        source.notices.append(Notice("perf-several-events", text))
+        source.notices.append(FileNotice("perf-several-events", text, file_name=source.name))
     is_clock = chosen.startswith(_CLOCKS)
     if not is_clock:
         _log.debug("The event of %s is not a clock, so its samples stand for no time.", source.name)

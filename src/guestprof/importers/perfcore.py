@@ -18,7 +18,7 @@ from typing import Any
 from guestprof.errors import GuestprofError
 from guestprof.importers.builder import ProfileBuilder, label_for
 from guestprof.importers.source import MOST_SKIPS_LOGGED, Source, text_of
-from guestprof.notices import Notice
+from guestprof.notices import FileNotice, Notice
 from guestprof.profile.model import KERNEL, USER, Context, Frame, Location, Mapping, Profile
 
 _log = logging.getLogger(__name__)
@@ -114,7 +114,7 @@ def read_perfcore(source: Source) -> Profile:
     if damaged:
         which = "1 event" if damaged == 1 else f"{damaged:,} events"
         text = f"{source.name}: skipped {which} that could not be read."
-        source.notices.append(Notice("perfcore-events-skipped", text))
+        source.notices.append(FileNotice("perfcore-events-skipped", text, file_name=source.name))
     if events.lost > _NOTABLE_LOSS * len(events.samples):
         text = (
             f"The guest lost {events.lost:,} samples, so code that runs with interrupts off "

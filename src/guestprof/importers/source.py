@@ -11,7 +11,7 @@ from functools import partial
 from itertools import chain
 
 from guestprof.errors import GuestprofError
-from guestprof.notices import Notice
+from guestprof.notices import FileNotice, Notice
 
 _log = logging.getLogger(__name__)
 
@@ -119,7 +119,7 @@ class Source:
         found = list(self.notices)
         if self._is_damaged_gzip:
             text = f"{self.name} is a gzip file that is cut short or damaged; its start was read."
-            found.insert(0, Notice("gzip-damaged", text))
+            found.insert(0, FileNotice("gzip-damaged", text, file_name=self.name))
         # The warning about a damaged file already accounts for its last line.
         explained_lines = 1 if self._is_damaged_gzip else 0
         if self.skipped_lines > explained_lines:
@@ -127,7 +127,7 @@ class Source:
             if self.skipped_lines > 1:
                 which = f"{self.skipped_lines:,} lines that could not be read; the first is"
             text = f"{self.name}: skipped {which} line {self._first_skipped_line:,}."
-            found.append(Notice("lines-skipped", text))
+            found.append(FileNotice("lines-skipped", text, file_name=self.name))
         return found
 
     def limit_error(self, what: str) -> GuestprofError:

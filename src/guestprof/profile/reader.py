@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from guestprof.errors import GuestprofError
-from guestprof.notices import Level, Notice
+from guestprof.notices import FileNotice, Level, Notice
 from guestprof.profile import format, version1
 from guestprof.profile.model import (
     Circumstances,
@@ -64,10 +64,10 @@ def read_recording(data: bytes, name: str) -> Profile:
         raise GuestprofError(f"{name} is damaged before its first sample.", "Record again.")
     if is_damaged:
         warning = f"{name} is cut short or damaged; only the samples before that point were read."
-        profile.recording.notices.append(Notice("file-damaged", warning))
+        profile.recording.notices.append(FileNotice("file-damaged", warning, file_name=name))
     elif profile.recording.ended_by is None:
         warning = f"{name} was never finished, so it may lack its last second."
-        profile.recording.notices.append(Notice("file-unfinished", warning))
+        profile.recording.notices.append(FileNotice("file-unfinished", warning, file_name=name))
     return profile
 
 
