@@ -20,7 +20,7 @@ from guestprof.capture.clock import Clock
 from guestprof.guest.address import Address
 from guestprof.guest.target import Target
 from guestprof.guest_os.variables import GuestVariables
-from guestprof.host.process import TracedThread
+from guestprof.host.ptrace import TracedThread
 from guestprof.host.scheduling import CoreChooser
 from guestprof.locate.given import GivenFile
 from guestprof.vmm.opening import open_guest

@@ -34,7 +34,7 @@ from guestprof.capture.choose import choose_engine
 from guestprof.capture.policy import CapturePolicy
 from guestprof.guest.address import Address
 from guestprof.guest.target import Target
-from guestprof.host.process import TracedThread
+from guestprof.host.ptrace import TracedThread
 from guestprof.host.scheduling import CoreChooser
 from guestprof.vmm.opening import open_guest
 from guestprof.vmm.qemu.memory import (

@@ -14,7 +14,7 @@ from guestprof.capture.sampler import SamplingRequest
 from guestprof.capture.source import Attached
 from guestprof.guest.address import Address
 from guestprof.guest.target import Target
-from guestprof.host.process import TracedThread
+from guestprof.host.ptrace import TracedThread
 
 
 def test_memory_is_read_again_after_an_answer_came_too_late(monkeypatch):

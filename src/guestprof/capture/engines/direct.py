@@ -7,7 +7,7 @@ from guestprof.capture.engine import PolledEngine, Tick
 from guestprof.capture.privilege import PrivilegeChecker
 from guestprof.capture.source import Qualities
 from guestprof.errors import GuestGoneError, UnavailableError
-from guestprof.host.process import TracedThread
+from guestprof.host.ptrace import TracedThread
 from guestprof.host.scheduling import CoreChooser
 from guestprof.machine import CpuState, Snapshot
 from guestprof.vmm.qemu.guest import QemuGuest

@@ -7,7 +7,7 @@ import psutil
 
 from guestprof.demo.build import find_compiler
 from guestprof.errors import GuestprofError
-from guestprof.host.process import tracing_obstacle
+from guestprof.host.permission import tracing_obstacle
 from guestprof.ops.doctor.findings import Findings
 from guestprof.vmm.opening import installed_vmms
 

@@ -13,7 +13,7 @@ from guestprof.guest.memory import GuestMemory
 from guestprof.guest.metrics import Table, VmmFamily
 from guestprof.guest.protocol import ClockRates, Guest, GuestInfo, HasFileno
 from guestprof.guest.target import Target
-from guestprof.host.process import ProcessMemory
+from guestprof.host.process_memory import ProcessMemory
 from guestprof.host.signals import ctrl_z_deferred
 from guestprof.machine import CpuState, Paging
 from guestprof.vmm.qemu.link import is_suspended

@@ -14,7 +14,7 @@ from typing import NamedTuple
 from guestprof.arch.descriptor import Fields, Run
 from guestprof.errors import UnavailableError
 from guestprof.guest.memory import GuestMemory
-from guestprof.host.process import ProcessMemory
+from guestprof.host.process_memory import ProcessMemory
 from guestprof.machine import CpuState, Read
 from guestprof.vmm.qemu.vm import Vm
 

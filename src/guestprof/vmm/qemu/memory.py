@@ -6,7 +6,7 @@ import psutil
 
 from guestprof.errors import GuestGoneError, UnavailableError
 from guestprof.guest.memory import GuestMemory, Region
-from guestprof.host.process import ProcessMemory
+from guestprof.host.process_memory import ProcessMemory
 from guestprof.vmm.qemu.vm import Vm
 
 # A line of `info mtree -f`, with a range's first and last address and its kind. `romd` is flash.

@@ -148,7 +148,7 @@ class Vm:
         return running
 
     def stub(self) -> Stub:
-        """Return the stub, connecting if need be. The user's own is used, as ours would replace it."""
+        """Return the stub, connecting if need be. Ours would replace the user's, so that is used."""
         if self._stub is None:
             address = self._stub_address or self._existing_stub()
             self._stub = self._open_stub(address) if address else self._start_stub()
