@@ -29,7 +29,6 @@ from support.product import (
 )
 from support.qemu import BOOT_MENU, Guest, Monitor, boot_from_menu, wait_until
 
-from guestprof.arch.x86.cpu import X86
 from guestprof.capture.choose import choose_engine
 from guestprof.capture.policy import CapturePolicy
 from guestprof.guest.address import Address
@@ -37,6 +36,7 @@ from guestprof.guest.target import Target
 from guestprof.host.ptrace import TracedThread
 from guestprof.host.scheduling import CoreChooser
 from guestprof.vmm.opening import open_guest
+from guestprof.vmm.qemu.cpus.x86 import QemuX86
 from guestprof.vmm.qemu.memory import (
     memory_in_process,
     memory_through_monitor,
@@ -130,8 +130,8 @@ def test_auto_falls_back_to_stop_when_tracing_is_refused():
 
 
 def test_direct_is_not_trusted_when_it_disagrees_with_the_monitor(monkeypatch):
-    honest = X86.monitor_fields
-    monkeypatch.setattr(X86, "monitor_fields", lambda *text: {**honest(*text), "CPL": 3})
+    honest = QemuX86.monitor_registers
+    monkeypatch.setattr(QemuX86, "monitor_registers", lambda *text: {**honest(*text), "CPL": 3})
     with (
         cases_guest("last-call") as guest,
         closing(open_guest(Target(Address(str(guest.qmp))))) as opened,
@@ -163,7 +163,7 @@ def test_the_three_sources_of_memory_agree_and_none_reads_a_device():
         Vm(Target(Address(str(guest.qmp)))) as vm,
     ):
         guest.monitor.human("trace-event memory_region_ops_read on")
-        space = vm.observe()[0][1].paging
+        space = vm.read_registers()[0][1].paging
         with closing(open_process(vm)) as process:
             sources = (
                 memory_in_process(vm, process),

@@ -17,7 +17,6 @@ from support.product import qemu_command, record, recording
 from support.qemu import Guest, wait_until
 
 import guestprof
-from guestprof.arch import cpu_named
 from guestprof.binary.image import Image
 from guestprof.capture.policy import CapturePolicy
 from guestprof.capture.privilege import PrivilegeChecker
@@ -31,6 +30,7 @@ from guestprof.profile.model import Circumstances
 from guestprof.profile.writer import RecordingWriter
 from guestprof.record.collector import Collector
 from guestprof.record.feedback import PolicyFeedback
+from guestprof.vmm.qemu.cpus import qemu_cpu_named
 
 RAM = 1 << 18
 # Where the guest's RAM lies in the process that we read.
@@ -47,7 +47,8 @@ def test_what_fuzzing_found_stays_mended(name):
 
 @pytest.mark.parametrize("name", ["x86_64", *CPUS])
 def test_random_registers_stacks_and_page_tables_reach_nothing_but_ram(name):
-    cpu, chance = cpu_named(name), random.Random(name)
+    in_qemu, chance = qemu_cpu_named(name), random.Random(name)
+    cpu = in_qemu.arch
     image = Image(build("phases.c") if name == "x86_64" else port_kernel(name))
     text = image.code[0]
 
@@ -72,13 +73,14 @@ def test_random_registers_stacks_and_page_tables_reach_nothing_but_ram(name):
     policy = CapturePolicy().with_surveys().with_user_link(8)
     copier, surveyor = StackCopier(policy), Surveyor(cpu, policy, is_rationed=False)
     modes, feedback = PrivilegeChecker(cpu, memory), PolicyFeedback(policy, lambda _: None)
-    sizes = [struct.calcsize(c) for run in cpu.process_runs for c in run.layout if c[-1] != "x"]
+    fields = [field for group in in_qemu.field_groups for field in group if not field.is_skipped]
+    sizes = [struct.calcsize(field.code) for field in fields]
     guest = SimpleNamespace(cpu=cpu, read=memory.read)
     with closing(RecordingWriter(Path("data"))) as writer:
         catalog = Catalog([image], None, cpu.elf_machines)
         collector = Collector(guest, [GivenFile(image, 0)], catalog, feedback, writer, print)
         for number in range(400):
-            state = cpu.state_from_process((chance.random() < 0.1, *map(word, sizes)))
+            state = in_qemu.state_from_process((chance.random() < 0.1, *map(word, sizes)))
             copier.look_ahead(memory, state)
             state = modes.corrected(state) or state
             survey = surveyor.of_stopped(memory, state) if number % 8 == 0 else None

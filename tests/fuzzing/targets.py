@@ -31,6 +31,7 @@ from guestprof.output.diff.forms import comparison_as
 from guestprof.output.drawing import Drawing
 from guestprof.output.report_json import report_json
 from guestprof.profile import format
+from guestprof.vmm.qemu.cpus import qemu_cpu_named
 from guestprof.vmm.qemu.registers import StubRegisters
 from guestprof.vmm.qemu.stub import Stub, packet
 
@@ -59,14 +60,14 @@ def gdb_packets(data):
     watchdog = SimpleNamespace(arm=len, disarm=list)
     link = SimpleNamespace(send=len, receive=receive, poll=bytes, watchdog=watchdog, address="a")
     if (stub := Stub(link)).greet(0):
-        registers = StubRegisters(stub, cpu_named("riscv64"))
+        registers = StubRegisters(stub, qemu_cpu_named("riscv64"))
         registers.read(stub.ask(*registers.requests))
         assert len(stub.read_physical(0, 4)) <= 4
         stub.human("info")
 
 
 def _gdb_seeds():
-    names = cpu_named("riscv64").stub_registers
+    names = qemu_cpu_named("riscv64").stub_registers
     xml = "".join(f'<reg name="{name}" bitsize="64"/>' for name in names)
     replies = ["PacketSize=1000", f"l<architecture>riscv</architecture>{xml}", "m01", "l"]
     replies += 2 * ["OK", "00" * 8 * len(names)]

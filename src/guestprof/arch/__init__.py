@@ -1,4 +1,4 @@
-"""One descriptor per CPU. No other package names a CPU."""
+"""One descriptor for each CPU, as its architecture defines it, whatever runs the guest."""
 
 from guestprof.arch.aarch64.cpu import Aarch64
 from guestprof.arch.arm.cpu import Arm, CortexM
@@ -11,11 +11,11 @@ CPUS: tuple[Cpu, ...] = (X86(64), X86(32), Aarch64(), Arm(), CortexM(), Riscv(64
 
 
 def cpu_named(name: str) -> Cpu:
-    """The descriptor for a QEMU target, or for the architecture that its gdb stub announces."""
+    """Return the descriptor with a name, such as a recording holds."""
     for cpu in CPUS:
-        if name in (cpu.name, cpu.stub_architecture):
+        if cpu.name == name:
             return cpu
     raise GuestprofError(
-        f"This QEMU emulates {name}, which guestprof cannot profile.",
+        f"guestprof knows no CPU called {name!r}.",
         f"It supports: {', '.join(cpu.name for cpu in CPUS)}.",
     )

@@ -11,13 +11,13 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple, Protocol
 
-from guestprof.arch import CPUS
 from guestprof.errors import GuestprofError
 from guestprof.guest.protocol import Guest
 from guestprof.guest.saved import SavedGuest
 from guestprof.guest.target import Target
 from guestprof.vmm.qemu.arguments import is_qemu, may_write_to_stdout
 from guestprof.vmm.qemu.connect import ADD_QMP
+from guestprof.vmm.qemu.cpus import QEMU_CPUS
 from guestprof.vmm.qemu.discovery import running_qemus
 from guestprof.vmm.qemu.guest import QemuGuest
 from guestprof.vmm.qemu.launch import Launch
@@ -107,7 +107,7 @@ def running_vmms() -> list[RunningVmm]:
 def installed_vmms() -> dict[str, str]:
     """Return the programs on PATH that can run a supported CPU, each with its version."""
     found = {}
-    for program in dict.fromkeys(cpu.program for cpu in CPUS):
+    for program in dict.fromkeys(f"qemu-system-{cpu.target}" for cpu in QEMU_CPUS):
         with suppress(OSError, subprocess.SubprocessError):
             if shutil.which(program):
                 answer = subprocess.run(

@@ -82,7 +82,9 @@ class DirectEngine(PolledEngine[QemuGuest]):
                 self.held_ns += monotonic_ns() - start
             else:
                 state, stack = self._state(layout), None
-            if layout.missing and (not layout.registers.size or self._vm.cpu.uses_every_run(state)):
+            if layout.missing and (
+                not layout.registers.size or self._vm.cpu.uses_every_group(state)
+            ):
                 # The guest has started, or turned paging on, so there is more to be found.
                 self._find_layouts()
                 return []

@@ -2,12 +2,12 @@
 
 from contextlib import ExitStack
 
-from guestprof.arch.descriptor import MonitoredCpu
 from guestprof.capture.engine import PolledEngine, Tick
 from guestprof.capture.source import Qualities
 from guestprof.errors import UnavailableError
 from guestprof.machine import Snapshot
 from guestprof.vmm.qemu.connect import ADD_QMP
+from guestprof.vmm.qemu.cpus.descriptor import MonitoredCpu
 from guestprof.vmm.qemu.guest import QemuGuest
 
 
@@ -35,7 +35,7 @@ class MonitorEngine(PolledEngine[QemuGuest]):
 
     def sample(self, time_ns: int) -> Tick:
         snapshots, exact = [], self.qualities.is_exact
-        for cpu, (_, state) in enumerate(self.guest.vm.observe()):
+        for cpu, (_, state) in enumerate(self.guest.vm.read_registers()):
             code, survey = self.code_window(state), self.surveyor.confirm(self.memory, state)
             snapshots.append(Snapshot(time_ns, cpu, state, exact, code, None, survey))
             self.surveyor.prepare(self.memory, state)  # For the next sample.

@@ -7,7 +7,6 @@ from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from functools import cached_property
 
-from guestprof.arch.descriptor import MonitoredCpu
 from guestprof.errors import UnavailableError
 from guestprof.guest.memory import GuestMemory
 from guestprof.guest.metrics import Table, VmmFamily
@@ -16,6 +15,7 @@ from guestprof.guest.target import Target
 from guestprof.host.process_memory import ProcessMemory
 from guestprof.host.signals import ctrl_z_deferred
 from guestprof.machine import CpuState, Paging
+from guestprof.vmm.qemu.cpus.descriptor import MonitoredCpu
 from guestprof.vmm.qemu.link import is_suspended
 from guestprof.vmm.qemu.memory import (
     memory_in_process,
@@ -39,9 +39,9 @@ class QemuGuest(Guest):
         with ctrl_z_deferred():  # Connecting to a stub stops the guest.
             vm = self.vm = Vm(target)
             vm.release_stub()
-        self.cpu = vm.cpu
+        self.cpu = vm.cpu.arch
         self.info = GuestInfo(
-            cpu=vm.cpu.name,
+            cpu=self.cpu.name,
             vcpus=len(vm.threads),
             accelerator=vm.accelerator,
             vmm_version=".".join(map(str, vm.version)),
@@ -96,7 +96,7 @@ class QemuGuest(Guest):
 
     @property
     def states_need_stop(self) -> bool:
-        return not (self.vm.qmp and isinstance(self.cpu, MonitoredCpu))
+        return not (self.vm.qmp and isinstance(self.vm.cpu, MonitoredCpu))
 
     @property
     def reports_resuming(self) -> bool:
@@ -107,7 +107,7 @@ class QemuGuest(Guest):
         if not self._is_stopped and time.monotonic() > self._map_expiry:
             self._map_memory()
         with ctrl_z_deferred():
-            return [state for _, state in self.vm.observe()]
+            return [state for _, state in self.vm.read_registers()]
 
     def read(self, space: Paging | None, address: int, size: int) -> bytes:
         return self.memory.read(space, address, size)

@@ -65,12 +65,12 @@ def memory_in_process(vm: Vm, process: ProcessMemory) -> GuestMemory:
             regions.append(region._replace(shift=int(found[1], 16) - region.start))
     if not regions:
         raise UnavailableError("QEMU does not say where the guest's RAM is.")
-    return GuestMemory(vm.cpu, regions, process.read, is_slow=False)
+    return GuestMemory(vm.cpu.arch, regions, process.read, is_slow=False)
 
 
 def memory_through_stub(vm: Vm) -> GuestMemory:
     """Return the guest's memory, read through the stub. Each read needs a stop."""
-    return GuestMemory(vm.cpu, ram_regions(vm), vm.stub().read_physical, is_slow=True)
+    return GuestMemory(vm.cpu.arch, ram_regions(vm), vm.stub().read_physical, is_slow=True)
 
 
 def memory_through_monitor(vm: Vm) -> GuestMemory:
@@ -86,4 +86,4 @@ def memory_through_monitor(vm: Vm) -> GuestMemory:
         words = re.findall(r" 0x([0-9a-f]{16})", text)
         return b"".join(bytes.fromhex(word)[::-1] for word in words)[skip : skip + size]
 
-    return GuestMemory(vm.cpu, ram_regions(vm), read, is_slow=True)
+    return GuestMemory(vm.cpu.arch, ram_regions(vm), read, is_slow=True)

@@ -8,8 +8,6 @@ from functools import cached_property
 from pathlib import Path
 from typing import Self
 
-from guestprof.arch import cpu_named
-from guestprof.arch.descriptor import Fields, MonitoredCpu
 from guestprof.errors import GuestprofError, UnavailableError
 from guestprof.files import PRIVATE_PREFIX, make_private_directory
 from guestprof.guest.address import Address
@@ -17,6 +15,8 @@ from guestprof.guest.target import Target
 from guestprof.machine import CpuState
 from guestprof.vmm.qemu.arguments import device_listener
 from guestprof.vmm.qemu.connect import ADD_QMP, open_qmp, open_stub, vcpu_threads
+from guestprof.vmm.qemu.cpus import qemu_cpu_named
+from guestprof.vmm.qemu.cpus.descriptor import MonitoredCpu, Registers
 from guestprof.vmm.qemu.discovery import RunningQemu, qemu_with_pid
 from guestprof.vmm.qemu.link import Link
 from guestprof.vmm.qemu.qmp import Qmp
@@ -67,11 +67,13 @@ class Vm:
         try:
             if target.qmp:
                 self.qmp, self.local = open_qmp(target.qmp, self.local)
-                self.cpu = cpu_named(self.qmp.execute("query-target")["arch"])
+                self.cpu = qemu_cpu_named(self.qmp.execute("query-target")["arch"])
             else:
-                self.cpu = cpu_named(self.stub().describe()[0])
+                architecture, _ = self.stub().describe()
+                self.cpu = qemu_cpu_named(architecture)
             if self.cpu.has_variants:
-                self.cpu = self.cpu.variant_with(self.stub().describe()[1])
+                _, registers = self.stub().describe()
+                self.cpu = self.cpu.variant_with(registers)
             # The host's thread id for each vCPU. Several vCPUs may share a thread.
             self.threads = vcpu_threads(self.human("info cpus"))
             version = re.match(r"(\d+)\.(\d+)\.(\d+)", self.human("info version"))
@@ -107,7 +109,7 @@ class Vm:
             return self.qmp.held()
         return self.stub().held()
 
-    def observe(self) -> list[tuple[Fields, CpuState]]:
+    def read_registers(self) -> list[tuple[Registers, CpuState]]:
         """Return each vCPU's registers as QEMU reports them, with the state that they give.
 
         Source (7.2, 10.0, 11.1): hmp_info_registers, which heads each vCPU's part, in
@@ -116,7 +118,8 @@ class Vm:
         cpu = self.cpu
         if isinstance(cpu, MonitoredCpu):
             parts = re.split(r"^CPU#\d+", self.human("info registers -a"), flags=re.MULTILINE)[1:]
-            return [(each, cpu.state_from_monitor(each)) for each in map(cpu.monitor_fields, parts)]
+            vcpus = map(cpu.monitor_registers, parts)
+            return [(registers, cpu.state_from_monitor(registers)) for registers in vcpus]
         with self.stub().held(self.stub_registers.requests) as replies:
             observed = self.stub_registers.read(replies)
         if None in observed:
@@ -148,7 +151,7 @@ class Vm:
         return running
 
     def stub(self) -> Stub:
-        """Return the stub, connecting if need be. Ours would replace the user's, so that is used."""
+        """Return the stub, connecting if need be. Ours would replace the user's, so use that."""
         if self._stub is None:
             address = self._stub_address or self._existing_stub()
             self._stub = self._open_stub(address) if address else self._start_stub()

@@ -1,0 +1,119 @@
+"""The registers of qemu-system-arm, which emulates both the A profile and the M profile."""
+
+from collections.abc import Collection
+
+from guestprof.arch.arm.cpu import (
+    CPSR_MODE,
+    CPSR_THUMB,
+    GENERAL,
+    SYSTEM,
+    Arm,
+    CortexM,
+    address_space,
+)
+from guestprof.machine import CpuState, Paging
+from guestprof.vmm.qemu.cpus.descriptor import Field, QemuCpu, Registers, fields, skip
+
+# Each system register for the non-secure state, and then for the secure state.
+# Source (7.2, 10.0, 11.1): the suffix is added by define_one_arm_cp_reg_with_opaque (11.1:
+# add_cpreg_to_hashtable_aa32) in target/arm/helper.c.
+_BANKED = tuple(name + suffix for name in SYSTEM for suffix in ("", "_S"))
+
+
+def _both_banks(name: str) -> tuple[Field, ...]:
+    """Return the fields for a register in an array of 64-bit words, one for each exception level.
+
+    The non-secure state's is the low half of element 1, and the secure state's that of element 3.
+    """
+    return Field("I", name), skip(12), Field("I", f"{name}_S")
+
+
+def _address_space(banked: tuple[int, ...]) -> Paging | None:
+    """Return the address space for the values of `_BANKED`.
+
+    The stub does not say which security state is current. As a rule, a guest pages in just one.
+    """
+    return address_space(*banked[::2]) or address_space(*banked[1::2])
+
+
+class QemuCortexM(QemuCpu):
+    """Its privilege is not read, since the stub of 7.2 does not show that."""
+
+    arch: CortexM = CortexM()
+    target = stub_architecture = "arm"
+    # Source (7.2, 10.0, 11.1): arm-m-profile.xml in gdb-xml/ (11.1: gdbstub/gdb-xml/).
+    stub_registers = GENERAL
+
+    # Source (7.2): TARGET_TB_PCREL in target/arm/cpu-param.h.
+    current_pc_since = (7, 2)
+    # Source (7.2, 10.0, 11.1): `regs` of CPUArchState in target/arm/cpu.h.
+    field_groups = (fields("I", GENERAL),)
+
+    def state_from_stub(self, registers: Registers, *, halted: bool) -> CpuState:
+        return self.arch.state(tuple(registers[name] for name in GENERAL), halted=halted)
+
+    def state_from_process(self, values: tuple[int, ...]) -> CpuState:
+        halted, general = self._split(values)
+        return self.arch.state(general, halted=bool(halted))
+
+
+class QemuArm(QemuCpu):
+    """The A profile. Only the stub shows its system registers, and whether it is halted."""
+
+    arch: Arm = Arm()
+    target = stub_architecture = "arm"
+    has_variants = True
+
+    # Source (7.2, 10.0): the registers' definitions in target/arm/helper.c. In 11.1, SCTLR is
+    # called SCTLR_EL1, so the stub is refused.
+    stub_registers = (*GENERAL, "cpsr", "SCTLR")
+    optional_stub_registers = _BANKED[1:]
+    stub_aliases = tuple(
+        (f"{name}_EL1{suffix}", name + suffix)
+        for name in ("TTBR0", "TTBR1")
+        for suffix in ("", "_S")
+    )
+
+    # Source (7.2): TARGET_TB_PCREL in target/arm/cpu-param.h.
+    current_pc_since = (7, 2)
+    # Source (7.2, 10.0): CPUArchState in target/arm/cpu.h. In 11.1, `pstate` has 64 bits, which
+    # moves `thumb` by four bytes.
+    field_groups = (
+        # regs; xregs, pc, pstate and aarch64; thumb
+        (*fields("I", GENERAL), skip(32 * 8 + 8 + 4 + 1), Field("B")),
+        # uncached_cpsr
+        (Field("I", "mode"),),
+        # cp15.sctlr_el
+        _both_banks("SCTLR"),
+        # cp15.ttbr0_el, ttbr1_el, vttbr_el2, vsttbr_el2, tcr_el
+        (*_both_banks("TTBR0"), skip(12), *_both_banks("TTBR1"), skip(28), *_both_banks("TTBCR")),
+    )
+
+    def variant_with(self, stub_registers: Collection[str]) -> QemuCpu:
+        return QemuCortexM() if "xpsr" in stub_registers else self
+
+    def as_stored(self, registers: Registers) -> Registers:
+        # The flags, the Thumb bit and the interrupt masks have members of their own.
+        return {**registers, "mode": registers["cpsr"] & CPSR_MODE}
+
+    def state_from_stub(self, registers: Registers, *, halted: bool) -> CpuState:
+        banked = tuple(registers.get(name, 0) & 0xFFFF_FFFF for name in _BANKED)
+        return self.arch.state(
+            tuple(registers[name] for name in GENERAL),
+            cpsr=registers["cpsr"],
+            space=_address_space(banked),
+            halted=halted,
+        )
+
+    def state_from_process(self, values: tuple[int, ...]) -> CpuState:
+        halted, core, (mode,), controls, tables = self._split(values)
+        general, is_thumb = core[:-1], core[-1]
+        return self.arch.state(
+            general,
+            cpsr=mode & CPSR_MODE | (CPSR_THUMB if is_thumb else 0),
+            space=_address_space(controls + tables),
+            halted=bool(halted),
+        )
+
+    def uses_every_group(self, state: CpuState) -> bool:
+        return state.paging is not None
