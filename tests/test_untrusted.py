@@ -5,7 +5,7 @@ import random
 import re
 import stat
 import struct
-from contextlib import closing
+from contextlib import closing, nullcontext
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -75,7 +75,7 @@ def test_random_registers_stacks_and_page_tables_reach_nothing_but_ram(name):
     modes, feedback = PrivilegeChecker(cpu, memory), PolicyFeedback(policy, lambda _: None)
     fields = [field for group in in_qemu.field_groups for field in group if not field.is_skipped]
     sizes = [struct.calcsize(field.code) for field in fields]
-    guest = SimpleNamespace(cpu=cpu, read=memory.read)
+    guest = SimpleNamespace(cpu=cpu, read=memory.read, reading=nullcontext)
     with closing(RecordingWriter(Path("data"))) as writer:
         catalog = Catalog([image], None, cpu.elf_machines)
         collector = Collector(guest, [GivenFile(image, 0)], catalog, feedback, writer, print)
