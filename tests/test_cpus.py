@@ -1,11 +1,12 @@
 """One suite for every CPU besides x86-64, in real QEMU."""
 
 from dataclasses import replace
+from itertools import dropwhile
 from types import SimpleNamespace
 
 import numpy as np
 import pytest
-from support.guests import from_first, has_leaves, physical_stacks, stacks_in_order, without_repeats
+from support.guests import has_leaves, physical_stacks, stacks_in_order, without_repeats
 from support.phases import assert_direct_is_accurate, assert_stacks_are_right, right_share
 from support.ports import CPUS, PORTS, port_guest, port_kernel
 from support.product import own_shares, record, record_until, recording
@@ -142,7 +143,7 @@ def test_user_mode_is_told_from_the_kernel_mode_that_the_recording_began_in(name
         until=lambda so_far: so_far.samples.privilege.sum() >= 10,
         samples=10,
     )
-    in_user_mode = from_first(recording().samples.privilege, bool)
+    in_user_mode = list(dropwhile(lambda is_user: not is_user, recording().samples.privilege))
     assert len(in_user_mode) >= 10 and all(in_user_mode)
 
 

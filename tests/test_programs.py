@@ -10,7 +10,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 import pytest
-from support.guests import binutil, from_first
+from support.guests import binutil
+from support.learning import record_after_learning
 from support.product import record, recording, run
 from support.userland import DYNAMIC, STATIC, Userland, arm64_userland
 
@@ -88,11 +89,13 @@ def is_carried_on(sample):
     return sample.is_whole and f"{sample.program}_read" in names and names[0] == "_start"
 
 
-def reads_since_user_stacks_are_known(profile=None):
+def reads(profile):
+    return [each for each in samples(profile) if "vfs_read" in each.names]
+
+
+def record_reads(guest, *arguments, until):
     """Samples come without the user stack until the sampler has been told where to find it."""
-    return from_first(
-        [each for each in samples(profile) if "vfs_read" in each.names], is_carried_on
-    )
+    return record_after_learning(guest, *arguments, select=reads, learns_from=10, until=until)
 
 
 @pytest.mark.slow
@@ -101,19 +104,16 @@ def test_debians_arm64_kernel_with_two_programs_at_one_address():
     def is_enough(profile):
         found = in_user_mode(profile)
         has_both = {"gamma_leaf", "delta_leaf"} <= leaves(found)
-        return (
-            has_both
-            and len(found) >= 500
-            and len(reads_since_user_stacks_are_known(profile)) >= 200
-        )
+        return has_both and len(found) >= 500 and len(reads(profile)) >= 200
 
     guest, vmlinux, sysroot = arm64_userland()
     with guest:
-        told = record(guest, "-e", vmlinux, "--sysroot", sysroot, "-r", 1000, until=is_enough)
+        files = ("-e", vmlinux, "--sysroot", sysroot)
+        told, later = record_reads(guest, *files, "-r", 1000, until=is_enough)
     assert "warning" not in told and "at its link address" not in told
     assert_none_is_wrong(samples())
     assert share(in_user_mode(), lambda each: each.program in STATIC) >= 0.95
-    assert share(reads_since_user_stacks_are_known(), is_carried_on) >= 0.9
+    assert share(reads(later), is_carried_on) >= 0.9
 
 
 @pytest.mark.parametrize("engine", ["direct", "stop"])
@@ -121,9 +121,7 @@ def test_two_dynamic_programs_and_a_static_one(guest, engine):
     def is_enough(profile):
         found = in_user_mode(profile)
         has_all = {"shared_mix", "alpha_leaf", "beta_leaf", "gamma_leaf"} <= leaves(found)
-        return (
-            has_all and len(found) >= 300 and len(reads_since_user_stacks_are_known(profile)) >= 150
-        )
+        return has_all and len(found) >= 300 and len(reads(profile)) >= 150
 
     def is_named(each):
         has_stack = each.is_whole and each.names[0] == "_start" and "main" in each.names
@@ -131,12 +129,12 @@ def test_two_dynamic_programs_and_a_static_one(guest, engine):
 
     with guest.running("alpha", "beta", "gamma"):
         files = ("-e", guest.vmlinux, "--sysroot", guest.sysroot)
-        told = record(guest, *files, "--engine", engine, "-r", 300, until=is_enough)
+        told, later = record_reads(guest, *files, "--engine", engine, "-r", 300, until=is_enough)
     assert "warning" not in told
     assert_none_is_wrong(samples())
     assert {each.program for each in samples()} >= {"alpha", "beta", "gamma"}
     assert share(in_user_mode(), is_named) >= 0.95
-    assert share(reads_since_user_stacks_are_known(), is_carried_on) >= 0.9
+    assert share(reads(later), is_carried_on) >= 0.9
     profile = recording()
     for number, location in enumerate(profile.locations):
         assert (number in profile.kernel_locations) == (location.address >> 63 == 1)
@@ -194,19 +192,17 @@ def test_constants_tell_twins_apart_and_a_tie_names_only_the_function(guest, nam
     def in_loop(profile=None):
         return [each for each in samples(profile) if each.names[-1] == "twin_loop"]
 
-    def since_told_apart(profile=None):
-        """The sampler has first to be told which pages tell them apart."""
-        return from_first(in_loop(profile), lambda each: each.program == expected)
-
     with guest.running(name):
-        record(
+        # The sampler has first to be told which pages tell them apart.
+        _, later = record_after_learning(
             guest,
-            "--sysroot",
-            guest.sysroot,
-            until=lambda profile: len(since_told_apart(profile)) >= 300,
+            *("--sysroot", guest.sysroot),
+            select=in_loop,
+            learns_from=1,
+            until=lambda profile: len(in_loop(profile)) >= 300,
         )
     assert {each.program for each in in_loop()} <= {expected, None}
-    assert share(since_told_apart(), lambda each: each.program == expected) > 0.6
+    assert share(in_loop(later), lambda each: each.program == expected) > 0.6
     assert not any("romulus" in each.path or "remus" in each.path for each in recording().mappings)
 
 

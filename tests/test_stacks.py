@@ -6,11 +6,11 @@ import pytest
 from support.guests import (
     GCC,
     UNWIND_FLAGS,
-    from_first,
     has_leaves,
     physical_stacks,
     stacks_in_order,
 )
+from support.learning import record_after_learning
 from support.phases import assert_direct_is_accurate, assert_stacks_are_right, phases_kernel
 from support.product import cases_guest, cases_kernel, record, recording, run
 from support.qemu import Guest
@@ -86,19 +86,21 @@ def test_a_stack_goes_on_through_an_interrupt(case, handler, unwinding, engine):
             if path[-1] == handler[-1]
         ]
 
-    def counted(profile):
-        """Only the way to a second stack has to be learned. Every other sample counts."""
-        stacks = in_handler(profile)
-        return from_first(stacks, right.__contains__) if case == "own-stack" else stacks
+    def is_enough(profile):
+        return len(in_handler(profile)) >= 20
 
     # The guest's timer stands still during a stop, so quick stops would leave it no time to fire.
-    rate = {"direct": 1000, "stop": 200}[engine]
+    flags = "--engine", engine, "-r", {"direct": 1000, "stop": 200}[engine]
     with cases_guest(case, kernel=cases_kernel(unwinding)) as guest:
-        flags = "--engine", engine, "-r", rate
-        record(guest, *flags, samples=1, until=lambda profile: len(counted(profile)) >= 20)
-    profile = recording()
-    assert {(path, is_whole) for path, is_whole in in_handler(profile) if is_whole} <= right
-    stacks = counted(profile)
+        if case == "own-stack":  # The way to a second stack has to be learned.
+            _, counted = record_after_learning(
+                guest, *flags, select=in_handler, learns_from=1, until=is_enough
+            )
+        else:
+            record(guest, *flags, samples=1, until=is_enough)
+            counted = recording()
+    assert {(path, is_whole) for path, is_whole in in_handler(recording()) if is_whole} <= right
+    stacks = in_handler(counted)
     assert sum(each in right for each in stacks) >= 0.98 * len(stacks)
 
 
@@ -124,13 +126,17 @@ def test_a_deep_stack_is_copied_further_once_that_is_known():
             (path, is_whole) for path, is_whole in stacks_in_order(profile) if path[-1] == "spin"
         ]
 
-    def since_known(profile):
-        return from_first(in_leaf(profile), lambda stack: stack == whole)
-
-    stacks_of("deep", until=lambda profile: len(since_known(profile)) >= 100)
-    profile = recording()
-    assert {(path, is_whole) for path, is_whole in in_leaf(profile) if is_whole} == {whole}
-    assert set(since_known(profile)) == {whole}
+    with cases_guest("deep") as guest:
+        # The stack has 62 KiB. The first copies have 16, and each that falls short doubles that.
+        _, later = record_after_learning(
+            guest,
+            select=in_leaf,
+            learns_from=1,
+            rounds=2,
+            until=lambda profile: len(in_leaf(profile)) >= 100,
+        )
+    assert {(path, is_whole) for path, is_whole in in_leaf(recording()) if is_whole} == {whole}
+    assert set(in_leaf(later)) == {whole}
 
 
 def test_a_thread_ends_at_the_null_that_its_stack_was_seeded_with():

@@ -7,7 +7,6 @@ import tempfile
 from collections import Counter
 from dataclasses import replace
 from functools import cache
-from itertools import dropwhile
 from pathlib import Path
 
 import numpy as np
@@ -76,15 +75,6 @@ def stacks_in_order(profile):
     """Return (functions from the root, is whole) for each busy sample, in the order of time."""
     stacks = [_physical_stack(profile, stack) for stack in profile.stacks]
     return [stacks[each] for each in profile.samples.stack[profile.samples.idle == 0]]
-
-
-def from_first(rows, shows_lesson):
-    """Return the rows from the first for which `shows_lesson` is true, or none.
-
-    Some things, such as the way to a second stack, the recorder learns from a sample and then tells
-    the sampler. On a busy host, any number of samples may be taken in between.
-    """
-    return list(dropwhile(lambda row: not shows_lesson(row), rows))
 
 
 def without_repeats(profile):
