@@ -159,11 +159,15 @@ def own_monitor():
     return ("-qmp", "unix:own,server=on,wait=off")
 
 
-@pytest.mark.parametrize("moment", ["build", "claim", "socket"])
-@pytest.mark.parametrize("number", [signal.SIGKILL, signal.SIGTERM])
+# SIGTERM ends a build, so there would be no guest.
+@pytest.mark.parametrize(
+    ("number", "moment"),
+    [
+        *((signal.SIGKILL, moment) for moment in ("build", "claim", "socket")),
+        *((signal.SIGTERM, moment) for moment in ("claim", "socket")),
+    ],
+)
 def test_keep_running_never_leaves_the_guest_waiting(moment, number, start, private_place):
-    if moment == "build" and number == signal.SIGTERM:
-        moment = "claim"  # A build is ended, so there would be no guest.
     qemu = shlex.join(qemu_command("shell", *own_monitor(), "-pidfile", "pid"))
     wrapper = script("touch building", "while [ ! -e built ]; do sleep 0.02; done", qemu)
     recorder = start("record", "--keep-running", "--", wrapper)
@@ -172,7 +176,6 @@ def test_keep_running_never_leaves_the_guest_waiting(moment, number, start, priv
         Path("built").touch()
         name = "pid" if moment == "claim" else "qmp"
         wait_until(lambda: name in os.listdir(next(private_place.glob("guestprof-*"))), name)
-        time.sleep(0.01)
     recorder.send_signal(number)
     recorder.wait(timeout=60)
     Path("built").touch()

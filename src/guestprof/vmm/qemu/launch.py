@@ -86,9 +86,7 @@ class Launch:
         stray: psutil.Process | None = None
         while not is_cancelled():
             now = time.monotonic()
-            if self.qemu is None and (claimant := self._folder.claimant()):
-                with suppress(psutil.Error):
-                    self._adopt(claimant, "it is the first that was started with our flags")
+            self._adopt_claimant()
             if self.socket.exists() and (target := self._try_our_socket(is_cancelled)):
                 return target
             if self._process.poll() is not None:
@@ -102,7 +100,14 @@ class Launch:
                     return self._stray_target(seen)
                 stray, next_search = seen, now + _SEARCH_EVERY_S
             time.sleep(0.002)
+        # A QEMU that has started since the last look may be one to keep running.
+        self._adopt_claimant()
         return None
+
+    def _adopt_claimant(self) -> None:
+        if self.qemu is None and (claimant := self._folder.claimant()):
+            with suppress(psutil.Error):
+                self._adopt(claimant, "it is the first that was started with our flags")
 
     def _try_our_socket(self, is_cancelled: Callable[[], bool]) -> Target | None:
         """Return the target if QEMU answers on the socket that we added."""
