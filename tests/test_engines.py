@@ -27,7 +27,7 @@ from support.product import (
     run,
     wait_for_samples,
 )
-from support.qemu import BOOT_MENU, Guest, Monitor, boot_from_menu, wait_until
+from support.qemu import BootMenu, Guest, Monitor, wait_until
 
 from guestprof.capture.choose import choose_engine
 from guestprof.capture.policy import CapturePolicy
@@ -221,14 +221,15 @@ def test_a_reboot_is_recorded_through_and_an_exit_saves_the_samples(engine, star
     def is_back(profile):
         return leaves_of(profile)[-1] == "never_returns"
 
-    # The boot menu keeps the firmware waiting for a key.
-    with cases_guest("last-call", *BOOT_MENU, ready=None) as guest:
-        boot_from_menu(guest.monitor, lambda: "running" in guest.console)
+    menu = BootMenu()
+    with cases_guest("last-call", *menu.flags, ready=None) as guest:
+        menu.go_on(guest.monitor)
+        guest.wait_for("running")
         recorder = start("record", "--qmp", guest.qmp, "--engine", engine)
         wait_for_samples()
         guest.monitor.execute("system_reset")
         wait_for_samples(until=has_leaves("[firmware]"))
-        boot_from_menu(guest.monitor, lambda: guest.console.count("running") == 2)
+        menu.go_on(guest.monitor)
         wait_for_samples(until=is_back)
         guest.process.kill()
         assert recorder.wait(timeout=30) == 0

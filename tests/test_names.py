@@ -21,7 +21,7 @@ from support.product import (
     report,
     run,
 )
-from support.qemu import BOOT_MENU, Guest, Monitor, boot_from_menu
+from support.qemu import BootMenu, Guest, Monitor
 
 from guestprof.binary.image import Image
 from guestprof.symbolize.demangle import demangle
@@ -134,11 +134,12 @@ def test_user_mode_is_counted_and_labelled(engine):
 @pytest.mark.parametrize("engine", ENGINES)
 def test_recording_from_reset_gives_firmware_its_share(engine):
     """The boot menu keeps the firmware waiting, in 16- and 32-bit mode."""
-    own = "-qmp", "unix:own,server=on,wait=off", "-serial", "file:console"
-    with recorder("--engine", engine, "--", *qemu_command("last-call", *BOOT_MENU, *own)) as call:
+    menu = BootMenu()
+    command = qemu_command("last-call", *menu.flags, "-qmp", "unix:own,server=on,wait=off")
+    with recorder("--engine", engine, "--", *command) as call:
         call.file.wait_for(until=has_leaves("[firmware]", least=50))
         with closing(Monitor("own")) as monitor:
-            boot_from_menu(monitor, lambda: "running" in Path("console").read_text())
+            menu.go_on(monitor)
         call.file.wait_for(until=has_leaves("never_returns", least=50))
     shares = own_shares("--idle")
     assert shares["[firmware]"] and shares["never_returns"]

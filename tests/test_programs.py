@@ -202,7 +202,7 @@ def test_constants_tell_twins_apart_and_a_tie_names_only_the_function(guest, nam
             until=lambda profile: len(in_loop(profile)) >= 300,
         )
     assert {each.program for each in in_loop()} <= {expected, None}
-    assert share(in_loop(later), lambda each: each.program == expected) > 0.6
+    assert share(in_loop(later), lambda each: each.program == expected) >= 0.9
     assert not any("romulus" in each.path or "remus" in each.path for each in recording().mappings)
 
 

@@ -12,8 +12,6 @@ from pathlib import Path
 
 QEMU = "qemu-system-x86_64"
 HEADLESS = ("-nic", "none", "-display", "none")
-# With these flags, a PC's firmware waits a minute for a key before it boots.
-BOOT_MENU = ("-boot", "menu=on,splash-time=65000")
 
 
 @cache
@@ -31,14 +29,32 @@ def wait_until(condition, what, timeout=60):
     return result
 
 
-def boot_from_menu(monitor, has_booted):
-    """Press a key until the firmware, which was started with BOOT_MENU, has gone on to boot."""
+class BootMenu:
+    """With `flags`, a PC's firmware waits a minute for a key each time before it boots."""
 
-    def press_or_see():
-        monitor.execute("send-key", keys=[{"type": "qcode", "data": "spc"}], **{"hold-time": 1})
-        return has_booted()
+    def __init__(self):
+        self._log, self._boots = Path("firmware.log").absolute(), 0
+        self._log.touch()
+        self.flags = (
+            *("-boot", "menu=on,splash-time=65000"),
+            *("-chardev", f"file,id=firmware,path={self._log}"),
+            *("-device", "isa-debugcon,iobase=0x402,chardev=firmware"),
+        )
 
-    wait_until(press_or_see, "the firmware to boot")
+    def go_on(self, monitor):
+        """Wait for the menu and press a key. An earlier key could spoil the keyboard's set-up."""
+        self._boots += 1
+
+        def has_logged(text):
+            return self._log.read_bytes().count(text) == self._boots
+
+        def press():
+            # QEMU drops a key that comes while the guest is stopped, as for a sample.
+            monitor.execute("send-key", keys=[{"type": "qcode", "data": "spc"}], **{"hold-time": 1})
+            return has_logged(b"Booting from ROM")
+
+        wait_until(lambda: has_logged(b"Press ESC"), "the boot menu")
+        wait_until(press, "the firmware to boot")
 
 
 class Monitor:

@@ -18,8 +18,10 @@ _INIT = f"""#!/bin/busybox sh
 /bin/busybox --install -s /bin
 mount -t proc proc /proc; mount -t devtmpfs dev /dev; mount -t sysfs sys /sys
 echo {linux.READY}
-exec sh < /dev/ttyS1
 """
+# Opening a serial port throws away what has been sent to it, so that comes before the guest says
+# that it is ready.
+_SHELL_INIT = _INIT.replace("echo", "exec < /dev/ttyS1\necho") + "exec sh\n"
 _GLIBC = (*ZIG, "-target", "x86_64-linux-gnu.2.31")
 _BARE = (*ZIG, "-target", "x86_64-freestanding-none", "-nostdlib", "-static", "-Wl,--build-id=none")
 
@@ -42,7 +44,7 @@ def sysroot():
     with ssh_guest.fetch().open("rb") as archive:
         subprocess.run(["cpio", "--quiet", "-id"], stdin=archive, cwd=root, check=True, timeout=60)
     (root / "bin/busybox").write_bytes((linux.HOME / "bookworm/root/bin/busybox").read_bytes())
-    (root / "init").write_text(_INIT)
+    (root / "init").write_text(_SHELL_INIT)
     library = root / "lib/libshared.so"
     _compile(library, _GLIBC, "-shared", "-fPIC", "-Wl,-soname,libshared.so", sources / "shared.c")
     for step, name in enumerate(DYNAMIC + STATIC):
@@ -69,7 +71,7 @@ def arm64_userland():
     for step, name in enumerate(STATIC):
         flags = (f"-DNAME={name}", f"-DSTEP={7 + step}")
         _compile(root / "bin" / name, compiler_for("aarch64-linux-musl"), *flags, *sources)
-    (root / "init").write_text(_INIT.replace("exec sh < /dev/ttyS1", " & ".join(STATIC)))
+    (root / "init").write_text(_INIT + " & ".join(STATIC))
     (initramfs := root.with_name("initramfs")).write_bytes(ssh_guest.archive(root))
     guest = Guest(
         *("-M", "virt", "-cpu", "cortex-a57", "-m", 512, "-kernel", kernel.vmlinuz),
