@@ -209,13 +209,13 @@ def change_of(values, bits=16, kind=None):
 def test_wrap_around_is_taken_out(start, steps):
     values = [(start + sum(steps[:n])) % 65536 for n in range(len(steps) + 1)]
     change = change_of(values)
-    assert (change.amount, change.is_gauge, change.doubt) == (sum(steps), False, "")
+    assert (change.amount, change.is_gauge, change.doubt) == (sum(steps), False, None)
 
 
 def test_a_variable_that_falls_is_a_gauge_and_a_counter_that_falls_has_no_change():
     assert change_of([50, 90, 40])[1:5] == (True, 50, 40, -10)
     reset = change_of([5000, 20], bits=64, kind="counter")
-    assert reset.amount is None and "reboot" in reset.doubt
+    assert reset.amount is None and reset.doubt.code == "counter-reset"
 
 
 def test_a_process_of_this_machine(cli):

@@ -5,10 +5,9 @@ from collections.abc import Sequence
 from guestprof.bench.lines import Message
 from guestprof.bench.model import Side
 from guestprof.bench.running import ONE_MARKED_RUN, Agent
-from guestprof.counters.changes import Change, changes
+from guestprof.counters.changes import CounterDelta, changes, doubt_warnings
 from guestprof.counters.model import Reading
 from guestprof.counters.opening import Counters
-from guestprof.notices import Notice
 
 
 def count_per_op(
@@ -19,7 +18,7 @@ def count_per_op(
     The run's own times are dropped, because reading the counters may have disturbed them.
     """
     at_start = Reading()
-    changes_by_row: dict[str, list[Change]] = {}
+    changes_by_row: dict[str, list[CounterDelta]] = {}
 
     def on_message(message: Message) -> None:
         if message.kind == "start":
@@ -36,5 +35,4 @@ def count_per_op(
         for change in changes_by_row.get(row.name, ()):
             per_op = None if change.amount is None else change.amount / ops
             side.find_or_add_row(row.family, row.name).per_op[change.name] = per_op
-            if change.doubt:
-                side.notices.append(Notice("counter-doubtful", f"{change.name}: {change.doubt}"))
+            side.notices += doubt_warnings([change])

@@ -1,3 +1,5 @@
+"""The group of `stats` verbs."""
+
 import click
 
 from guestprof.cli.stats_read import get, list_metrics, providers

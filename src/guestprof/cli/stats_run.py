@@ -3,7 +3,7 @@
 import os
 import signal
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from typing import TYPE_CHECKING
 
@@ -11,17 +11,10 @@ import click
 
 from guestprof.cli import counter_options, options, terminal
 from guestprof.cli.counter_options import SplitAtWorkload, scope_option, source_options
-from guestprof.errors import GuestprofError
-from guestprof.ops.counter_sources import SourceOptions, parse_specs
 
 if TYPE_CHECKING:
-    from guestprof.counters.changes import Change
-    from guestprof.counters.workload import Workload
-
-# As a shell has them.
-_CANNOT_RUN, _NOT_FOUND = 126, 127
-# In a longer table, those that stood still are only counted.
-_MOST_SHOWN_UNCHANGED = 12
+    from guestprof.ops.counter_sources import SourceOptions
+    from guestprof.ops.stats.run import Workload
 
 
 @click.command(cls=SplitAtWorkload)
@@ -40,7 +33,7 @@ def run(
     shows_all: bool,
     as_json: bool,
     workload: tuple[str, ...],
-    sources: SourceOptions,
+    sources: "SourceOptions",
 ) -> None:
     """Run a command, and show its wall time and each counter's change and rate.
 
@@ -51,49 +44,42 @@ def run(
     guestprof stats run symbol:hits --qmp /tmp/qmp.sock -e kernel.elf -- sleep 5
     guestprof stats run vm:disk guest:cpu --pid 4321 --guest ssh://root@localhost:2222 -- sync
     """
-    from guestprof.cli.stats_sources import open_sources, usual_specs
-    from guestprof.counters.following import follow
-    from guestprof.counters.opening import Counters
-    from guestprof.counters.workload import Workload
+    from guestprof.ops.stats import run as ops
+    from guestprof.output.stats.as_json import run_json
+    from guestprof.output.stats.text import run_text
 
-    command = workload
-    if not command:
-        raise click.UsageError("Give the command to run after `--`, as in `-- sleep 5`.")
-    specs = parse_specs([*texts, *counters], scope)
-    with open_sources(sources, specs) as opened:
-        chosen = Counters(opened, specs or usual_specs(opened))
-        shell = None if on_host else opened.shell
-        if shell:
-            shell.run("echo")  # Logging in is no part of the command's time.
-        work = Workload(command, shell, 2 if as_json else 1)
-        first = chosen.read_all()
-        with _signals_passed_to(work, is_local=not shell):
-            _start(work, command[0])
-            changes = follow(chosen, first, work.has_ended)[0].changes()
-    _show(work, command, changes, shows_all, as_json)
-    if work.failure:
-        raise work.failure
-    sys.exit(work.status or any(each.after is None for each in changes))
-
-
-def _start(workload: "Workload", program: str) -> None:
+    wanted = ops.RunOptions(
+        specs=(*texts, *counters),
+        scope=scope,
+        sources=sources,
+        command=workload,
+        on_host=on_host,
+        # Standard output holds nothing but the JSON.
+        output=2 if as_json else 1,
+    )
     try:
-        workload.start()
-    except OSError as error:
-        remedy = "For a pipeline, write `-- sh -c '...'`."
-        terminal.error(GuestprofError(f"Cannot run {program}: {error.strerror}.", remedy))
-        sys.exit(_NOT_FOUND if isinstance(error, FileNotFoundError) else _CANNOT_RUN)
+        counted = ops.run(wanted, terminal.tell, _passing_signals_to)
+    except ops.CannotRunError as error:
+        terminal.error(error)
+        sys.exit(error.status)
+    terminal.result(run_json(counted) if as_json else run_text(counted, with_unchanged=shows_all))
+    for warning in counted.warnings:
+        terminal.tell(warning)
+    if counted.failure:
+        raise counted.failure
+    has_lost_a_counter = any(each.after is None for each in counted.changes)
+    sys.exit(counted.status or int(has_lost_a_counter))
 
 
 @contextmanager
-def _signals_passed_to(workload: "Workload", is_local: bool) -> Iterator[None]:
-    """They end the command, and its counters are still shown."""
+def _passing_signals_to(workload: "Workload") -> Iterator[None]:
+    """Make Ctrl-C and SIGTERM end the command and not us, so that its counters are still shown."""
 
     def pass_on(number: int, _: object) -> None:
         if workload.has_ended(0):
             raise KeyboardInterrupt
-        # A terminal sends its Ctrl-C to a command here by itself.
-        if not (is_local and number == signal.SIGINT and _is_in_foreground()):
+        # A terminal sends its Ctrl-C to a local command by itself.
+        if not (workload.is_local and number == signal.SIGINT and _is_in_foreground()):
             workload.signal(number)
 
     earlier = {number: signal.signal(number, pass_on) for number in (signal.SIGINT, signal.SIGTERM)}
@@ -109,31 +95,3 @@ def _is_in_foreground() -> bool:
         with suppress(OSError):
             return os.tcgetpgrp(descriptor) == os.getpgrp()
     return False
-
-
-def _show(
-    workload: "Workload",
-    command: Sequence[str],
-    changes: list["Change"],
-    shows_all: bool,
-    as_json: bool,
-) -> None:
-    from guestprof.cli.stats_text import change_json, change_lines, print_json, print_lines
-
-    if as_json:
-        about = {"command": command, "status": workload.status, "seconds": workload.seconds}
-        print_json({**about, "counters": list(map(change_json, changes))})
-    else:
-        shows_all |= len(changes) <= _MOST_SHOWN_UNCHANGED
-        shown = [each for each in changes if shows_all or each.amount != 0]
-        status = "unknown" if workload.status is None else workload.status
-        lines = [f"Wall time {workload.seconds:,.3f} s, exit status {status}"]
-        lines += change_lines(shown) if shown else []
-        if hidden := len(changes) - len(shown):
-            lines.append(f"{hidden:,} more did not change; --all lists them.")
-        print_lines(lines)
-    doubts: dict[str, list[str]] = {}
-    for each in filter(lambda each: each.doubt, changes):
-        doubts.setdefault(each.doubt, []).append(each.name)
-    for doubt, (name, *others) in doubts.items():
-        terminal.warn(name + f" and {len(others)} more" * bool(others) + f": {doubt}")

@@ -1,10 +1,15 @@
 """`stats watch`."""
 
+from contextlib import ExitStack
+from typing import TYPE_CHECKING, Literal
+
 import click
 
-from guestprof.cli import counter_options, options
+from guestprof.cli import counter_options, options, terminal
 from guestprof.cli.counter_options import SplitAtDashes, scope_option, source_options
-from guestprof.ops.counter_sources import SourceOptions, parse_specs
+
+if TYPE_CHECKING:
+    from guestprof.ops.counter_sources import SourceOptions
 
 
 @click.command(cls=SplitAtDashes)
@@ -38,9 +43,9 @@ def watch(
     duration: float | None,
     count: int | None,
     limit: int | None,
-    sort: str,
+    sort: Literal["cpu", "memory"],
     as_json: bool,
-    sources: SourceOptions,
+    sources: "SourceOptions",
 ) -> None:
     """Watch counters and their rates, with each process's CPU and memory on Linux.
 
@@ -51,25 +56,25 @@ def watch(
     guestprof stats watch --guest ssh://root@localhost:2222
     guestprof stats watch symbol:hits vm:cpu_time -e kernel.elf -- make run
     """
-    from contextlib import ExitStack
-
-    from guestprof.cli import terminal
     from guestprof.cli.screen import Screen
-    from guestprof.cli.stats_live import JsonView, PlainView, ScreenView, keep_showing
-    from guestprof.cli.stats_sources import open_sources, usual_specs
-    from guestprof.counters.intervals import Watch
-    from guestprof.counters.opening import Counters
+    from guestprof.cli.stats_live import JsonView, PlainView, ScreenView
+    from guestprof.ops.stats import watch as ops
+    from guestprof.output.stats.live import ProcessChoice
 
-    specs = parse_specs([*texts, *counters], scope)
-    view = JsonView(sort, limit) if as_json else PlainView(sort, limit)
+    wanted = ops.WatchOptions(
+        specs=(*texts, *counters),
+        scope=scope,
+        sources=sources,
+        interval=interval,
+        duration=duration,
+        count=count,
+    )
+    choice = ProcessChoice(sort, limit)
+    view = JsonView(choice) if as_json else PlainView(choice)
     with ExitStack() as resources:
         if terminal.is_terminal(1) and not as_json:
-            view = ScreenView(resources.enter_context(Screen()), sort, limit)
-        opened = resources.enter_context(open_sources(sources, specs))
-        watched = Watch(
-            Counters(opened, specs or usual_specs(opened)), is_booting=bool(sources.target.command)
-        )
-        keep_showing(watched, view, interval, duration, count)
+            view = ScreenView(resources.enter_context(Screen()), choice)
+        watched = ops.watch(wanted, terminal.tell, view)
     view.finish()
-    if watched.has_lost_qemu:
+    if watched.guest_has_ended:
         terminal.say("The guest has ended.")

@@ -1,11 +1,10 @@
-"""One interval after another, for a live view."""
+"""Reads counters and processes over one interval after another, for a live view."""
 
 import time
-from collections.abc import Callable
 from typing import NamedTuple
 
-from guestprof.counters.changes import Change
-from guestprof.counters.following import follow
+from guestprof.counters.changes import CounterDelta
+from guestprof.counters.following import HasEnded, follow
 from guestprof.counters.linux import LinuxProvider
 from guestprof.counters.model import Counter
 from guestprof.counters.opening import Counters
@@ -16,16 +15,20 @@ from guestprof.shell.shell import NoAnswerError
 
 
 class Interval(NamedTuple):
-    # From the start of the watch to this one's end.
+    """What happened between two readings."""
+
+    # The time from the start of the watch to the end of this interval.
     elapsed_s: float
-    changes: list[Change]
-    # Whose processes they are. Empty if there are none to be seen.
+    changes: list[CounterDelta]
+    # The name of the system that the processes belong to. It is empty if none can be seen.
     place: str
     processes: list[Process]
+    # How many CPUs each process kept busy, by its PID.
     cpu_shares: dict[int, float]
 
 
 def _system_of(counters: Counters) -> Proc | None:
+    """Return the /proc whose processes go with the counters: the guest's, or else the host's."""
     sources = counters.sources
     if not sources.shell and all(each.provider != "host" for each in counters.all):
         return None
@@ -34,8 +37,13 @@ def _system_of(counters: Counters) -> Proc | None:
 
 
 class Watch:
-    def __init__(self, counters: Counters, is_booting: bool) -> None:
-        """The variables of a guest that `is_booting` may be out of sight at first."""
+    """A series of intervals, each of which begins with the reading that ended the last.
+
+    Making one takes the first reading. That raises if a counter cannot be read, unless the guest
+    `is_booting`, when its variables may not be mapped yet.
+    """
+
+    def __init__(self, counters: Counters, *, is_booting: bool) -> None:
         self._counters, self._proc = counters, _system_of(counters)
         self._census = self._proc and census(self._proc)
         if is_booting:
@@ -45,15 +53,13 @@ class Watch:
             self._reading = counters.read_all()
         self._start = time.monotonic()
         self._gauges: set[Counter] = set()
-        self.has_lost_qemu = False
 
-    def next(self, has_ended: Callable[[float], bool]) -> Interval | None:
-        """`has_ended` waits for at most so many seconds. None once QEMU has exited."""
+    def next(self, has_ended: HasEnded) -> Interval | None:
+        """Wait until `has_ended` and return that interval, or None if the guest has gone."""
         with self._counters.sources.without_waiting():
             tracks, self._reading = follow(self._counters, self._reading, has_ended)
         elapsed_s = time.monotonic() - self._start
-        self.has_lost_qemu = any(isinstance(v, GuestGoneError) for v in self._reading.values())
-        if self.has_lost_qemu:
+        if any(isinstance(value, GuestGoneError) for value in self._reading.values()):
             return None
         for value in self._reading.values():
             if isinstance(value, NoAnswerError):

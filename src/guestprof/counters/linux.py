@@ -4,8 +4,9 @@ import re
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from functools import cached_property
+from typing import NamedTuple
 
-from guestprof.counters.model import Counter
+from guestprof.counters.model import Counter, Reading
 from guestprof.counters.spec import Spec
 from guestprof.counters.tables import chosen_counters, chosen_metrics, parts_of
 from guestprof.errors import GuestprofError
@@ -17,7 +18,16 @@ from guestprof.guest_os.linux.proc_process import (
     process_table,
 )
 from guestprof.guest_os.linux.proc_system import PARSERS
+from guestprof.guest_os.linux.processes import Process, Thread
 from guestprof.guest_os.linux.procfs import Proc
+
+
+class ProcessDetails(NamedTuple):
+    """One process, with all its counters and its threads."""
+
+    process: Process
+    reading: Reading
+    threads: list[Thread]
 
 
 def _is_pid(scope: str) -> bool:
@@ -25,10 +35,13 @@ def _is_pid(scope: str) -> bool:
 
 
 class LinuxProvider:
+    """A `Provider` of the metrics in one system's /proc: the whole system's, and each process's."""
+
     def __init__(self, proc: Proc) -> None:
         self.proc = proc
+        # The file that holds each metric of the system, so that only those wanted are read.
         self._file_of: dict[Metric, str] = {}
-        # Tells a process from a later one with its PID.
+        # When each process started, by its PID. This tells it from a later one with that PID.
         self._started: dict[str, int] = {}
 
     @cached_property
@@ -67,7 +80,10 @@ class LinuxProvider:
         return chosen_metrics(spec, sorted(merged.values(), key=lambda each: each.is_detail))
 
     def _of_any_process(self) -> Table:
-        """The reader's own, whose one thread's files are the same as its process's."""
+        """Return the table of the reading process, to learn which metrics a process has.
+
+        The process's own files stand in for those of a thread, which have the same form.
+        """
         files = self.proc.read([f"self/{name}" for name in ("stat", "status", "io", "schedstat")])
         files |= {path.replace("/", "/task/1/"): text for path, text in files.items()}
         with self.proc.parsing():

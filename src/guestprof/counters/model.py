@@ -1,4 +1,4 @@
-"""What every provider offers."""
+"""Counters, their readings, and what every provider of them offers."""
 
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple, Protocol
@@ -13,18 +13,19 @@ class Counter(NamedTuple):
 
     provider: str
     metric: Metric
+    # One part of the metric, such as a disk or a PID. Empty for the sum of all its parts.
     scope: str = ""
-    # The user has said what kind it is.
-    told: Kind | None = None
+    # The kind that the user gave it, with =counter or =gauge.
+    given_kind: Kind | None = None
 
     @property
     def name(self) -> str:
-        """A spec that selects it."""
+        """The spec that selects it."""
         return ":".join(filter(None, (self.provider, self.metric.name, self.scope)))
 
     @property
     def kind(self) -> Kind | None:
-        return self.told or self.metric.kind
+        return self.given_kind or self.metric.kind
 
     @property
     def unit(self) -> str:
@@ -32,6 +33,8 @@ class Counter(NamedTuple):
 
 
 class Value(NamedTuple):
+    """What a counter held at one moment."""
+
     # On the host's monotonic clock, halfway through the provider's read.
     time_ns: int
     parts: Parts
@@ -41,15 +44,18 @@ class Value(NamedTuple):
         return sum(self.parts.values())
 
 
+# The value of each counter that was asked for, or the reason why it has none.
 Reading = dict[Counter, Value | GuestprofError]
 
 
 class Provider(Protocol):
+    """A source of counters, such as the guest's variables or its /proc."""
+
     def metrics(self, spec: Spec) -> list[Metric]:
-        """Those that the spec names. Raises with the nearest names if there are none."""
+        """Return the metrics that a spec names. Raises with the nearest names if there are none."""
 
     def select(self, spec: Spec) -> list[Counter]:
-        """At least one. Raises as `metrics` does."""
+        """Return the counters that a spec selects, at least one. Raises as `metrics` does."""
 
     def read(self, counters: Sequence[Counter]) -> Mapping[Counter, Parts | GuestprofError]:
-        """Raises only if none of them can be read."""
+        """Return each counter's parts, or its own error. Raises only if none can be read."""

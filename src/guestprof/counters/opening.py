@@ -1,13 +1,14 @@
-"""From specs to readings.
+"""Opens providers, and reads the counters that specs select from them.
 
 with Sources(target, files, shell) as sources:
     counters = Counters(sources, [parse_spec("vm:disk.writes")])
     before = counters.read()
     ...
-    for change in changes([before, counters.read(is_closing=True)]):
-        print(change.name, change.amount, change.unit, change.is_gauge, change.doubt)
+    for delta in changes([before, counters.read(is_closing=True)]):
+        print(delta.name, delta.amount, delta.unit)
 """
 
+import logging
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
@@ -19,31 +20,27 @@ from guestprof.counters.model import Counter, Provider, Reading, Value
 from guestprof.counters.motor import MotorProvider
 from guestprof.counters.spec import PROVIDERS, Spec
 from guestprof.errors import GuestprofError
-from guestprof.guest_os.linux.procfs import LocalProc, ShellProc
+from guestprof.guest_os.detect import detect_system
+from guestprof.guest_os.linux.procfs import LocalProc
+from guestprof.guest_os.motor.programs import MotorOs
 from guestprof.shell.shell import Shell
 
+# The providers vm and symbol are slow to import, so each is imported when it is opened.
 if TYPE_CHECKING:
     from guestprof.files import GivenPath
     from guestprof.guest.protocol import GuestView
     from guestprof.guest.target import Target
     from guestprof.guest_os.variables import GuestVariables
 
-
-def guest_provider(shell: Shell) -> LinuxProvider | MotorProvider:
-    if not shell.run("test -r /proc/stat").status:
-        return LinuxProvider(ShellProc(shell))
-    if motor := MotorProvider.find(shell):
-        return motor
-    raise GuestprofError(
-        f"{shell.name} has neither Linux's /proc nor Motor OS's `stats`.",
-        "On Linux, mount /proc. The providers vm and symbol work with any guest.",
-    )
+_logger = logging.getLogger(__name__)
 
 
 class Sources:
-    """Each provider is opened when it is first wanted. The shell stays its caller's to close.
+    """The providers of counters for one guest, each of which is opened when it is first wanted.
 
-    QEMU's socket is held from then until the end of the `with` block, unless `guest` stands in.
+    vm and symbol connect to `target`, and hold its socket until the `with` block ends. A caller
+    that is connected already gives its `guest` instead. That and `shell` stay the caller's to
+    close.
     """
 
     def __init__(
@@ -66,18 +63,25 @@ class Sources:
         self._resources.close()
 
     def provider(self, name: str) -> Provider:
+        """Return one of PROVIDERS. Raises if it cannot be opened with what was given."""
         openers: dict[str, Callable[[], Provider]] = {
             "guest": self._open_guest_provider,
             "host": lambda: LinuxProvider(LocalProc()),
-            "vm": self._vm,
-            "symbol": self._symbol,
+            "vm": self._open_vm_provider,
+            "symbol": self._open_symbol_provider,
         }
         if name not in self._providers:
-            self._providers[name] = openers[name]()
+            try:
+                self._providers[name] = openers[name]()
+            except GuestprofError as error:
+                _logger.debug("The provider %s cannot be used: %s", name, error.cause)
+                raise
+            _logger.debug("The provider %s is open.", name)
         return self._providers[name]
 
     @cached_property
     def guest(self) -> "GuestView":
+        """The guest as its virtual machine monitor shows it. The first use connects to it."""
         from guestprof.vmm.opening import open_guest
 
         if self._given_guest:
@@ -91,7 +95,7 @@ class Sources:
 
     @contextmanager
     def without_waiting(self) -> Iterator[None]:
-        """In here, a variable that is out of sight fails at once, and is not waited for."""
+        """Make a variable that no vCPU can see fail at once in the block, and not be waited for."""
         if not self._variables:
             yield
             return
@@ -107,14 +111,15 @@ class Sources:
                 "The provider guest needs a shell in the guest.",
                 "Give --guest ssh://[USER@]HOST[:PORT] or --guest serial:SOCKET.",
             )
-        return guest_provider(self.shell)
+        system = detect_system(self.shell)
+        return MotorProvider(system) if isinstance(system, MotorOs) else LinuxProvider(system)
 
-    def _vm(self) -> Provider:
+    def _open_vm_provider(self) -> Provider:
         from guestprof.counters.vm import VmProvider
 
         return VmProvider(self.guest)
 
-    def _symbol(self) -> Provider:
+    def _open_symbol_provider(self) -> Provider:
         from guestprof.counters.symbol import SymbolProvider
         from guestprof.guest_os.variables import GuestVariables
         from guestprof.locate.given import close_given, open_given, with_kernel
@@ -122,20 +127,29 @@ class Sources:
         given = open_given(self._files)
         self._resources.callback(lambda: close_given(given))
         given = with_kernel(given, self.guest.info.kernel)
+        names = ", ".join(str(each.image.path) for each in given)
+        _logger.debug("Variables are looked up in %s.", names or "no file")
         self._variables = GuestVariables(self.guest, given)
         return SymbolProvider(self._variables)
 
 
 class Counters:
-    """Those that some specs name. A name that is not there raises at once, with the nearest."""
+    """The counters that some specs select, each once and in the specs' order.
+
+    Making one raises if a spec selects nothing, and the error suggests the nearest names.
+    """
 
     def __init__(self, sources: Sources, specs: Sequence[Spec]) -> None:
         self.sources = sources
-        chosen = (each for spec in specs for each in sources.provider(spec.provider).select(spec))
-        self.all: list[Counter] = list({each.name: each for each in chosen}.values())
+        by_name: dict[str, Counter] = {}
+        for spec in specs:
+            selected = sources.provider(spec.provider).select(spec)
+            _logger.debug("Counters that %s selects: %d.", spec, len(selected))
+            by_name |= {each.name: each for each in selected}
+        self.all: list[Counter] = list(by_name.values())
 
     def read(self, *, is_closing: bool = False, only: Sequence[Counter] | None = None) -> Reading:
-        """A counter that cannot be read has an error for its value.
+        """Read the counters, or `only` some. One that cannot be read has an error for its value.
 
         A closing reading goes through the providers backwards, so that the cost of reading one
         falls outside what the quieter ones count.
@@ -147,7 +161,7 @@ class Counters:
         return {counter: found[counter] for counter in wanted}
 
     def read_all(self) -> Reading:
-        """Raises unless every one can be read."""
+        """Read the counters, and raise the error of the first that cannot be read."""
         reading = self.read()
         for value in reading.values():
             if isinstance(value, GuestprofError):
@@ -156,6 +170,7 @@ class Counters:
 
 
 def timed_reading(provider: Provider, counters: Sequence[Counter]) -> Reading:
+    """Read counters of one provider, and give each value the time halfway through the read."""
     start = time.monotonic_ns()
     try:
         found = provider.read(counters)

@@ -1,4 +1,4 @@
-"""How users name counters: PROVIDER[:METRIC[:SCOPE]][=counter|=gauge]."""
+"""Parses the specs by which users name counters: PROVIDER[:METRIC[:SCOPE]][=counter|=gauge]."""
 
 import re
 from typing import NamedTuple
@@ -7,7 +7,7 @@ from guestprof.errors import GuestprofError
 from guestprof.guest.metrics import Kind
 from guestprof.nearest import unknown
 
-# From the one whose reading disturbs the guest most to the one that does so least.
+# In order, from the provider whose reading disturbs the guest most to the one that does so least.
 PROVIDERS = ("guest", "host", "vm", "symbol")
 
 
@@ -18,17 +18,23 @@ _SCOPED = re.compile(r"(.*)(?<!:):([^:]*)", re.DOTALL)
 
 
 class Spec(NamedTuple):
+    """A user's choice of counters from one provider."""
+
     provider: str
-    # Empty for all. Either may hold `*` and `?`.
+    # An empty metric stands for all of them. The metric and the scope may hold `*` and `?`.
     metric: str = ""
     scope: str = ""
     kind: Kind | None = None
-    # Leave out the metrics that only a specialist wants.
+    # Whether to leave out the metrics that only a specialist wants.
     is_brief: bool = False
+
+    def __str__(self) -> str:
+        name = f"{self.provider}:{self.metric}:{self.scope}".rstrip(":")
+        return f"{name}={self.kind}" if self.kind else name
 
 
 def parse_spec(text: str, scope: str | None = None) -> Spec:
-    """`scope` is that of --scope."""
+    """Parse a spec. `scope` is one that was given apart from it, as with --scope."""
     kinds: dict[str, Kind] = {"counter": "counter", "gauge": "gauge"}
     name, equals, ending = text.strip().rpartition("=")
     kind = kinds.get(ending) if equals else None
@@ -53,7 +59,11 @@ def is_pattern(text: str) -> bool:
 
 
 def matching(pattern: str, names: list[str]) -> list[str]:
-    """The name itself, else those that it heads (`disk` for `disk.reads`) or matches."""
+    """Return the names that a pattern selects.
+
+    A name selects itself alone. Anything else selects the names that it matches, whole or up to a
+    dot, so that `disk` selects `disk.reads`.
+    """
     if pattern in names:
         return [pattern]
     wild = re.escape(pattern or "*").replace(r"\*", ".*").replace(r"\?", ".")

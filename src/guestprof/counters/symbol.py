@@ -1,8 +1,8 @@
 """The provider `symbol`: integer variables in the guest's memory."""
 
+import logging
 import re
 from collections.abc import Iterable, Mapping, Sequence
-from contextlib import suppress
 
 from guestprof.binary.variables import DataSymbol
 from guestprof.counters.model import Counter
@@ -12,15 +12,18 @@ from guestprof.guest.metrics import Metric, Parts
 from guestprof.guest_os.variables import GuestVariables, Integers, source_name
 from guestprof.nearest import unknown
 
+_logger = logging.getLogger(__name__)
+
+# The scope that adds up all elements of an array.
 SUM = "sum"
 
-# Each variable's type is a search through the debug information.
+# The limits of one spec. Finding each variable's type takes a search of the debug information.
 _MOST_VARIABLES, _MOST_ELEMENTS = 256, 4096
 _SUBSCRIPT = re.compile(r"(.+)\[([0-9]+)\]")
 
 
 def variable_metrics(spec: Spec, symbols: Iterable[DataSymbol]) -> list[Metric]:
-    """From the symbol table alone, so not all of them are integers."""
+    """Return a metric for each variable that a spec names, whether it is an integer or not."""
     by_name = dict(sorted((source_name(each), each.size) for each in symbols))
     if not (names := matching(spec.metric, list(by_name))):
         raise unknown(f"There is no variable {spec.metric}.", spec.metric, by_name)
@@ -28,6 +31,8 @@ def variable_metrics(spec: Spec, symbols: Iterable[DataSymbol]) -> list[Metric]:
 
 
 class SymbolProvider:
+    """A `Provider` of a guest's integer variables. A scope is an index in an array, or SUM."""
+
     def __init__(self, guest: GuestVariables) -> None:
         self.guest = guest
         self._integers: dict[str, Integers] = {}
@@ -50,8 +55,11 @@ class SymbolProvider:
         for name in names:
             namesakes = self.guest.named(name)
             for each in [one.full_name for one in namesakes] if namesakes[1:] else [name]:
-                with suppress(GuestprofError):  # A pattern stands for the integers among them.
+                try:
                     counters += self._counters(spec._replace(metric=each))
+                except GuestprofError as error:
+                    # A pattern stands for only the integers among the variables that it matches.
+                    _logger.debug("%s leaves out %s: %s", spec, each, error.cause)
         if not counters:
             raise GuestprofError(
                 f"No variable that matches {spec.metric or '*'} can be read as a counter.",
@@ -60,6 +68,7 @@ class SymbolProvider:
         return counters
 
     def _counters(self, spec: Spec) -> list[Counter]:
+        """Return the counters of the one variable that a spec names."""
         name = spec.metric
         integers = self._integers[name] = self._integers.get(name) or self.guest.integers(name)
         metric = Metric(name, kind=None, modulus=1 << 8 * integers.shape.width)
@@ -82,6 +91,7 @@ class SymbolProvider:
 
 
 def _scopes(spec: Spec, integers: Integers) -> list[str]:
+    """Return the scopes that a spec selects of a variable. Raises if it has no such element."""
     name, scope, count = spec.metric, spec.scope, integers.count
     if not integers.is_array:
         if scope not in ("", "*", "0", SUM):
@@ -100,6 +110,7 @@ def _scopes(spec: Spec, integers: Integers) -> list[str]:
 
 
 def _read(integers: Integers, wanted: list[Counter]) -> dict[Counter, Parts]:
+    """Read counters of one variable. The whole array is read unless one element is wanted."""
     if len(wanted) == 1 and (scope := wanted[0].scope) != SUM:
         return {wanted[0]: {scope: integers.read(int(scope or 0))[0]}}
     every = {str(index): number for index, number in enumerate(integers.read())}

@@ -1,4 +1,4 @@
-"""Choosing from providers whose metrics come a table at a time."""
+"""Selects counters for the providers whose metrics are read a whole table at a time."""
 
 from collections.abc import Iterable, Mapping
 
@@ -10,6 +10,7 @@ from guestprof.nearest import unknown
 
 
 def chosen_metrics(spec: Spec, metrics: Iterable[Metric], owner: str = "") -> list[Metric]:
+    """Return the metrics that a spec names. The error if there are none begins with `owner`."""
     by_name = {each.name: each for each in metrics if not (spec.is_brief and each.is_detail)}
     if names := matching(spec.metric, list(by_name)):
         return [by_name[name] for name in names]
@@ -19,6 +20,7 @@ def chosen_metrics(spec: Spec, metrics: Iterable[Metric], owner: str = "") -> li
 
 
 def chosen_counters(spec: Spec, table: Table) -> list[Counter]:
+    """Return a counter for each metric and scope that a spec names. Raises if there are none."""
     metrics = chosen_metrics(spec, table)
     if not spec.scope:
         return [Counter(spec.provider, metric, "", spec.kind) for metric in metrics]
@@ -36,6 +38,7 @@ def chosen_counters(spec: Spec, table: Table) -> list[Counter]:
 
 
 def parts_of(counter: Counter, table: Mapping[Metric, Parts]) -> Parts | GuestprofError:
+    """Return a counter's parts from a table, or an error if its metric or scope has gone."""
     parts = table.get(counter.metric)
     if parts is None or (counter.scope and counter.scope not in parts):
         return GuestprofError(f"{counter.name} is no longer there.")

@@ -14,9 +14,12 @@ from guestprof.guest.protocol import GuestView
 
 
 class VmProvider:
+    """A `Provider` of the statistics of a virtual machine monitor, and of its threads."""
+
     def __init__(self, machine: GuestView) -> None:
         self._machine = machine
-        # By the first word of their metrics. Each is asked only if wanted: some stall the guest.
+        # Each family's reader, by the first word of its metrics. A family is read only if it is
+        # wanted, because reading some of them stalls the guest.
         self._families: dict[str, Callable[[], Table]] = {
             family: partial(machine.vmm_metrics, family) for family in get_args(VmmFamily)
         }
@@ -37,6 +40,7 @@ class VmProvider:
         return self._families.get(name.partition(".")[0], self._threads)
 
     def _catalogue(self, spec: Spec) -> Table:
+        """Return a table to select from: the spec's own family if that has its metric, else all."""
         if spec.metric and not is_pattern(spec.metric):
             table = self._reader_of(spec.metric)()
             if any(f"{each.name}.".startswith(f"{spec.metric}.") for each in table):
@@ -47,6 +51,7 @@ class VmProvider:
         return {metric: parts for reader in readers for metric, parts in reader().items()}
 
     def _why_none(self, family: str) -> str:
+        """Return the reason why this guest has no metrics of a family."""
         accelerator = self._machine.info.accelerator
         if family in ("tcg", "kvm") and family != accelerator:
             return f"This guest runs under {accelerator}."

@@ -1,4 +1,4 @@
-"""What a Linux host knows about QEMU's threads."""
+"""Reads what a Linux host's /proc shows about QEMU's threads."""
 
 import os
 from collections.abc import Sequence
@@ -17,7 +17,11 @@ _RESIDENT = Metric("qemu.resident", "QEMU's memory in the host's RAM", "gauge", 
 
 
 def thread_table(pid: int, threads: Sequence[int]) -> Table:
-    """Where vCPUs share a thread, the first of them stands for it."""
+    """Return the metrics of QEMU's process, and of `threads`, which holds each vCPU's thread id.
+
+    A thread that runs several vCPUs is counted once, under the first of them. The table is empty
+    on a host without /proc.
+    """
     if not os.path.exists("/proc/self/task"):
         return {}
     table: dict[Metric, dict[str, int]] = {}

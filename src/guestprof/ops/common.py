@@ -7,7 +7,10 @@ This module is loaded at every start, and must stay free of slow imports.
 from guestprof.capture.engines import AUTO, ENGINES
 from guestprof.files import DEFAULT_RECORDING, GivenPath, write_all
 
-__all__ = ["DEFAULT_RECORDING", "GivenPath", "write_all"]
+__all__ = ["DEFAULT_RECORDING", "STATS_AFTER_LAUNCH_S", "GivenPath", "write_all"]
+
+# How long `stats get` waits for a guest that it has launched to get through its firmware.
+STATS_AFTER_LAUNCH_S = 3.0
 
 # The choices of --engine.
 AUTO_ENGINE = AUTO

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from guestprof.guest_os.linux.proc_process import Stat, no_process, parse_stat
 from guestprof.guest_os.linux.procfs import Proc
+from guestprof.notices import Notice
 
 _STATES = {
     "R": "running",
@@ -17,6 +18,9 @@ _STATES = {
     "I": "idle",
     "P": "parked",
 }
+# A thread in one of these states has no kernel stack to show, even to root.
+STATES_WITHOUT_STACK = frozenset({"running", "zombie", "dead"})
+# A line of /proc/PID/stack, as in `[<0>] ep_poll+0x2a/0x3c0 [module]`.
 _FRAME = re.compile(r"\[<\w+>\] (\S+?)(?:\+(0x[0-9a-f]+)/0x[0-9a-f]+)?(?: \[(\S+?)(?: \w+)?\])?")
 
 
@@ -58,6 +62,14 @@ class Thread(NamedTuple):
     arguments: list[str]
     # Innermost first. None where Linux does not show it.
     frames: list[KernelFrame] | None
+
+
+class ProcessDump(NamedTuple):
+    """Where each thread of one process waits in the kernel."""
+
+    pid: int
+    threads: list[Thread]
+    warnings: list[Notice]
 
 
 def _cpu_ns(stat: Stat, proc: Proc) -> int:

@@ -1,0 +1,1 @@
+"""The operations of the `stats` verbs, which read counters."""
