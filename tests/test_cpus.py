@@ -164,7 +164,10 @@ def test_samples_that_stop_piles_on_a_trap_entry_are_marked(engine, piles):
     samples = Samples.of(np.zeros((len(Samples._fields), 4), np.int64))
     samples.stack[:], samples.weight[:] = range(4), [2, 4, 14, 80]
     profile = Profile(
-        samples, stacks, locations, recording=Circumstances(engine, accelerator="tcg")
+        samples,
+        stacks,
+        locations,
+        recording=Circumstances(engine, biased=engine == "stop", accelerator="tcg"),
     )
     assert piles_on_trap_entries(profile) == piles
     assert any(

@@ -2,9 +2,26 @@
 
 import os
 import re
+from contextlib import nullcontext
 
 from support.guests import SOURCES
 from support.product import cases_guest, cases_kernel, fails, run
+
+from guestprof.ops.qprofiler import QprofilerOptions, qprofiler
+from guestprof.output.qprofiler import qprofiler_rows
+from guestprof.record.observer import Observer
+
+
+class UntilEnough(Observer):
+    """Ends a recording once it has 1,000 samples."""
+
+    def controlling(self, controls):
+        self._controls = controls
+        return nullcontext()
+
+    def progress(self, progress):
+        if progress.collected >= 1000:
+            self._controls.interrupt()
 
 
 def rows_of(text):
@@ -22,11 +39,20 @@ def test_rows_are_lines_with_counts_hottest_first():
     counts = [count for count, *_ in rows]
     assert counts == sorted(counts, reverse=True)
     assert f"Recorded {sum(counts):,} samples" in result.stderr and "of 500 Hz" in result.stderr
+    assert not os.listdir()
+
+
+def test_twins_and_inlined_code_have_rows_of_their_own():
+    with cases_guest("twins") as guest:
+        options = QprofilerOptions(qmp=str(guest.qmp), duration=180, interval=0.0005)
+        rows = rows_of(qprofiler_rows(qprofiler(options, UntilEnough()).lines))
+    counts = [count for count, *_ in rows]
+    assert counts == sorted(counts, reverse=True)
     places = {(function, file) for _, function, file, _ in rows}
     assert places >= {("twin", "cases.c"), ("twin", "twin.c"), ("inlined_from_header", "twin.h")}
     line = next(line for _, _, file, line in rows if file == "twin.h")
     assert re.search("for|sink", (SOURCES / "twin.h").read_text().splitlines()[line - 1])
-    assert len({row[1:] for row in rows}) == len(rows) and not os.listdir()
+    assert len({row[1:] for row in rows}) == len(rows)
 
 
 def test_halted_vcpus_and_nameless_code_keep_the_form_of_a_row():
