@@ -15,8 +15,9 @@ from guestprof.files import cannot_write
 from guestprof.guest_trace.durations import Durations
 from guestprof.guest_trace.events import cpu_of
 from guestprof.guest_trace.stacks import Stacks
+from guestprof.profile.destination import Claim, check_destination, is_device, take_name
 from guestprof.profile.model import Circumstances, Context, Ending, Frame, Location
-from guestprof.profile.writer import RecordingWriter, check_destination, previous_of
+from guestprof.profile.writer import RecordingWriter
 
 # How much is done before the rings get another turn.
 _STEP = 1024
@@ -30,7 +31,12 @@ class TraceFile:
     def __init__(self, path: Path) -> None:
         check_destination(path)
         self._path, self._is_ours = path, False
-        self.is_device = path.exists() and not path.is_file()
+        self.is_device = is_device(path)
+        self._claim = None if self.is_device else Claim(path)
+
+    def close(self) -> None:
+        if self._claim:
+            self._claim.close()
 
     def save(
         self,
@@ -49,10 +55,10 @@ class TraceFile:
         try:
             with closing(RecordingWriter(partial, "nanoseconds")) as writer:
                 yield from _write(writer, stacks, durations, cache(frame_of), 1e9 / hz, about)
-            if not self.is_device:
-                if not self._is_ours and path.is_file() and path.stat().st_size:
-                    path.replace(previous_of(path))
+            if self._is_ours:
                 partial.replace(path)
+            elif not self.is_device:
+                take_name(partial, path)
                 self._is_ours = True
         except OSError as error:
             raise cannot_write(path, error) from error

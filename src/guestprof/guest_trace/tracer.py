@@ -25,7 +25,7 @@ from guestprof.profile.model import Circumstances
 from guestprof.record.observer import Observer, Progress
 from guestprof.record.plan import SessionPlan
 from guestprof.record.recorder import note_guest
-from guestprof.vmm.opening import open_guest
+from guestprof.vmm.opening import may_build_guest, open_guest
 
 # Saving rewrites the file, so it gets a small share of the time.
 _SAVE_EVERY_S, _TIME_PER_SAVE = 0.8, 10
@@ -49,10 +49,11 @@ class Tracer:
 
     def __init__(self, settings: TraceSettings, plan: SessionPlan, observer: Observer) -> None:
         self._settings, self._plan, self._observer = settings, plan, observer
-        self._output, self._resources = TraceFile(settings.output), ExitStack()
-        self._files = open_given(settings.files)
+        self._resources = ExitStack()
+        self._files = [] if may_build_guest(plan.command) else open_given(settings.files)
         if self._files:
             find_instrumented(self._files)  # Before a QEMU is started for nothing.
+        self._output = TraceFile(settings.output)
         self._durations = Durations()
         self._drainer: Drainer | None = None
         self._turn = threading.Lock()
@@ -75,6 +76,7 @@ class Tracer:
         except GuestGoneError as error:
             self.ended = Ended("guest exit", error)
             return
+        self._files = self._files or open_given(self._settings.files)
         self._files = with_kernel(self._files, machine.info.kernel)
         check_machines(self._files, machine.cpu)
         file = self._file = find_instrumented(self._files)
@@ -228,4 +230,5 @@ class Tracer:
         self.let_go()
         if self._saving:
             self._saving.close()
+        self._output.close()
         close_given(self._files)

@@ -18,7 +18,7 @@ from guestprof.errors import GuestprofError, UsageError
 from guestprof.files import DEFAULT_RECORDING
 from guestprof.notices import Notify
 from guestprof.ops.profiles import NamedInput, ProfileOptions, ProfileSource, open_profiles
-from guestprof.profile.writer import previous_of
+from guestprof.profile.destination import previous_of
 
 __all__ = [
     "ComparedRun",

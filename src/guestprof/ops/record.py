@@ -15,7 +15,8 @@ from guestprof.ops.sessions import (
     sample_into,
 )
 from guestprof.ops.shells import ShellOptions, guest_shell
-from guestprof.profile.writer import RecordingWriter, check_destination
+from guestprof.profile.destination import check_destination
+from guestprof.profile.writer import RecordingWriter
 from guestprof.record.counting import CountingPlan
 
 

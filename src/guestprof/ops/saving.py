@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from guestprof.profile.writer import replace_unless_recording
+from guestprof.profile.destination import replace_unless_recording
 
 
 def save(content: str | bytes, path: Path) -> None:

@@ -81,6 +81,11 @@ def start_vmm(
     return Launch(command, keep_running=keep_running, stdin=stdin, stdout=stdout)
 
 
+def may_build_guest(command: Sequence[str]) -> bool:
+    """Return whether a command is a wrapper, which may make the guest's files before booting it."""
+    return bool(command) and not is_qemu(command[0])
+
+
 def lacks_console(command: Sequence[str]) -> bool:
     """Return whether a command is known to put nothing of its guest's on standard output."""
     return is_qemu(command[0]) and not may_write_to_stdout(command)

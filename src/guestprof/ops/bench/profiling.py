@@ -20,8 +20,9 @@ from guestprof.ops.profiles import ProfileOptions, open_profile
 from guestprof.ops.saving import save
 from guestprof.output.drawing import Drawing
 from guestprof.output.text import percent
+from guestprof.profile.destination import check_destination
 from guestprof.profile.model import Profile
-from guestprof.profile.writer import RecordingWriter, check_destination
+from guestprof.profile.writer import RecordingWriter
 from guestprof.record.observer import Beginning, Observer
 from guestprof.record.recorder import NamingFiles
 from guestprof.record.sampling import record_during
