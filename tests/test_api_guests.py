@@ -161,6 +161,21 @@ def test_dump_has_what_the_verbs_json_has():
     assert vcpu.motions == ["still"] * 4 and not vcpu.registers_changed and dump.warnings == []
 
 
+def test_dump_types_a_line_and_then_looks():
+    command = qemu_command("shell", "-serial", "stdio")
+    dump = api.dump(command, start_on="prompt> ", send="work", after=0, repeat=40, interval=0.05)
+    assert any(f.function == "commanded_work" for each in dump.vcpus[0].stacks for f in each.frames)
+
+
+def test_doctor_examines_symbol_lists_and_a_sysroot():
+    Path("symbols").write_text(binutil("nm", cases_kernel()))
+    Path("empty").mkdir()
+    good = api.doctor(symbols="symbols", sysroot=cases_kernel().parent)
+    assert not good.has_failed and "has 1 file(s) of code" in good.findings[-1].text
+    assert "symbols has" in run("doctor", "--symbols", "symbols").stdout
+    assert "holds no program" in run("doctor", "--sysroot", "empty", status=1).stdout
+
+
 def test_dump_warns_of_a_wrong_file():
     with cases_guest("last-call") as guest, pytest.warns(api.GuestprofWarning) as caught:
         dump = api.dump(qmp=guest.qmp, elf=phases_kernel())

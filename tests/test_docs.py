@@ -59,11 +59,12 @@ def test_every_other_command_has_only_flags_that_exist():
     assert len(found) > 100
     for folder in ("rootfs", "~/linux"):
         Path(folder).mkdir(parents=True)
+    root = guestprof.make_context("guestprof", ["record"])
     for words in found:
         command = guestprof
         while isinstance(command, click.Group):
             command, words = command.get_command(None, words[0]), words[1:]
-        command.make_context("guestprof", words).close()
+        command.make_context("guestprof", words, root).close()
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

@@ -197,6 +197,31 @@ def test_old_samples_leave_the_recent_view_and_recursion_counts_once():
     assert rows(False) == {"main": (0, 11), "late": (11, 11)}
 
 
+def test_an_idle_loop_counts_as_idle_but_a_handler_that_interrupted_it_does_not():
+    counts = LiveCounts(idle_functions=["sched.*"])
+
+    def add(*places):
+        locations = [
+            counts.add_location(Location(0, is_return, None, None, tuple(map(Frame, names))))
+            for is_return, *names in places
+        ]
+        counts.add_sample(0, 0, 0, False, 0, counts.add_stack(locations, Ending.WHOLE))
+
+    add((False, "scheduler"), (True, "main"))
+    add((False, "acquire"), (True, "scheduler", "main"))
+    add((False, "timer"), (False, "scheduler"), (True, "main"))
+    add((False, "reschedule"), (True, "main"))
+    view = counts.view(everything=True)
+    assert view.vcpus == [VcpuShares(user=0, kernel=2, idle=2)]
+    assert {row.name for row in view.functions if row.own} == {"timer", "reschedule"}
+
+
+def test_top_takes_an_idle_function():
+    with cases_guest("last-call") as guest:
+        shown = run("top", "--qmp", guest.qmp, "-d", 1, "--idle-function", "never_returns").stdout
+    assert "Every vCPU is idle." in shown
+
+
 def test_memory_is_flat_over_hours_of_ever_new_addresses(monkeypatch):
     monkeypatch.setattr("guestprof.record.locations._MOST_REMEMBERED", 500)
     monkeypatch.setattr("guestprof.record.locations._CODE_KEPT_OTHERWISE", 500)

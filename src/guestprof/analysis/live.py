@@ -3,9 +3,11 @@
 from collections import Counter, deque
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from itertools import takewhile
 from typing import NamedTuple
 
 from guestprof.analysis.functions import FunctionWeight
+from guestprof.analysis.patterns import compile_pattern
 from guestprof.machine import Privilege
 from guestprof.profile.model import (
     TRUNCATED,
@@ -58,27 +60,60 @@ class _Counts:
         self.total.update(later.total)
 
 
+class _Place(NamedTuple):
+    """All that the counts need of a location."""
+
+    function: int
+    is_return: bool
+    is_idle_loop: bool
+
+
 class LiveCounts(Sink):
-    """The sink that only counts samples by function and by vCPU, a second at a time."""
+    """The sink that only counts samples by function and by vCPU, a second at a time.
 
-    wants_lines = False
+    Samples in `idle_functions` count as idle, as they do under the filter of that name.
+    """
 
-    def __init__(self) -> None:
+    def __init__(self, idle_functions: Sequence[str] = ()) -> None:
         self.samples = 0
         self.circumstances = Circumstances()
-        # Each function's number, which also serves as the number of all of its locations.
+        # An idle loop may have been inlined.
+        self.wants_lines = bool(idle_functions)
+        self._idle_patterns = [(text, compile_pattern(text, names=())) for text in idle_functions]
         self._functions = {_TRUNCATED_FRAME: 0}
+        # Locations that are alike share a number, so that these grow only with the functions.
+        self._places: list[_Place] = []
+        self._place_numbers: dict[_Place, int] = {}
         self._stack: list[int] = []
+        self._is_in_idle_loop = False
         self._recent: deque[_Counts] = deque()
         self._older: _Counts | None = None
 
     def add_location(self, location: Location, is_user: bool = False) -> int:
-        return self._functions.setdefault(location.frames[-1], len(self._functions))
+        outermost = location.frames[-1]
+        function = Frame(outermost.function, home=outermost.home)
+        place = _Place(
+            self._functions.setdefault(function, len(self._functions)),
+            location.is_return,
+            is_idle_loop=any(
+                frame.function == text or pattern.fullmatch(frame.function)
+                for text, pattern in self._idle_patterns
+                for frame in location.frames
+            ),
+        )
+        if place not in self._place_numbers:
+            self._place_numbers[place] = len(self._places)
+            self._places.append(place)
+        return self._place_numbers[place]
 
     def add_stack(self, locations: Sequence[int], ending: Ending) -> int:
-        self._stack = [*locations]
+        places = [self._places[each] for each in locations]
+        self._stack = [place.function for place in places]
         if ending is Ending.TRUNCATED:
             self._stack.append(self._functions[_TRUNCATED_FRAME])
+        # A handler that interrupted the idle loop is real work.
+        called = takewhile(lambda place: place.is_return, places[1:])
+        self._is_in_idle_loop = any(place.is_idle_loop for place in (places[0], *called))
         return 0
 
     def add_sample(
@@ -93,6 +128,7 @@ class LiveCounts(Sink):
         weight: int = 1,
     ) -> None:
         self.samples += 1
+        idle = idle or self._is_in_idle_loop
         counts = self._counts_at(time_ns)
         counts.vcpus[cpu, _IDLE if idle else _USER if privilege == Privilege.USER else _KERNEL] += 1
         if not idle:

@@ -29,6 +29,7 @@ def dump(
     interval: float = DUMP_INTERVAL_S,
     after: float | None = None,
     start_on: str | None = None,
+    send: str | None = None,
 ) -> Dump:
     """Return every vCPU's stack, as `guestprof dump` shows it. The guest is left as it was."""
     from guestprof.api.interrupts import InterruptibleObserver
@@ -41,6 +42,7 @@ def dump(
         interval=checks.number("interval", interval, _LEAST_SECONDS, _MOST_SECONDS),
         after=checks.optional_number("after", after, 0, _MOST_SECONDS),
         start_on=checks.optional_text("start_on", start_on),
+        send=checks.optional_text("send", send),
     )
     with python_warnings() as notify:
         result = operation.dump(options, InterruptibleObserver(notify))
@@ -56,12 +58,14 @@ def doctor(
     gdb: AnyPath | None = None,
     pid: int | None = None,
     elf: AnyFiles = (),
+    symbols: AnyFiles = (),
+    sysroot: AnyPath | None = None,
 ) -> "Diagnosis":
     """Return what `guestprof doctor` finds about this host, and about any files and guest."""
     from guestprof.ops import doctor as operation
 
     options = operation.DoctorOptions(
-        target=target_options(command, qmp, gdb, pid), elves=checks.files("elf", elf)
+        target=target_options(command, qmp, gdb, pid), files=naming_files(elf, symbols, sysroot)
     )
     with python_warnings() as notify:
         return operation.doctor(options, notify)

@@ -66,6 +66,8 @@ class SplitAtDashes(click.Command):
     """A verb with arguments of its own before `--`. It gets the words after that as `command`."""
 
     parameter = "command"
+    # Whether guestprof.toml's `command` may stand in for the words.
+    launches_guest = True
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
         cut = args.index("--") if "--" in args else len(args)
@@ -81,3 +83,4 @@ class SplitAtWorkload(SplitAtDashes):
     """The same for a verb whose command does not start QEMU. It gets the words as `workload`."""
 
     parameter = "workload"
+    launches_guest = False

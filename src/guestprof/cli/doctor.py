@@ -4,20 +4,22 @@ from typing import TYPE_CHECKING
 
 import click
 
-from guestprof.cli import options, terminal
+from guestprof.cli import options, session_options, terminal
+from guestprof.cli.launching import LaunchingVerb
 from guestprof.output.text import printable
 
 if TYPE_CHECKING:
     from guestprof.ops.doctor import Finding
+    from guestprof.ops.sessions import NamingFiles
     from guestprof.ops.targets import TargetOptions
 
 _STYLES = {"ok": "32", "note": terminal.YELLOW, "fail": terminal.RED}
 
 
-@click.command(context_settings=options.TAKES_COMMAND)
+@click.command(cls=LaunchingVerb)
 @options.target_options
-@options.elf_option
-def doctor(target: "TargetOptions", elves: tuple[str, ...]) -> None:
+@session_options.naming_flags
+def doctor(target: "TargetOptions", files: "NamingFiles") -> None:
     """Say what works here, which engine would be chosen, and what to change.
 
     \b
@@ -26,7 +28,7 @@ def doctor(target: "TargetOptions", elves: tuple[str, ...]) -> None:
     """
     from guestprof.ops import doctor as operation
 
-    wanted = operation.DoctorOptions(target=target, elves=tuple(map(options.split_bias, elves)))
+    wanted = operation.DoctorOptions(target=target, files=files)
     if operation.doctor(wanted, terminal.tell, _print_finding).has_failed:
         raise click.exceptions.Exit(1)
 

@@ -5,6 +5,8 @@ from typing import TYPE_CHECKING
 import click
 
 from guestprof.cli import options, session_options, shell_options, terminal
+from guestprof.cli.config import is_from_config, is_from_user
+from guestprof.cli.launching import LaunchingVerb
 from guestprof.ops.common import DUMP_INTERVAL_S, DUMP_WAIT_AFTER_LAUNCH_S, MOST_DUMPS
 
 if TYPE_CHECKING:
@@ -13,7 +15,7 @@ if TYPE_CHECKING:
     from guestprof.ops.targets import TargetOptions
 
 
-@click.command(context_settings=options.TAKES_COMMAND)
+@click.command(cls=LaunchingVerb)
 @options.target_options
 @session_options.naming_flags
 @options.json_option
@@ -36,9 +38,10 @@ if TYPE_CHECKING:
     type=options.Positive(0, 10_000_000),
     metavar="S",
     help="Wait S seconds first, or until the guest panics or shuts down. "
-    f"[default: {DUMP_WAIT_AFTER_LAUNCH_S:g} for a COMMAND without --start-on, else 0]",
+    f"[default: {DUMP_WAIT_AFTER_LAUNCH_S:g} after a launch or --send, and 0 after --start-on]",
 )
 @click.option("--start-on", metavar="TEXT", help="Wait until the guest's console shows TEXT.")
+@session_options.send_flag
 @click.option(
     "--process",
     type=click.IntRange(1, 2**31 - 1),
@@ -54,6 +57,7 @@ def dump(
     interval: float,
     after: float | None,
     start_on: str | None,
+    send: str | None,
     process: int | None,
     shell: "ShellOptions",
 ) -> None:
@@ -67,13 +71,20 @@ def dump(
     guestprof dump --start-on PANIC -e kernel.elf -- make run
     guestprof dump --guest ssh://root@localhost:2222 --process 812
     """
-    if process or shell.where:
+    if process or is_from_user("guest"):
         from guestprof.cli.dump_process import dump_process
 
         if not (process and shell.where):
             raise click.UsageError("--guest and --process go together.")
-        has_files = files.elves or files.symbols or files.sysroot
-        if target or has_files or repeat > 1 or after or start_on:
+        has_vcpu_flags = is_from_user(
+            "qmp", "gdb", "pid", "elves", "symbols", "sysroot", "start_on"
+        )
+        if (
+            has_vcpu_flags
+            or (repeat > 1 and is_from_user("repeat"))
+            or (after and is_from_user("after"))
+            or (target.command and not is_from_config("command"))
+        ):
             raise click.UsageError("--process asks the guest's shell, and takes only --json.")
         dump_process(process, shell, as_json=as_json)
         return
@@ -84,7 +95,13 @@ def dump(
     from guestprof.output.dump_text import dump_text
 
     wanted = operation.DumpOptions(
-        target=target, files=files, repeat=repeat, interval=interval, after=after, start_on=start_on
+        target=target,
+        files=files,
+        repeat=repeat,
+        interval=interval,
+        after=after,
+        start_on=start_on,
+        send=send,
     )
     result = operation.dump(wanted, TerminalObserver())
     terminal.result(dump_json(result.dump) + "\n" if as_json else dump_text(result.dump))

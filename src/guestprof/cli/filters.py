@@ -7,7 +7,14 @@ from typing import Any
 
 import click
 
-from guestprof.cli.options import Positive, renaming_options, split_bias, sysroot_option
+from guestprof.cli.config import is_from_config
+from guestprof.cli.options import (
+    Positive,
+    idle_function_option,
+    renaming_options,
+    split_bias,
+    sysroot_option,
+)
 from guestprof.cli.shell_options import ssh_options
 
 _MOMENT = re.compile(r"\s*(\d{1,12}\.?\d*|\.\d+)\s*(s|ms|us|ns|m)?\s*")
@@ -81,7 +88,7 @@ _OPTIONS: tuple[Callable[[Any], Any], ...] = (
         help="Keep only these seconds of the recording; either end may be left out.",
     ),
     _switch("--idle", help="Count idle samples, and time outside spans, too."),
-    _repeated("--idle-function", "idle_functions", "NAME", "Take this spinning loop for idle."),
+    idle_function_option,
     _switch("--fold-recursion", help="Show a function that calls itself once."),
     _switch("--no-inline", "drop_inlined", help="Count inlined code for the function it is in."),
     click.option(
@@ -136,6 +143,7 @@ def reading_options(verb: Callable[..., Any]) -> Callable[..., Any]:
             elves=tuple(map(split_bias, flags.pop("elves"))),
             symbols=tuple(map(split_bias, flags.pop("symbols"))),
             sysroot=flags.pop("sysroot"),
+            files_are_spare=is_from_config("elves", "symbols", "sysroot"),
             ssh=flags.pop("ssh"),
         )
         return verb(*arguments, reading=reading, **flags)

@@ -12,6 +12,7 @@ import click
 
 from guestprof.cli import terminal
 from guestprof.cli.completion import offer_files
+from guestprof.cli.config import CONFIG_OPTIONS, apply_config
 from guestprof.cli.debug import DEBUG_OPTION
 from guestprof.errors import GuestprofError, UsageError
 
@@ -21,12 +22,14 @@ _OBJECTS_PER_COLLECTION = 50_000
 # Each is defined by the module of its name.
 _VERBS = (
     *("annotate", "bench", "completion", "demo", "diff", "doctor", "dump", "export"),
-    *("flame", "qprofiler", "record", "report", "stats", "symbolize", "top", "trace"),
+    *("flame", "init", "qprofiler", "record", "report", "stats", "symbolize", "top", "trace"),
 )
+# These have nothing to do with the project that they are run in, or make its file.
+_VERBS_WITHOUT_CONFIG = ("completion", "demo", "init")
 
 
 def _add_common_behaviour(command: click.Command) -> None:
-    """Give a verb, or each verb of a group, `--debug` and the usual handling of a UsageError."""
+    """Give a verb, or each verb of a group, `--debug`, its defaults and the usual errors."""
     if isinstance(command, click.Group):
         for verb in command.commands.values():
             _add_common_behaviour(verb)
@@ -34,13 +37,19 @@ def _add_common_behaviour(command: click.Command) -> None:
     if DEBUG_OPTION in command.params or not (callback := command.callback):
         return
 
+    takes_config = command.name not in _VERBS_WITHOUT_CONFIG
+
     @functools.wraps(callback)
     def run(**flags: Any) -> Any:
         try:
+            if takes_config:
+                apply_config(click.get_current_context(), flags)
             return callback(**flags)
         except UsageError as error:
             raise click.UsageError(str(error)) from error
 
+    if takes_config:
+        command.params += CONFIG_OPTIONS
     command.params.append(DEBUG_OPTION)
     command.callback = run
 

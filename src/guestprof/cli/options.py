@@ -125,6 +125,15 @@ def sysroot_option(verb: Verb) -> Verb:
     )(verb)
 
 
+idle_function_option = click.option(
+    "--idle-function",
+    "idle_functions",
+    multiple=True,
+    metavar="NAME",
+    help="Take this spinning loop for idle.",
+)
+
+
 def renaming_options(verb: Verb) -> Verb:
     purpose = "Name the recording again from this ELF or PE file; may be repeated."
     return file_option(purpose, "It is normally found.")(symbols_option(verb))

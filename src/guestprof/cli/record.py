@@ -1,18 +1,21 @@
 """The verb `record`."""
 
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
 
 from guestprof.cli import counter_options, options, session_options, shell_options
+from guestprof.cli.config import is_from_config
+from guestprof.cli.launching import LaunchingVerb
 
 if TYPE_CHECKING:
     from guestprof.ops.sessions import NamingFiles, SamplingOptions
     from guestprof.ops.shells import ShellOptions
 
 
-@click.command(context_settings=options.TAKES_COMMAND)
+@click.command(cls=LaunchingVerb)
 @options.target_options
 @session_options.naming_flags
 @session_options.sampling_flags
@@ -41,6 +44,8 @@ def record(
     from guestprof.ops import record as operation
     from guestprof.ops.sessions import SessionOptions
 
+    if is_from_config("guest") and not any(each.partition(":")[0] == "guest" for each in counters):
+        shell = replace(shell, where=None)  # The project's shell is there for other verbs.
     session = SessionOptions(**session_flags)
     session_options.refuse_standard_output(output)
     wanted = operation.RecordOptions(

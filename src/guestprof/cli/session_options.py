@@ -62,6 +62,9 @@ sampling_flags = options.bundle(
 duration_flag = click.option(
     "-d", "--duration", type=options.SECONDS, metavar="S", help="Stop after S seconds."
 )
+send_flag = click.option(
+    "--send", metavar="TEXT", help="Type this line once --start-on has matched."
+)
 
 _SESSION_FLAGS: tuple[options.Decorator, ...] = (
     duration_flag,
@@ -73,7 +76,7 @@ _SESSION_FLAGS: tuple[options.Decorator, ...] = (
     ),
     click.option("--start-on", metavar="TEXT", help="Start when the guest's console shows TEXT."),
     click.option("--stop-on", metavar="TEXT", help="Stop when the guest's console shows TEXT."),
-    click.option("--send", metavar="TEXT", help="Type this line once --start-on has matched."),
+    send_flag,
     click.option("--keep-running", is_flag=True, help="Do not end the QEMU that COMMAND started."),
     click.option(
         "-o",

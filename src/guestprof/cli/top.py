@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 import click
 
 from guestprof.cli import options, session_options, terminal
+from guestprof.cli.launching import LaunchingVerb
 
 if TYPE_CHECKING:
     from guestprof.ops.sessions import NamingFiles, SamplingOptions
@@ -14,11 +15,12 @@ if TYPE_CHECKING:
 _ON_SCREEN_S, _IN_LOG_S = 1.0, 10.0
 
 
-@click.command(context_settings=options.TAKES_COMMAND)
+@click.command(cls=LaunchingVerb)
 @options.target_options
 @session_options.naming_flags
 @session_options.sampling_flags
 @session_options.duration_flag
+@options.idle_function_option
 @click.option(
     "--interval",
     type=options.Positive(0.1, 86_400),
@@ -38,6 +40,7 @@ def top(
     files: "NamingFiles",
     sampling: "SamplingOptions",
     duration: float | None,
+    idle_functions: tuple[str, ...],
     interval: float | None,
     limit: int | None,
     sort: str,
@@ -56,7 +59,7 @@ def top(
     from guestprof.ops import top as operation
 
     wanted = operation.TopOptions(target=target, sampling=sampling, files=files, duration=duration)
-    counts = operation.LiveCounts()
+    counts = operation.LiveCounts(idle_functions)
     tables: Tables
     if terminal.is_terminal(1):
         with Screen() as screen:

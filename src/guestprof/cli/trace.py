@@ -6,10 +6,12 @@ from typing import Any
 import click
 
 from guestprof.cli import options, session_options, terminal
+from guestprof.cli.config import is_from_config
+from guestprof.cli.launching import LaunchingVerb
 from guestprof.ops.common import DEFAULT_RECORDING
 
 
-@click.command(context_settings=options.TAKES_COMMAND)
+@click.command(cls=LaunchingVerb)
 @options.target_options
 @options.elf_option
 @click.option("--header", is_flag=True, help="Print guestprof.h, or write it to -o FILE.")
@@ -62,5 +64,5 @@ def _write_header(output: Path) -> None:
     from guestprof.cli.profiles import deliver
     from guestprof.ops.trace_header import trace_header
 
-    destination = None if output == DEFAULT_RECORDING else output
+    destination = None if output == DEFAULT_RECORDING or is_from_config("output") else output
     deliver(trace_header(), destination, "include it, and build with -DGUESTPROF_ENABLED=1.")

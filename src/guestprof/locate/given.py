@@ -1,5 +1,7 @@
 """Opening the files that the user gave to name the guest's code."""
 
+import glob
+import os
 from collections.abc import Sequence
 from contextlib import ExitStack, closing, suppress
 from pathlib import Path
@@ -25,6 +27,7 @@ def open_given(programs: Sequence[GivenPath], lists: Sequence[GivenPath] = ()) -
 
     A program and its debug half become one file. Close the result with `close_given`.
     """
+    programs, lists = expanded(programs), expanded(lists)
     halves = {path.absolute(): bias for path, bias in programs if not _has_code(path)}
     with ExitStack() as on_failure:
 
@@ -43,6 +46,20 @@ def open_given(programs: Sequence[GivenPath], lists: Sequence[GivenPath] = ()) -
         files += [GivenFile(opened(Image(path, is_list=True)), bias) for path, bias in lists]
         on_failure.pop_all()
     return files
+
+
+def expanded(given: Sequence[GivenPath]) -> list[GivenPath]:
+    """Return the paths, with each pattern such as `user/_*` replaced by the files that match it."""
+    found = []
+    for each in given:
+        pattern = str(each.path)
+        if os.path.lexists(pattern) or not any(sign in pattern for sign in "*?["):
+            found.append(each)
+        elif matches := sorted(filter(os.path.isfile, glob.glob(pattern, recursive=True))):
+            found += (GivenPath(Path(match), each.bias) for match in matches)
+        else:
+            raise GuestprofError(f"No file matches {pattern}.", "Build it, or mend the pattern.")
+    return found
 
 
 def close_given(files: Sequence[GivenFile]) -> None:

@@ -21,10 +21,12 @@ class DumpOptions:
     repeat: int = 1
     # The mean gap between dumps, in seconds.
     interval: float = DUMP_INTERVAL_S
-    # The seconds to wait first. With None, only a guest that has just been launched is waited for.
+    # The seconds to wait first. With None, a guest gets time to boot or to act on `send`.
     after: float | None = None
     # A text on a launched guest's console to wait for, before `after` begins.
     start_on: str | None = None
+    # A line to type into the console once it has shown that.
+    send: str | None = None
 
 
 @dataclass(frozen=True)
@@ -40,11 +42,14 @@ def dump(options: DumpOptions, observer: Observer) -> DumpResult:
     is_launched = bool(options.target.command)
     if options.start_on is not None and not (options.start_on and is_launched):
         raise UsageError("--start-on needs some text, and a command after `--`.")
-    session = SessionOptions(target=options.target, start_on=options.start_on, is_quiet=True)
+    session = SessionOptions(
+        target=options.target, start_on=options.start_on, send=options.send, is_quiet=True
+    )
     plan = session.plan("dump", observer.notify)
     after = options.after
     if after is None:
-        after = DUMP_WAIT_AFTER_LAUNCH_S if is_launched and not options.start_on else 0
+        is_ready = not is_launched or (options.start_on and options.send is None)
+        after = 0 if is_ready else DUMP_WAIT_AFTER_LAUNCH_S
     source, recording = DumpSource(options.repeat, options.interval, after), MemoryRecording()
     sampled = sample_guest(plan, source, recording, options.files, observer)
     for notice in sampled.circumstances.notices:

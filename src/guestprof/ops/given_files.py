@@ -1,8 +1,11 @@
 """Opening the files of --elf and --symbols, for an operation that does not record."""
 
+import os
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from pathlib import Path
 
+from guestprof.binary.image import is_elf
 from guestprof.files import GivenPath
 from guestprof.locate.given import GivenFile, close_given, open_given
 from guestprof.notices import Notify
@@ -21,3 +24,8 @@ def given_files(
         yield files
     finally:
         close_given(files)
+
+
+def is_elf_file(path: str) -> bool:
+    """Return whether `path` is a regular file that starts as an ELF file does."""
+    return os.path.isfile(path) and is_elf(Path(path))

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, BinaryIO, NamedTuple
 
@@ -12,7 +12,7 @@ from guestprof.analysis.quality import attributed, is_sampled_by_us, profile_not
 from guestprof.errors import GuestprofError
 from guestprof.files import GivenPath
 from guestprof.importers.load import load_profile
-from guestprof.notices import Notice, Notify
+from guestprof.notices import REQUESTS_FOR_A_FILE, Notice, Notify
 from guestprof.output.amounts import amount
 from guestprof.profile.model import Profile
 
@@ -56,6 +56,8 @@ class ProfileOptions:
     elves: tuple[GivenPath, ...] = ()
     symbols: tuple[GivenPath, ...] = ()
     sysroot: Path | None = None
+    # Whether those are a project's usual files, to be used only by a profile that asks for some.
+    files_are_spare: bool = False
     # How to fetch an ssh:// URL. None leaves all to the user's own ssh configuration.
     ssh: "SshSettings | None" = None
 
@@ -105,6 +107,12 @@ def named_again(profile: Profile, options: ProfileOptions, notify: Notify) -> Pr
     is_perfcore = profile.origin == "perfcore"
     if not is_perfcore and not (options.elves or options.symbols or options.sysroot):
         return profile
+    if not is_perfcore and options.files_are_spare:
+        if not any(each.code in REQUESTS_FOR_A_FILE for each in profile.recording.notices):
+            return profile
+        if not (options.elves or options.symbols):
+            return profile
+        options = replace(options, sysroot=None)
     if not is_perfcore and not is_sampled_by_us(profile):
         text = "This profile has its names already, so no file that was given is used."
         notify(Notice("files-unused", text))

@@ -54,6 +54,8 @@ class Recorder:
 
     It is the `Job` of a sampling session, and is called in the order that that describes. The
     source and the sink stay the caller's to close. `on_indexed` stands in for `observer.indexed`.
+    With `opens_files_late`, the files are opened only once the guest is there, since the command
+    that starts it may be building them.
     """
 
     def __init__(
@@ -65,14 +67,15 @@ class Recorder:
         *,
         stacks: bool = True,
         counting: CountingPlan | None = None,
+        opens_files_late: bool = False,
         on_indexed: Callable[[int, int], None] | None = None,
     ) -> None:
         self._source, self._sink, self._observer = source, sink, observer
-        self._paths, self._counting_plan = files.elves, counting
+        self._paths, self._counting_plan = files, counting
         self._sysroot = None
         if files.sysroot:
             self._sysroot = open_sysroot(files.sysroot, on_indexed or observer.indexed)
-        self._files = open_given(files.elves, files.symbols)
+        self._files = [] if opens_files_late else open_given(files.elves, files.symbols)
         self._feedback = PolicyFeedback(CapturePolicy(stacks=stacks), source.set_policy)
         # These three are made once the source has attached.
         self._catalog: Catalog | None = None
@@ -129,6 +132,7 @@ class Recorder:
 
     def _prepare(self, attached: Attached) -> None:
         self.attached, guest, notify = attached, self._source.guest, self._observer.notify
+        self._files = self._files or open_given(self._paths.elves, self._paths.symbols)
         self._add_kernel(attached.guest.kernel)
         check_machines(self._files, guest.cpu)
         images = [image for image, _ in self._files]
@@ -141,7 +145,7 @@ class Recorder:
             text = f"Indexing the lines of {image.path.name}, once for this build."
             self._collector.locations.namer(image).prepare(partial(notify, info("indexing", text)))
         if self._counting_plan:
-            self._counting = Counting(self._counting_plan, self._paths, guest)
+            self._counting = Counting(self._counting_plan, self._paths.elves, guest)
             if self._has_started:
                 self._counting.start()
         about = self.circumstances

@@ -17,6 +17,7 @@ from guestprof.record.observer import Beginning, Observer
 from guestprof.record.plan import SessionPlan
 from guestprof.record.recorder import NamingFiles, Recorder
 from guestprof.record.session import Session
+from guestprof.vmm.opening import may_build_guest
 
 
 class Sampled(NamedTuple):
@@ -49,7 +50,14 @@ def sample_guest(
 
     def open_recorder() -> Recorder:
         return Recorder(
-            source, sink, files, observer, stacks=stacks, counting=counting, on_indexed=on_indexed
+            source,
+            sink,
+            files,
+            observer,
+            stacks=stacks,
+            counting=counting,
+            opens_files_late=may_build_guest(plan.command),
+            on_indexed=on_indexed,
         )
 
     with closing(source), closing(sink):

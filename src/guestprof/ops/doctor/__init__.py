@@ -3,15 +3,16 @@
 from collections.abc import Callable
 from contextlib import ExitStack, closing
 from dataclasses import dataclass, field
+from functools import partial
 
-from guestprof.files import GivenPath
 from guestprof.notices import Notify
-from guestprof.ops.doctor.files import check_file
+from guestprof.ops.doctor.files import check_files, check_sysroot
 from guestprof.ops.doctor.findings import Diagnosis, Finding, Findings
 from guestprof.ops.doctor.guest import check_guest
 from guestprof.ops.doctor.host import check_host
+from guestprof.ops.sessions import NamingFiles
 from guestprof.ops.targets import TargetOptions, list_running_guests, reached
-from guestprof.vmm.opening import open_guest
+from guestprof.vmm.opening import may_build_guest, open_guest
 
 __all__ = ["Diagnosis", "DoctorOptions", "Finding", "doctor"]
 
@@ -21,7 +22,7 @@ class DoctorOptions:
     """What to examine beside the host."""
 
     target: TargetOptions = field(default_factory=TargetOptions)
-    elves: tuple[GivenPath, ...] = ()
+    files: NamingFiles = field(default_factory=NamingFiles)
 
 
 def doctor(
@@ -34,10 +35,18 @@ def doctor(
     findings, engine = Findings(on_finding), None
     check_host(findings, needs_vmm=not options.target)
     with ExitStack() as resources:
-        checked = [check_file(findings, each, resources) for each in options.elves]
+        is_built_later = may_build_guest(options.target.command)
+        check = partial(
+            check_files, findings, options.files.elves, options.files.symbols, resources
+        )
+        files = [] if is_built_later else check()
+        if options.files.sysroot:
+            check_sysroot(findings, options.files.sysroot)
         if options.target:
             with reached(options.target) as target, closing(open_guest(target)) as guest:
-                engine = check_guest(findings, guest, [each for each in checked if each], resources)
+                engine = check_guest(
+                    findings, guest, check() if is_built_later else files, resources
+                )
         else:
             list_running_guests("doctor", notify)
     return Diagnosis(findings.made, engine)
