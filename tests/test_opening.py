@@ -4,17 +4,22 @@ import logging
 import socket
 import subprocess
 from contextlib import closing
+from pathlib import Path
 
 import psutil
 import pytest
 from support.phases import phases_kernel
 from support.qemu import Guest, wait_until
 
+import guestprof
 from guestprof.errors import GuestGoneError, GuestprofError, UnavailableError
 from guestprof.guest.address import Address
 from guestprof.guest.target import Target
+from guestprof.host.process_memory import ProcessMemory
 from guestprof.vmm.opening import open_guest
+from guestprof.vmm.qemu.cpus.x86 import QemuX86
 from guestprof.vmm.qemu.discovery import qemu_with_pid
+from guestprof.vmm.qemu.layout import LayoutFinder
 
 
 @pytest.fixture
@@ -84,3 +89,44 @@ def test_the_log_says_what_state_a_stub_was_found_in(qemu, log, state):
         qemu.monitor.execute("stop")
     open_guest(Target(gdb=Address(str(qemu.gdb)))).close()
     assert f"is taken to have been {state}, since" in log.text and qemu.status == state
+
+
+def test_the_heaps_of_a_process_that_has_gone_give_an_error_of_ours():
+    with subprocess.Popen(["cat"], stdin=subprocess.PIPE) as child:
+        memory = ProcessMemory(child.pid)
+    with closing(memory), pytest.raises(GuestGoneError):
+        next(memory.heaps())
+
+
+def layout_finder(guest):
+    return LayoutFinder(guest.vm, guest.process, guest.memory)
+
+
+def test_the_log_says_once_where_the_registers_were_found(qemu, log):
+    with closing(open_guest(Target(Address(str(qemu.qmp))))) as guest:
+        qemu.monitor.execute("stop")
+        finder = layout_finder(guest)
+        (layout,), _ = finder.find(), finder.find()
+    assert f"{layout.halted_at:#x}" in log.text
+    assert log.text.count(f"RAX to R15 at {layout.registers_at - layout.halted_at:#x}") == 1
+
+
+def test_the_log_says_which_registers_were_not_found(qemu, log, monkeypatch):
+    honest = QemuX86.monitor_registers
+    monkeypatch.setattr(
+        QemuX86, "monitor_registers", lambda *text: {**honest(*text), "CR3": 0x1234_5000}
+    )
+    with (
+        closing(open_guest(Target(Address(str(qemu.qmp))))) as guest,
+        pytest.raises(UnavailableError, match="agrees with the monitor"),
+    ):
+        layout_finder(guest).find()
+    assert "The values of CR0 to CR4 do not follow the flag" in log.text
+
+
+def test_qemu_is_not_named_below_its_own_package():
+    """import-linter checks only the imports."""
+    root = Path(guestprof.__file__).parent
+    files = [path for name in ("arch", "guest", "host") for path in (root / name).rglob("*.py")]
+    files += [path for path in (root / "vmm").glob("*.py") if path.name != "opening.py"]
+    assert files and [path for path in files if "qemu" in path.read_text().lower()] == []

@@ -63,7 +63,7 @@ def gdb_packets(data):
         registers = StubRegisters(stub, qemu_cpu_named("riscv64"))
         registers.read(stub.ask(*registers.requests))
         assert len(stub.read_physical(0, 4)) <= 4
-        stub.human("info")
+        stub.hmp("info")
 
 
 def _gdb_seeds():

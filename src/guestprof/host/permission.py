@@ -1,4 +1,7 @@
-"""Why a Linux host may refuse to let us read or trace another process, and what would allow it."""
+"""Why a Linux host may refuse to let us read or trace another process, and what would allow it.
+
+In each function, `name` is what the message calls that process.
+"""
 
 import os
 import sys
@@ -7,35 +10,39 @@ from pathlib import Path
 
 from guestprof.errors import UnavailableError
 
+_PTRACE_SCOPE = Path("/proc/sys/kernel/yama/ptrace_scope")
+# Its values: trace any process of one's own, only descendants, only as root, or nothing.
+_ANY, _DESCENDANTS, _ONLY_ROOT, _NOTHING = range(4)
 
-def tracing_obstacle() -> UnavailableError | None:
-    """What about this host keeps us from tracing a QEMU of our own user."""
+
+def tracing_obstacle(name: str) -> UnavailableError | None:
+    """Return what about this host keeps us from tracing a process of our own user, if anything."""
     if sys.platform != "linux":
-        return UnavailableError("Only a Linux host lets us read QEMU's process.")
+        return UnavailableError(f"Only a Linux host lets us read {name}'s process.")
     try:
-        scope = int(Path("/proc/sys/kernel/yama/ptrace_scope").read_text())
+        scope = int(_PTRACE_SCOPE.read_text())
     except OSError:
         return None
-    if scope == 0 or (scope < 3 and os.geteuid() == 0):
+    if scope == _ANY or (scope < _NOTHING and os.geteuid() == 0):
         return None
     lower = "run `sudo sysctl kernel.yama.ptrace_scope=0`"
     remedies = {
-        1: f"For engine direct, let guestprof start QEMU after `--`, or {lower}.",
-        2: f"For engine direct, {lower}.",
+        _DESCENDANTS: f"For engine direct, let guestprof start {name} after `--`, or {lower}.",
+        _ONLY_ROOT: f"For engine direct, {lower}.",
     }
     return UnavailableError(
         f"Yama's ptrace_scope is {scope}.", remedies.get(scope, "Only a reboot can lower it.")
     )
 
 
-def refusal(pid: int, error_number: int) -> UnavailableError:
-    """Why this process may not look into another, and what would allow it."""
+def refusal(name: str, pid: int, error_number: int) -> UnavailableError:
+    """Return the error for a process that the kernel has just refused to let us read or trace."""
     with suppress(OSError):
         for status in Path(f"/proc/{pid}/task").glob("*/status"):
             if (tracer := status.read_text().partition("TracerPid:")[2].split()[0]) != "0":
                 return UnavailableError(
-                    f"Process {tracer} is already tracing QEMU.", "End that recorder or debugger."
+                    f"Process {tracer} is already tracing {name}.", "End that recorder or debugger."
                 )
-    obstacle = tracing_obstacle()
-    remedy = obstacle.remedy if obstacle else "Run as QEMU's user; in a container, allow ptrace."
-    return UnavailableError(f"Tracing QEMU was refused ({os.strerror(error_number)}).", remedy)
+    obstacle = tracing_obstacle(name)
+    remedy = obstacle.remedy if obstacle else f"Run as {name}'s user; in a container, allow ptrace."
+    return UnavailableError(f"Tracing {name} was refused ({os.strerror(error_number)}).", remedy)

@@ -5,6 +5,7 @@ import errno
 import os
 import signal
 from contextlib import suppress
+from enum import Enum, auto
 from functools import cache
 from time import monotonic_ns
 from typing import Any
@@ -12,10 +13,24 @@ from typing import Any
 from guestprof.errors import GuestGoneError
 from guestprof.host.permission import refusal
 
+# Requests and an event, as ptrace(2) names them after PTRACE_.
 _CONT, _DETACH, _SEIZE, _INTERRUPT, _LISTEN = 7, 17, 0x4206, 0x4207, 0x4208
 _EVENT_STOP = 128
+# __WALL, which makes waitpid see threads as well as processes.
 _ALL_THREADS = 0x4000_0000
+# For how long we poll for a stop before we sleep.
 _SPIN_NS = 150_000
+
+
+class _Stop(Enum):
+    """What a stop of a traced thread has turned out to be."""
+
+    # The stop that we asked for. The thread is ours to read.
+    HELD = auto()
+    # Its whole process has been stopped, as by Ctrl-Z.
+    SUSPENDED = auto()
+    # It got a signal, which has been passed on. It runs again.
+    SIGNALLED = auto()
 
 
 @cache
@@ -28,9 +43,12 @@ def _ptrace() -> Any:
 
 
 class TracedThread:
-    """A vCPU's host thread. If we die while holding it, the kernel lets it go."""
+    """A vCPU's thread in a virtual machine monitor's process, which messages call `name`.
 
-    def __init__(self, pid: int, thread: int) -> None:
+    The thread runs on until `hold`. If we die while holding it, the kernel lets it go.
+    """
+
+    def __init__(self, pid: int, thread: int, name: str = "the VMM") -> None:
         self._thread = thread
         # Whether it runs on another core than we do, so that it can stop while we spin.
         self.has_own_core = False
@@ -38,27 +56,32 @@ class TracedThread:
         if self._ptrace(_SEIZE, thread, 0, 0) < 0:
             if ctypes.get_errno() == errno.ESRCH:
                 raise GuestGoneError
-            raise refusal(pid, ctypes.get_errno())
+            raise refusal(name, pid, ctypes.get_errno())
 
     def hold(self) -> bool:
-        """Stop the thread until `release`. False if all of QEMU is suspended, as by Ctrl-Z."""
+        """Stop the thread until `release`. Return False instead if its process is suspended."""
         self._ptrace(_INTERRUPT, self._thread, 0, 0)
-        while (outcome := self._handle(self._await_stop())) is None:
+        while (stop := self._handle(self._await_stop())) is _Stop.SIGNALLED:
             # Passing a signal on may have used up our interrupt.
             self._ptrace(_INTERRUPT, self._thread, 0, 0)
-        return outcome
+        return stop is _Stop.HELD
 
     def release(self) -> None:
+        """Let a held thread run on."""
         self._ptrace(_CONT, self._thread, 0, 0)
 
     def tend(self) -> None:
-        """A traced thread waits for us at every signal, so this must be called often."""
+        """Pass on the signals that the thread has got. It waits for that, so call this often."""
         while status := self._wait(os.WNOHANG):
-            if self._handle(status):
+            if self._handle(status) is _Stop.HELD:
                 self.release()
 
     def _await_stop(self) -> int:
-        """Asleep, we would give our core away, and the vCPU would wait until we had it back."""
+        """Wait for the thread to stop, and return its status.
+
+        We poll at first. Asleep, we would give our core away, and the stopped vCPU would have to
+        wait until we had it back.
+        """
         if self.has_own_core:
             deadline = monotonic_ns() + _SPIN_NS
             while monotonic_ns() < deadline:
@@ -67,6 +90,7 @@ class TracedThread:
         return self._wait(0)
 
     def _wait(self, flags: int) -> int:
+        """Return the thread's status, which is zero if WNOHANG finds no change."""
         try:
             thread, status = os.waitpid(self._thread, _ALL_THREADS | flags)
         except ChildProcessError:
@@ -75,19 +99,19 @@ class TracedThread:
             raise GuestGoneError
         return status
 
-    def _handle(self, status: int) -> bool | None:
-        """True if the thread is ours to read, False if suspended, None if it runs on."""
+    def _handle(self, status: int) -> _Stop:
+        """Return what kind of stop a status is, and let the thread go on unless it is ours."""
         number = os.WSTOPSIG(status)
         if status >> 16 != _EVENT_STOP:
             self._ptrace(_CONT, self._thread, 0, number)
-            return None
+            return _Stop.SIGNALLED
         if number != signal.SIGTRAP:
             self._ptrace(_LISTEN, self._thread, 0, 0)
-            return False
-        return True
+            return _Stop.SUSPENDED
+        return _Stop.HELD
 
     def close(self) -> None:
-        # A suspended thread cannot be detached, and is let go when this process ends.
+        """Stop tracing. A suspended thread cannot be detached, and is let go when we exit."""
         with suppress(GuestGoneError):
             if self.hold():
                 self._ptrace(_DETACH, self._thread, 0, 0)

@@ -15,8 +15,9 @@ from guestprof.record.job import Job
 from guestprof.record.observer import Beginning, Observer
 from guestprof.record.plan import SessionPlan
 from guestprof.record.workload import Workload
-from guestprof.vmm.launching import CONSOLE_ADVICE, LaunchedGuest
+from guestprof.vmm.launching import LaunchedGuest
 from guestprof.vmm.markers import Markers
+from guestprof.vmm.opening import CONSOLE_ADVICE
 
 AnyJob = TypeVar("AnyJob", bound=Job)
 

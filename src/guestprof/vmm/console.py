@@ -23,7 +23,7 @@ class Console:
     """
 
     def __init__(
-        self, watch: Callable[[bytes], None] | None, will_type: bool, is_quiet: bool
+        self, watch: Callable[[bytes], None] | None, *, will_type: bool, is_quiet: bool
     ) -> None:
         self._watch, self._is_quiet = watch, is_quiet
         self._modes = termios.tcgetattr(0) if os.isatty(0) else None
@@ -108,13 +108,13 @@ class Console:
         """Whether Ctrl-C is a key for the guest, and so raises no signal for us."""
         return self.is_on_terminal and not termios.tcgetattr(0)[_LOCAL_MODES] & termios.ISIG
 
-    def close(self, qemu_lives_on: bool) -> None:
+    def close(self, *, vmm_lives_on: bool) -> None:
         """Stop passing input and output on, and put the terminal back as it was."""
         self._guest_modes = None
         os.write(self._waker, b"x")
         for thread in self._threads:
             thread.join(timeout=2)
-        if qemu_lives_on and self._output is not None:
+        if vmm_lives_on and self._output is not None:
             # Someone has to go on reading the pipe, or the guest's next output would fail.
             subprocess.Popen(["cat"], stdin=self._output, start_new_session=True)
         ends = (self.stdin, self.stdout, self._input, self._output, self._wake, self._waker)
@@ -126,7 +126,7 @@ class Console:
             if self._modes and termios.tcgetattr(0) != self._modes:
                 termios.tcsetattr(0, termios.TCSANOW, self._modes)
         for descriptor, was_blocking in self._was_blocking.items():
-            if not qemu_lives_on or os.isatty(descriptor):
+            if not vmm_lives_on or os.isatty(descriptor):
                 os.set_blocking(descriptor, was_blocking)
 
 

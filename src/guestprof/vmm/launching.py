@@ -8,9 +8,7 @@ from guestprof.errors import GuestprofError
 from guestprof.guest.target import Target
 from guestprof.vmm.console import Console
 from guestprof.vmm.markers import Markers
-from guestprof.vmm.opening import lacks_console, start_vmm
-
-CONSOLE_ADVICE = "It has to be on QEMU's standard output, as with -nographic or -serial stdio."
+from guestprof.vmm.opening import CONSOLE_ADVICE, VMM_NAME, lacks_console, start_vmm
 
 _LOOK_EVERY_S = 0.05
 
@@ -32,14 +30,16 @@ class LaunchedGuest:
         keep_running: bool = False,
     ) -> None:
         if watch and lacks_console(command):
-            raise GuestprofError("This QEMU command has no console to watch.", CONSOLE_ADVICE)
-        console = self.console = Console(watch, will_type, is_quiet)
+            raise GuestprofError(
+                f"This {VMM_NAME} command has no console to watch.", CONSOLE_ADVICE
+            )
+        console = self.console = Console(watch, will_type=will_type, is_quiet=is_quiet)
         try:
             self.vmm = start_vmm(
                 command, keep_running=keep_running, stdin=console.stdin, stdout=console.stdout
             )
         except BaseException:
-            console.close(qemu_lives_on=False)
+            console.close(vmm_lives_on=False)
             raise
         self._is_parted = False
 
@@ -59,7 +59,7 @@ class LaunchedGuest:
             if not self._is_parted:
                 self.end()
         finally:
-            self.console.close(qemu_lives_on=self.vmm.is_running())
+            self.console.close(vmm_lives_on=self.vmm.is_running())
 
 
 @contextmanager
@@ -77,6 +77,6 @@ def running_guest(command: Sequence[str], start_on: str | None = None) -> Iterat
         while start_on and not shown.wait(_LOOK_EVERY_S):
             if not launched.vmm.is_running():
                 raise GuestprofError(
-                    f"QEMU ended before its console showed {start_on!r}.", CONSOLE_ADVICE
+                    f"{VMM_NAME} ended before its console showed {start_on!r}.", CONSOLE_ADVICE
                 )
         yield target

@@ -24,9 +24,15 @@ from guestprof.vmm.qemu.launch import Launch
 
 _log = logging.getLogger(__name__)
 
+# What messages call the VMM.
+VMM_NAME = "QEMU"
+CONSOLE_ADVICE = "It has to be on QEMU's standard output, as with -nographic or -serial stdio."
+
 
 def open_guest(target: Target) -> Guest:
     """Connect to a guest, and leave it running or paused as it was. The caller closes it."""
+    wanted = ", ".join(f"{key} {value}" for key, value in target._asdict().items() if value)
+    _log.debug("Opening the guest at: %s.", wanted)
     guest = SavedGuest(target.saved) if target.saved else QemuGuest(target)
     info = guest.info
     _log.debug(
@@ -101,6 +107,7 @@ class RunningVmm(NamedTuple):
 
 
 def running_vmms() -> list[RunningVmm]:
+    """Return the VMMs on this machine that we may inspect."""
     found = []
     for qemu in running_qemus():
         arguments = qemu.arguments

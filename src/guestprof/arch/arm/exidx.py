@@ -13,6 +13,8 @@ _CANNOT_UNWIND, _COMPACT, _FINISH = 1, 1 << 31, 0xB0
 
 
 class ExidxTable:
+    """One file's unwind rules. `index` and `extra` are the two sections, each with its address."""
+
     def __init__(
         self, isa: InstructionSet, index: tuple[int, bytes], extra: tuple[int, bytes]
     ) -> None:
@@ -25,6 +27,7 @@ class ExidxTable:
         )
 
     def rule_at(self, address: int) -> Rule | None:
+        """Return the rule for the function at an address, or None if we can read none."""
         index = bisect_right(self._entries, address, key=lambda entry: entry[0]) - 1
         if index < 0 or self._entries[index][1] == _CANNOT_UNWIND:
             return None
@@ -34,6 +37,7 @@ class ExidxTable:
             return None
 
     def _program(self, word: int, place: int) -> bytes:
+        """Return the unwind opcodes that an index entry's word at `place` holds or points to."""
         if word & _COMPACT:
             return word.to_bytes(4, "big")[1:]
         base, data = self._extra
@@ -50,6 +54,7 @@ class ExidxTable:
         return struct.pack(f">{count + 1}I", *words)[skip + 1 :]
 
     def _run(self, program: Iterator[int]) -> Rule | None:
+        """Return the rule for unwind opcodes, or None if one forbids unwinding or is unknown."""
         sp: Expression = (_SP, 0)
         restored: dict[int, Expression] = {}
         while (op := next(program, _FINISH)) != _FINISH:

@@ -22,11 +22,16 @@ _ENTRY = np.dtype([("sp_offset", "<i2"), ("bp_offset", "<i2"), ("bases", "u1"), 
 
 
 def interrupt_frame_rule(frame: Expression) -> Rule:
-    """The step through what a 64-bit CPU pushes at a trap: rip, cs, rflags, rsp, ss."""
+    """Return the rule for what a 64-bit CPU pushes at a trap: rip, cs, rflags, rsp and ss."""
     return Rule(word_at(frame), word_at(frame, 24), (), True, word_at(frame, 8))
 
 
 class OrcTable:
+    """The unwind rules of one kernel or module.
+
+    `addresses` is the section .orc_unwind_ip, which lies at `base`, and `entries` is .orc_unwind.
+    """
+
     def __init__(self, base: int, addresses: bytes, entries: bytes) -> None:
         count = min(len(addresses) // 4, len(entries) // _ENTRY.itemsize)
         table = np.frombuffer(entries, _ENTRY, count)
@@ -41,6 +46,7 @@ class OrcTable:
         self._is_known = 10 * len(plain) > count
 
     def rule_at(self, address: int) -> Rule | None:
+        """Return the rule for the instruction at an address, or None if the table has none."""
         offset = address - self._base
         if not self._is_known or abs(offset) >> 32:
             return None
@@ -74,6 +80,7 @@ class OrcTable:
 
 
 def _frame_address(base: int, offset: int) -> Expression | None:
+    """Return the caller's stack pointer for an entry's base and offset, if the base is known."""
     if base == _SP_INDIRECT:
         return _SP, 0, offset
     if base == _BP_INDIRECT:

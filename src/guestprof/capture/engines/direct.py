@@ -47,7 +47,7 @@ class DirectEngine(PolledEngine[QemuGuest]):
         resources.callback(self._cores.close)
         if self.copier:
             for thread in dict.fromkeys(vm.threads):
-                self._threads[thread] = TracedThread(vm.local.pid, thread)
+                self._threads[thread] = TracedThread(vm.local.pid, thread, "QEMU")
                 resources.callback(self._threads[thread].close)
                 resources.enter_context(while_waiting(self._threads[thread].tend))
         self.memory = memory_in_process(vm, self._process)

@@ -9,7 +9,7 @@ from guestprof.demo.build import find_compiler
 from guestprof.errors import GuestprofError
 from guestprof.host.permission import tracing_obstacle
 from guestprof.ops.doctor.findings import Findings
-from guestprof.vmm.opening import installed_vmms
+from guestprof.vmm.opening import VMM_NAME, installed_vmms
 
 
 def check_host(findings: Findings, *, needs_vmm: bool) -> None:
@@ -22,7 +22,7 @@ def check_host(findings: Findings, *, needs_vmm: bool) -> None:
     if not versions:
         text = "No qemu-system-* is on PATH. Install QEMU."
         findings.add("fail" if needs_vmm else "note", "vmm", text)
-    if obstacle := tracing_obstacle():
+    if obstacle := tracing_obstacle(VMM_NAME):
         findings.add("note", "tracing", str(obstacle))
     else:
         findings.add("ok", "tracing", "Tracing is allowed, which engine direct needs.")

@@ -113,7 +113,7 @@ def _was_started(stub: Stub) -> bool:
     Source (7.2, 10.0, 11.1): hmp_info_status in system/runstate-hmp-cmds.c (7.2:
     monitor/hmp-cmds.c).
     """
-    return stub.human("info status").strip().endswith("paused")
+    return stub.hmp("info status").strip().endswith("paused")
 
 
 def _infer_running(
@@ -130,7 +130,7 @@ def _infer_running(
     if not _was_started(stub):
         return False, "its run state is none that connecting causes"
     after = _context_switches(owner)
-    threads = [thread for thread in vcpu_threads(stub.human("info cpus")) if thread in before]
+    threads = [thread for thread in vcpu_threads(stub.hmp("info cpus")) if thread in before]
     if not threads:
         return True, "nothing shows otherwise"
     if any(before[thread] != after.get(thread) for thread in threads):

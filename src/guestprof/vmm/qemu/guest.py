@@ -59,7 +59,7 @@ class QemuGuest(Guest):
         """QEMU's own memory. Raises UnavailableError if we may not read it."""
         return open_process(self.vm)
 
-    def open_memory(self, prefer_stub: bool = False) -> GuestMemory:
+    def open_memory(self, *, prefer_stub: bool = False) -> GuestMemory:
         """Return the guest's memory as it is mapped now, by the quickest way that is open to us.
 
         That is QEMU's process, or else the monitor, which does not stop the guest, or else the
@@ -69,13 +69,15 @@ class QemuGuest(Guest):
         with ctrl_z_deferred(), nullcontext() if vm.qmp else vm.held():
             try:
                 return memory_in_process(vm, self.process)
-            except UnavailableError as obstacle:
-                if not self._has_logged_slow_memory:
-                    self._has_logged_slow_memory = True
-                    _log.debug("Memory is read over a socket, which is slow: %s", obstacle)
-            if vm.qmp and not prefer_stub:
-                return memory_through_monitor(vm)
-            return memory_through_stub(vm)
+            except UnavailableError as error:
+                obstacle = error
+            uses_monitor = vm.qmp and not prefer_stub
+            memory = memory_through_monitor(vm) if uses_monitor else memory_through_stub(vm)
+        if not self._has_logged_slow_memory:
+            self._has_logged_slow_memory = True
+            way = "monitor" if uses_monitor else "gdb stub"
+            _log.debug("Memory is read through the %s, which is slow: %s", way, obstacle)
+        return memory
 
     def _map_memory(self) -> GuestMemory:
         self._map_expiry = time.monotonic() + _MAP_LIFE_S
@@ -145,7 +147,7 @@ class QemuGuest(Guest):
         # "VM status: paused", with any more exact state in brackets after it.
         # Source (7.2, 10.0, 11.1): hmp_info_status in system/runstate-hmp-cmds.c (7.2:
         # monitor/hmp-cmds.c).
-        return self.vm.human("info status").split()[-1].strip("()")
+        return self.vm.hmp("info status").split()[-1].strip("()")
 
     def is_running(self) -> bool:
         return self.vm.is_running()
@@ -171,16 +173,16 @@ class QemuGuest(Guest):
         and dump_drift_info, which prints only under -icount, in accel/tcg/cpu-exec.c,
         accel/tcg/monitor.c and accel/tcg/tcg-stats.c respectively.
         """
-        human = self.vm.human
+        hmp = self.vm.hmp
         with ctrl_z_deferred():
             if self.info.accelerator == "tcg":
-                timers = set(re.findall(r"timebase-freq = (\d+)", human("info qtree")))
+                timers = set(re.findall(r"timebase-freq = (\d+)", hmp("info qtree")))
                 return ClockRates(
-                    counts_instructions="Host - Guest clock" in human("info jit"),
+                    counts_instructions="Host - Guest clock" in hmp("info jit"),
                     timer_hz=int(timers.pop()) if len(timers) == 1 else None,
                 )
-            if path := re.search(r'qom_path: "(.+)"', human("info hotpluggable-cpus")):
-                answer = human(f"qom-get {path[1]} tsc-frequency").strip()
+            if path := re.search(r'qom_path: "(.+)"', hmp("info hotpluggable-cpus")):
+                answer = hmp(f"qom-get {path[1]} tsc-frequency").strip()
                 if answer.isdigit() and int(answer):
                     return ClockRates(tsc_hz=int(answer))
         return ClockRates()

@@ -22,7 +22,7 @@ def ram_regions(vm: Vm, *, with_flash: bool = False) -> list[Region]:
     Flash turns into a device while it is written, so it is safe to read only in QEMU's own memory.
     Source (7.2, 10.0, 11.1): pflash_write in hw/block/pflash_cfi01.c.
     """
-    views = vm.human("info mtree -f").split("FlatView #")
+    views = vm.hmp("info mtree -f").split("FlatView #")
     view = next((view for view in views if 'AS "memory"' in view), "")
     regions = [
         Region(int(start, 16), int(last, 16) + 1)
@@ -49,7 +49,7 @@ def open_process(vm: Vm) -> ProcessMemory:
             raise UnavailableError(f"You may not inspect QEMU (process {pid}).", remedy) from None
         # A QEMU in a container reports thread ids that mean nothing outside it.
         if threads.issuperset(vm.threads):
-            return ProcessMemory(pid)
+            return ProcessMemory(pid, "QEMU")
     raise UnavailableError("QEMU's process is not in sight from here.", remedy)
 
 
@@ -61,7 +61,7 @@ def memory_in_process(vm: Vm, process: ProcessMemory) -> GuestMemory:
     """
     regions = []
     for region in ram_regions(vm, with_flash=True):
-        if found := re.search(r" is (0x[0-9a-f]+)", vm.human(f"gpa2hva {region.start:#x}")):
+        if found := re.search(r" is (0x[0-9a-f]+)", vm.hmp(f"gpa2hva {region.start:#x}")):
             regions.append(region._replace(shift=int(found[1], 16) - region.start))
     if not regions:
         raise UnavailableError("QEMU does not say where the guest's RAM is.")
@@ -82,7 +82,7 @@ def memory_through_monitor(vm: Vm) -> GuestMemory:
     def read(address: int, size: int) -> bytes:
         # Whole words cost less to print, and regions begin and end on them.
         skip = address % 8
-        text = vm.human(f"xp /{(skip + size + 7) // 8}gx {address - skip:#x}")
+        text = vm.hmp(f"xp /{(skip + size + 7) // 8}gx {address - skip:#x}")
         words = re.findall(r" 0x([0-9a-f]{16})", text)
         return b"".join(bytes.fromhex(word)[::-1] for word in words)[skip : skip + size]
 

@@ -61,7 +61,7 @@ class QemuMetrics:
         if self._vm.qmp:
             disks = disks_in_reply(self._vm.qmp.execute("query-blockstats"))
         else:
-            disks = disks_in_text(self._vm.human("info blockstats"))
+            disks = disks_in_text(self._vm.hmp("info blockstats"))
         return {
             metric: {name: stats[key] for name, stats in disks.items()}
             for key, metric in _DISK.items()
@@ -69,10 +69,10 @@ class QemuMetrics:
         }
 
     def _interrupts(self) -> Table:
-        return interrupt_table(self._vm.human("info irq"))
+        return interrupt_table(self._vm.hmp("info irq"))
 
     def _translation(self) -> Table:
-        text = self._vm.human("info jit") if self._vm.accelerator == "tcg" else ""
+        text = self._vm.hmp("info jit") if self._vm.accelerator == "tcg" else ""
         return {
             metric: {"": int(found[1])}
             for label, metric in _TCG.items()

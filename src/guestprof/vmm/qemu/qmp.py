@@ -44,7 +44,7 @@ class Qmp:
             if "error" in message:
                 raise GuestprofError(f"QEMU refused `{command}`: {message['error'].get('desc')}.")
 
-    def human(self, command: str) -> str:
+    def hmp(self, command: str) -> str:
         """Run a command of the human monitor (HMP), and return what it prints."""
         return str(self.execute("human-monitor-command", {"command-line": command}))
 

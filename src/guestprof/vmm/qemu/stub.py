@@ -139,7 +139,7 @@ class Stub:
             self.link.send(prefix + b"".join(map(packet, requests)))
         return [self._reply() for _ in requests]
 
-    def human(self, command: str) -> str:
+    def hmp(self, command: str) -> str:
         """Run a command of the human monitor (HMP), and return what it prints."""
         with self.held():
             self.link.send(packet(f"qRcmd,{command.encode().hex()}"))

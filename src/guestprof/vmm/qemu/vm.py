@@ -75,8 +75,8 @@ class Vm:
                 _, registers = self.stub().describe()
                 self.cpu = self.cpu.variant_with(registers)
             # The host's thread id for each vCPU. Several vCPUs may share a thread.
-            self.threads = vcpu_threads(self.human("info cpus"))
-            version = re.match(r"(\d+)\.(\d+)\.(\d+)", self.human("info version"))
+            self.threads = vcpu_threads(self.hmp("info cpus"))
+            version = re.match(r"(\d+)\.(\d+)\.(\d+)", self.hmp("info version"))
             self.version = tuple(map(int, version.groups())) if version else (0, 0, 0)
             self.accelerator = self._accelerator()
         except BaseException:
@@ -95,13 +95,13 @@ class Vm:
         Source (7.2, 10.0, 11.1): hmp_info_kvm in hw/core/machine-hmp-cmds.c (7.2:
         monitor/hmp-cmds.c). For `info jit`, see metrics.py.
         """
-        if "enabled" in self.human("info kvm"):
+        if "enabled" in self.hmp("info kvm"):
             return "kvm"
-        return "tcg" if "TB count" in self.human("info jit") else "hardware"
+        return "tcg" if "TB count" in self.hmp("info jit") else "hardware"
 
-    def human(self, command: str) -> str:
-        """Run a command of the human monitor. Without QMP, this stops the guest for a moment."""
-        return (self.qmp or self.stub()).human(command)
+    def hmp(self, command: str) -> str:
+        """Run a command of the human monitor (HMP). Without QMP, this stops the guest briefly."""
+        return (self.qmp or self.stub()).hmp(command)
 
     def held(self) -> AbstractContextManager[object]:
         """Stop the guest for a block, through the socket that its registers are read through."""
@@ -117,7 +117,7 @@ class Vm:
         """
         cpu = self.cpu
         if isinstance(cpu, MonitoredCpu):
-            parts = re.split(r"^CPU#\d+", self.human("info registers -a"), flags=re.MULTILINE)[1:]
+            parts = re.split(r"^CPU#\d+", self.hmp("info registers -a"), flags=re.MULTILINE)[1:]
             vcpus = map(cpu.monitor_registers, parts)
             return [(registers, cpu.state_from_monitor(registers)) for registers in vcpus]
         with self.stub().held(self.stub_registers.requests) as replies:
@@ -176,7 +176,7 @@ class Vm:
         device = devices.get("gdb")
         if device and device.startswith("disconnected:") and _OUR_STUB.search(device):
             _log.debug("Closing a stub that a killed guestprof left, which would bar a new one.")
-            self.human("gdbserver none")
+            self.hmp("gdbserver none")
             return None
         if device is None:
             # A stub on a -chardev of the user's naming shows on the command line alone.
@@ -198,7 +198,7 @@ class Vm:
         directory = make_private_directory()
         try:
             path = directory / "gdb"
-            self.human(f"gdbserver unix:{path},server=on,wait=off")
+            self.hmp(f"gdbserver unix:{path},server=on,wait=off")
             if not path.exists():
                 raise UnavailableError(
                     "QEMU could not open a gdb stub here; it may be on another machine.",
@@ -221,7 +221,7 @@ class Vm:
         if self.qmp and self._started_stub:
             self._started_stub = False
             with suppress(GuestprofError):
-                self.qmp.human("gdbserver none")
+                self.qmp.hmp("gdbserver none")
 
     def close(self) -> None:
         """Close every connection, and any stub that we started."""

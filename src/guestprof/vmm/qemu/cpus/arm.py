@@ -94,6 +94,7 @@ class QemuArm(QemuCpu):
 
     def as_stored(self, registers: Registers) -> Registers:
         # The flags, the Thumb bit and the interrupt masks have members of their own.
+        # Source (7.2, 10.0): CACHED_CPSR_BITS in target/arm/cpu.h.
         return {**registers, "mode": registers["cpsr"] & CPSR_MODE}
 
     def state_from_stub(self, registers: Registers, *, halted: bool) -> CpuState:
