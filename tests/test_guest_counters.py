@@ -9,6 +9,8 @@ from support.product import record, recording, run
 from support.released_shapes import LINUX_GUEST, assert_shape_is_kept
 from support.ssh_guest import DISK, SshGuest
 
+from guestprof import api
+
 TRACE = Path(__file__).with_name("data") / "tracing-flame-0.2.0.folded"
 
 
@@ -56,6 +58,12 @@ def test_jiffies_agrees_with_the_kernels_own_word_under_kaslr(guest):
     assert row["change"] >= 249 and row["rate"] == pytest.approx(row["change"] / row["seconds"])
     assert 20 < rows["symbol:process_counts:sum"]["after"] < 200
     assert "ffffffff81000000" not in guest.shell("grep -m1 ' _stext' /proc/kallsyms")
+
+
+def test_python_counts_through_the_guests_shell(guest):
+    with api.Counting("guest:forks", guest=guest.serial) as counting:
+        guest.shell("for n in $(seq 50); do (:); done")
+    assert counting.changes["guest:forks"].amount >= 50
 
 
 def test_16_mb_written_to_a_virtio_disk_shows_as_such(guest, way):

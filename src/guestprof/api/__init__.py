@@ -15,6 +15,7 @@ from guestprof.analysis.owners import OwnerWeight
 from guestprof.analysis.places import AddressWeight, LineWeight, ModuleWeight
 from guestprof.analysis.tree import Branch
 from guestprof.api.comparing import compare
+from guestprof.api.counters import Counting, list_metrics, read_counters
 from guestprof.api.inspecting import doctor, dump
 from guestprof.api.notifying import GuestprofWarning
 from guestprof.api.reading import filtered, load, renamed
@@ -34,6 +35,8 @@ from guestprof.api.views import (
     tree,
 )
 from guestprof.api.writing import write
+from guestprof.counters.catalogue import ListedMetric
+from guestprof.counters.changes import CounterDelta
 from guestprof.errors import GuestprofError
 from guestprof.notices import Notice
 from guestprof.ops.doctor.findings import Diagnosis, Finding
@@ -45,6 +48,8 @@ __all__ = [
     "Branch",
     "Change",
     "Comparison",
+    "CounterDelta",
+    "Counting",
     "Diagnosis",
     "Dump",
     "Filters",
@@ -56,6 +61,7 @@ __all__ = [
     "LineWeight",
     "ListedInstruction",
     "ListedLine",
+    "ListedMetric",
     "Listing",
     "ModuleWeight",
     "Neighbour",
@@ -76,9 +82,11 @@ __all__ = [
     "filtered",
     "functions",
     "lines",
+    "list_metrics",
     "load",
     "modules",
     "programs",
+    "read_counters",
     "record",
     "renamed",
     "stacks",
