@@ -1,8 +1,10 @@
 """Reading counters from Python, and its agreement with `stats`."""
 
 import json
+import re
 import subprocess
 import threading
+from pathlib import Path
 
 import pytest
 from support.guests import GCC, build
@@ -56,6 +58,14 @@ def test_a_block_gives_changes_and_rates(guest):
     assert change.before <= at_start and change.amount == change.after - change.before > 1000
     assert change.rate == change.amount / change.seconds
     assert (counting.changes["symbol:narrow"].amount, change.doubt) == (0, None)
+
+
+def test_the_manuals_example(guest, capsys):
+    page = (Path(__file__).parents[1] / "docs" / "python.md").read_text()
+    example = re.search(r"## Counters\n\n```python\n(.*?)```", page, re.DOTALL)[1]
+    names = {"api": api, "send_work": lambda: None}
+    exec(example.replace("/tmp/qmp.sock", str(guest.qmp)), names)
+    assert (names["hits"], capsys.readouterr().out) == (EVENTS, "0\n")
 
 
 def test_an_exception_in_the_block_passes_and_the_guest_is_let_go(guest):

@@ -119,6 +119,23 @@ def test_a_stale_file_or_an_unmapped_variable_gives_no_value(cli, guest, monkeyp
         assert "not mapped" in cli("stats", "get", "symbol:far", "--qmp", small.qmp, status=1).err
 
 
+def test_debug_tells_what_was_chosen_and_what_was_refused(guest):
+    told = run("stats", "providers", "--debug", "--qmp", guest.qmp).stderr
+    assert "The provider vm is open" in told and "guest is not tried" in told
+    told = run("stats", "get", "symbol:*rat*", "--debug", "--qmp", guest.qmp, status=1).stderr
+    assert "leaves out ratio: ratio is not an integer" in told
+    misplaced = ("-e", f"{build('counts.c')}@0x1000", "--qmp", guest.qmp)
+    told = run("stats", "get", "symbol:hits", "--debug", *misplaced, status=1).stderr
+    assert told.count("at the bias 0x1000: refused") == 1
+
+
+def test_watch_gives_a_line_of_json_for_each_interval_until_its_count(guest):
+    flags = ("--json", "--interval", 0.1, "--count", 3, "--qmp", guest.qmp)
+    lines = run("stats", "watch", "symbol:spins", *flags).stdout.splitlines()
+    first, second, third = (by_name(line)["symbol:spins"] for line in lines)
+    assert (first["after"], second["after"]) == (second["before"], third["before"])
+
+
 def test_run_gives_changes_and_rates_and_passes_the_status_on(guest):
     specs = (
         "symbol:spins",
@@ -245,6 +262,7 @@ class MadeUpMotor(LocalShell):
             "stats list": "PROVIDER_ID METRIC_ID PROVIDER METRIC\n1  7  kernel  syscalls\n"
             "1  8  kernel  page faults\n",
             "stats get 1::2": rows,
+            "ps": "PID\tNAME\n2\tsys-io\x07\n",
             "stats get 1:7": "4500\n",
             "stats get 1:8": "panicked at 12\n",
         }
@@ -264,6 +282,16 @@ def test_motor_os_stats_pass_through():
         for text, said in ("1:8", "not one number"), ("1:9", "Nearest: 1:"), ("1:7:5", "refused"):
             with pytest.raises(GuestprofError, match=said):
                 values(text)
+
+
+def test_motor_os_programs_pass_through_as_text_only(cli, monkeypatch):
+    for module in ("shells", "dump_process"):
+        monkeypatch.setattr(f"guestprof.ops.{module}.open_shell", lambda *_: MadeUpMotor())
+    way = ("--guest", "serial:made-up")
+    assert cli("stats", "ps", *way).out == "PID     NAME\n2       sys-io\\x07\n"
+    assert "only text" in cli("stats", "ps", "--json", *way, status=1).err
+    assert "Motor OS's kernel, by syscall" in cli("stats", "providers", *way).out
+    assert "mdbg print-stacks 2" in cli("dump", "--process", 2, *way, status=1).err
 
 
 def test_watch_in_a_real_terminal(guest):

@@ -44,7 +44,7 @@ def test_the_guide_and_the_pages_that_follow_from_it(cli):
         printed = cli(*each)
         assert printed.out or "Wrote" in printed.err
     for name, expected in ("python.md", "find_region_linear\nless\n"), ("spans.md", ""):
-        (script,) = blocks(ROOT / "docs" / name, "python")
+        script = blocks(ROOT / "docs" / name, "python")[0]
         assert (
             subprocess.check_output([sys.executable, "-c", script], text=True, timeout=90)
             == expected

@@ -64,6 +64,10 @@ def test_python_counts_through_the_guests_shell(guest):
     with api.Counting("guest:forks", guest=guest.serial) as counting:
         guest.shell("for n in $(seq 50); do (:); done")
     assert counting.changes["guest:forks"].amount >= 50
+    config = Path("ssh_config")
+    config.write_text("\n".join([f"IdentityFile={guest.key}", *guest.ssh_options]))
+    now = api.read_counters("guest:forks", guest=guest.ssh, ssh_config=config)
+    assert now["guest:forks"] >= counting.changes["guest:forks"].after
 
 
 def test_16_mb_written_to_a_virtio_disk_shows_as_such(guest, way):

@@ -1,3 +1,5 @@
+"""`completion`, and what makes a shell complete the names of files."""
+
 import re
 
 import click
@@ -20,6 +22,8 @@ def completion(shell: str) -> None:
 
 
 class _TextOrFile(click.types.StringParamType):
+    """A value that is kept as text, and that a shell completes as a file."""
+
     def shell_complete(
         self, ctx: click.Context, param: click.Parameter, incomplete: str
     ) -> list[CompletionItem]:
@@ -27,7 +31,10 @@ class _TextOrFile(click.types.StringParamType):
 
 
 def offer_files(command: click.Command) -> None:
-    """For values that are kept as text, since they may also be a URL or end in @BIAS."""
+    """Make a shell complete files for the values of a verb whose metavar suggests one.
+
+    These are declared as text and not as paths, since they may also be a URL or end in @BIAS.
+    """
     for each in command.params:
         if each.type is click.STRING and _MAY_BE_A_FILE.search(each.metavar or ""):
             each.type = _TextOrFile()

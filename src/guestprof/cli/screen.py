@@ -1,4 +1,4 @@
-"""Taking over the terminal, and giving it back as it was."""
+"""Takes over the terminal for a live view, and gives it back as it was."""
 
 import os
 import re
@@ -14,14 +14,16 @@ from guestprof.ops.common import write_all
 
 # The second screen, with no cursor and no wrapping of lines.
 _ENTER, _LEAVE = b"\x1b[?1049h\x1b[?25l\x1b[?7l", b"\x1b[?7h\x1b[?25h\x1b[?1049l"
+# Indexes in the list that `termios.tcgetattr` returns.
 _LOCAL_MODES, _CONTROL_KEYS = 3, 6
 _SPECIAL_KEY = re.compile(rb"\x1b[\[O][0-?]*[@-~]")
 _MOST_HELD_BACK = 16 * 1024
 
 
 class Screen:
-    """From `open` to the end of the `with` block, standard error waits for the terminal.
+    """The terminal's alternate screen, from `open` to the end of the `with` block.
 
+    What is written to standard error meanwhile is held back, and printed afterwards.
     The block has to begin before QEMU starts, since QEMU and its wrapper write there too.
     """
 
@@ -56,6 +58,7 @@ class Screen:
             self._relay.join(timeout=1)
 
     def _relay_errors(self, source: int) -> None:
+        """Pass on what is written to standard error, or keep its end while the screen is open."""
         while data := os.read(source, 1 << 16):
             with self._lock, suppress(OSError):
                 if self._is_open:
@@ -65,6 +68,7 @@ class Screen:
         os.close(source)
 
     def open(self) -> None:
+        """Switch to the alternate screen, and take keys as they are pressed."""
         with self._lock:
             self._is_open = True
         self._modes = termios.tcgetattr(0) if os.isatty(0) else None
@@ -91,6 +95,7 @@ class Screen:
                 termios.tcsetattr(0, termios.TCSAFLUSH, self._modes)
 
     def _suspend(self, *_: object) -> None:
+        """Handle Ctrl-Z: give the terminal back, stop, and take it again when continued."""
         self._leave()
         signal.signal(signal.SIGTSTP, signal.SIG_DFL)
         signal.raise_signal(signal.SIGTSTP)
@@ -98,21 +103,21 @@ class Screen:
         self._enter()
 
     def size(self) -> tuple[int, int]:
-        """Columns and lines."""
+        """Return the numbers of columns and of lines."""
         columns = lines = 0
         with suppress(OSError):
             columns, lines = os.get_terminal_size(1)
         return columns or 80, lines or 24
 
     def keys(self) -> str:
-        """Those pressed since the last call. Arrows and the like are left out."""
+        """Return the keys pressed since the last call. Arrows and the like are left out."""
         with suppress(OSError):
             if self._modes and select.select([0], [], [], 0)[0]:
                 return _SPECIAL_KEY.sub(b"", os.read(0, 1024)).decode(errors="replace")
         return ""
 
     def draw(self, lines: Sequence[str]) -> None:
-        """One for each line of the screen, and none wider."""
+        """Replace what is shown. Give one text for each line of the screen, and none wider."""
         self.is_blank = False
         text = "".join(f"\x1b[{row}H\x1b[K{line}" for row, line in enumerate(lines, 1))
         with suppress(OSError):

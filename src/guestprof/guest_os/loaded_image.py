@@ -1,9 +1,10 @@
-"""Where one file runs in the guest, and reading its memory there.
+"""Finds where one file runs in the guest, and reads its memory there.
 
 An address space that we were shown may have ended since, or the guest may have rebooted. So a read
-counts only if a piece of the file's code is still to be seen in the same space afterwards.
+counts only if a witness, a known piece of the file, is still in the same space afterwards.
 """
 
+import logging
 import time
 from collections.abc import Iterator
 from functools import partial
@@ -22,10 +23,15 @@ from guestprof.locate.mismatches import REBUILD
 from guestprof.machine import CODE_WINDOW, PAGE, CpuState, Paging, Privilege, Read
 from guestprof.notices import BUILD_ID_DIFFERS
 
+_logger = logging.getLogger(__name__)
+
+# How long to wait for a vCPU to run a file that none can see yet.
 PATIENCE_S = 3.0
 
-_WITNESS = 64
+_WITNESS_BYTES = 64
+# How many bytes of code are compared with the guest's, by how fast its memory can be read.
 _MOST_COMPARED, _MOST_COMPARED_SLOWLY = 64 << 20, 128 << 10
+# The time between looks at the vCPUs, which is longer if each look stops the guest.
 _LOOK_EVERY_S, _STOP_EVERY_S = 0.002, 0.02
 _LOOKS_FOR_DATA = 8
 _REVIEW_EVERY_S = 0.5
@@ -36,20 +42,26 @@ class AbsentError(GuestprofError):
 
 
 class _Place(NamedTuple):
+    """Where a file was found: its load bias, the address space, and the witness there."""
+
     bias: int
     space: Paging | None
     witness: Piece
 
 
 class LoadedImage:
+    """One file in a running guest. It is looked for when first read, and again if it moves."""
+
     def __init__(self, machine: GuestView, given: GivenFile) -> None:
         self.image, self._given, self._machine = given.image, given, machine
         self._place: _Place | None = None
         self._start_afresh()
         self._is_kernel = False
         self._next_review = 0.0
+        self._logged: set[tuple[int, str]] = set()
 
     def _start_afresh(self) -> None:
+        """Forget what the last search learnt, which may not hold for the next."""
         self._space: Paging | None = None
         self._locator = Locator(
             [GivenFile(self.image)],
@@ -59,7 +71,7 @@ class LoadedImage:
         self._mismatch: GuestprofError | None = None
 
     def find(self, patience: float = PATIENCE_S) -> int:
-        """The bias. If no vCPU can see the file's code, this looks again for `patience` seconds."""
+        """Return the load bias. If no vCPU can see the file, look for `patience` seconds."""
         self._review()
         if self._place and self._is_there(self._place):
             return self._place.bias
@@ -70,13 +82,17 @@ class LoadedImage:
                     raise self._why_absent()
                 time.sleep(_STOP_EVERY_S if machine.states_need_stop else _LOOK_EVERY_S)
         self._place, self._next_review = place, time.monotonic() + _REVIEW_EVERY_S
+        self._log_once(place.bias, "found")
         self._start_afresh()
         return place.bias
 
     def read(
         self, address: int, size: int, what: str, moves: bool = True, patience: float = PATIENCE_S
     ) -> bytes:
-        """All `size` bytes at a link address, or with `moves` false at a run address."""
+        """Return `size` bytes at a link address, or if `moves` is false at a run address.
+
+        Raises AbsentError unless all of them are mapped. `what` names them in its message.
+        """
         machine = self._machine
         self._review()
         for looks in range(_LOOKS_FOR_DATA):
@@ -84,7 +100,7 @@ class LoadedImage:
                 self.find(patience)
             assert self._place
             bias, space, witness = self._place
-            at = (address + bias * moves) % (1 << 64)
+            at = (address + bias if moves else address) % (1 << 64)
             # A program's own page tables may show the kernel's code and hide its data.
             for each in self._spaces_now() if looks else [space]:
                 place = _Place(bias, each, witness)
@@ -101,7 +117,10 @@ class LoadedImage:
         )
 
     def _review(self) -> None:
-        """A reboot may leave the old kernel and its page tables in RAM, where they look alive."""
+        """Check now and then that a kernel is in an address space that a vCPU really uses.
+
+        A reboot may leave the old kernel and its page tables in RAM, where they look alive.
+        """
         place, now = self._place, time.monotonic()
         if not place or now < self._next_review or self._machine.states_need_stop:
             return
@@ -111,8 +130,11 @@ class LoadedImage:
         if self._is_kernel and states:
             places = (place._replace(space=each.paging) for each in states)
             self._place = next(filter(self._is_there, places), None)
+            if not self._place:
+                self._log_once(place.bias, "lost, as after a reboot")
 
     def _note_mode(self, states: list[CpuState], bias: int) -> None:
+        """Take the file for a kernel if a vCPU runs it in kernel mode."""
         self._is_kernel |= any(
             each.privilege is Privilege.KERNEL and self.image.holds(each.pc - bias)
             for each in states
@@ -129,6 +151,7 @@ class LoadedImage:
             return self._machine.read(place.space, start, len(expected)) == expected
 
     def _look(self) -> _Place | None:
+        """Try the likely biases in each vCPU's address space, and return the first that fits."""
         states = self._machine.states()
         given, earlier = self._given.bias, self._place
         likely = [given] if given is not None else [earlier.bias, 0] if earlier else [0]
@@ -144,6 +167,7 @@ class LoadedImage:
         return None
 
     def _bias_at_pc(self, state: CpuState) -> int | None:
+        """Return the bias at which the code round a vCPU's PC is the file's, if there is one."""
         self._space, address = state.paging, state.pc - state.halted
         window = self._machine.read(state.paging, address & -CODE_WINDOW, CODE_WINDOW)
         isa = (
@@ -155,8 +179,10 @@ class LoadedImage:
         return found.placement.bias if found and found.placement.page is None else None
 
     def _checked(self, bias: int, space: Paging | None) -> _Place | None:
+        """Return the place if this very build of the file lies at `bias` in `space`."""
         image, read = self.image, partial(self._machine.read, space)
-        verdict = matching.compare_file(image, bias, read).verdict
+        comparison = matching.compare_file(image, bias, read)
+        verdict = comparison.verdict
         name = image.path.name
         if verdict is Verdict.SAME_BUILD:
             assert image.loaded_note
@@ -168,6 +194,7 @@ class LoadedImage:
                 f"{name} does not match the guest: its build ID differs.", REBUILD
             )
         if verdict is not Verdict.ALIKE or not image.code:
+            self._log_once(bias, f"refused, since {comparison.reason}")
             return None
         # A small edit leaves the code alike, and moves the variables.
         most = _MOST_COMPARED_SLOWLY if self._machine.memory_is_slow else _MOST_COMPARED
@@ -178,9 +205,16 @@ class LoadedImage:
                 f"{REBUILD} If the guest patches its code, link with --build-id, or give "
                 f"{name}@{bias:#x}.",
             )
+            self._log_once(bias, f"refused, since the code of {changed} differs")
             return None
         witness = _witness(image, bias, read)
         return witness and _Place(bias, space, witness)
+
+    def _log_once(self, bias: int, outcome: str) -> None:
+        """Log what became of a bias, unless that is known already: a search tries it many times."""
+        if (bias, outcome) not in self._logged:
+            self._logged.add((bias, outcome))
+            _logger.debug("%s at the bias %#x: %s.", self.image.path.name, bias, outcome)
 
     def _why_absent(self) -> GuestprofError:
         name, bias = self.image.path.name, self._given.bias
@@ -202,14 +236,21 @@ class LoadedImage:
 
 
 def _spaces_of(state: CpuState) -> Iterator[Paging | None]:
-    """A kernel that isolates its page tables may keep its own root in the page before."""
+    """Yield a vCPU's address space, and in user mode the kernel's own if that may differ.
+
+    A kernel that isolates its page tables, as Linux does on x86, keeps its own root in the page
+    before the user's.
+    """
     yield state.paging
     if state.paging and state.privilege and state.paging.root & PAGE:
         yield state.paging._replace(root=state.paging.root - PAGE)
 
 
 def _live_pages(image: Image, bias: int, read: Read, most: int) -> Iterator[tuple[Piece, bytes]]:
-    """The file's code and the guest's, but for start-up code that has been unmapped or wiped."""
+    """Yield pages of the file's code, each with the guest's bytes, up to about `most` bytes.
+
+    Start-up code that has been unmapped or wiped is left out.
+    """
     step = sum(len(piece.data) for piece in image.code) // most + 1
     for span in image.code:
         for page in range(span.start & -PAGE, span.end, step * PAGE):
@@ -220,7 +261,10 @@ def _live_pages(image: Image, bias: int, read: Read, most: int) -> Iterator[tupl
 
 
 def _changed_function(image: Image, bias: int, read: Read, most: int) -> str | None:
-    """Only functions count, since assembly often keeps data among its code."""
+    """Return the name of a function whose code differs in the guest, if there is one.
+
+    Only functions count, since assembly often keeps data among its code.
+    """
     for (start, data), live in _live_pages(image, bias, read, most):
         if live != data:
             differing = np.flatnonzero(
@@ -233,10 +277,13 @@ def _changed_function(image: Image, bias: int, read: Read, most: int) -> str | N
 
 
 def _witness(image: Image, bias: int, read: Read) -> Piece | None:
-    """From the middle of the code, which is the least likely to be freed."""
+    """Return a distinctive piece of the file's code as the guest has it, at its run address.
+
+    It is taken from the middle of the code, which is the least likely to be freed.
+    """
     starts = image.symbols.starts
     for start in starts[len(starts) // 2 :][:256] + starts[: len(starts) // 2][-256:]:
-        for piece in image.code_in(start, start + _WITNESS)[:1]:
+        for piece in image.code_in(start, start + _WITNESS_BYTES)[:1]:
             live = read(piece.start + bias, len(piece.data))
             is_telling = len(set(live)) >= min(8, len(piece.data) // 2)
             if is_telling and matching.likeness(image, piece.start, live) >= matching.ALIKE:

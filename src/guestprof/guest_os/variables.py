@@ -1,4 +1,4 @@
-"""A guest's variables, by name."""
+"""Finds a guest's variables by name, and reads them."""
 
 import re
 from collections.abc import Sequence
@@ -20,10 +20,13 @@ _READS = 3
 
 
 def source_name(symbol: DataSymbol) -> str:
+    """Return a symbol's name as the source spells it."""
     return demangle(symbol.name) if is_mangled(symbol.name) else symbol.name
 
 
 class Variable(NamedTuple):
+    """A variable, with the file that defines it."""
+
     # As the source spells it.
     name: str
     symbol: DataSymbol
@@ -36,13 +39,14 @@ class Variable(NamedTuple):
 
     @property
     def full_name(self) -> str:
-        """Tells apart static variables that have one name."""
+        """NAME@FILE, which tells apart static variables that have the same name."""
         return f"{self.name}@{self.symbol.file or self.program.image.path.name}"
 
 
 class GuestVariables:
-    """Nothing is read from the guest until a value or an address is asked for.
+    """The variables of some files in a running guest.
 
+    Nothing is read from the guest until a value or an address is asked for.
     A file that no vCPU can see is waited for, for `patience` seconds. Then comes an AbsentError, as
     for memory that is not mapped; both may pass. GuestGoneError says that QEMU has exited.
     """
@@ -74,7 +78,10 @@ class GuestVariables:
         return found
 
     def named(self, name: str) -> list[Variable]:
-        """`name` may end in @FILE, a source file's name or a program's."""
+        """Return the variables called `name`, which may end in @ and a source file or a program.
+
+        If there are none, return the static variables of that name inside functions.
+        """
         plain, at, file = name.rpartition("@")
         if name not in self._by_name and at:
             return [
@@ -92,6 +99,7 @@ class GuestVariables:
         ]
 
     def find(self, name: str) -> Variable:
+        """Return the one variable called `name`. Raises if there is not one that can be read."""
         found = list(
             {(each.program, each.symbol.address): each for each in self.named(name)}.values()
         )
@@ -120,22 +128,22 @@ class GuestVariables:
         return found[0]
 
     def address_of(self, variable: Variable) -> int:
-        """Where it is in the guest."""
+        """Return a variable's address in the guest."""
         return variable.symbol.address + variable.program.find(self.patience)
 
     def read(self, variable: Variable, offset: int = 0, size: int | None = None) -> bytes:
-        """All that is asked for. The guest runs on, so the bytes may be of different moments."""
+        """Return a variable's bytes. The guest runs on, so they may be of different moments."""
         size = variable.size - offset if size is None else size
         address = variable.symbol.address + offset
-        return variable.program.read(address, size, variable.name, True, self.patience)
+        return variable.program.read(address, size, variable.name, patience=self.patience)
 
     def read_at(self, beside: Variable, address: int, size: int) -> bytes:
-        """At a pointer's value, in the address space of the variable `beside`."""
+        """Return the bytes at a run address, in the address space of the variable `beside`."""
         what = f"The memory that {beside.name} leads to"
-        return beside.program.read(address, size, what, False, self.patience)
+        return beside.program.read(address, size, what, moves=False, patience=self.patience)
 
     def integers(self, name: str) -> "Integers":
-        """`name` may go on with members, as in `stats.hits`."""
+        """Return the integers of a variable, or of a member of one, as in `stats.hits`."""
         parts = name.split(".")
         for cut in range(len(parts), 0, -1):
             if self.named(start := ".".join(parts[:cut])):
@@ -144,7 +152,7 @@ class GuestVariables:
 
 
 class Integers:
-    """One integer, an array of them, or one of Linux's for each CPU."""
+    """A variable read as integers: a single one, an array, or Linux's copy for each CPU."""
 
     def __init__(self, guest: GuestVariables, variable: Variable, members: tuple[str, ...]) -> None:
         self._guest, self.variable = guest, variable
@@ -160,7 +168,10 @@ class Integers:
             )
 
     def read(self, index: int | None = None) -> list[int]:
-        """One element, or all. A copy may meet a write, so each is the middle of three reads."""
+        """Return one element, or all of them.
+
+        A read that meets a write may be torn, so each value is the median of three reads.
+        """
         with self._guest.machine.reading():
             takes = [self._read_once(index) for _ in range(_READS)]
         return [sorted(values)[_READS // 2] for values in zip(*takes, strict=True)]
@@ -174,6 +185,7 @@ class Integers:
         return [n for cpu in range(self.count // each) for n in self._elements(cpu, range(each))]
 
     def _elements(self, cpu: int | None, indexes: range) -> list[int]:
+        """Read elements of one CPU's copy, or for None of the variable itself."""
         shape, guest = self.shape, self._guest
         offsets = [shape.offset_of(index) for index in indexes]
         first, size = offsets[0], offsets[-1] + shape.width - offsets[0]
@@ -190,7 +202,10 @@ class Integers:
         ]
 
     def _copy_for(self, cpu: int) -> int | None:
-        """None for a vCPU that Linux was told to leave alone, and that so counts nothing."""
+        """Return the address of a CPU's copy of a per-CPU variable.
+
+        The result is None for a vCPU that Linux was told to leave alone, which counts nothing.
+        """
         guest, symbol = self._guest, self.variable.symbol
         if self._cpus and cpu >= int.from_bytes(guest.read(self._cpus), "little"):
             return None

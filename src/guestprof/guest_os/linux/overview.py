@@ -8,7 +8,7 @@ from guestprof.errors import GuestprofError
 from guestprof.guest_os.linux.proc_process import sizes_in
 from guestprof.guest_os.linux.procfs import Proc
 
-# From 1.
+# By their numbers in Linux's include/net/tcp_states.h, which begin at 1.
 _TCP_STATES = (
     *("established", "syn-sent", "syn-recv", "fin-wait-1", "fin-wait-2", "time-wait", "close"),
     *("close-wait", "last-ack", "listen", "closing", "syn-recv"),
@@ -16,6 +16,8 @@ _TCP_STATES = (
 
 
 class Memory(NamedTuple):
+    """How memory is used, in the terms of free(1)."""
+
     total_bytes: int
     used_bytes: int
     free_bytes: int
@@ -27,6 +29,8 @@ class Memory(NamedTuple):
 
 
 class Uptime(NamedTuple):
+    """The time since boot, the load averages, and how many threads could run."""
+
     seconds: float
     # Over 1, 5 and 15 minutes.
     load: list[float]
@@ -35,8 +39,10 @@ class Uptime(NamedTuple):
 
 
 class Socket(NamedTuple):
+    """A TCP socket, with the processes that are seen to hold it."""
+
     state: str
-    # For a listener, connections that wait to be accepted. Else bytes.
+    # For a listener, this counts connections that wait to be accepted. Otherwise it is bytes.
     receive_queue: int
     send_queue: int
     local_address: str
@@ -47,13 +53,20 @@ class Socket(NamedTuple):
 
 
 def memory_in(meminfo: str) -> Memory:
+    """Parse the text of /proc/meminfo."""
     sizes = sizes_in(meminfo)
     total, free, swap = sizes["MemTotal"], sizes["MemFree"], sizes.get("SwapTotal", 0)
     cache = sum(sizes.get(key, 0) for key in ("Buffers", "Cached", "SReclaimable"))
     available = sizes.get("MemAvailable", free + cache)
     return Memory(
-        *(total, total - available, free, sizes.get("Shmem", 0), cache, available),
-        *(swap, swap - sizes.get("SwapFree", 0)),
+        total_bytes=total,
+        used_bytes=total - available,
+        free_bytes=free,
+        shared_bytes=sizes.get("Shmem", 0),
+        cache_bytes=cache,
+        available_bytes=available,
+        swap_total_bytes=swap,
+        swap_used_bytes=swap - sizes.get("SwapFree", 0),
     )
 
 
@@ -72,6 +85,7 @@ def uptime(proc: Proc) -> Uptime:
 
 
 def sockets(proc: Proc) -> list[Socket]:
+    """Return the TCP sockets of IPv4 and IPv6, listeners first and then by port."""
     files = proc.read(["net/tcp", "net/tcp6"])
     if not files:
         raise GuestprofError(f"The kernel on {proc.name} has no TCP.")
@@ -83,6 +97,7 @@ def sockets(proc: Proc) -> list[Socket]:
 
 
 def parse_socket(line: str, owners: dict[int, set[int]]) -> Socket:
+    """Parse a line of /proc/net/tcp or tcp6. `owners` has the PIDs for each inode."""
     _, local, peer, state, queues, _, _, _, _, inode, *_ = line.split()
     unsent, unread = (int(each, 16) for each in queues.split(":"))
     pids = sorted(owners.get(int(inode), ()))
@@ -91,7 +106,7 @@ def parse_socket(line: str, owners: dict[int, set[int]]) -> Socket:
 
 
 def _endpoint(text: str) -> tuple[str, int]:
-    """The address is printed as 32-bit words of a little-endian CPU."""
+    """Parse ADDRESS:PORT, where the address is printed as 32-bit words of a little-endian CPU."""
     digits, _, port = text.partition(":")
     words = [int(digits[at : at + 8], 16) for at in range(0, len(digits), 8)]
     address = ipaddress.ip_address(struct.pack(f"<{len(words)}I", *words))

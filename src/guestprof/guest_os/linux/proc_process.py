@@ -1,4 +1,4 @@
-"""Linux's files about one process."""
+"""Parses the files under /proc/PID, which describe one process."""
 
 import re
 from typing import NamedTuple
@@ -24,6 +24,8 @@ _MEMORY = {
 
 
 class Stat(NamedTuple):
+    """The fields that we use of the file `stat` of a process or a thread."""
+
     pid: int
     name: str
     state: str
@@ -39,7 +41,7 @@ class Stat(NamedTuple):
 
 
 def parse_stat(text: str) -> Stat:
-    """The name may hold anything, brackets and line breaks too."""
+    """Parse a file `stat`. The name in it may hold anything, brackets and line breaks too."""
     head, _, tail = text.rpartition(")")
     pid, _, name = head.partition(" (")
     state, *rest = tail.split()
@@ -49,30 +51,32 @@ def parse_stat(text: str) -> Stat:
 
 
 def fields_of(text: str) -> dict[str, str]:
-    """Lines of `Key: value`."""
+    """Parse lines of the form `Key: value`."""
     rows = (line.partition(":") for line in text.split("\n"))
     return {key: value.strip() for key, colon, value in rows if colon}
 
 
 def sizes_in(text: str) -> dict[str, int]:
-    """Lines of `Key: N kB`, in bytes."""
+    """Parse lines of the form `Key: N kB`, into sizes in bytes."""
     return {key: int(n) * 1024 for key, n in re.findall(r"^(\S+):\s+(\d+) kB$", text, re.MULTILINE)}
 
 
 def no_process(pid: int | str, proc: Proc) -> GuestprofError:
+    """Return the error for a PID that no process has."""
     return GuestprofError(
         f"There is no process {pid} on {proc.name}.", "`guestprof stats ps` lists them."
     )
 
 
 def process_patterns(pid: str) -> list[str]:
+    """Return the patterns of the files that `process_table` needs."""
     return [
         f"{pid}/{name}" for name in ("stat", "status", "io", "task/*/status", "task/*/schedstat")
     ]
 
 
 def process_table(pid: str, files: dict[str, str], proc: Proc) -> Table:
-    """What Linux keeps only for each thread has a part for each."""
+    """Return a process's metrics. One that Linux keeps only by thread has a part for each."""
     stat, sizes = parse_stat(files[f"{pid}/stat"]), sizes_in(files.get(f"{pid}/status", ""))
     io, word = fields_of(files.get(f"{pid}/io", "")), 1 << proc.word_bits
     user, system = stat.user_ticks * proc.tick_ns, stat.system_ticks * proc.tick_ns

@@ -1,4 +1,4 @@
-"""Linux's files about the whole system. Each parser takes one file's text."""
+"""Parses the files of /proc that describe the whole system, each into a table of metrics."""
 
 from collections.abc import Callable
 
@@ -18,7 +18,8 @@ _CPU_MODES = {
     "steal": "taken by the hypervisor",
 }
 _SECTOR, _MILLISECOND = 512, 10**6
-# The column after the name, and what one of it is worth.
+# For each metric of /proc/diskstats: its column after the name, the factor that gives our unit,
+# our name for it, that unit, and what it is.
 _DISK = (
     (0, 1, "reads", "", "Read requests completed"),
     (2, _SECTOR, "read_bytes", BYTES, "Bytes read"),
@@ -28,10 +29,11 @@ _DISK = (
 )
 # These pass requests on to other disks, which would then count twice.
 _STACKED = ("dm-", "md", "loop")
+# The columns of /proc/net/dev after the name.
 _NET = ((0, "received_bytes"), (1, "received_packets"), (8, "sent_bytes"), (9, "sent_packets"))
 _MEMORY = {"MemTotal": "total", "MemFree": "free", "MemAvailable": "available"}
 _MEMORY |= {"Cached": "cached", "Dirty": "dirty"}
-# The rest of those that begin with nr_ are levels.
+# These lines of /proc/vmstat count events. The others that begin with nr_ are gauges.
 _VMSTAT_EVENTS = (
     "nr_dirtied",
     "nr_written",
@@ -40,6 +42,7 @@ _VMSTAT_EVENTS = (
     "nr_foll_pin_",
     "nr_tlb_",
 )
+# The gauges of /proc/net/snmp.
 _SNMP_LEVELS = (
     "Forwarding",
     "DefaultTTL",
@@ -61,7 +64,7 @@ def _stat(text: str, proc: Proc) -> Table:
             f"Time {about}",
             unit=NANOSECONDS,
             scopes="cpuN",
-            slack=10**11 * (mode in ("idle", "iowait")),
+            slack=10**11 if mode in ("idle", "iowait") else 0,
         ): {name: int(row[column]) * proc.tick_ns for name, row in cpus.items()}
         for column, (mode, about) in enumerate(_CPU_MODES.items())
     }
@@ -123,9 +126,10 @@ def _vmstat(text: str, proc: Proc) -> Table:
 
 
 def _is_partition(name: str, disks: list[str]) -> bool:
-    """As vda1 is of vda, and nvme0n1p1 of nvme0n1. nvme0n10 is not."""
+    """Return whether `name` is a partition, as vda1 and nvme0n1p1 are but not nvme0n10."""
     stem = name.rstrip("0123456789")
-    return stem != name and any(stem == disk + "p" * disk[-1].isdecimal() for disk in disks)
+    stems = (f"{disk}p" if disk[-1].isdecimal() else disk for disk in disks)
+    return stem != name and stem in stems
 
 
 def _diskstats(text: str, proc: Proc) -> Table:
@@ -151,7 +155,7 @@ def _interfaces(text: str, proc: Proc) -> Table:
         Metric(
             f"net.{name}",
             "Loopback included",
-            unit=BYTES * name.endswith("bytes"),
+            unit=BYTES if name.endswith("bytes") else "",
             scopes="interface",
             modulus=1 << proc.word_bits,
         ): {interface: int(row[column]) for interface, row in rows.items()}
@@ -188,6 +192,7 @@ def _uptime(text: str, _: Proc) -> Table:
     return {metric: {"": round(float(text.split()[0]) * 100) * 10**7}}
 
 
+# The parser of each file, by its path under /proc.
 PARSERS: dict[str, Callable[[str, Proc], Table]] = {
     "stat": _stat,
     "meminfo": _meminfo,

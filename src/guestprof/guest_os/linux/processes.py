@@ -25,33 +25,41 @@ _FRAME = re.compile(r"\[<\w+>\] (\S+?)(?:\+(0x[0-9a-f]+)/0x[0-9a-f]+)?(?: \[(\S+
 
 
 class Process(NamedTuple):
+    """One process at one moment."""
+
     pid: int
     parent: int
     name: str
     state: str
     threads: int
     cpu_ns: int
-    # Since boot.
+    # The time from boot until it started.
     started_ns: int
     resident_bytes: int
     virtual_bytes: int
-    # None unless asked for, and for a thread of the kernel's.
+    # The command line. It is None unless it was asked for, and for a kernel thread.
     command: str | None
 
 
 class Census(NamedTuple):
+    """A system's processes at one moment."""
+
     # The system's own clock, which is the one that it counts CPU time by.
     uptime_s: float
     processes: list[Process]
 
 
 class KernelFrame(NamedTuple):
+    """A frame of a thread's kernel stack, as Linux names it."""
+
     function: str
     offset: str | None
     module: str | None
 
 
 class Thread(NamedTuple):
+    """One thread, and where in the kernel it waits."""
+
     tid: int
     name: str
     state: str
@@ -76,10 +84,17 @@ def _cpu_ns(stat: Stat, proc: Proc) -> int:
     return (stat.user_ticks + stat.system_ticks) * proc.tick_ns
 
 
-def census(proc: Proc, pid: int | None = None, with_commands: bool = False) -> Census:
-    """A command line is in its process's memory, so reading it hangs where that is locked."""
+def census(proc: Proc, pid: int | None = None, *, with_commands: bool = False) -> Census:
+    """Return every process, or only the one with `pid`, in the order of their PIDs.
+
+    Command lines are read only if asked for. Each lies in its process's memory, so reading it
+    hangs while that is locked.
+    """
     folder = pid or "[0-9]*"
-    files = proc.read(["uptime", f"{folder}/stat", *[f"{folder}/cmdline"] * with_commands])
+    patterns = ["uptime", f"{folder}/stat"]
+    if with_commands:
+        patterns.append(f"{folder}/cmdline")
+    files = proc.read(patterns)
     with proc.parsing():
         stats = sorted(parse_stat(text) for path, text in files.items() if path.endswith("/stat"))
         uptime_s = float(files["uptime"].split()[0])
@@ -87,12 +102,16 @@ def census(proc: Proc, pid: int | None = None, with_commands: bool = False) -> C
         raise no_process(pid, proc)
     processes = [
         Process(
-            *(stat.pid, stat.parent, stat.name, _STATES.get(stat.state, stat.state), stat.threads),
-            _cpu_ns(stat, proc),
-            stat.start_ticks * proc.tick_ns,
-            stat.resident_pages * proc.page_bytes,
-            stat.virtual_bytes,
-            re.sub("[\0\n]", " ", files.get(f"{stat.pid}/cmdline", "")).strip() or None,
+            pid=stat.pid,
+            parent=stat.parent,
+            name=stat.name,
+            state=_STATES.get(stat.state, stat.state),
+            threads=stat.threads,
+            cpu_ns=_cpu_ns(stat, proc),
+            started_ns=stat.start_ticks * proc.tick_ns,
+            resident_bytes=stat.resident_pages * proc.page_bytes,
+            virtual_bytes=stat.virtual_bytes,
+            command=re.sub("[\0\n]", " ", files.get(f"{stat.pid}/cmdline", "")).strip() or None,
         )
         for stat in stats
     ]
@@ -100,7 +119,7 @@ def census(proc: Proc, pid: int | None = None, with_commands: bool = False) -> C
 
 
 def cpu_shares(before: Census, after: Census) -> dict[int, float]:
-    """By PID, in CPUs. A process that is new has had all its time since."""
+    """Return how many CPUs each process kept busy between two censuses, by its PID."""
     earlier = {(each.pid, each.started_ns): each.cpu_ns for each in before.processes}
     elapsed_ns = (after.uptime_s - before.uptime_s) * 1e9
     return {
@@ -110,8 +129,9 @@ def cpu_shares(before: Census, after: Census) -> dict[int, float]:
     }
 
 
-def threads_of(proc: Proc, pid: int, with_stacks: bool = False) -> list[Thread]:
-    names = ("stat", "wchan", *("syscall", "stack") * with_stacks)
+def threads_of(proc: Proc, pid: int, *, with_stacks: bool = False) -> list[Thread]:
+    """Return a process's threads, and if `with_stacks` their system calls and kernel stacks."""
+    names = ("stat", "wchan", "syscall", "stack") if with_stacks else ("stat", "wchan")
     files = proc.read([f"{pid}/task/*/{name}" for name in names])
     folders = [path.removesuffix("stat") for path in files if path.endswith("/stat")]
     if not folders:
@@ -129,10 +149,13 @@ def _thread(proc: Proc, stat_text: str, wchan: str, syscall: str = "", stack: st
     found = filter(None, map(_FRAME.fullmatch, stack.splitlines()))
     frames = [KernelFrame(*each.groups()) for each in found]
     return Thread(
-        *(stat.pid, stat.name, _STATES.get(stat.state, stat.state), _cpu_ns(stat, proc)),
-        None if wchan in ("", "0") else wchan,
-        int(number) if number.isdecimal() else None,
-        rest[:6] if number.isdecimal() else [],
+        tid=stat.pid,
+        name=stat.name,
+        state=_STATES.get(stat.state, stat.state),
+        cpu_ns=_cpu_ns(stat, proc),
+        waits_in=None if wchan in ("", "0") else wchan,
+        syscall=int(number) if number.isdecimal() else None,
+        arguments=rest[:6] if number.isdecimal() else [],
         # The stack of a thread that is on a CPU changes as it is walked.
-        frames if frames and stat.state != "R" else None,
+        frames=frames if frames and stat.state != "R" else None,
     )

@@ -1,7 +1,8 @@
-"""Files of Linux's /proc, here or through a shell, many at one go."""
+"""Reads files of Linux's /proc, on this machine or through a shell, many at a time."""
 
 import fnmatch
 import glob
+import logging
 import os
 import re
 from abc import ABC, abstractmethod
@@ -11,6 +12,8 @@ from functools import cached_property
 
 from guestprof.errors import GuestprofError
 from guestprof.shell.shell import Shell
+
+_logger = logging.getLogger(__name__)
 
 _START, _END = "proc-start", "proc-end"
 _TRIES = 3
@@ -26,31 +29,38 @@ _SCRIPT = (
 
 
 class Proc(ABC):
+    """The /proc of one Linux system."""
+
+    # What messages call the system.
     name: str
-    # Of the clock that /proc counts CPU time by. It is the same on every CPU but Alpha.
+    # The period of the clock that /proc counts CPU time by. Only on Alpha is it another.
     tick_ns = 10_000_000
 
     @abstractmethod
     def read(self, patterns: Sequence[str]) -> dict[str, str]:
-        """By path under /proc. Files that are missing, empty or forbidden are left out.
+        """Return the text of the files that match some glob patterns, by their paths in /proc.
 
-        The patterns are ours, and go to a shell as they are.
+        Files that are missing, empty or forbidden are left out. The patterns go to a shell as they
+        are, so they must never hold a user's text.
         """
 
     @abstractmethod
     def socket_owners(self) -> dict[int, set[int]]:
-        """For each socket's inode, the PIDs that are seen to hold it."""
+        """Return the PIDs that are seen to hold each socket, by its inode."""
 
     @property
     @abstractmethod
-    def word_bits(self) -> int: ...
+    def word_bits(self) -> int:
+        """The width of the kernel's `long`, at which many of its counters wrap."""
 
     @property
     @abstractmethod
-    def page_bytes(self) -> int: ...
+    def page_bytes(self) -> int:
+        """The size of a page."""
 
     @contextmanager
     def parsing(self) -> Iterator[None]:
+        """Turn the exceptions that malformed text causes in the block into a GuestprofError."""
         try:
             yield
         except (ValueError, LookupError, ArithmeticError) as error:
@@ -60,6 +70,8 @@ class Proc(ABC):
 
 
 class LocalProc(Proc):
+    """The /proc of this machine."""
+
     name = "this machine"
 
     def __init__(self) -> None:
@@ -94,6 +106,8 @@ class LocalProc(Proc):
 
 
 class ShellProc(Proc):
+    """A guest's /proc, read through its shell. It needs no program but that shell."""
+
     def __init__(self, shell: Shell) -> None:
         self._shell, self.name = shell, shell.name
 
@@ -103,13 +117,14 @@ class ShellProc(Proc):
             files = split_files(self._shell.check(script, "read /proc").text, patterns)
             if files is not None:
                 return files
+            _logger.debug("Other text fell into what was read from %s.", self.name)
         raise GuestprofError(
             f"Other text keeps falling into what is read from {self.name}.",
             "Quieten the console (`dmesg -n 1`), or use ssh.",
         )
 
     def socket_owners(self) -> dict[int, set[int]]:
-        """A shell cannot read a link by itself, so with no `ls` there are none."""
+        # A shell cannot read a link by itself, so with no `ls` there are no owners.
         listing = self._shell.run("cd /proc && LC_ALL=C ls -ln [0-9]*/fd self/fd 2>/dev/null").text
         owners: dict[int, set[int]] = {}
         for pid, lines in re.findall(r"^(\d+)/fd:\n((?:.+\n)*)", listing, re.MULTILINE):
@@ -123,7 +138,8 @@ class ShellProc(Proc):
 
     @cached_property
     def page_bytes(self) -> int:
-        """One process's size is shown both in bytes and in pages."""
+        # A process's size is shown both in bytes and in pages. Their ratio is rounded to a power
+        # of two, since the process may grow between the two files.
         files = self.read(["self/stat", "self/statm"])
         with self.parsing():
             size = int(files["self/stat"].rpartition(")")[2].split()[20])
@@ -135,7 +151,10 @@ def _word_bits(machine: str) -> int:
 
 
 def split_files(output: str, patterns: Sequence[str]) -> dict[str, str] | None:
-    """None if something else, such as a kernel's message, has come between the lines."""
+    """Split the output of _SCRIPT into files, by their paths.
+
+    Returns None if something else, such as a kernel's message, has come between the lines.
+    """
     body, end, _ = output.partition(f"{_START}\n")[2].rpartition(f"{_END}\n")
     if not end or (body and not body.endswith("\n")):
         return None
