@@ -203,7 +203,7 @@ def test_a_recording_is_named_again_from_a_list(unnamed):
     assert "spin" in own_shares(folder / "far", "--symbols", "list@0x2000200000")
 
 
-@pytest.mark.parametrize("other", ["-DGROWN", "-Os", "phases", "bias", "list"])
+@pytest.mark.parametrize("other", ["-Os", "phases", "bias", "list"])
 def test_a_file_that_does_not_match_a_recording_names_nothing(unnamed, other):
     kernel, folder = unnamed
     stale = cases_kernel("eh-frame", BUILD_ID, "-Os" if other == "-Os" else "-DGROWN")
@@ -213,6 +213,16 @@ def test_a_file_that_does_not_match_a_recording_names_nothing(unnamed, other):
     found, told = stacks(folder / "twins", flag)
     assert f"{Path(flag).name.partition('=')[2].partition('@')[0]} does not match" in told
     assert found <= {"[unknown]", "[truncated];[unknown]"}
+
+
+def test_one_piece_of_code_that_an_edit_has_moved_does_not_place_a_file(unnamed):
+    """Three matching pieces would, so this guest stays on one instruction, however it is built."""
+    kernel, folder = unnamed
+    with cases_guest("last-call", kernel=folder / "stripped") as guest:
+        record(guest, "--no-stacks", samples=1)
+    assert stacks("-e", kernel)[0] == {"never_returns"}
+    found, told = stacks("-e", cases_kernel("eh-frame", BUILD_ID, "-DGROWN"))
+    assert "cases does not match" in told and found == {"[unknown]"}
 
 
 @pytest.mark.parametrize("build_id", [BUILD_ID, NO_BUILD_ID])

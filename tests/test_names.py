@@ -23,6 +23,7 @@ from support.product import (
 )
 from support.qemu import BootMenu, Guest, Monitor
 
+from guestprof import api
 from guestprof.binary.image import Image
 from guestprof.symbolize.demangle import demangle
 from guestprof.symbolize.names import Namer
@@ -109,10 +110,7 @@ def test_twins_are_two_rows_and_inlined_code_is_its_own():
 
 def test_twins_are_two_rows_with_symbols_alone():
     def has_both_twins(profile):
-        return (
-            len({each.frames[0] for each in profile.locations if each.frames[0].function == "twin"})
-            > 1
-        )
+        return sum(row.name.startswith("twin") for row in api.functions(profile)) == 2
 
     binutil("objcopy", "--strip-debug", "--keep-file-symbols", cases_kernel(), "with-files")
     binutil("objcopy", "--strip-debug", cases_kernel(), "without")
