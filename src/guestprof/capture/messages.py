@@ -72,7 +72,7 @@ class LogLine(NamedTuple):
 class FlatBatch(NamedTuple):
     """A batch whose snapshots are plain tuples.
 
-    Those pickle many times faster than named ones, and the sampler must not stall.
+    The channel carries those many times faster than named ones, and the sampler must not stall.
     """
 
     rows: list[tuple[Any, ...]]
