@@ -28,6 +28,9 @@ os.environ["OPENBLAS_NUM_THREADS"] = "1"
 # Tests get a cache of their own, in which zig would build each target's libraries anew.
 os.environ.setdefault("ZIG_GLOBAL_CACHE_DIR", str(HOME / "zig"))
 
+# The same goes for Go, which builds pprof.
+os.environ.setdefault("GOCACHE", str(HOME / "go"))
+
 settings.register_profile("seeded", derandomize=True, database=None, deadline=None)
 settings.load_profile("seeded")
 
