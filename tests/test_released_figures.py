@@ -25,7 +25,10 @@ def _printed_by(release):
 def test_a_saved_file_gives_the_same_figures(cli, monkeypatch, release, command):
     monkeypatch.chdir(folder_of(release) / "files")
     monkeypatch.delenv("COLUMNS", raising=False)
-    old, new = _printed_by(release)[command], cli(*command.split())
+    words = command.split()
+    if release == "de96ced" and words[0] == "report" and "--json" not in words:
+        words.append("--flat")  # This was the default table of that release.
+    old, new = _printed_by(release)[command], cli(*words)
     stdout, stderr = made_relative(new.out), made_relative(new.err)
     if "json" in old:
         assert json_differences(old["json"], json.loads(stdout)) == []

@@ -1,7 +1,7 @@
 """Matching a user's patterns against the names of functions, threads and programs.
 
 A pattern is a regular expression. Since names are full of brackets, text that is itself a name, or
-that is not a valid expression, is taken literally.
+that is part of one and matches nothing as an expression, is taken literally.
 """
 
 import difflib
@@ -44,7 +44,9 @@ def compile_pattern(text: str, names: Collection[str]) -> re.Pattern[str]:
                     f"'{text}' is not a regular expression ({error}), nor part of a name."
                 ) from error
         else:
-            return expression
+            # `sys$mmap` is a valid expression, but one that can match nothing.
+            if any(map(expression.search, names)) or not any(text in name for name in names):
+                return expression
     return re.compile(re.escape(text))
 
 

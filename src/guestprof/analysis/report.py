@@ -11,6 +11,7 @@ from guestprof.analysis.neighbours import Neighbours, neighbours
 from guestprof.analysis.owners import OwnerKind, OwnerWeight, owner_weights
 from guestprof.analysis.places import AddressWeight, LineWeight, ModuleWeight
 from guestprof.analysis.quality import how_to_get_lines, precision_notes
+from guestprof.analysis.real_functions import RealFunction, real_functions
 from guestprof.analysis.reshaping import least_weight
 from guestprof.errors import GuestprofError
 from guestprof.notices import Notify
@@ -29,7 +30,7 @@ ViewName = Literal[
 ]
 
 Row = TypeVar("Row")
-Sortable = TypeVar("Sortable", FunctionWeight, LineWeight, ModuleWeight)
+Sortable = TypeVar("Sortable", FunctionWeight, RealFunction, LineWeight, ModuleWeight)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -37,6 +38,8 @@ class ViewOptions:
     """Which view of a profile to make, and how much of it."""
 
     name: ViewName = "functions"
+    # For the view "functions": whether inlined code counts for the function that holds it.
+    groups_inlined: bool = False
     # For the view "callers": a function's name, or a pattern that matches only one.
     function: str = ""
     # The most rows to give. None gives all.
@@ -59,6 +62,10 @@ class Rows(Generic[Row]):
 
 class FunctionView(Rows[FunctionWeight]):
     """The hottest functions."""
+
+
+class RealFunctionView(Rows[RealFunction]):
+    """The hottest real functions, each with the hottest code that was inlined into it."""
 
 
 class LineView(Rows[LineWeight]):
@@ -99,7 +106,16 @@ class CallersView:
     omitted: int
 
 
-View = FunctionView | TreeView | CallersView | LineView | AddressView | ModuleView | OwnerView
+View = (
+    FunctionView
+    | RealFunctionView
+    | TreeView
+    | CallersView
+    | LineView
+    | AddressView
+    | ModuleView
+    | OwnerView
+)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -149,7 +165,7 @@ class _ViewMaker:
         """Return the view that the options name."""
         match name := self._options.name:
             case "functions":
-                return self.functions
+                return self._real_functions() if self._groups_inlined() else self.functions
             case "tree" | "inverted":
                 return self._tree(is_inverted=name == "inverted")
             case "callers":
@@ -175,6 +191,14 @@ class _ViewMaker:
     def functions(self) -> FunctionView:
         rows = self._sorted(hottest_functions(self._stacks))
         return FunctionView(*_limited(rows, self._options.limit))
+
+    def _groups_inlined(self) -> bool:
+        locations = self._profile.locations
+        return self._options.groups_inlined and any(len(each.frames) > 1 for each in locations)
+
+    def _real_functions(self) -> RealFunctionView:
+        rows = self._sorted(real_functions(self._profile, self._with_idle))
+        return RealFunctionView(*_limited(rows, self._options.limit))
 
     def _tree(self, *, is_inverted: bool) -> TreeView:
         stacks = tree.inverted(self._stacks) if is_inverted else self._stacks

@@ -54,6 +54,7 @@ def _view_options(verb: Verb) -> Verb:
     f"of a tree, all from {_SMALLEST_BRANCH:.1%}]",
 )
 @click.option("--sort", type=click.Choice(["self", "total"]), default="self", show_default=True)
+@click.option("--flat", is_flag=True, help="Rank inlined functions too, each in its own row.")
 @click.option("--full-names", is_flag=True, help="Do not shorten long names.")
 @click.option("--json", "as_json", is_flag=True, help="Print JSON in place of the table.")
 @reading_options
@@ -63,14 +64,15 @@ def report(
     function: str | None,
     limit: int | None,
     sort: Literal["self", "total"],
+    flat: bool,
     full_names: bool,
     as_json: bool,
     **views: bool,
 ) -> None:
     """Show the hottest functions, or the call tree, lines and more.
 
-    Self is time in the function itself. Total also has what it called. ± is the 95% margin of
-    error of a share, in points.
+    Self is time in the function itself, and in code that was inlined into it. Total also has what
+    it called. ± is the 95% margin of error of a share, in points.
 
     \b
     guestprof report
@@ -89,6 +91,7 @@ def report(
         limit = _ROWS_ON_TERMINAL
     view = operation.ViewOptions(
         name=name,
+        groups_inlined=not (flat or as_json),
         function=function or "",
         limit=limit or None,
         sort=sort,
@@ -128,4 +131,6 @@ def print_report(profile: "Profile", *, limit: int | None = None) -> None:
     """Print the hottest functions of an open profile, for other verbs to end with."""
     from guestprof.ops.report import ViewOptions, report_profile
 
-    print_table(report_profile(profile, ViewOptions(limit=limit), terminal.tell))
+    print_table(
+        report_profile(profile, ViewOptions(groups_inlined=True, limit=limit), terminal.tell)
+    )

@@ -12,6 +12,7 @@ from guestprof.analysis.report import (
     LineView,
     ModuleView,
     OwnerView,
+    RealFunctionView,
     Report,
     TreeView,
     View,
@@ -61,7 +62,7 @@ def report_json(report: Report) -> str:
 def _view_keys(view: View, scale: Scale) -> dict[str, Any]:
     """Return the keys that a view adds to those that every report has."""
     match view:
-        case FunctionView():
+        case FunctionView() | RealFunctionView():
             return {}
         case TreeView():
             return {"inverted" if view.is_inverted else "tree": _rows(view.rows, scale)}

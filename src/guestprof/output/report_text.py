@@ -7,6 +7,7 @@ from guestprof.analysis.functions import FunctionWeight
 from guestprof.analysis.neighbours import Neighbour, Neighbours
 from guestprof.analysis.owners import OwnerWeight
 from guestprof.analysis.places import AddressWeight, LineWeight, ModuleWeight
+from guestprof.analysis.real_functions import RealFunction
 from guestprof.analysis.report import (
     AddressView,
     CallersView,
@@ -14,6 +15,7 @@ from guestprof.analysis.report import (
     LineView,
     ModuleView,
     OwnerView,
+    RealFunctionView,
     Report,
     TreeView,
     View,
@@ -53,7 +55,7 @@ def report_text(report: Report, *, width: int | None = None, style_heading: Styl
         lines.append("The guest was idle throughout. --idle shows where it waited.")
     else:
         lines.append("The filters leave no samples.")
-    if profile.spans and isinstance(report.view, FunctionView):
+    if profile.spans and isinstance(report.view, FunctionView | RealFunctionView):
         lines.append("")
         if profile.filtered_out:
             lines.append("These are of the whole recording, whatever the filters:")
@@ -65,6 +67,8 @@ def _view_table(view: View, scale: Scale) -> _Table:
     match view:
         case FunctionView():
             return _function_table(view.rows, scale)
+        case RealFunctionView():
+            return _real_function_table(view.rows, scale)
         case TreeView():
             return (_inverted_table if view.is_inverted else _tree_table)(view.rows, scale)
         case CallersView():
@@ -101,6 +105,18 @@ def _function_table(rows: Sequence[FunctionWeight], scale: Scale) -> _Table:
         Row(_self_and_total_headings(scale), "Function", "File"),
         [Row(_self_and_total(row, scale), row.name, file_name(row.file)) for row in rows],
     )
+
+
+def _real_function_table(functions: Sequence[RealFunction], scale: Scale) -> _Table:
+    """Return the table of functions. An inlined one shows only its part of its holder's Self."""
+    rows = []
+    for each in functions:
+        rows.append(Row(_self_and_total(each, scale), each.name, file_name(each.file)))
+        rows += (
+            Row([scale.cells(part.own)], part.name, file_name(part.file), indent="  inlined ")
+            for part in each.inlined
+        )
+    return _Table(Row(_self_and_total_headings(scale), "Function", "File"), rows)
 
 
 def _module_table(rows: Sequence[ModuleWeight], scale: Scale) -> _Table:
@@ -209,7 +225,7 @@ def _self_and_total_headings(scale: Scale) -> list[list[str]]:
 
 
 def _self_and_total(
-    row: FunctionWeight | LineWeight | ModuleWeight, scale: Scale
+    row: FunctionWeight | RealFunction | LineWeight | ModuleWeight, scale: Scale
 ) -> list[list[str]]:
     return [scale.cells(row.own), scale.cells(row.total)]
 
