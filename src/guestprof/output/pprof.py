@@ -22,6 +22,8 @@ _LENGTH_DELIMITED = 2
 
 
 class _ProfileField(IntEnum):
+    """The numbers of the fields of the message `Profile` in pprof's profile.proto."""
+
     SAMPLE_TYPE = 1
     SAMPLE = 2
     MAPPING = 3
@@ -52,6 +54,8 @@ class _LabelField(IntEnum):
 
 
 class _MappingField(IntEnum):
+    """The numbers of the fields of the message `Mapping`."""
+
     ID = 1
     MEMORY_START = 2
     MEMORY_LIMIT = 3
