@@ -13,7 +13,8 @@ from support.ports import CPUS, PORTS, port_guest, port_kernel
 from support.product import GUESTPROF, cases_guest, cases_kernel, fails, run
 from support.qemu import HEADLESS, QEMU, Guest, wait_until
 
-from guestprof.analysis.dump import Dump, Motion, StackFrame, VcpuDump, VcpuStack, motions
+from guestprof.analysis.dump import Dump, VcpuDump
+from guestprof.analysis.dumped_stack import StackFrame, VcpuStack
 from guestprof.errors import UnavailableError
 from guestprof.machine import CpuState, Privilege
 from guestprof.ops import dump as operation
@@ -191,10 +192,11 @@ def test_a_launched_guest_whose_registers_come_through_the_stub_runs_on():
     assert shown["state"] == "running" and shown["vcpus"][0]["registers_changed"]
 
 
-def stack_of(text, ending=Ending.WHOLE):
-    """From the root, as in `main@1 work@2 +inlined@2`."""
+def stack_of(text):
+    """From the root, as in `main@1 work@2 +inlined@2`. A truncated one starts with `...`."""
+    ending = Ending.TRUNCATED if text.startswith("...") else Ending.WHOLE
     frames = []
-    for word in reversed(text.split()):
+    for word in reversed(text.removeprefix("...").split()):
         name, address = word.split("@")
         frames.append(StackFrame(int(address), True, name[0] == "+", Frame(name), None))
     return VcpuStack(CpuState(0, 0, (), 64, Privilege.KERNEL, False, None), frames, ending)
@@ -210,19 +212,27 @@ def stack_of(text, ending=Ending.WHOLE):
         ("a@1 +b@1 +c@1", "a@2 +b@2 +d@2", "within within moved"),
         ("a@1 c@4", "b@2 c@4", "moved moved"),
         ("[user]@1", "[user]@2", "moved"),
+        ("... b@2", "a@1 b@2", "unknown still"),
+        ("a@1 b@2 c@3", "... b@2 c@4", "still within"),
+        ("... b@2 c@3", "... a@1 b@2 d@3", "unknown still moved"),
+        ("... stub@9", "a@1 b@2", "unknown unknown"),
+        ("... r@2 b@3", "a@1 r@2 r@2 b@3", "unknown unknown unknown unknown"),
+        ("... [unknown]@1", "... [unknown]@2", "unknown"),
     ],
 )
 def test_a_frame_stayed_only_if_its_callers_did(earlier, last, expected):
-    assert motions([stack_of(earlier), stack_of(last)])[::-1] == expected.split()
+    assert VcpuDump([stack_of(earlier), stack_of(last)]).motions[::-1] == expected.split()
 
 
-def test_a_truncated_stack_is_not_said_to_have_moved():
-    stacks = [stack_of("b@2", Ending.TRUNCATED), stack_of("a@1 b@2")]
-    assert motions(stacks) == [Motion.UNKNOWN] * 2
+def test_the_commonest_stack_is_shown_and_compared_with_what_is_known_of_the_others():
+    texts = "... wait@1 spin@2", "... wait@1 spin@3", "... wait@1 spin@2", "... timer_stub@9"
+    shown = dump_text(Dump(["running"] * 4, [VcpuDump(list(map(stack_of, texts)))], []))
+    assert "~ 0x2  spin\n= 0x1  wait\n  [truncated]\n" in shown
+    assert "In spin in 3 of 4 dumps, and the others were truncated before it" in shown
 
 
 def test_mutual_recursion_is_folded_and_names_stay_text():
     stack = stack_of("main@1 " + "even@2 odd@3 " * 50 + "\x1b[2J@4")
-    shown = dump_text(Dump(["running"], [VcpuDump([stack], None)], []))
+    shown = dump_text(Dump(["running"], [VcpuDump([stack])], []))
     assert "the 2 frames above, 49 more times" in shown and "main" in shown
     assert "\x1b" not in shown and len(shown.splitlines()) == 8

@@ -6,7 +6,8 @@ Nothing here prints. What a user can mend is raised as GuestprofError.
 from guestprof.analysis.annotation import Annotation, ListedLine, SourceListing
 from guestprof.analysis.diff.change import Change
 from guestprof.analysis.diff.comparison import Comparison, FunctionChange
-from guestprof.analysis.dump import Dump, StackFrame, VcpuDump, VcpuStack
+from guestprof.analysis.dump import Dump, VcpuDump
+from guestprof.analysis.dumped_stack import StackFrame, VcpuStack
 from guestprof.analysis.filters import Filters
 from guestprof.analysis.functions import FunctionWeight
 from guestprof.analysis.listing import ListedInstruction, Listing

@@ -3,7 +3,9 @@
 import json
 from collections.abc import Sequence
 
-from guestprof.analysis.dump import Dump, Motion, StackFrame, VcpuDump, VcpuStack
+from guestprof.analysis.dump import Dump, VcpuDump
+from guestprof.analysis.dump_motion import FrameMotion, motions
+from guestprof.analysis.dumped_stack import StackFrame, VcpuStack
 
 
 def dump_json(dump: Dump) -> str:
@@ -18,19 +20,19 @@ def dump_json(dump: Dump) -> str:
 
 def _vcpu(vcpu: VcpuDump) -> dict[str, object]:
     *earlier, last = vcpu.stacks
-    if vcpu.motions is None:
+    if not earlier:
         return _stack(last)
     return {
-        **_stack(last, vcpu.motions),
+        **_stack(last, motions(vcpu.stacks)),
         "registers_changed": vcpu.registers_changed,
         "earlier": list(map(_stack, earlier)),
     }
 
 
-def _stack(stack: VcpuStack, motions: Sequence[Motion] = ()) -> dict[str, object]:
+def _stack(stack: VcpuStack, moves: Sequence[FrameMotion] = ()) -> dict[str, object]:
     frames = list(map(_frame, stack.frames))
-    for frame, motion in zip(frames, motions, strict=False):
-        frame["motion"] = motion
+    for frame, move in zip(frames, moves, strict=False):
+        frame["motion"], frame["compared"] = move
     return {
         "mode": stack.mode,
         "halted": stack.halted,

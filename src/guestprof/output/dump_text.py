@@ -3,7 +3,9 @@
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
-from guestprof.analysis.dump import Dump, Motion, StackFrame, VcpuDump
+from guestprof.analysis.dump import Dump, VcpuDump
+from guestprof.analysis.dump_motion import FrameMotion, Motion, commonest, motions
+from guestprof.analysis.dumped_stack import StackFrame
 from guestprof.guest.moment import RUNNING
 from guestprof.output.text import printable
 from guestprof.profile.model import TRUNCATED, Frame
@@ -28,21 +30,23 @@ def dump_text(dump: Dump) -> str:
     could_move = RUNNING in dump.run_states[:-1]
     if count > 1:
         lines.append(
-            f"This is the last of {count} dumps. A frame marked = never moved; "
+            f"Each stack is its vCPU's commonest in {count} dumps. A frame marked = never moved; "
             "one marked ~ moved within its function."
             if could_move
             else f"It did not run between the {count} dumps, so nothing could move."
         )
     for index, vcpu in enumerate(dump.vcpus):
-        lines += ["", *_vcpu_lines(index, vcpu, vcpu.motions if could_move else None)]
+        lines += ["", *_vcpu_lines(index, vcpu, could_move=could_move)]
     return "".join(printable(line) + "\n" for line in lines)
 
 
-def _vcpu_lines(index: int, vcpu: VcpuDump, motions: Sequence[Motion] | None) -> Iterator[str]:
-    stack, frames = vcpu.stacks[-1], vcpu.frames
+def _vcpu_lines(index: int, vcpu: VcpuDump, *, could_move: bool) -> Iterator[str]:
+    shown = commonest(vcpu.stacks)
+    stack, frames = vcpu.stacks[shown], vcpu.stacks[shown].frames
+    moves = motions(vcpu.stacks, shown) if could_move else []
     yield f"vCPU {index}: {stack.mode} mode" + (", halted" if stack.halted else "")
     width = max(len(hex(frame.address)) for frame in frames)
-    marks = [_MARKS[motion] for motion in motions] if motions else [" "] * len(frames)
+    marks = [_MARKS[each.motion] for each in moves] if moves else [" "] * len(frames)
     yield from _folded(
         [
             f"{mark} {frame.address:#0{width}x}  {_place(frame.source)}"
@@ -52,8 +56,8 @@ def _vcpu_lines(index: int, vcpu: VcpuDump, motions: Sequence[Motion] | None) ->
     )
     if stack.is_truncated:
         yield f"  {TRUNCATED}"
-    if motions:
-        yield from (f"  {line}" for line in _verdict(vcpu, frames, motions))
+    if moves:
+        yield from (f"  {line}" for line in _verdict(vcpu, frames, moves))
 
 
 def _place(frame: Frame) -> str:
@@ -82,15 +86,23 @@ def _folded(lines: Sequence[str]) -> Iterator[str]:
 
 
 def _verdict(
-    vcpu: VcpuDump, frames: Sequence[StackFrame], motions: Sequence[Motion]
+    vcpu: VcpuDump, frames: Sequence[StackFrame], moves: Sequence[FrameMotion]
 ) -> Iterator[str]:
     """Yield the lines that say where a vCPU stayed in all dumps, and where it was seen."""
     count = len(vcpu.stacks)
-    stayed = (f for f, m in zip(frames, motions, strict=True) if m in (Motion.STILL, Motion.WITHIN))
+    stayed = (
+        (frame, move.compared)
+        for frame, move in zip(frames, moves, strict=True)
+        if move.motion in (Motion.STILL, Motion.WITHIN)
+    )
     if innermost := next(stayed, None):
+        frame, compared = innermost
         registers = "changed" if vcpu.registers_changed else "never changed"
-        yield f"In {innermost.function} in all {count} dumps; its registers {registers}."
-    elif Motion.UNKNOWN in motions:
+        dumps = f"all {count} dumps"
+        if compared < count:
+            dumps = f"{compared} of {count} dumps, and the others were truncated before it"
+        yield f"In {frame.function} in {dumps}; its registers {registers}."
+    elif any(move.motion is Motion.UNKNOWN for move in moves):
         yield "A truncated stack hides which frames stayed."
     else:
         yield f"No frame was in all {count} dumps."
