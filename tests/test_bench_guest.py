@@ -95,8 +95,15 @@ def test_from_a_row_to_its_profile_and_its_counters(guest, ssh):
         assert 1 <= row["per_op"]["vm:disk.write_bytes"] / size < 1.3
     assert [each.name for each in recording().phases] == [row["name"] for row in rows]
     stacks = run("export", "--phase", "write_4k").stdout
-    assert "write_in_order;write_file;" in stacks and "ext4_buffered_write_iter" in stacks
+    assert "ext4_buffered_write_iter" in stacks
     assert own_shares("--phase", "write_1m") and Path("guestprof-bench.html").exists()
+
+
+def test_a_rows_profile_names_the_agents_own_frames(guest, ssh):
+    """This row polls in user mode, where one that writes files has hardly a sample."""
+    watching = ("--profile", "--qmp", guest.qmp, "-e", guest.vmlinux, "--profile-seconds", 0.7)
+    run("bench", "suite", "channel", *BRIEF, *watching, *ssh)
+    assert "run_row;polled_round_trips;poll_for" in run("export", "--phase", "channel").stdout
 
 
 def test_ctrl_c_leaves_nothing_in_the_guest(start, guest, ssh):
