@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 from guestprof.arch.instruction_set import InstructionSet
 from guestprof.machine import Flow, Function
-from guestprof.unwind.analysis import LARGEST_FUNCTION, retpoline_target
 from guestprof.unwind.code import Code
+from guestprof.unwind.prologue import LARGEST_FUNCTION, retpoline_target
 
 # A system call dispatcher may jump to any of hundreds of functions.
 _MOST_TAIL_CALLS = 2000

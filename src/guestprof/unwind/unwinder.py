@@ -10,10 +10,10 @@ from typing import NamedTuple
 
 from guestprof.arch.instruction_set import InstructionSet
 from guestprof.machine import OUTERMOST, CodeAddress, CpuState, Function, Privilege, Rule
-from guestprof.unwind.analysis import LARGEST_FUNCTION, Analyst
 from guestprof.unwind.block import Span, spans_of_block
 from guestprof.unwind.calls import CallChecker, Fit
 from guestprof.unwind.code import Code
+from guestprof.unwind.prologue import LARGEST_FUNCTION, Analyst
 from guestprof.unwind.stack import Registers, Stack
 
 DEEPEST = 1024
