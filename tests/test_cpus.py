@@ -16,7 +16,7 @@ from guestprof.analysis.quality import derived_notes, piles_on_trap_entries
 from guestprof.arch.arm.code import code_of_kind
 from guestprof.machine import CONSTANT
 from guestprof.profile.model import Circumstances, Ending, Frame, Location, Profile, Samples, Stack
-from guestprof.unwind.block import spans_of_block
+from guestprof.unwind.block import parts_of_block
 
 
 def is_riscv(name):
@@ -113,7 +113,7 @@ def test_a_vcpu_that_has_set_its_link_register_but_not_yet_its_pc(is_thumb):
     """`push {r7, lr}; blx r2`, where the first rule would take the function for its own caller."""
     data = bytes.fromhex("80b59047" if is_thumb else "80402de932ff2fe1")
     isa, code = code_of_kind(is_thumb, False), SimpleNamespace(read=lambda *_: data)
-    link, value = spans_of_block(isa, code, 0x1000)[-1].clues[-1]
+    link, value = parts_of_block(isa, code, 0x1000)[-1].clues[-1]
     assert (link, value) == ((isa.link, 0), (CONSTANT, 0x1000 + len(data) + is_thumb))
 
 

@@ -103,6 +103,11 @@ def word_at(address: Expression, offset: int = 0) -> Expression:
     return (*plus(address, offset), 0)
 
 
+def reads_memory(value: Expression) -> bool:
+    """Return whether working out the value takes a load."""
+    return len(value) > 2
+
+
 class Rule(NamedTuple):
     """How to step from a frame to the one before it."""
 

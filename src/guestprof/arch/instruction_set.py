@@ -62,11 +62,11 @@ class InstructionSet(ABC):
         """The address of user mode's stack pointer, in a frame that it entered the kernel by."""
         return trap.sp[:-1] if len(trap.sp) > 2 and not trap.sp[-1] else None
 
-    def unsigned(self, address: int) -> Iterator[int]:
+    def plain_addresses(self, address: int) -> Iterator[int]:
         """What a saved return address may stand for, the likeliest first."""
         yield address
 
-    def other_kind(self, saved: int) -> "InstructionSet | None":
+    def other_instruction_set(self, saved: int) -> "InstructionSet | None":
         """The CPU's other instruction set, if a saved return address leads into that."""
         return None
 

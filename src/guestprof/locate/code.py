@@ -31,6 +31,11 @@ class LocatedCode(ABC):
         is_called = symbol.is_function and ".cold" not in symbol.name
         return Function(symbol.start + bias, symbol.end + bias, is_called)
 
+    def name_at(self, address: int) -> str | None:
+        """Return the name of the symbol that holds the address."""
+        found = self.find(address)
+        return found.symbol.name if found and found.symbol else None
+
     def table_rule(self, isa: InstructionSet, address: int) -> Rule | None:
         """Return the rule that the file's unwind tables have for a run address."""
         found = self.find(address)

@@ -1,1 +1,1 @@
-"""Registers and memory in; addresses and the reason the walk ended out."""
+"""Walks a stack: from registers and copied memory to callers and the reason why the walk ended."""

@@ -1,15 +1,15 @@
 """Where in its block a vCPU may be.
 
 Under TCG the stored PC is the start of the translated block, while sp and fp have moved on with the
-instructions. So a sample is in one of the spans between the instructions that move them:
+instructions. So a sample is in one of the parts between the instructions that move them:
 
-    push rbp        span 0, up to here
-    mov  rbp, rsp   span 1:  [sp] == rbp
-    push rbx        span 2:  [sp] == ?, rbp == sp
-    call f          span 3:  [sp] == rbx, rbp == sp + 8
-                    span 4:  [sp] == the return address, and the PC is not yet f
+    push rbp        part 0, up to here
+    mov  rbp, rsp   part 1:  [sp] == rbp
+    push rbx        part 2:  [sp] == ?, rbp == sp
+    call f          part 3:  [sp] == rbx, rbp == sp + 8
+                    part 4:  [sp] == the return address, and the PC is not yet f
 
-Each span has its own unwind rule, and clues that must be true if the vCPU is in it.
+Each part has its own unwind rule, and clues that must be true if the vCPU is in it.
 """
 
 from typing import NamedTuple
@@ -24,7 +24,7 @@ _LONGEST_BLOCK = 4096
 Clue = tuple[Expression, Expression]
 
 
-class Span(NamedTuple):
+class BlockPart(NamedTuple):
     # The instruction whose rule holds, and how far sp has moved since that rule was true.
     address: int
     sp_shift: int
@@ -73,9 +73,9 @@ def _moved(value: Expression, register: int | None, distance: int) -> Expression
     return (value[0], value[1] - distance, *value[2:]) if value[0] == register else value
 
 
-def spans_of_block(isa: InstructionSet, code: Code, start: int) -> list[Span]:
+def parts_of_block(isa: InstructionSet, code: Code, start: int) -> list[BlockPart]:
     clues = _Clues(isa)
-    spans = [Span(start, 0, ())]
+    parts = [BlockPart(start, 0, ())]
     for each in isa.decode(code.read(start, _LONGEST_BLOCK), start):
         for effect in each.effects:
             clues.apply(effect)
@@ -83,23 +83,23 @@ def spans_of_block(isa: InstructionSet, code: Code, start: int) -> list[Span]:
             shift = _sp_shift(isa, each)
             if each.flow is Flow.CALL and isa.entry_rule.pc:
                 called = isa.entry_rule.pc, (CONSTANT, each.end | isa.mode_bit)
-                spans.append(Span(each.address, shift, (*clues.known, called)))
+                parts.append(BlockPart(each.address, shift, (*clues.known, called)))
             elif shift:
-                spans.append(Span(each.address, shift, tuple(clues.known), True, True))
+                parts.append(BlockPart(each.address, shift, tuple(clues.known), True, True))
         elif _moves_frame(isa, each):
             reloads = any(
                 e.action is Action.LOAD and e.register == isa.link is not None for e in each.effects
             )
-            spans.append(
-                Span(each.end, 0, tuple(clues.known), False, reloads or spans[-1].is_leaving)
+            parts.append(
+                BlockPart(each.end, 0, tuple(clues.known), False, reloads or parts[-1].is_leaving)
             )
         elif each.effects:
-            # A clue is of use only if it holds all through its span.
-            lasting = tuple(clue for clue in spans[-1].clues if clue in clues.known)
-            spans[-1] = spans[-1]._replace(clues=lasting)
+            # A clue is of use only if it holds all through its part.
+            lasting = tuple(clue for clue in parts[-1].clues if clue in clues.known)
+            parts[-1] = parts[-1]._replace(clues=lasting)
         if each.flow is not Flow.NEXT:
             break
-    return spans
+    return parts
 
 
 def _moves_frame(isa: InstructionSet, instruction: Instruction) -> bool:

@@ -1,4 +1,4 @@
-"""What the unwinder needs to know about the guest's code. It opens no file and knows no names."""
+"""What the unwinder needs to know about the guest's code. The unwinder itself opens no file."""
 
 from typing import Protocol
 
@@ -7,12 +7,22 @@ from guestprof.machine import Function, Rule
 
 
 class Code(Protocol):
-    def is_code(self, address: int) -> bool: ...
+    """The code of one address space. Every address is the guest's, and not a file's."""
 
-    def read(self, address: int, size: int) -> bytes: ...
+    def is_code(self, address: int) -> bool:
+        """Return whether the address is known to hold instructions."""
 
-    def function_at(self, address: int) -> Function | None: ...
+    def read(self, address: int, size: int) -> bytes:
+        """Return the bytes there, cut short where the known code ends."""
 
-    def table_rule(self, isa: InstructionSet, address: int) -> Rule | None: ...
+    def function_at(self, address: int) -> Function | None:
+        """Return the bounds of the function that holds the address, if it has a symbol."""
 
-    def is_entry_point(self, address: int) -> bool: ...
+    def name_at(self, address: int) -> str | None:
+        """Return the name of that symbol. It is for the log, and decides nothing."""
+
+    def table_rule(self, isa: InstructionSet, address: int) -> Rule | None:
+        """Return what an unwind table says of the address, if any covers it."""
+
+    def is_entry_point(self, address: int) -> bool:
+        """Return whether the address is in the function where its file starts to run."""

@@ -49,21 +49,21 @@ def retpoline_target(call: Instruction, function: Function) -> int | None:
     return target if call.end < target < min(call.end + _RETPOLINE_TRAP, function.end) else None
 
 
-class Analyst:
+class PrologueAnalyzer:
     def __init__(self, isa: InstructionSet, code: Code) -> None:
         self._isa, self._code = isa, code
         self._surveys: dict[Function, _Survey] = {}
 
     def rules(self, at: CodeAddress, function: Function | None) -> list[Rule]:
         """What may hold there, the most trusted first."""
-        onward = self.way_out(at, function)
+        onward = self.rule_from_exit(at, function)
         if function is None:
             return [onward or self._isa.frame_record_rule]
         survey = self._survey(function)
         values = (survey.at_return if at.is_return else survey.values).get(at.address)
         if values and values.is_constant(self._isa.sp):
             return [OUTERMOST]  # The stack starts here.
-        behind = self._way_in(values) if values else None
+        behind = self._rule_from_entry(values) if values else None
         found = [behind, onward] if function.is_called else [onward, behind]
         if behind and not survey.can_return:
             found += self._as_trap_handler(behind)
@@ -86,7 +86,7 @@ class Analyst:
             if trap := values.express_rule(isa, isa.trap_rule):
                 yield trap._replace(saved=rule.saved)
 
-    def _way_in(self, values: Values) -> Rule | None:
+    def _rule_from_entry(self, values: Values) -> Rule | None:
         """Undo what the function has done so far."""
         isa = self._isa
         fp, sp = values.offset_from(isa.sp, isa.fp), values.offset_from(isa.sp, isa.sp)
@@ -163,7 +163,7 @@ class Analyst:
             is_open = each.flow in (Flow.NEXT, Flow.BRANCH, Flow.CALL)
         return gaps
 
-    def way_out(self, start: CodeAddress, function: Function | None) -> Rule | None:
+    def rule_from_exit(self, start: CodeAddress, function: Function | None) -> Rule | None:
         """Run on to a return, by the path with the fewest calls."""
         if start.is_return and not self._may_fall_through(start.address, function):
             return None

@@ -1,187 +1,207 @@
-"""The walk from a vCPU's registers to the outermost frame.
+"""Walks a stack, from a vCPU's registers to the outermost frame.
 
-No step is taken on trust. A return address counts only if a call precedes it that can lead to the
-frame below, and a walk that cannot go on says so in place of guessing.
+Every step is checked. A return address counts only if a call precedes it that can lead to the
+frame below. A walk that cannot go on ends with its reason, and never guesses.
 """
 
-from dataclasses import dataclass, field
 from itertools import groupby
 from typing import NamedTuple
 
 from guestprof.arch.instruction_set import InstructionSet
-from guestprof.machine import OUTERMOST, CodeAddress, CpuState, Function, Privilege, Rule
-from guestprof.unwind.block import Span, spans_of_block
+from guestprof.machine import CodeAddress, CpuState, Privilege, Rule, reads_memory
+from guestprof.unwind.block import BlockPart, parts_of_block
 from guestprof.unwind.calls import CallChecker, Fit
 from guestprof.unwind.code import Code
-from guestprof.unwind.prologue import LARGEST_FUNCTION, Analyst
+from guestprof.unwind.sites import Site, Sites
 from guestprof.unwind.stack import Registers, Stack
+from guestprof.unwind.walk import Entry, Walk, WalkEnd
+from guestprof.unwind.walk_log import WalkLog
 
+__all__ = ["DEEPEST", "Entry", "Unwinder", "Walk"]
+
+# The most callers that a walk gives.
 DEEPEST = 1024
-_MOST_REMEMBERED = 1 << 17
-
-
-class Entry(NamedTuple):
-    """Where user mode was when it entered the kernel."""
-
-    pc: int
-    registers: Registers
-    # The address at which its stack pointer was saved, if that is known.
-    saved_sp: int | None
-
-
-class Walk(NamedTuple):
-    # Innermost first, without the sampled PC itself.
-    callers: list[CodeAddress]
-    is_whole: bool
-    # Whether the end is one that a table or the code declares, and not just a null.
-    is_declared: bool = False
-    first_fit: Fit = Fit.NONE
-    # Of a walk that stopped short: the return address that it refused, or the address that it could
-    # not read.
-    refused: int | None = None
-    lacked: int | None = None
-    # The stack pointer of the outermost frame that was reached.
-    sp: int | None = None
-    entry: Entry | None = None
-
-
-@dataclass
-class _Site:
-    """What is known about one address. Worked out once."""
-
-    at: CodeAddress
-    function: Function | None
-    rules: list[Rule]
-    # Rules from the instructions, kept back for when a table turns out wrong.
-    fallback: list[Rule] | None
-    # By saved return address: how it fits, and the address without any signature.
-    fits: dict[int, tuple[Fit, int]] = field(default_factory=dict)
+_MOST_BLOCKS = 1 << 17
 
 
 class _Step(NamedTuple):
+    """A way from one frame to its caller's, with the caller's PC and stack pointer."""
+
     fit: Fit
     rule: Rule
     pc: int
     sp: int
     from_user: bool = False
-    # Takes over, where the caller is in another instruction set.
-    onward: "Unwinder | None" = None
+    # Takes over if the caller is in another instruction set.
+    next_unwinder: "Unwinder | None" = None
+
+
+class _Evidence(NamedTuple):
+    """How well the registers and the stack bear out one part of a block. More is better."""
+
+    # The number of clues, if all of them hold, and otherwise -1.
+    clues: int
+    is_lasting: bool
+
+
+class _Merit(NamedTuple):
+    """How believable a walk from one part of a block is. More is better."""
+
+    # A null where a guess looks for the first return address proves nothing.
+    proves_something: bool
+    is_whole: bool
+    is_declared: bool
+    first_fit: Fit
+
+    @classmethod
+    def of(cls, walk: Walk) -> "_Merit":
+        is_declared = walk.is_declared
+        return cls(bool(walk.callers) or is_declared, walk.is_whole, is_declared, walk.first_fit)
+
+    @property
+    def reach(self) -> tuple[bool, bool]:
+        """The part of the merit that outweighs better clues."""
+        return self.proves_something, self.is_whole
 
 
 class Unwinder:
-    def __init__(self, isa: InstructionSet, code: Code) -> None:
+    """Walks stacks that begin in one instruction set.
+
+    It remembers what it learns about the code, so make a new one when the code changes.
+    """
+
+    def __init__(self, isa: InstructionSet, code: Code, log: WalkLog | None = None) -> None:
         self._isa, self._code = isa, code
-        self._analyst = Analyst(isa, code)
+        self._log = log or WalkLog()
+        self._sites = Sites(isa, code)
         self._calls = CallChecker(isa, code)
-        self._sites: dict[CodeAddress, _Site] = {}
-        self._blocks: dict[int, list[Span]] = {}
-        self._handlers: dict[Function, bool] = {}
-        self._kinds = {isa: self}
+        self._blocks: dict[int, list[BlockPart]] = {}
+        # Shared by the unwinders of a CPU that has several instruction sets.
+        self._siblings = {isa: self}
 
     def walk(self, state: CpuState, exact: bool, stack: Stack) -> Walk:
-        """With `exact` false, the vCPU may be anywhere in the block that starts at its PC."""
-        if len(self._sites) > _MOST_REMEMBERED:
-            self._sites, self._blocks = {}, {}
+        """Return the callers of the code that a vCPU is running.
+
+        With `exact` false, the vCPU may be anywhere in the block that starts at its PC.
+        """
+        walk = self._walk(state, exact, stack)
+        if self._log.is_enabled:
+            self._log.add(walk, state.pc, self._code)
+        return walk
+
+    def walk_on(self, entry: Entry, stack: Stack) -> Walk:
+        """Return the callers of the user code at which a walk through the kernel ended."""
+        walk = self._walk_from(self._sites.at_pc(entry.pc), entry.registers, stack)
+        if self._log.is_enabled:
+            self._log.add(walk, entry.pc, self._code)
+        return walk
+
+    def _walk(self, state: CpuState, exact: bool, stack: Stack) -> Walk:
         registers: Registers = dict(enumerate(state.registers))
         if state.halted:
             # The PC is already past the instruction that halts, which may be its function's last.
-            site = self._site(CodeAddress(state.pc - 1, False))
+            site = self._sites.at_pc(state.pc - 1)
             if site.function != self._code.function_at(state.pc):
-                return self._walk_from(site, registers, stack, True)
-        elif not exact:
-            if state.pc not in self._blocks:
-                self._blocks[state.pc] = spans_of_block(self._isa, self._code, state.pc)
-            if len(spans := self._blocks[state.pc]) > 1:
-                return self._walk_from_block(spans, state.sp, registers, stack)
-        return self._walk_from(self._site(CodeAddress(state.pc, False)), registers, stack, True)
+                return self._walk_from(site, registers, stack)
+        elif not exact and len(parts := self._parts_of_block(state.pc)) > 1:
+            return self._walk_from_block(parts, state.sp, registers, stack)
+        return self._walk_from(self._sites.at_pc(state.pc), registers, stack)
 
-    def walk_on(self, entry: Entry, stack: Stack) -> Walk:
-        """From the point where a walk through the kernel reached user mode."""
-        return self._walk_from(
-            self._site(CodeAddress(entry.pc, False)), entry.registers, stack, True
-        )
+    def _parts_of_block(self, start: int) -> list[BlockPart]:
+        if start not in self._blocks:
+            if len(self._blocks) > _MOST_BLOCKS:
+                self._blocks.clear()
+            self._blocks[start] = parts_of_block(self._isa, self._code, start)
+        return self._blocks[start]
 
     def _walk_from_block(
-        self, spans: list[Span], sp: int, registers: Registers, stack: Stack
+        self, parts: list[BlockPart], sp: int, registers: Registers, stack: Stack
     ) -> Walk:
-        """Try each span, those with the best clues first."""
+        """Walk from each part that the vCPU may be in, best evidence first, and keep the best."""
         ranked = sorted(
-            ((self._evidence(span, registers, stack), span) for span in spans),
+            ((self._evidence(part, registers, stack), part) for part in parts),
             key=lambda each: each[0],
             reverse=True,
         )
         best: list[Walk] = []
         for evidence, group in groupby(ranked, key=lambda each: each[0]):
-            if evidence[0] < 0 and best and best[0].callers:
+            if evidence.clues < 0 and best and best[0].callers:
                 break
             tried, walks = [], []
-            for _, span in group:
-                site = self._site(CodeAddress(span.address, False))
-                if (site.rules, span.sp_shift) not in tried:
-                    tried.append((site.rules, span.sp_shift))
-                    start = registers | {self._isa.sp: sp - span.sp_shift}
-                    walks.append(self._walk_from(site, start, stack, False))
-            top = max(map(_merit, walks))
-            if not best or top[:2] > _merit(best[0])[:2]:
-                best = [walk for walk in walks if _merit(walk) == top]
-            if top[:2] == (True, True):
+            for _, part in group:
+                site = self._sites.at_pc(part.address)
+                if (site.rules, part.sp_shift) not in tried:
+                    tried.append((site.rules, part.sp_shift))
+                    start = registers | {self._isa.sp: sp - part.sp_shift}
+                    walks.append(self._walk_from(site, start, stack, is_guess=True))
+            top = max(map(_Merit.of, walks))
+            if not best or top.reach > _Merit.of(best[0]).reach:
+                best = [walk for walk in walks if _Merit.of(walk) == top]
+            if all(top.reach):
                 break
-        return _agreed(best)
+        return _common_part(best)
 
-    def _evidence(self, span: Span, registers: Registers, stack: Stack) -> tuple[int, bool]:
-        for one, other in span.clues:
+    def _evidence(self, part: BlockPart, registers: Registers, stack: Stack) -> _Evidence:
+        for one, other in part.clues:
             if stack.evaluate(one, registers) != stack.evaluate(other, registers):
-                return -1, not span.is_fleeting
-        if span.is_leaving and self._has_returned_here(span, registers, stack):
-            return 0, False
-        return len(span.clues), not span.is_fleeting
+                return _Evidence(-1, is_lasting=not part.is_fleeting)
+        if part.is_leaving and self._has_returned_here(part, registers, stack):
+            return _Evidence(0, is_lasting=False)
+        return _Evidence(len(part.clues), is_lasting=not part.is_fleeting)
 
-    def _has_returned_here(self, span: Span, registers: Registers, stack: Stack) -> bool:
-        """A callee that has returned leaves below sp just what this function's return would."""
-        before = registers | {self._isa.sp: (registers[self._isa.sp] or 0) - span.sp_shift}
-        site = self._site(CodeAddress(span.address, False))
+    def _has_returned_here(self, part: BlockPart, registers: Registers, stack: Stack) -> bool:
+        """Return whether the address that `part` would have popped leads into its own function.
+
+        A callee that has returned leaves just that below sp, so it is no sign of an epilogue.
+        """
+        before = registers | {self._isa.sp: (registers[self._isa.sp] or 0) - part.sp_shift}
+        site = self._sites.at_pc(part.address)
         popped = stack.evaluate(site.rules[0].pc, before) if site.rules[0].pc else None
-        return (
-            popped is not None and self._code.function_at(self._plain(popped) - 1) == site.function
-        )
+        if popped is None:
+            return False
+        return self._code.function_at(self._code_address(popped) - 1) == site.function
 
-    def _walk_from(self, site: _Site, registers: Registers, stack: Stack, is_sure: bool) -> Walk:
-        """`is_sure` says that the registers belong to `site`, and are not one guess of several."""
+    def _walk_from(
+        self, site: Site, registers: Registers, stack: Stack, *, is_guess: bool = False
+    ) -> Walk:
+        """Walk outwards from `site`. `is_guess` says that the vCPU may not really be there."""
         callers: list[CodeAddress] = []
-        first_fit, sp_register, seen, walker = Fit.NONE, self._isa.sp, set(), self
+        first_fit, sp_register, seen, unwinder = Fit.NONE, self._isa.sp, set(), self
         while len(callers) < DEEPEST:
             stack.lacked = None
-            step = walker._best_step(site, site.rules, registers, stack)
+            step = unwinder._best_step(site, site.rules, registers, stack)
+            if step is None and not is_guess:
+                step = unwinder._step_despite_table(site, registers, stack)
             if step is None:
-                step = walker._second_opinion(site, registers, stack) if is_sure else None
-            if step is None:
-                walk = walker._end(site, callers, first_fit, registers, stack)
-                return walk._replace(sp=registers[sp_register])
-            fit, rule, pc, sp, from_user, onward = step
-            walker = onward or walker
+                walk = unwinder._end_at(site, callers, registers, stack)
+                return walk._replace(first_fit=first_fit, sp=registers[sp_register])
+            fit, rule, pc, sp, from_user, next_unwinder = step
+            unwinder = next_unwinder or unwinder
             first_fit = first_fit or fit
             if (pc, sp) in seen:
-                break
+                return Walk(callers, WalkEnd.LOOP, first_fit)
             seen.add((pc, sp))
-            earlier = registers
-            registers = {n: earlier.get(n) for n in self._isa.frame_bases}
+            inner = registers
+            registers = {n: inner.get(n) for n in self._isa.frame_bases}
             for register, value in rule.saved:
-                registers[register] = stack.evaluate(value, earlier) if value else None
+                registers[register] = stack.evaluate(value, inner) if value else None
             if from_user:
                 saved_sp = self._isa.saved_user_sp(rule)
-                at = stack.evaluate(saved_sp, earlier) if saved_sp else None
+                at = stack.evaluate(saved_sp, inner) if saved_sp else None
                 registers[sp_register] = None if at is None else stack.word(at)
-                return Walk(callers, True, True, first_fit, entry=Entry(pc, registers, at))
+                entry = Entry(pc, registers, saved_sp=at)
+                return Walk(callers, WalkEnd.FROM_USER_MODE, first_fit, entry=entry)
             registers[sp_register] = sp
             if self._isa.link is not None and not rule.interrupted:
                 registers[self._isa.link] = None
-            callers.append(CodeAddress(pc, not rule.interrupted))
-            site, is_sure = walker._site(callers[-1]), True
-        return Walk(callers, False, first_fit=first_fit)
+            callers.append(CodeAddress(pc, is_return=not rule.interrupted))
+            site, is_guess = unwinder._sites.at(callers[-1]), False
+        return Walk(callers, WalkEnd.TOO_DEEP, first_fit)
 
     def _best_step(
-        self, site: _Site, rules: list[Rule], registers: Registers, stack: Stack
+        self, site: Site, rules: list[Rule], registers: Registers, stack: Stack
     ) -> _Step | None:
+        """Return the step that fits best among those that the rules give, if any fits at all."""
         best = None
         for rule in rules:
             if rule.pc is None:
@@ -190,139 +210,116 @@ class Unwinder:
             if pc is None or sp is None:
                 continue
             if rule.interrupted:
-                step = self._through_trap(rule, pc, sp, registers, stack)
+                step = self._step_through_trap(rule, pc, sp, registers, stack)
             else:
-                fit, plain = site.fits.get(pc) or self._fit(site, pc)
-                step = _Step(fit, rule, plain, sp)
+                fit, address = site.fits.get(pc) or self._fit(site, pc)
+                step = _Step(fit, rule, address, sp)
                 if not fit and (trap := self._isa.exception_frame(pc, sp, stack.word)):
                     trap = trap._replace(saved=rule.saved + trap.saved)
                     step = self._best_step(site, [trap], registers, stack) or step
-                elif not fit and (kind := self._isa.other_kind(pc)):
-                    onward = self._of_kind(kind)
-                    fit = self._calls.fit(plain := onward._plain(pc), site.function, kind)
-                    step = _Step(fit, rule, plain, sp, onward=onward)
+                elif not fit and (other_isa := self._isa.other_instruction_set(pc)):
+                    sibling = self._sibling(other_isa)
+                    address = sibling._code_address(pc)
+                    fit = self._calls.fit(address, site.function, other_isa)
+                    step = _Step(fit, rule, address, sp, next_unwinder=sibling)
             if step.fit is Fit.DIRECT:
                 return step
             if step.fit > (best.fit if best else Fit.NONE):
                 best = step
         return best
 
-    def _of_kind(self, isa: InstructionSet) -> "Unwinder":
-        if isa not in self._kinds:
-            self._kinds[isa] = Unwinder(isa, self._code)
-            self._kinds[isa]._kinds = self._kinds
-        return self._kinds[isa]
+    def _sibling(self, isa: InstructionSet) -> "Unwinder":
+        if isa not in self._siblings:
+            self._siblings[isa] = Unwinder(isa, self._code, self._log)
+            self._siblings[isa]._siblings = self._siblings
+        return self._siblings[isa]
 
-    def _fit(self, site: _Site, saved: int) -> tuple[Fit, int]:
-        pc = self._plain(saved)
-        if fit := self._calls.fit(pc, site.function, self._isa):
-            site.fits[saved] = fit, pc
-        return fit, pc
+    def _fit(self, site: Site, saved: int) -> tuple[Fit, int]:
+        """Return how well a saved return address fits `site`, and the address in the code."""
+        address = self._code_address(saved)
+        if fit := self._calls.fit(address, site.function, self._isa):
+            site.fits[saved] = fit, address
+        return fit, address
 
-    def _plain(self, saved: int) -> int:
-        return next((pc for pc in self._isa.unsigned(saved) if self._code.is_code(pc - 1)), 0)
+    def _code_address(self, saved: int) -> int:
+        """Return a saved return address without signature or mode bit, or 0 if it is not code."""
+        candidates = self._isa.plain_addresses(saved)
+        return next((each for each in candidates if self._code.is_code(each - 1)), 0)
 
-    def _through_trap(
+    def _step_through_trap(
         self, rule: Rule, pc: int, sp: int, registers: Registers, stack: Stack
     ) -> _Step:
         privilege: Privilege | None = Privilege.KERNEL
         if rule.status:
             status = stack.evaluate(rule.status, registers)
             privilege = None if status is None else self._isa.interrupted_privilege(status)
-        is_valid = privilege is Privilege.USER or (privilege is not None and self._code.is_code(pc))
-        return _Step(Fit.TRAP if is_valid else Fit.NONE, rule, pc, sp, privilege is Privilege.USER)
+        from_user = privilege is Privilege.USER
+        is_valid = from_user or (privilege is not None and self._code.is_code(pc))
+        return _Step(Fit.TRAP if is_valid else Fit.NONE, rule, pc, sp, from_user)
 
-    def _second_opinion(self, site: _Site, registers: Registers, stack: Stack) -> _Step | None:
-        """Hand-written tables are often wrong. Only a well-attested step may overrule one."""
+    def _step_despite_table(self, site: Site, registers: Registers, stack: Stack) -> _Step | None:
+        """Return a step by the instructions, where the table's rule has led nowhere.
+
+        Hand-written tables are often wrong, but only a well-attested step may overrule one.
+        """
         if site.rules[0].pc is None or stack.lacked is not None:
             return None
-        if site.fallback is None:
-            site.fallback = self._analyst.rules(site.at, site.function)
-        step = self._best_step(site, site.fallback, registers, stack)
+        step = self._best_step(site, self._sites.fallback(site), registers, stack)
         return step if step and step.fit > Fit.POSSIBLE else None
 
-    def _end(
-        self, site: _Site, callers: list[CodeAddress], fit: Fit, registers: Registers, stack: Stack
+    def _end_at(
+        self, site: Site, callers: list[CodeAddress], registers: Registers, stack: Stack
     ) -> Walk:
-        """There is no valid step from `site`. Decide whether there should have been one."""
+        """Return the walk that ends at `site`, from which there is no valid step."""
         rule, lacked = site.rules[0], stack.lacked
-        if rule.pc is None or self._code.is_entry_point(site.at.lookup):
-            return Walk(callers, True, True, fit)
+        if rule.pc is None:
+            return Walk(callers, WalkEnd.OUTERMOST)
+        if self._code.is_entry_point(site.at.lookup):
+            return Walk(callers, WalkEnd.ENTRY_POINT)
         pc = stack.evaluate(rule.pc, registers)
-        if pc and callers and not rule.interrupted and self._is_start_up_code(pc):
-            # Start-up code may push its own return address and jump.
-            return Walk([*callers, CodeAddress(pc, True)], True, True, fit)
-        if (
-            rule.interrupted
-            and pc == 0
-            and callers
-            and not self._calls_null(rule, registers, stack)
-        ):
-            return Walk(callers, True, False, fit)  # A kernel thread's trap frame is left empty.
-        if site.function and not rule.interrupted:
-            # A new thread's stack is seeded with a null, or with the function to run at its end.
-            planted = pc and self._code.function_at(pc)
-            is_seed = site.function.is_called and (pc == 0 or bool(planted and planted.start == pc))
-            rules = site.rules + (site.fallback or [])
-            if any(each.pc is None for each in rules) or (
-                is_seed and not self._is_handler(site.function)
-            ):
-                return Walk(callers, True, False, fit)
-        return Walk(callers, False, False, fit, pc, lacked)
+        if rule.interrupted:
+            if pc == 0 and callers and not self._has_jumped_to_null(rule, registers, stack):
+                return Walk(callers, WalkEnd.EMPTY_TRAP_FRAME)
+        elif pc and callers and self._sites.is_start_up_code(pc):
+            return Walk([*callers, CodeAddress(pc, is_return=True)], WalkEnd.START_UP_CODE)
+        elif site.function:
+            if any(each.pc is None for each in site.rules + (site.fallback or [])):
+                return Walk(callers, WalkEnd.NEVER_CALLED)
+            may_be_thread = site.function.is_called and self._is_seed(pc)
+            if may_be_thread and not self._sites.may_be_handler(site.function):
+                return Walk(callers, WalkEnd.SEEDED_STACK)
+        return Walk(callers, self._why_truncated(rule, pc, lacked), refused=pc, lacked=lacked)
 
-    def _calls_null(self, trap: Rule, registers: Registers, stack: Stack) -> bool:
-        """Whether a trap frame whose PC is null holds anything else, as it does after a crash."""
-        loaded = (value for _, value in trap.saved if value and len(value) > 2)
+    def _why_truncated(self, rule: Rule, pc: int | None, lacked: int | None) -> WalkEnd:
+        """Return why `rule`, which gave the return address `pc`, led to no caller."""
+        if lacked is not None:
+            return WalkEnd.STACK_NOT_COPIED
+        if pc is None:
+            return WalkEnd.REGISTER_UNKNOWN
+        if rule.interrupted:
+            return WalkEnd.BAD_TRAP_FRAME
+        isa = self._isa.other_instruction_set(pc) or self._isa
+        is_code = self._sibling(isa)._code_address(pc) != 0
+        return WalkEnd.NO_MATCHING_CALL if is_code else WalkEnd.NOT_CODE
+
+    def _is_seed(self, return_address: int | None) -> bool:
+        """Return whether this is what a new thread's stack begins with.
+
+        That is a null, or the function to run when the thread's own has returned.
+        """
+        if not return_address:
+            return return_address == 0
+        function = self._code.function_at(return_address)
+        return function is not None and function.start == return_address
+
+    def _has_jumped_to_null(self, trap: Rule, registers: Registers, stack: Stack) -> bool:
+        """Return whether a trap frame whose PC is null holds anything else, as after a crash."""
+        loaded = (value for _, value in trap.saved if value and reads_memory(value))
         return self._isa.link is None or any(stack.evaluate(each, registers) for each in loaded)
 
-    def _site(self, at: CodeAddress) -> _Site:
-        site = self._sites.get(at)
-        if site is None:
-            function = self._code.function_at(at.lookup)
-            rule = self._code.table_rule(self._isa, at.lookup)
-            if rule and rule.pc is None and self._returns_to_a_caller(at, function):
-                rule = None  # Older ORC tables also say "outermost" where they mean "not known".
-            if rule is None:
-                site = _Site(at, function, self._analyst.rules(at, function), [])
-            else:
-                site = _Site(at, function, [rule], None)
-                if rule.pc and function and not (at.is_return or self._isa.has_exact_tables):
-                    read = self._analyst.rules(at, function)
-                    if read[0].pc and read[0] != self._isa.frame_record_rule:
-                        site.rules.insert(0, read[0])
-                if rule.pc and not rule.interrupted and function and self._is_handler(function):
-                    # Compilers describe an interrupt handler's frame as if it had been called.
-                    trap = self._analyst.way_out(at, function)
-                    site.rules += [trap] if trap and trap.interrupted else []
-            self._sites[at] = site
-        return site
 
-    def _is_start_up_code(self, address: int) -> bool:
-        at = CodeAddress(address, True)
-        return self._code.table_rule(self._isa, at.lookup) == OUTERMOST and self._site(
-            at
-        ).rules == [OUTERMOST]
-
-    def _returns_to_a_caller(self, at: CodeAddress, function: Function | None) -> bool:
-        onward = self._analyst.way_out(at, function)
-        return onward is not None and onward.pc is not None and not onward.interrupted
-
-    def _is_handler(self, function: Function) -> bool:
-        if function not in self._handlers:
-            body = self._code.read(
-                function.start, min(function.end - function.start, LARGEST_FUNCTION)
-            )
-            self._handlers[function] = self._isa.may_return_from_trap(body)
-        return self._handlers[function]
-
-
-def _merit(walk: Walk) -> tuple[bool, bool, bool, Fit]:
-    """A null where a guess looks for the first return address proves nothing."""
-    return bool(walk.callers) or walk.is_declared, walk.is_whole, walk.is_declared, walk.first_fit
-
-
-def _agreed(walks: list[Walk]) -> Walk:
-    """Of walks that are equally good, only what they have in common is known."""
+def _common_part(walks: list[Walk]) -> Walk:
+    """Return what walks that are equally believable agree on."""
     first = walks[0]
     if all(walk.callers == first.callers for walk in walks):
         return first
@@ -331,4 +328,4 @@ def _agreed(walks: list[Walk]) -> Walk:
         walk.callers[shared : shared + 1] == first.callers[shared : shared + 1] for walk in walks
     ):
         shared += 1
-    return Walk(first.callers[:shared], False)
+    return Walk(first.callers[:shared], WalkEnd.AMBIGUOUS_BLOCK)

@@ -74,7 +74,7 @@ class Aarch64Code(LinkingCode):
         flow, target = _flow(int.from_bytes(code[-4:], "little"), address - 4)
         return [target] if flow is Flow.CALL and address % 4 == 0 else []
 
-    def unsigned(self, address: int) -> Iterator[int]:
+    def plain_addresses(self, address: int) -> Iterator[int]:
         yield address
         for size in _ADDRESS_SIZES:
             above = _WORD >> size << size

@@ -162,11 +162,11 @@ class ArmCode(LinkingCode):
             each.target for each in found if each and each.flow is Flow.CALL and each.end == address
         ]
 
-    def unsigned(self, address: int) -> Iterator[int]:
+    def plain_addresses(self, address: int) -> Iterator[int]:
         """The low bit says Thumb. An address of the other kind is left as none at all."""
         yield address & -2 if address & 1 == self._is_thumb else 0
 
-    def other_kind(self, saved: int) -> "ArmCode | None":
+    def other_instruction_set(self, saved: int) -> "ArmCode | None":
         is_other = not self._is_microcontroller and saved & 1 != self._is_thumb
         return code_of_kind(not self._is_thumb, False) if is_other else None
 

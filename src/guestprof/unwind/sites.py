@@ -1,0 +1,93 @@
+"""Chooses the unwind rules to try at each address, from the tables and from the instructions."""
+
+from dataclasses import dataclass, field
+
+from guestprof.arch.instruction_set import InstructionSet
+from guestprof.machine import OUTERMOST, CodeAddress, Function, Rule
+from guestprof.unwind.calls import Fit
+from guestprof.unwind.code import Code
+from guestprof.unwind.prologue import LARGEST_FUNCTION, PrologueAnalyzer
+
+_MOST_REMEMBERED = 1 << 17
+
+
+@dataclass
+class Site:
+    """What is known about one address in the code."""
+
+    at: CodeAddress
+    function: Function | None
+    # The most trusted first. There is at least one.
+    rules: list[Rule]
+    # Rules from the instructions, for when a table turns out wrong. None until they are needed.
+    fallback: list[Rule] | None
+    # For each saved return address that fits: how well, and the address without any signature.
+    fits: dict[int, tuple[Fit, int]] = field(default_factory=dict)
+
+
+class Sites:
+    """Works out each Site once, for code of one instruction set."""
+
+    def __init__(self, isa: InstructionSet, code: Code) -> None:
+        self._isa, self._code = isa, code
+        self._analyzer = PrologueAnalyzer(isa, code)
+        self._sites: dict[CodeAddress, Site] = {}
+        self._handlers: dict[Function, bool] = {}
+
+    def at(self, at: CodeAddress) -> Site:
+        """Return the site of a PC or of a return address."""
+        site = self._sites.get(at)
+        if site is None:
+            if len(self._sites) > _MOST_REMEMBERED:
+                self._sites.clear()
+            site = self._sites[at] = self._new_site(at)
+        return site
+
+    def at_pc(self, pc: int) -> Site:
+        """Return the site of an instruction that is about to run."""
+        return self.at(CodeAddress(pc, is_return=False))
+
+    def fallback(self, site: Site) -> list[Rule]:
+        """Return the rules from the instructions, if the site's own came from a table."""
+        if site.fallback is None:
+            site.fallback = self._analyzer.rules(site.at, site.function)
+        return site.fallback
+
+    def is_start_up_code(self, return_address: int) -> bool:
+        """Return whether a table rightly says that the code there has no caller."""
+        at = CodeAddress(return_address, is_return=True)
+        is_declared = self._code.table_rule(self._isa, at.lookup) == OUTERMOST
+        return is_declared and self.at(at).rules == [OUTERMOST]
+
+    def may_be_handler(self, function: Function) -> bool:
+        """Return whether the function may hold a return from a trap."""
+        if function not in self._handlers:
+            size = min(function.end - function.start, LARGEST_FUNCTION)
+            body = self._code.read(function.start, size)
+            self._handlers[function] = self._isa.may_return_from_trap(body)
+        return self._handlers[function]
+
+    def _new_site(self, at: CodeAddress) -> Site:
+        function = self._code.function_at(at.lookup)
+        table_rule = self._code.table_rule(self._isa, at.lookup)
+        if table_rule and table_rule.pc is None and self._returns_to_a_caller(at, function):
+            table_rule = None  # Older ORC tables also say "outermost" where they mean "not known".
+        if table_rule is None:
+            return Site(at, function, self._analyzer.rules(at, function), fallback=[])
+        rules = [table_rule]
+        if table_rule.pc and function:
+            if not (at.is_return or self._isa.has_exact_tables):
+                # This may be a prologue or an epilogue, which the table does not describe.
+                analyzed = self._analyzer.rules(at, function)[0]
+                if analyzed.pc and analyzed != self._isa.frame_record_rule:
+                    rules.insert(0, analyzed)
+            if not table_rule.interrupted and self.may_be_handler(function):
+                # Compilers describe an interrupt handler's frame as if it had been called.
+                trap = self._analyzer.rule_from_exit(at, function)
+                if trap and trap.interrupted:
+                    rules.append(trap)
+        return Site(at, function, rules, fallback=None)
+
+    def _returns_to_a_caller(self, at: CodeAddress, function: Function | None) -> bool:
+        rule = self._analyzer.rule_from_exit(at, function)
+        return rule is not None and rule.pc is not None and not rule.interrupted
