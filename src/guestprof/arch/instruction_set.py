@@ -32,6 +32,8 @@ class InstructionSet(ABC):
     frame_bases: tuple[int, ...]
     # What a call adds to its return address, as Thumb does.
     mode_bit = 0
+    # The bits of a return address that a signature may fill.
+    signature_bits = 0
     longest_call: int
     # The step out of a function from its first instruction, and from its return instruction.
     entry_rule: Rule

@@ -39,6 +39,8 @@ class _Survey(NamedTuple):
     values: dict[int, Values]
     # During each call, by its return address.
     at_return: dict[int, Values]
+    # The frame bases that lose their first value somewhere in the function.
+    changed: frozenset[int]
     can_return: bool
     ends_trap: bool
 
@@ -63,7 +65,7 @@ class PrologueAnalyzer:
         values = (survey.at_return if at.is_return else survey.values).get(at.address)
         if values and values.is_constant(self._isa.sp):
             return [OUTERMOST]  # The stack starts here.
-        behind = self._rule_from_entry(values) if values else None
+        behind = self._rule_from_entry(values, survey.changed) if values else None
         found = [behind, onward] if function.is_called else [onward, behind]
         if behind and not survey.can_return:
             found += self._as_trap_handler(behind)
@@ -86,8 +88,8 @@ class PrologueAnalyzer:
             if trap := values.express_rule(isa, isa.trap_rule):
                 yield trap._replace(saved=rule.saved)
 
-    def _rule_from_entry(self, values: Values) -> Rule | None:
-        """Undo what the function has done so far."""
+    def _rule_from_entry(self, values: Values, changed: frozenset[int]) -> Rule | None:
+        """Return the rule that undoes what the function has done so far."""
         isa = self._isa
         fp, sp = values.offset_from(isa.sp, isa.fp), values.offset_from(isa.sp, isa.sp)
         # A frame record stays true through alloca and realignment, so it is preferred.
@@ -100,9 +102,11 @@ class PrologueAnalyzer:
         first = Values()
         first.registers[isa.sp] = first_sp
         for register in isa.preserved:
-            if values.of(register) != (register, 0):
-                slots = (at for at, held in values.slots.items() if held == (register, 0))
-                slot = next((at for at in slots if at[:-1] == (isa.sp,)), None)
+            slots = (at for at, held in values.slots.items() if held == (register, 0))
+            slot = next((at for at in slots if at[:-1] == (isa.sp,)), None)
+            is_still_saved = slot is not None and (sp is None or slot[1] >= sp)
+            # Only one path to here was followed. Another may have changed a saved register.
+            if values.of(register) != (register, 0) or (is_still_saved and register in changed):
                 first.registers[register] = slot and word_at(first_sp, slot[1])
         return first.express_rule(isa, isa.entry_rule)
 
@@ -152,7 +156,11 @@ class PrologueAnalyzer:
                 )
                 paths = [(at, values) for at in reversed(self._gaps(body, start, known))]
                 has_swept = True
-        return _Survey(known, at_return, can_return, ends_trap)
+        states = {*known.values(), *at_return.values()}
+        changed = frozenset(
+            n for n in self._isa.frame_bases if any(each.of(n) != (n, 0) for each in states)
+        )
+        return _Survey(known, at_return, changed, can_return, ends_trap)
 
     def _gaps(self, body: bytes, start: int, known: dict[int, Values]) -> list[int]:
         """Where each stretch of code that no path has reached begins."""

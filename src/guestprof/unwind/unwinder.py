@@ -4,6 +4,7 @@ Every step is checked. A return address counts only if a call precedes it that c
 frame below. A walk that cannot go on ends with its reason, and never guesses.
 """
 
+from dataclasses import replace
 from itertools import groupby
 from typing import NamedTuple
 
@@ -42,6 +43,10 @@ class _Evidence(NamedTuple):
     # The number of clues, if all of them hold, and otherwise -1.
     clues: int
     is_lasting: bool
+
+    @property
+    def is_refuted(self) -> bool:
+        return self.clues < 0
 
 
 class _Merit(NamedTuple):
@@ -124,26 +129,56 @@ class Unwinder:
             reverse=True,
         )
         best: list[Walk] = []
+        best_clues = 0
         for evidence, group in groupby(ranked, key=lambda each: each[0]):
-            if evidence.clues < 0 and best and best[0].callers:
+            so_far = _Merit.of(best[0]) if best else None
+            if so_far and all(so_far.reach):
+                # An indirect call fits any function, so it cannot rule out a part as well attested.
+                if so_far.first_fit is not Fit.POSSIBLE or evidence.clues < best_clues:
+                    break
+            if evidence.is_refuted and best and best[0].callers:
                 break
-            tried, walks = [], []
-            for _, part in group:
-                site = self._sites.at_pc(part.address)
-                if (site.rules, part.sp_shift) not in tried:
-                    tried.append((site.rules, part.sp_shift))
-                    start = registers | {self._isa.sp: sp - part.sp_shift}
-                    walks.append(self._walk_from(site, start, stack, is_guess=True))
+            walks = self._walks_from_parts([part for _, part in group], sp, registers, stack)
+            if evidence.is_refuted or (best and best[0].end is WalkEnd.REGISTER_UNKNOWN):
+                # Any old words can pass for a trap frame. So one is not believed against the clues,
+                # nor against a likelier part in which the trap's PC is not on the stack.
+                walks = [walk for walk in walks if walk.first_fit is not Fit.TRAP]
+            if not walks:
+                continue
             top = max(map(_Merit.of, walks))
-            if not best or top.reach > _Merit.of(best[0]).reach:
-                best = [walk for walk in walks if _Merit.of(walk) == top]
-            if all(top.reach):
-                break
+            winners = [walk for walk in walks if _Merit.of(walk) == top]
+            if so_far is None or top.reach > so_far.reach:
+                best, best_clues = winners, evidence.clues
+            elif all(top.reach) and top.first_fit is Fit.DIRECT:
+                best += winners
         return _common_part(best)
+
+    def _walks_from_parts(
+        self, parts: list[BlockPart], sp: int, registers: Registers, stack: Stack
+    ) -> list[Walk]:
+        """Return a walk from each of the parts that differ in their rules."""
+        tried, walks = [], []
+        for part in parts:
+            site = self._site_of_part(part)
+            if (site.rules, part.sp_shift) not in tried:
+                tried.append((site.rules, part.sp_shift))
+                start = registers | {self._isa.sp: sp - part.sp_shift}
+                if part.at.is_return and self._isa.link is not None:
+                    start[self._isa.link] = None
+                walks.append(self._walk_from(site, start, stack, is_guess=True))
+        return walks
+
+    def _site_of_part(self, part: BlockPart) -> Site:
+        site = self._sites.at(part.at)
+        return replace(site, rules=[part.rule]) if part.rule else site
 
     def _evidence(self, part: BlockPart, registers: Registers, stack: Stack) -> _Evidence:
         for one, other in part.clues:
-            if stack.evaluate(one, registers) != stack.evaluate(other, registers):
+            first, second = stack.evaluate(one, registers), stack.evaluate(other, registers)
+            # A return address may have been signed or authenticated since it was copied.
+            if first != second and (
+                first is None or second is None or (first ^ second) & ~self._isa.signature_bits
+            ):
                 return _Evidence(-1, is_lasting=not part.is_fleeting)
         if part.is_leaving and self._has_returned_here(part, registers, stack):
             return _Evidence(0, is_lasting=False)
@@ -155,7 +190,7 @@ class Unwinder:
         A callee that has returned leaves just that below sp, so it is no sign of an epilogue.
         """
         before = registers | {self._isa.sp: (registers[self._isa.sp] or 0) - part.sp_shift}
-        site = self._sites.at_pc(part.address)
+        site = self._site_of_part(part)
         popped = stack.evaluate(site.rules[0].pc, before) if site.rules[0].pc else None
         if popped is None:
             return False

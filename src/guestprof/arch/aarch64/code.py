@@ -51,6 +51,7 @@ class Aarch64Code(LinkingCode):
 
     word_size, longest_call = 8, 4
     sp, fp, link = _SP, _FP, _LINK
+    signature_bits = _WORD & -(1 << min(_ADDRESS_SIZES))
     frame_record_rule = Rule((_FP, 8, 0), (_FP, 16), ((_FP, (_FP, 0, 0)),))
 
     def __init__(self) -> None:
