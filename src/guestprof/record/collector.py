@@ -23,7 +23,9 @@ from guestprof.record.feedback import PolicyFeedback
 from guestprof.record.locations import Locations, storable
 from guestprof.record.user_stacks import UserStacks, is_on_behalf_of
 from guestprof.unwind.stack import Stack
-from guestprof.unwind.unwinder import Unwinder, Walk
+from guestprof.unwind.unwinder import Unwinder
+from guestprof.unwind.walk import Walk
+from guestprof.unwind.walk_log import WalkLog
 
 _MOST_RETRIES = 8
 _MOST_REMEMBERED = 1 << 16
@@ -57,7 +59,8 @@ class Collector:
         self._cpu, self._guest, self._feedback, self._sink = guest.cpu, guest, feedback, sink
         self._code = GuestCode(Locator(files, self._read, on_placed, catalog), self._read)
         self.locations = Locations(sink)
-        self._user = UserStacks(catalog, self.locations, feedback)
+        self._walk_log = WalkLog()
+        self._user = UserStacks(catalog, self.locations, feedback, self._walk_log)
         # Surveys have a cost, so with one file they wait until it turns out to be a program.
         if catalog.has_sysroot or sum(bool(i.code) and i.is_linked for i, _ in files) > 1:
             feedback.survey()
@@ -170,7 +173,7 @@ class Collector:
             if self._version != self._code.version:
                 self._version, self._unwinders, self._callers = self._code.version, {}, {}
             if isa not in self._unwinders:
-                self._unwinders[isa] = Unwinder(isa, self._code)
+                self._unwinders[isa] = Unwinder(isa, self._code, self._walk_log)
             walk = self._unwinders[isa].walk(snapshot.state, snapshot.exact, stack)
             is_user_code = partial(self._is_user_code, snapshot.state.pc)
             if walk.refused is None or not self._code.look_again(isa, walk.refused, is_user_code):

@@ -11,7 +11,9 @@ from guestprof.profile.model import USER, Ending
 from guestprof.record.feedback import PolicyFeedback
 from guestprof.record.locations import Locations
 from guestprof.unwind.stack import Stack
-from guestprof.unwind.unwinder import Entry, Unwinder, Walk
+from guestprof.unwind.unwinder import Unwinder
+from guestprof.unwind.walk import Entry, Walk
+from guestprof.unwind.walk_log import WalkLog
 
 _MOST_UNWINDERS = 64
 # How far into its outermost frame a kernel stack may hold the PC that user mode was left at.
@@ -21,7 +23,10 @@ _LARGEST_TRAP_FRAME = 512
 class UserStacks:
     """Names and unwinds the user-mode part of samples, from the programs' files."""
 
-    def __init__(self, catalog: Catalog, locations: Locations, feedback: PolicyFeedback) -> None:
+    def __init__(
+        self, catalog: Catalog, locations: Locations, feedback: PolicyFeedback, walk_log: WalkLog
+    ) -> None:
+        self._walk_log = walk_log
         self._catalog, self._locations, self._feedback = catalog, locations, feedback
         self.programs = ProgramFinder(catalog, feedback.survey)
         self._unwinder = lru_cache(_MOST_UNWINDERS)(self._new_unwinder)
@@ -83,7 +88,7 @@ class UserStacks:
             self._feedback.lacked_depth(depth)
 
     def _new_unwinder(self, isa: InstructionSet, loaded: tuple[LoadedFile, ...]) -> Unwinder:
-        return Unwinder(isa, UserCode(self._catalog, loaded))
+        return Unwinder(isa, UserCode(self._catalog, loaded), self._walk_log)
 
     def _location(self, process: ProcessMap, at: CodeAddress, window: bytes = b"") -> int:
         loaded = process.loaded_at(at.lookup)
