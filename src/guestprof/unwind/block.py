@@ -74,6 +74,9 @@ class _Clues:
             self.known.append((word_at((base, offset)), (register, 0)))
         elif action is Action.SET and {register, base} == {self._isa.sp, self._isa.fp}:
             self.known.append(((base, offset), (register, 0)))
+        elif action is Action.SET and (register, base) == (self._isa.link, CONSTANT) and offset:
+            # RISC-V begins a far call by putting half of its target in the link register.
+            self.known.append(((CONSTANT, offset), (register, 0)))
 
     def forget(self, register: int | None) -> None:
         self.known = [clue for clue in self.known if register not in (clue[0][0], clue[1][0])]

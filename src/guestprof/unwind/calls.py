@@ -19,8 +19,12 @@ class Fit(IntEnum):
     NONE = 0
     # An indirect call or jump, which could lead anywhere.
     POSSIBLE = 1
+    # A trap frame with a valid PC and privilege.
     TRAP = 2
-    DIRECT = 3
+    # A direct call of a function that can reach the callee by direct jumps.
+    TAIL_CALL = 3
+    # A direct call of the callee itself.
+    DIRECT = 4
 
 
 class _Exits(NamedTuple):
@@ -65,7 +69,7 @@ class CallChecker:
                 reached.add(function)
                 exits = self._exits_of(function)
                 if callee and callee in exits.functions:
-                    return Fit.DIRECT
+                    return Fit.TAIL_CALL
                 waiting += exits.functions
                 fit = Fit.POSSIBLE if exits.anywhere else fit
         return fit

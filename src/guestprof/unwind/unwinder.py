@@ -18,8 +18,6 @@ from guestprof.unwind.stack import Registers, Stack
 from guestprof.unwind.walk import Entry, Walk, WalkEnd
 from guestprof.unwind.walk_log import WalkLog
 
-__all__ = ["DEEPEST", "Entry", "Unwinder", "Walk"]
-
 # The most callers that a walk gives.
 DEEPEST = 1024
 _MOST_BLOCKS = 1 << 17
@@ -43,6 +41,8 @@ class _Evidence(NamedTuple):
     # The number of clues, if all of them hold, and otherwise -1.
     clues: int
     is_lasting: bool
+    # False for an epilogue whose clues an earlier call from the same function would explain.
+    is_telling: bool = True
 
     @property
     def is_refuted(self) -> bool:
@@ -61,7 +61,9 @@ class _Merit(NamedTuple):
     @classmethod
     def of(cls, walk: Walk) -> "_Merit":
         is_declared = walk.is_declared
-        return cls(bool(walk.callers) or is_declared, walk.is_whole, is_declared, walk.first_fit)
+        # The return address of an earlier direct call must not outrank that of a tail call.
+        first_fit = min(walk.first_fit, Fit.TAIL_CALL)
+        return cls(bool(walk.callers) or is_declared, walk.is_whole, is_declared, first_fit)
 
     @property
     def reach(self) -> tuple[bool, bool]:
@@ -90,14 +92,14 @@ class Unwinder:
         With `exact` false, the vCPU may be anywhere in the block that starts at its PC.
         """
         walk = self._walk(state, exact, stack)
-        if self._log.is_enabled:
+        if self._log.is_on:
             self._log.add(walk, state.pc, self._code)
         return walk
 
     def walk_on(self, entry: Entry, stack: Stack) -> Walk:
         """Return the callers of the user code at which a walk through the kernel ended."""
         walk = self._walk_from(self._sites.at_pc(entry.pc), entry.registers, stack)
-        if self._log.is_enabled:
+        if self._log.is_on:
             self._log.add(walk, entry.pc, self._code)
         return walk
 
@@ -129,13 +131,12 @@ class Unwinder:
             reverse=True,
         )
         best: list[Walk] = []
-        best_clues = 0
+        best_evidence = ranked[0][0]
         for evidence, group in groupby(ranked, key=lambda each: each[0]):
             so_far = _Merit.of(best[0]) if best else None
-            if so_far and all(so_far.reach):
-                # An indirect call fits any function, so it cannot rule out a part as well attested.
-                if so_far.first_fit is not Fit.POSSIBLE or evidence.clues < best_clues:
-                    break
+            is_found = so_far is not None and all(so_far.reach)
+            if is_found and not _may_rival(evidence, best_evidence, best[0]):
+                break
             if evidence.is_refuted and best and best[0].callers:
                 break
             walks = self._walks_from_parts([part for _, part in group], sp, registers, stack)
@@ -148,9 +149,11 @@ class Unwinder:
             top = max(map(_Merit.of, walks))
             winners = [walk for walk in walks if _Merit.of(walk) == top]
             if so_far is None or top.reach > so_far.reach:
-                best, best_clues = winners, evidence.clues
-            elif all(top.reach) and top.first_fit is Fit.DIRECT:
-                best += winners
+                best, best_evidence = winners, evidence
+            elif is_found and top >= so_far:
+                # Its first step must be the better vouched for, or any stale slot would be a rival.
+                is_doubtful, fit = _repeats_a_caller(best[0]), best[0].first_fit
+                best += [walk for walk in winners if is_doubtful or walk.first_fit > fit]
         return _common_part(best)
 
     def _walks_from_parts(
@@ -181,7 +184,7 @@ class Unwinder:
             ):
                 return _Evidence(-1, is_lasting=not part.is_fleeting)
         if part.is_leaving and self._has_returned_here(part, registers, stack):
-            return _Evidence(0, is_lasting=False)
+            return _Evidence(0, is_lasting=False, is_telling=False)
         return _Evidence(len(part.clues), is_lasting=not part.is_fleeting)
 
     def _has_returned_here(self, part: BlockPart, registers: Registers, stack: Stack) -> bool:
@@ -257,7 +260,7 @@ class Unwinder:
                     address = sibling._code_address(pc)
                     fit = self._calls.fit(address, site.function, other_isa)
                     step = _Step(fit, rule, address, sp, next_unwinder=sibling)
-            if step.fit is Fit.DIRECT:
+            if step.fit >= Fit.TAIL_CALL:
                 return step
             if step.fit > (best.fit if best else Fit.NONE):
                 best = step
@@ -351,6 +354,23 @@ class Unwinder:
         """Return whether a trap frame whose PC is null holds anything else, as after a crash."""
         loaded = (value for _, value in trap.saved if value and reads_memory(value))
         return self._isa.link is None or any(stack.evaluate(each, registers) for each in loaded)
+
+
+def _may_rival(evidence: _Evidence, best_evidence: _Evidence, best: Walk) -> bool:
+    """Return whether a lower-ranked part could still cast doubt on the whole walk `best`."""
+    if evidence.is_refuted or not evidence.is_telling:
+        return False
+    if evidence.clues == best_evidence.clues and best.first_fit is not Fit.DIRECT:
+        return True
+    return _repeats_a_caller(best)
+
+
+def _repeats_a_caller(walk: Walk) -> bool:
+    """Return whether a walk begins with the same indirect call twice.
+
+    That is the sign of clues that hold only because an earlier call left its words on the stack.
+    """
+    return walk.first_fit is Fit.POSSIBLE and walk.callers[:1] == walk.callers[1:2]
 
 
 def _common_part(walks: list[Walk]) -> Walk:

@@ -62,7 +62,9 @@ class RiscvCode(LinkingCode):
         at = before = 0
         while at < len(code) and at + (size := 4 if code[at] & 3 == 3 else 2) <= len(code):
             word = int.from_bytes(code[at : at + size], "little")
-            flow, distance, effects = self._full(word) if size == 4 else self._compressed(word)
+            flow, distance, effects = (
+                self._full(word, address + at) if size == 4 else self._compressed(word)
+            )
             if word & 0x7F == _JALR and before & 0xFFF == (word >> 15 & 31) << 7 | _AUIPC:
                 distance = signed(before & -0x1000, 32) + signed(word >> 20, 12) - 4
             target = (
@@ -97,7 +99,7 @@ class RiscvCode(LinkingCode):
             else (Flow.NEXT, None, self.access(False, None, base, offset))
         )
 
-    def _full(self, word: int) -> _Meaning:
+    def _full(self, word: int, address: int) -> _Meaning:
         code, result, kind, source = word & 0x7F, word >> 7 & 31, word >> 12 & 7, word >> 15 & 31
         constant = signed(word >> 20, 12)
         if code == _JAL:
@@ -116,7 +118,9 @@ class RiscvCode(LinkingCode):
             return self._move(False, word >> 20 & 31, source, constant & -32 | result, kind)
         if code == _IMMEDIATE and kind == 0:
             return _set(result, source, constant)
-        if code in (_LUI, _AUIPC):
+        if code == _AUIPC:
+            return _set(result, CONSTANT, address + signed(word & -0x1000, 32))
+        if code == _LUI:
             # Which constant does not matter: a stack that starts at one has nothing before it.
             return _set(result, CONSTANT)
         if word in _TRAP_RETURNS or word == _EBREAK:

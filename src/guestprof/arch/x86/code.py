@@ -123,7 +123,8 @@ class X86Code(InstructionSet):
             effects = self._effects(name, operands, address + size)
             return Instruction(address, size, flow, None, effects)
         if flow is Flow.RETURN:
-            return Instruction(address, size, flow, None, self._pop(None))
+            arguments = (self._move_sp(int(operands, 0)),) if operands else ()
+            return Instruction(address, size, flow, None, self._pop(None) + arguments)
         target = int(operands, 0) if _NUMBER.fullmatch(operands) else None
         if flow is not Flow.CALL:
             return Instruction(address, size, flow, target, ())
