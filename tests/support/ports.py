@@ -95,6 +95,7 @@ def port_kernel(name, source="phases.c", unwinding="eh-frame", flags=()):
     return folder / "kernel"
 
 
-def port_guest(name, kernel, *arguments):
+def port_guest(name, kernel, *arguments, **options):
     port = PORTS[name]
-    return Guest(*port.machine, "-kernel", kernel, *arguments, program=f"qemu-system-{port.qemu}")
+    program = f"qemu-system-{port.qemu}"
+    return Guest(*port.machine, "-kernel", kernel, *arguments, program=program, **options)
