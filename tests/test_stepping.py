@@ -215,14 +215,16 @@ def test_calls_between_arm_and_thumb(target, unwinding):
 
 @builds(
     ["i386", "aarch64", "cortex-m", "riscv64-flat", "riscv32-flat"],
-    quick=["eh-frame", "frame-pointers"],
+    quick=["frame-pointers"],
 )
-def test_a_trap_from_a_leaf(target, unwinding):
-    guest = Stepped(target, kernel_for(target, "traps.c", unwinding))
+@pytest.mark.parametrize("flags", [(), ("-DINDIRECTLY",)], ids=["direct", "indirect"])
+def test_a_trap_from_a_leaf(flags, target, unwinding):
+    guest = Stepped(target, kernel_for(target, "traps.c", unwinding, *flags))
     assert guest.trace.left >= {"spin", "serve_trap", "trapping_leaf"} and guest.trace.resumed_at
     cuts = []
     if target.startswith(("riscv", "aarch64")):
-        # At both ends of the stub, the interrupted PC is only in a system register.
+        # At both ends of the stub, the interrupted PC is only in a system register. In a block,
+        # nothing shows that it has been saved until the stub makes its call.
         cuts.append(Cut("trap_stub", NO_RETURN_ADDRESS, leaf="trap_stub"))
         # The first block of the handler may or may not have moved sp, and the stub's frame says
         # too little to tell.
@@ -230,10 +232,14 @@ def test_a_trap_from_a_leaf(target, unwinding):
     if target == "cortex-m" and unwinding in ("debug-frame", "nothing"):
         # kernel_main never returns, so it throws its return address away.
         cuts.append(Cut("kernel_main", NO_RETURN_ADDRESS))
-    used = guest.check(*cuts)
-    if target.startswith(("riscv", "aarch64")):
-        # No more than four instructions at each end, seen in two ways.
-        assert used[cuts[0]] <= 2 * 2 * 4
+    guest.check(*cuts)
+    in_stub = [
+        walk.is_whole
+        for moment, is_exact, walk in guest.walks()
+        if is_exact and guest.trace.symbols.name_at(moment.registers.pc) == "trap_stub"
+    ]
+    # No stub has more than four such instructions at either end.
+    assert all(in_stub[4:-4])
 
 
 def stepped_case(target, unwinding, case, **plan):

@@ -27,6 +27,12 @@ void kernel_main(const char *command_line)
     (void)command_line;
     silence_interrupts();
     console_write("traps: running\n");
+#ifdef INDIRECTLY /* The leaf's return address then fits any function, and so the stub too. */
+    static void (*volatile leaf)(void) = trapping_leaf;
+    for (;;)
+        leaf();
+#else
     for (;;)
         trapping_leaf();
+#endif
 }

@@ -79,6 +79,11 @@ class PrologueAnalyzer:
             )  # Assembly that is only ever jumped to, such as a thread's start.
         return rules
 
+    def is_trap_stub(self, function: Function) -> bool:
+        """Return whether the only way out of the function is a return from a trap."""
+        survey = self._survey(function)
+        return survey.ends_trap and not survey.can_return
+
     def _as_trap_handler(self, rule: Rule) -> Iterator[Rule]:
         """A stub that switches stacks has no way out that we can follow, but a trap frame above."""
         isa = self._isa

@@ -59,6 +59,12 @@ class Sites:
         is_declared = self._code.table_rule(self._isa, at.lookup) == OUTERMOST
         return is_declared and self.at(at).rules == [OUTERMOST]
 
+    def keeps_interrupted_link(self, function: Function | None) -> bool:
+        """Return whether the function's first link register may be the interrupted code's."""
+        if self._isa.link is None or function is None:
+            return False
+        return self.may_be_handler(function) and self._analyzer.is_trap_stub(function)
+
     def may_be_handler(self, function: Function) -> bool:
         """Return whether the function may hold a return from a trap."""
         if function not in self._handlers:

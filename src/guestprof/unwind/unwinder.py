@@ -275,7 +275,10 @@ class Unwinder:
     def _fit(self, site: Site, saved: int) -> tuple[Fit, int]:
         """Return how well a saved return address fits `site`, and the address in the code."""
         address = self._code_address(saved)
-        if fit := self._calls.fit(address, site.function, self._isa):
+        fit = self._calls.fit(address, site.function, self._isa)
+        if fit is Fit.POSSIBLE and self._sites.keeps_interrupted_link(site.function):
+            fit = Fit.NONE  # That indirect call more likely led to the code that was interrupted.
+        if fit:
             site.fits[saved] = fit, address
         return fit, address
 
