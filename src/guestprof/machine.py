@@ -1,4 +1,4 @@
-"""What the stages say to one another before a profile exists.
+"""The types that pass between sampling, locating and unwinding, before a profile exists.
 
 Registers go by their DWARF numbers. These are tuples because the sampler makes thousands a second.
 """
@@ -29,6 +29,8 @@ class Paging(NamedTuple):
 
 
 class CpuState(NamedTuple):
+    """The registers and the mode of one vCPU."""
+
     pc: int
     sp: int
     registers: tuple[int, ...]
@@ -71,7 +73,7 @@ class Snapshot(NamedTuple):
 
 
 class CodeAddress(NamedTuple):
-    """An address in a stack, which owns the subtract-one rule."""
+    """An address in a call stack: either a PC, or the return address of a call."""
 
     address: int
     is_return: bool
@@ -83,6 +85,8 @@ class CodeAddress(NamedTuple):
 
 
 class Function(NamedTuple):
+    """The addresses that one symbol covers in the guest."""
+
     start: int
     end: int
     # False for an assembly label or a split-off part, which may be entered with a frame half made.
@@ -96,10 +100,12 @@ CONSTANT = -1
 
 
 def plus(value: Expression, offset: int) -> Expression:
+    """Return the expression for `value + offset`."""
     return (*value[:-1], value[-1] + offset)
 
 
 def word_at(address: Expression, offset: int = 0) -> Expression:
+    """Return the expression for the word in memory at `address + offset`."""
     return (*plus(address, offset), 0)
 
 
@@ -126,6 +132,8 @@ OUTERMOST = Rule(None, (CONSTANT, 0))
 
 
 class Flow(Enum):
+    """Where execution goes after an instruction. A branch is conditional, and a jump is not."""
+
     NEXT = auto()
     CALL = auto()
     JUMP = auto()
@@ -152,6 +160,8 @@ class Effect(NamedTuple):
 
 
 class Instruction(NamedTuple):
+    """A decoded instruction, reduced to what the unwinder needs to know of it."""
+
     address: int
     size: int
     flow: Flow

@@ -12,14 +12,18 @@ USER_SP = 102
 
 
 def lose(register: int | None) -> tuple[Effect, ...]:
+    """Return the effect of giving a register a value that is not followed."""
     return () if register is None else (Effect(Action.SET, register, None),)
 
 
 def signed(value: int, bits: int) -> int:
+    """Return the lowest `bits` bits of `value` as a two's complement number."""
     return (value & (1 << bits) - 1) - ((value >> bits - 1 & 1) << bits)
 
 
 class LinkingCode(InstructionSet):
+    """An instruction set whose calls leave the return address in a register, not on the stack."""
+
     link: int
     trap_frame_offsets = ()
     # Unless asked for asynchronous tables, compilers describe only the body of a function.
@@ -38,7 +42,7 @@ class LinkingCode(InstructionSet):
     def access(
         self, is_load: bool, register: int | None, base: int, offset: int
     ) -> tuple[Effect, ...]:
-        """A load or store of a whole register. Only the frame's slots are followed."""
+        """Return the effects of a load or store. Only the slots of the frame are followed."""
         if base not in (self.sp, self.fp):
             return lose(register) if is_load else ()
         return (Effect(Action.LOAD if is_load else Action.STORE, register, base, offset),)

@@ -35,12 +35,17 @@ class _Exits(NamedTuple):
 
 
 class CallChecker:
+    """Judges return addresses by the call before them, and remembers each function's jumps."""
+
     def __init__(self, isa: InstructionSet, code: Code) -> None:
         self._isa, self._code = isa, code
         self._exits: dict[Function, _Exits] = {}
 
     def fit(self, return_address: int, callee: Function | None, caller: InstructionSet) -> Fit:
-        """`callee` is None for code without symbols. `caller` is the kind of code that called."""
+        """Return how well the call before `return_address` leads to `callee`.
+
+        `callee` is None for code without symbols. `caller` is the instruction set of the call.
+        """
         if not self._code.is_code(return_address - 1):
             return Fit.NONE
         size = caller.longest_call
@@ -57,7 +62,7 @@ class CallChecker:
         return Fit.POSSIBLE if None in targets or (targets and callee is None) else Fit.NONE
 
     def _leads(self, target: int, callee: Function | None) -> Fit:
-        """Breadth first through tail calls, from what the call reaches to `callee`."""
+        """Return how well a call of `target` leads to `callee`, through any tail calls."""
         fit, reached, waiting = Fit.NONE, set[Function](), deque([self._code.function_at(target)])
         if callee and waiting[0] == callee:
             return Fit.DIRECT

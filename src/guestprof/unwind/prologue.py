@@ -32,7 +32,7 @@ _READ_AHEAD = 1024
 _EXITS = (Flow.RETURN, Flow.TRAP_RETURN, Flow.USER_RETURN)
 
 
-class _Survey(NamedTuple):
+class _Analysis(NamedTuple):
     """A function, followed from its first instruction."""
 
     # Before the instruction at each address. Instructions that change nothing share one object.
@@ -46,46 +46,49 @@ class _Survey(NamedTuple):
 
 
 def retpoline_target(call: Instruction, function: Function) -> int | None:
-    """A call over the next few bytes is a retpoline, which returns to wherever it likes."""
+    """Return the target of a call that only skips a few bytes, as a retpoline does, or None."""
     target = call.target or 0
     return target if call.end < target < min(call.end + _RETPOLINE_TRAP, function.end) else None
 
 
 class PrologueAnalyzer:
+    """Works out unwind rules by following a function from its entry, and on to its return."""
+
     def __init__(self, isa: InstructionSet, code: Code) -> None:
         self._isa, self._code = isa, code
-        self._surveys: dict[Function, _Survey] = {}
+        self._analyses: dict[Function, _Analysis] = {}
 
     def rules(self, at: CodeAddress, function: Function | None) -> list[Rule]:
-        """What may hold there, the most trusted first."""
+        """Return the rules that may hold at an address, the most trusted first."""
         onward = self.rule_from_exit(at, function)
         if function is None:
             return [onward or self._isa.frame_record_rule]
-        survey = self._survey(function)
-        values = (survey.at_return if at.is_return else survey.values).get(at.address)
+        analysis = self._analysis_of(function)
+        values = (analysis.at_return if at.is_return else analysis.values).get(at.address)
         if values and values.is_constant(self._isa.sp):
             return [OUTERMOST]  # The stack starts here.
-        behind = self._rule_from_entry(values, survey.changed) if values else None
+        behind = self._rule_from_entry(values, analysis.changed) if values else None
         found = [behind, onward] if function.is_called else [onward, behind]
-        if behind and not survey.can_return:
+        if behind and not analysis.can_return:
             found += self._as_trap_handler(behind)
         rules = list(dict.fromkeys(filter(None, found))) or [self._isa.frame_record_rule]
         is_bare = values and (
             values.is_constant(self._isa.fp) or not values.registers.get(self._isa.sp)
         )
-        if is_bare and not (survey.can_return or survey.ends_trap or function.is_called or onward):
-            rules.append(
-                OUTERMOST
-            )  # Assembly that is only ever jumped to, such as a thread's start.
+        if is_bare and not (
+            analysis.can_return or analysis.ends_trap or function.is_called or onward
+        ):
+            # Assembly that is only ever jumped to, such as a thread's start.
+            rules.append(OUTERMOST)
         return rules
 
     def is_trap_stub(self, function: Function) -> bool:
         """Return whether the only way out of the function is a return from a trap."""
-        survey = self._survey(function)
-        return survey.ends_trap and not survey.can_return
+        analysis = self._analysis_of(function)
+        return analysis.ends_trap and not analysis.can_return
 
     def _as_trap_handler(self, rule: Rule) -> Iterator[Rule]:
-        """A stub that switches stacks has no way out that we can follow, but a trap frame above."""
+        """Yield rules for a trap frame above a stub, which may switch stacks and never return."""
         isa = self._isa
         for offset in isa.trap_frame_offsets:
             values = Values()
@@ -115,12 +118,12 @@ class PrologueAnalyzer:
                 first.registers[register] = slot and word_at(first_sp, slot[1])
         return first.express_rule(isa, isa.entry_rule)
 
-    def _survey(self, function: Function) -> _Survey:
-        if function not in self._surveys:
-            self._surveys[function] = self._follow(function)
-        return self._surveys[function]
+    def _analysis_of(self, function: Function) -> _Analysis:
+        if function not in self._analyses:
+            self._analyses[function] = self._follow(function)
+        return self._analyses[function]
 
-    def _follow(self, function: Function) -> _Survey:
+    def _follow(self, function: Function) -> _Analysis:
         start, end = function.start, min(function.end, function.start + LARGEST_FUNCTION)
         body = self._code.read(start, end - start)
         known: dict[int, Values] = {}
@@ -165,10 +168,10 @@ class PrologueAnalyzer:
         changed = frozenset(
             n for n in self._isa.frame_bases if any(each.of(n) != (n, 0) for each in states)
         )
-        return _Survey(known, at_return, changed, can_return, ends_trap)
+        return _Analysis(known, at_return, changed, can_return, ends_trap)
 
     def _gaps(self, body: bytes, start: int, known: dict[int, Values]) -> list[int]:
-        """Where each stretch of code that no path has reached begins."""
+        """Return the start of each stretch of code that no path has reached."""
         gaps, is_open = [], True
         for each in self._isa.decode(body, start):
             if not is_open and each.address not in known:
@@ -177,7 +180,7 @@ class PrologueAnalyzer:
         return gaps
 
     def rule_from_exit(self, start: CodeAddress, function: Function | None) -> Rule | None:
-        """Run on to a return, by the path with the fewest calls."""
+        """Return the rule found by running on to a return, along the path with the fewest calls."""
         if start.is_return and not self._may_fall_through(start.address, function):
             return None
         isa = self._isa
@@ -213,13 +216,13 @@ class PrologueAnalyzer:
         return None
 
     def _prepared_trap_return(self, values: Values) -> Rule | None:
-        """On CPUs that return from a trap through a system register, once that has been loaded."""
+        """Return the rule of a return from a trap, if its system register has been loaded."""
         trap = self._isa.trap_rule
         is_loaded = self._isa.link is not None and trap.pc and trap.pc[0] in values.registers
         return values.express_rule(self._isa, trap) if is_loaded else None
 
     def _may_fall_through(self, address: int, function: Function | None) -> bool:
-        """Assembly may run on into the next label. Compiled code only seems to."""
+        """Return whether code may run on to `address`. Only assembly runs into the next label."""
         if function is None or function.start <= address < function.end:
             return True
         before, after = self._code.function_at(address - 1), self._code.function_at(address)

@@ -8,6 +8,8 @@ Registers = dict[int, int | None]
 
 
 class Stack:
+    """Reads words from the copied pieces of a stack, and notes what it was asked for in vain."""
+
     def __init__(self, pieces: StackCopy, word_size: int) -> None:
         self._pieces = [(start, len(data) - word_size, data) for start, data in pieces]
         self._word = struct.Struct("<Q" if word_size == 8 else "<I")
@@ -18,6 +20,7 @@ class Stack:
         self.log: dict[int, int] | None = None
 
     def evaluate(self, expression: Expression, registers: Registers) -> int | None:
+        """Return the expression's value, or None if it needs a register or a word that we lack."""
         value = 0 if expression[0] == CONSTANT else registers.get(expression[0])
         if value is None:
             return None
@@ -39,14 +42,14 @@ class Stack:
         return self.evaluate((CONSTANT, address, 0), {})
 
     def depth_to(self, address: int) -> int | None:
-        """How long a piece would have had to be, if the address lies a little past its end."""
+        """Return the address's distance from the start of a piece that ends a little before it."""
         beyond = ((address - start, len(data)) for start, _, data in self._pieces)
         return next(
             (depth for depth, size in beyond if size - self._word.size < depth < 4 * size), None
         )
 
     def link_to(self, address: int) -> int | None:
-        """Which of the words in `log` led to an address on another stack."""
+        """Return the address of the word in `log` that pointed to `address`, on another stack."""
         near = (
             (value, at) for at, value in (self.log or {}).items() if -16 <= address - value < PAGE
         )
