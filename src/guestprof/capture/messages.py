@@ -72,11 +72,7 @@ class LogLine(NamedTuple):
 class FlatBatch(NamedTuple):
     """A batch whose snapshots are plain tuples.
 
-    <<<<<<< HEAD
-        The channel carries those many times faster than named ones, and the sampler must not stall.
-    =======
-        Those are serialised many times faster than named ones, and the sampler must not stall.
-    >>>>>>> e6c9ea8 (Keep Go's build cache between runs of the tests)
+    The channel carries those many times faster than named ones, and the sampler must not stall.
     """
 
     rows: list[tuple[Any, ...]]
