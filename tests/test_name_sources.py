@@ -7,13 +7,23 @@ from pathlib import Path
 import pytest
 from support.guests import GCC, SOURCES, address_of, binutil, physical_stacks
 from support.phases import phases_kernel
-from support.product import cases_guest, cases_kernel, fails, own_shares, record, recording, run
+from support.product import (
+    cases_guest,
+    cases_kernel,
+    fails,
+    own_shares,
+    record,
+    recording,
+    run,
+    script,
+)
 from support.programs import ZIG, link
-from support.qemu import Guest
+from support.qemu import QEMU, Guest
 
 from guestprof.arch import cpu_named
 from guestprof.binary.image import Image
 from guestprof.errors import GuestprofError
+from guestprof.files import GivenPath
 from guestprof.locate.given import open_given
 from guestprof.symbolize.names import Namer
 
@@ -58,7 +68,8 @@ def test_a_separate_debug_file_gives_the_same_names_and_rules(plain, place):
     build_id = Image(plain[0]).build_id
     by_id = f"usr/lib/debug/.build-id/{build_id[:2]}/{build_id[2:]}.debug"
     stripped = split(plain[0], by_id if place == "by-id" else place, place.endswith(".dbg"))
-    ((image, _),) = open_given([(Path(place), None)] * (place == "given") + [(stripped, None)])
+    paths = [Path(place), stripped] if place == "given" else [stripped]
+    ((image, _),) = open_given([GivenPath(path) for path in paths])
     assert answers(image) == plain[1]
 
 
@@ -159,7 +170,7 @@ def test_a_list_of_a_kernel_and_its_modules():
 )
 def test_a_useless_list_is_refused_before_qemu_starts(content, cause):
     Path("list").write_bytes(content)
-    assert cause in fails("record", "--symbols", "list", "--", "touch", "started")
+    assert cause in fails("record", "--symbols", "list", "--", script("touch started", name=QEMU))
     assert not Path("started").exists()
 
 

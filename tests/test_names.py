@@ -20,8 +20,9 @@ from support.product import (
     recording,
     report,
     run,
+    script,
 )
-from support.qemu import BootMenu, Guest, Monitor
+from support.qemu import QEMU, BootMenu, Guest, Monitor
 
 from guestprof import api
 from guestprof.binary.image import Image
@@ -270,5 +271,5 @@ def test_mangled_names_are_demangled_in_a_recording():
 )
 def test_a_useless_file_is_refused_before_qemu_starts(make, cause):
     make()
-    assert cause in fails("record", "-e", "file", "--", "touch", "started")
+    assert cause in fails("record", "-e", "file", "--", script("touch started", name=QEMU))
     assert not Path("started").exists()

@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 from support.guests import GCC, address_of, binutil, build
 from support.ports import PORTS, port_kernel
-from support.product import GUESTPROF, fails, recording, report, run
+from support.product import GUESTPROF, fails, recording, report, run, script
 from support.programs import ZIG
 from support.qemu import HEADLESS, QEMU, Guest, wait_until
 
@@ -151,7 +151,9 @@ def test_a_killed_trace_opens(start):
 
 
 def test_a_file_without_rings_is_refused_before_qemu_starts():
-    assert "GUESTPROF_ENABLED" in fails("trace", "-e", build("counts.c"), "--", "false")
+    qemu = script("touch started", name=QEMU)
+    assert "GUESTPROF_ENABLED" in fails("trace", "-e", build("counts.c"), "--", qemu)
+    assert not Path("started").exists()
 
 
 @pytest.mark.parametrize("language", ["-xc -std=c99", "-xc++ -std=c++11 -fno-exceptions"])

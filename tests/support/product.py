@@ -69,6 +69,13 @@ def qemu_command(case, *arguments):
     return [QEMU, *HEADLESS, "-kernel", str(cases_kernel()), "-append", case, *arguments]
 
 
+def script(*lines, name="run.sh"):
+    """Write a shell script in the test's folder, and return the word that runs it."""
+    Path(name).write_text("\n".join(["#!/bin/sh", *lines, ""]))
+    Path(name).chmod(0o755)
+    return f"./{name}"
+
+
 class GrowingRecording:
     """A recording's file, read again each time that its recorder has added to it."""
 
