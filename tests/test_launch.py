@@ -21,6 +21,7 @@ from support.product import (
     record_until,
     recording,
     run,
+    script,
     wait_until_asleep,
 )
 from support.qemu import QEMU, Monitor, wait_until
@@ -32,12 +33,6 @@ from guestprof.vmm.qemu.launch import Launch
 
 MARKERS = ("--start-on", "prompt>", "--send", "work until finished", "--stop-on", "finished")
 HAS_BOOTED = has_leaves("never_returns")
-
-
-def script(*lines):
-    Path("run.sh").write_text("\n".join(["#!/bin/sh", *lines, ""]))
-    Path("run.sh").chmod(0o755)
-    return "./run.sh"
 
 
 def brief_kernel():
@@ -84,9 +79,9 @@ def test_a_wrapper_that_is_cut_short_is_reported():
     assert "Only that QEMU" in run("record", "-d", 0.2, "--", script(qemu, qemu)).stderr
 
 
-def test_a_wrapper_that_calls_qemu_by_its_path():
-    qemu = shlex.join([shutil.which(QEMU), *qemu_command("last-call")[1:]])
-    assert "by its path" in fails("record", "--", script(qemu))
+def test_a_wrapper_that_clears_the_environment():
+    qemu = shlex.join(["env", "-i", shutil.which(QEMU), *qemu_command("last-call")[1:]])
+    assert "cleared environment" in fails("record", "--", script(qemu))
     record_until("--", script(f"{qemu} -qmp unix:own,server=on,wait=off"), until=HAS_BOOTED)
     assert own_shares()["never_returns"]
 
@@ -96,7 +91,7 @@ def test_a_wrapper_that_starts_qemu_as_another_user(monkeypatch):
         raise psutil.AccessDenied(process.pid)
 
     monkeypatch.setattr(psutil.Process, "cwd", deny)
-    qemu = shlex.join([shutil.which(QEMU), *qemu_command("last-call")[1:]])
+    qemu = shlex.join(["env", "-i", shutil.which(QEMU), *qemu_command("last-call")[1:]])
     launch, deadline = (
         Launch([script(qemu)], keep_running=False, stdin=None, stdout=None),
         time.monotonic() + 60,
@@ -234,7 +229,9 @@ def test_markers_bracket_the_work_that_is_typed():
 
 def test_a_marker_that_never_comes_is_reported():
     command = qemu_command("exit", "-device", "isa-debug-exit,iobase=0xf4", "-serial", "stdio")
-    assert "never showed 'login:'" in fails("record", "--start-on", "login:", "--", *command)
+    told = fails("record", "--start-on", "login:", "--", *command)
+    assert "never showed 'login:' before the guest ended" in told
+    assert "'cases: running'" in told and "standard output" not in told
     assert "never showed 'DONE'" in run("record", "--stop-on", "DONE", "--", *command).stderr
 
 

@@ -20,6 +20,17 @@ class UsageError(GuestprofError, ValueError):
     """
 
 
+class CommandFailedError(GuestprofError):
+    """The command that started the guest failed, and the caller asked for that to be checked.
+
+    The command line exits with `status`, which is the command's own as a shell would report it.
+    """
+
+    def __init__(self, cause: str, remedy: str = "", status: int = 1) -> None:
+        super().__init__(cause, remedy)
+        self.status = status
+
+
 class StrippedFileError(GuestprofError):
     """A file that should name the guest's code has no symbols."""
 

@@ -236,5 +236,7 @@ void kernel_main(const char *line)
         shell();
     if (has_option(line, "exit"))
         commanded_work(), port_write(0xf4, 0);
+    if (has_option(line, "quit"))
+        port_write(0xf4, 0);
     interrupted();
 }

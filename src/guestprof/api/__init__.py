@@ -38,7 +38,7 @@ from guestprof.api.views import (
 from guestprof.api.writing import write
 from guestprof.counters.catalogue import ListedMetric
 from guestprof.counters.changes import CounterDelta
-from guestprof.errors import GuestprofError
+from guestprof.errors import CommandFailedError, GuestprofError
 from guestprof.notices import Notice
 from guestprof.ops.doctor.findings import Diagnosis, Finding
 from guestprof.profile.model import Profile
@@ -48,6 +48,7 @@ __all__ = [
     "Annotation",
     "Branch",
     "Change",
+    "CommandFailedError",
     "Comparison",
     "CounterDelta",
     "Counting",

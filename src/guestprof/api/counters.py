@@ -36,6 +36,7 @@ def read_counters(
     guest: str | None = None,
     ssh_config: AnyPath | None = None,
     start_on: str | None = None,
+    start_timeout: float | None = None,
     after: float | None = None,
 ) -> dict[str, int | float]:
     """Return each counter's value by its name, as `guestprof stats get` prints them.
@@ -47,6 +48,7 @@ def read_counters(
         scope=checks.optional_text("scope", scope),
         sources=_sources(target_options(command, qmp, gdb, pid), elf, guest, ssh_config),
         start_on=checks.optional_text("start_on", start_on),
+        start_timeout=checks.optional_positive("start_timeout", start_timeout, _MOST_SECONDS),
         after=checks.optional_number("after", after, 0, _MOST_SECONDS),
     )
     if not options.specs:

@@ -29,6 +29,7 @@ def dump(
     interval: float = DUMP_INTERVAL_S,
     after: float | None = None,
     start_on: str | None = None,
+    start_timeout: float | None = None,
     send: str | None = None,
 ) -> Dump:
     """Return every vCPU's stack, as `guestprof dump` shows it. The guest is left as it was."""
@@ -42,6 +43,7 @@ def dump(
         interval=checks.number("interval", interval, _LEAST_SECONDS, _MOST_SECONDS),
         after=checks.optional_number("after", after, 0, _MOST_SECONDS),
         start_on=checks.optional_text("start_on", start_on),
+        start_timeout=checks.optional_positive("start_timeout", start_timeout, _MOST_SECONDS),
         send=checks.optional_text("send", send),
     )
     with python_warnings() as notify:

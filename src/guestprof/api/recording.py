@@ -46,14 +46,18 @@ def record(
     start_on: str | None = None,
     stop_on: str | None = None,
     send: str | None = None,
+    start_at: str | None = None,
+    start_timeout: float | None = None,
     keep_running: bool = False,
+    check: bool = False,
     counters: str | Sequence[str] = (),
     guest: str | None = None,
 ) -> Profile:
     """Sample a guest into the file `output`, as `guestprof record` does, and return the profile.
 
     A launched guest's console is watched, but not shown. After an error or KeyboardInterrupt, the
-    guest is as it was found, and `output` is a finished recording of the samples so far.
+    guest is as it was found, and `output` is a finished recording of the samples so far. With
+    `check`, a command that fails raises CommandFailedError, which has its `status`.
     """
     from guestprof.api.interrupts import InterruptibleObserver
     from guestprof.ops import record as operation
@@ -68,7 +72,10 @@ def record(
             start_on=start_on,
             stop_on=stop_on,
             send=send,
+            start_at=start_at,
+            start_timeout=start_timeout,
             keep_running=keep_running,
+            check=check,
         ),
         sampling=SamplingOptions(
             engine=checks.choice("engine", engine, (AUTO_ENGINE, *ENGINE_NAMES)),
@@ -101,7 +108,9 @@ def trace(
     start_on: str | None = None,
     stop_on: str | None = None,
     send: str | None = None,
+    start_timeout: float | None = None,
     keep_running: bool = False,
+    check: bool = False,
 ) -> Profile:
     """Collect a guest's spans into `output`, as `guestprof trace` does, and return the profile.
 
@@ -118,7 +127,9 @@ def trace(
             start_on=start_on,
             stop_on=stop_on,
             send=send,
+            start_timeout=start_timeout,
             keep_running=keep_running,
+            check=check,
         ),
         elves=checks.files("elf", elf),
         output=checks.path("output", output),
@@ -137,7 +148,10 @@ def _session(
     start_on: str | None,
     stop_on: str | None,
     send: str | None,
+    start_timeout: float | None,
     keep_running: bool,
+    check: bool,
+    start_at: str | None = None,
 ) -> "SessionOptions":
     """Return the checked options of a session. An empty marker or command counts as none."""
     from guestprof.ops.sessions import SessionOptions
@@ -150,6 +164,9 @@ def _session(
         stop_on=checks.optional_text("stop_on", stop_on) or None,
         send=checks.optional_text("send", send),
         keep_running=checked_switch("keep_running", keep_running),
+        start_at=checks.optional_text("start_at", start_at) or None,
+        start_timeout=checks.optional_positive("start_timeout", start_timeout, _MOST_SECONDS),
+        check=checked_switch("check", check),
         is_quiet=True,
     )
 

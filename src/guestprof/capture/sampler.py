@@ -85,6 +85,7 @@ class Sampler:
         if is_on and not self._totals.origin_ns:
             self._totals.origin_ns = monotonic_ns()
         with self._ending_on_error():
+            self.guest.take_events()
             self._follow_guest()
 
     def end(self, ending: Ended) -> None:
@@ -186,7 +187,7 @@ class Sampler:
         )
         is_behind = self._outlet.backlog > _SMALL_BACKLOG
         cores = set() if is_behind else engine.spare_cores()
-        self._outlet.post(Batch(self._batch, totals, self._is_paused, cores))
+        self._outlet.post(Batch(self._batch, totals, self._is_paused and self._is_wanted, cores))
         self._batch, self._batch_bytes = [], 0
 
     def post_ending(self) -> None:

@@ -41,6 +41,7 @@ if TYPE_CHECKING:
     f"[default: {DUMP_WAIT_AFTER_LAUNCH_S:g} after a launch or --send, and 0 after --start-on]",
 )
 @click.option("--start-on", metavar="TEXT", help="Wait until the guest's console shows TEXT.")
+@session_options.start_timeout_flag
 @session_options.send_flag
 @click.option(
     "--process",
@@ -57,6 +58,7 @@ def dump(
     interval: float,
     after: float | None,
     start_on: str | None,
+    start_timeout: float | None,
     send: str | None,
     process: int | None,
     shell: "ShellOptions",
@@ -101,6 +103,7 @@ def dump(
         interval=interval,
         after=after,
         start_on=start_on,
+        start_timeout=start_timeout,
         send=send,
     )
     result = operation.dump(wanted, TerminalObserver())

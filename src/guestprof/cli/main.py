@@ -14,7 +14,7 @@ from guestprof.cli import terminal
 from guestprof.cli.completion import offer_files
 from guestprof.cli.config import CONFIG_OPTIONS, apply_config
 from guestprof.cli.debug import DEBUG_OPTION
-from guestprof.errors import GuestprofError, UsageError
+from guestprof.errors import CommandFailedError, GuestprofError, UsageError
 
 _INTERRUPTED = 130
 _OBJECTS_PER_COLLECTION = 50_000
@@ -100,6 +100,6 @@ def main() -> None:
         sys.exit(error.exit_code)
     except GuestprofError as error:
         terminal.error(error)
-        sys.exit(1)
+        sys.exit(error.status if isinstance(error, CommandFailedError) else 1)
     except click.Abort:
         os._exit(_INTERRUPTED)

@@ -19,6 +19,7 @@ if TYPE_CHECKING:
 @options.target_options
 @session_options.naming_flags
 @session_options.sampling_flags
+@session_options.start_at_flag
 @session_options.session_flags
 @counter_options.counter_option("Store this counter along the recording.")
 @shell_options.guest_options
@@ -32,8 +33,7 @@ def record(
 ) -> None:
     """Sample a guest, until Ctrl-C or its exit.
 
-    COMMAND is QEMU, or a wrapper that calls it by name. With no target, this lists the running
-    QEMUs.
+    COMMAND is QEMU, or a wrapper that starts it. With no target, this lists the running QEMUs.
 
     \b
     guestprof record -- qemu-system-x86_64 -kernel my-kernel

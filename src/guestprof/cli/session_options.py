@@ -66,6 +66,18 @@ send_flag = click.option(
     "--send", metavar="TEXT", help="Type this line once --start-on has matched."
 )
 
+start_at_flag = click.option(
+    "--start-at",
+    metavar="FUNCTION",
+    help="Start when a launched guest first reaches FUNCTION, or an address such as 0x80200000.",
+)
+start_timeout_flag = click.option(
+    "--start-timeout",
+    type=options.SECONDS,
+    metavar="S",
+    help="Give up if what a --start flag waits for has not come S seconds into the guest's run.",
+)
+
 _SESSION_FLAGS: tuple[options.Decorator, ...] = (
     duration_flag,
     click.option(
@@ -76,8 +88,10 @@ _SESSION_FLAGS: tuple[options.Decorator, ...] = (
     ),
     click.option("--start-on", metavar="TEXT", help="Start when the guest's console shows TEXT."),
     click.option("--stop-on", metavar="TEXT", help="Stop when the guest's console shows TEXT."),
+    start_timeout_flag,
     send_flag,
     click.option("--keep-running", is_flag=True, help="Do not end the QEMU that COMMAND started."),
+    click.option("--check", is_flag=True, help="If COMMAND fails, exit with its status."),
     click.option(
         "-o",
         "--output",

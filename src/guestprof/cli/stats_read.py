@@ -6,6 +6,7 @@ import click
 
 from guestprof.cli import options, terminal
 from guestprof.cli.counter_options import SplitAtDashes, scope_option, source_options
+from guestprof.cli.session_options import start_timeout_flag
 from guestprof.ops.common import STATS_AFTER_LAUNCH_S
 
 if TYPE_CHECKING:
@@ -54,6 +55,7 @@ def list_metrics(texts: tuple[str, ...], sources: "SourceOptions", as_json: bool
 @scope_option
 @source_options
 @click.option("--start-on", metavar="TEXT", help="Wait until COMMAND's console shows TEXT.")
+@start_timeout_flag
 @click.option(
     "--after",
     type=options.Positive(0, 10_000_000),
@@ -67,6 +69,7 @@ def get(
     scope: str | None,
     sources: "SourceOptions",
     start_on: str | None,
+    start_timeout: float | None,
     after: float | None,
     as_json: bool,
 ) -> None:
@@ -85,7 +88,12 @@ def get(
     from guestprof.output.stats.text import values_text
 
     wanted = ops.GetOptions(
-        specs=texts, scope=scope, sources=sources, start_on=start_on, after=after
+        specs=texts,
+        scope=scope,
+        sources=sources,
+        start_on=start_on,
+        after=after,
+        start_timeout=start_timeout,
     )
     values = ops.get(wanted, terminal.tell)
     if values.has_any:

@@ -20,6 +20,8 @@ _ON_SCREEN_S, _IN_LOG_S = 1.0, 10.0
 @session_options.naming_flags
 @session_options.sampling_flags
 @session_options.duration_flag
+@session_options.start_at_flag
+@session_options.start_timeout_flag
 @options.idle_function_option
 @click.option(
     "--interval",
@@ -40,6 +42,8 @@ def top(
     files: "NamingFiles",
     sampling: "SamplingOptions",
     duration: float | None,
+    start_at: str | None,
+    start_timeout: float | None,
     idle_functions: tuple[str, ...],
     interval: float | None,
     limit: int | None,
@@ -58,7 +62,14 @@ def top(
     from guestprof.cli.top_tables import LiveTable, Tables
     from guestprof.ops import top as operation
 
-    wanted = operation.TopOptions(target=target, sampling=sampling, files=files, duration=duration)
+    wanted = operation.TopOptions(
+        target=target,
+        sampling=sampling,
+        files=files,
+        duration=duration,
+        start_at=start_at,
+        start_timeout=start_timeout,
+    )
     counts = operation.LiveCounts(idle_functions)
     tables: Tables
     if terminal.is_terminal(1):

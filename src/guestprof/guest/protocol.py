@@ -4,12 +4,13 @@
 connection may do: stop the guest, follow whether it runs, and close.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Collection, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
 from typing import NamedTuple, Protocol
 
 from guestprof.arch.descriptor import Cpu
+from guestprof.errors import UnavailableError
 from guestprof.guest.memory import GuestMemory
 from guestprof.guest.metrics import Table, VmmFamily
 from guestprof.machine import CpuState, Paging
@@ -105,6 +106,18 @@ class Guest(GuestView, Protocol):
 
         The value is the state that the guest was found in, such as "running" or "paused".
         """
+
+    def run_to(
+        self,
+        addresses: Collection[int],
+        is_wanted: Callable[[CpuState], bool],
+        is_cancelled: Callable[[], bool],
+    ) -> bool:
+        """Run a paused guest until a vCPU is at one of the addresses in a state that is wanted.
+
+        Returns false if cancelled first. The guest is left paused, and is never written to.
+        """
+        raise UnavailableError("This kind of guest cannot be run to an address.")
 
     def is_running(self) -> bool:
         """Return whether the guest ran as of the last `take_events`.

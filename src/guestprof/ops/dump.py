@@ -25,6 +25,8 @@ class DumpOptions:
     after: float | None = None
     # A text on a launched guest's console to wait for, before `after` begins.
     start_on: str | None = None
+    # The most seconds to wait for that.
+    start_timeout: float | None = None
     # A line to type into the console once it has shown that.
     send: str | None = None
 
@@ -43,7 +45,11 @@ def dump(options: DumpOptions, observer: Observer) -> DumpResult:
     if options.start_on is not None and not (options.start_on and is_launched):
         raise UsageError("--start-on needs some text, and a command after `--`.")
     session = SessionOptions(
-        target=options.target, start_on=options.start_on, send=options.send, is_quiet=True
+        target=options.target,
+        start_on=options.start_on,
+        start_timeout=options.start_timeout,
+        send=options.send,
+        is_quiet=True,
     )
     plan = session.plan("dump", observer.notify)
     after = options.after

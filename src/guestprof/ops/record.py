@@ -46,7 +46,7 @@ def record(options: RecordOptions, observer: Observer) -> Recorded:
             specs=specs,
             shell=shell,
             is_launched=bool(plan.command),
-            starts_at_boot=bool(plan.command and not plan.start_on),
+            starts_at_boot=bool(plan.command and not (plan.start_on or plan.start_at)),
         )
         return sample_into(
             RecordingWriter(options.output),

@@ -45,14 +45,18 @@ class SessionOptions:
     while_command: str | None = None
     start_on: str | None = None
     stop_on: str | None = None
+    start_at: str | None = None
+    start_timeout: float | None = None
     send: str | None = None
     keep_running: bool = False
+    check: bool = False
     is_quiet: bool = False
 
     def __post_init__(self) -> None:
         texts = {
             "--start-on": self.start_on,
             "--stop-on": self.stop_on,
+            "--start-at": self.start_at,
             "--while": self.while_command,
         }
         if empty := [flag for flag, text in texts.items() if text == ""]:
@@ -65,6 +69,10 @@ class SessionOptions:
             raise UsageError(
                 "--start-on, --stop-on, --send and --keep-running need a command after `--`."
             )
+        if not self.target.command and (self.start_at or self.check):
+            raise UsageError("--start-at and --check need a command after `--`.")
+        if self.start_at and self.start_on:
+            raise UsageError("Give --start-at or --start-on, and not both.")
 
     def plan(self, verb: str, notify: Notify) -> SessionPlan:
         """Return the plan. If no guest is named, list those that `verb` could take, and raise."""
@@ -75,6 +83,9 @@ class SessionOptions:
             while_command=self.while_command,
             start_on=self.start_on,
             stop_on=self.stop_on,
+            start_at=self.start_at,
+            start_timeout=self.start_timeout,
+            check=self.check,
             send=self.send,
             keep_running=self.keep_running,
             is_quiet=self.is_quiet,

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from guestprof.errors import GuestprofError, UsageError
 from guestprof.guest.address import parse_address
 from guestprof.guest.target import Target
-from guestprof.notices import Notify, info
+from guestprof.notices import Notify, ignore, info
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -41,7 +41,12 @@ class TargetOptions:
 
 
 @contextmanager
-def reached(options: TargetOptions, start_on: str | None = None) -> Iterator[Target]:
+def reached(
+    options: TargetOptions,
+    start_on: str | None = None,
+    start_timeout: float | None = None,
+    notify: Notify = ignore,
+) -> Iterator[Target]:
     """Give the target for `open_guest`. A command's guest runs for the length of the block.
 
     With `start_on`, the block begins once that guest's console has shown the text.
@@ -51,7 +56,7 @@ def reached(options: TargetOptions, start_on: str | None = None) -> Iterator[Tar
         return
     from guestprof.vmm.launching import running_guest
 
-    with running_guest(options.command, start_on) as target:
+    with running_guest(options.command, start_on, start_timeout, notify) as target:
         yield target
 
 

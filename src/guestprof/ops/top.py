@@ -24,11 +24,20 @@ class TopOptions:
     sampling: SamplingOptions = field(default_factory=SamplingOptions)
     files: NamingFiles = field(default_factory=NamingFiles)
     duration: float | None = None
+    # As in `SessionOptions`.
+    start_at: str | None = None
+    start_timeout: float | None = None
 
 
 def top(options: TopOptions, counts: LiveCounts, observer: Observer) -> Recorded:
     """Add samples to `counts` until the session ends. The observer may read them at any call."""
-    plan = SessionOptions(target=options.target, is_quiet=True).plan("top", observer.notify)
+    session = SessionOptions(
+        target=options.target,
+        start_at=options.start_at,
+        start_timeout=options.start_timeout,
+        is_quiet=True,
+    )
+    plan = session.plan("top", observer.notify)
     return sample_into(
         counts, plan, options.sampling, options.files, observer, duration=options.duration
     )

@@ -17,9 +17,15 @@ class SessionPlan:
     # Texts on a launched guest's console that start and end the recording.
     start_on: str | None = None
     stop_on: str | None = None
+    # A function of a launched guest, or an address, that starts it in place of `start_on`.
+    start_at: str | None = None
+    # The most seconds to wait for either, from the guest's start.
+    start_timeout: float | None = None
     # A line to type into that console once `start_on` has been shown.
     send: str | None = None
     # Whether a launched guest outlives the recording.
     keep_running: bool = False
+    # Whether a failure of `command` is the session's failure, and no mere warning.
+    check: bool = False
     # Whether a launched guest's console is kept off our own input and output.
     is_quiet: bool = False

@@ -41,7 +41,7 @@ def sample_guest(
     counting: CountingPlan | None = None,
 ) -> Sampled:
     """Run a session that samples a guest, and close the source and the sink."""
-    session = Session[Recorder](plan, observer)
+    session = Session[Recorder](plan, observer, files)
 
     def on_indexed(done: int, total: int) -> None:
         if session.is_interrupted():

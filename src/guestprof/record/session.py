@@ -8,21 +8,27 @@ from contextlib import ExitStack, closing
 from typing import Generic, NamedTuple, TypeVar
 
 from guestprof.capture.source import Ended
-from guestprof.errors import GuestprofError
+from guestprof.errors import CommandFailedError, GuestprofError
+from guestprof.guest.target import Target
 from guestprof.notices import Notice, info
 from guestprof.profile.model import Circumstances
 from guestprof.record.job import Job
 from guestprof.record.observer import Beginning, Observer
 from guestprof.record.plan import SessionPlan
+from guestprof.record.recorder import NamingFiles
+from guestprof.record.start_at import StartAt, run_to_start
 from guestprof.record.workload import Workload
-from guestprof.vmm.launching import LaunchedGuest
+from guestprof.vmm.command_end import CommandEnd
+from guestprof.vmm.launching import LaunchedGuest, marker_wait
 from guestprof.vmm.markers import Markers
-from guestprof.vmm.opening import CONSOLE_ADVICE
+from guestprof.vmm.start_wait import StartWait
 
 AnyJob = TypeVar("AnyJob", bound=Job)
 
 # With -nographic the firmware clears the screen as it starts, and would take our words with it.
 _FIRMWARE_S = 1.0
+# How long a VMM gets to exit after its guest has. One that was told to stay never does.
+_EXIT_S = 1.0
 
 
 class Outcome(NamedTuple):
@@ -36,21 +42,30 @@ class Outcome(NamedTuple):
 
 
 class Session(Generic[AnyJob]):
-    """Launches or attaches to a guest, and starts and ends a job on it as a plan says."""
+    """Launches or attaches to a guest, and starts and ends a job on it as a plan says.
+
+    `files` are those in which the plan's `start_at` is looked up.
+    """
 
     # The job, once `run` has opened it.
     job: AnyJob
 
-    def __init__(self, plan: SessionPlan, observer: Observer) -> None:
-        self._plan, self._observer = plan, observer
+    def __init__(
+        self, plan: SessionPlan, observer: Observer, files: NamingFiles | None = None
+    ) -> None:
+        self._plan, self._observer, self._files = plan, observer, files or NamingFiles()
         self._markers = Markers(
             plan.start_on, plan.stop_on, plan.send, self._on_start_marker, self._on_stop_marker
         )
         self._launched: LaunchedGuest | None = None
         self._workload: Workload | None = None
+        self._marker_wait: StartWait | None = None
+        self._command_end: CommandEnd | None = None
+        # Before `start_at`, the console's text ends nothing.
+        self._heeds_console = not plan.start_at
         self._is_attaching = threading.Event()
         self._interruptions = 0
-        self._work_has_begun = False
+        self._work_has_begun = self._has_started_guest = False
 
     def interrupt(self) -> None:
         """End early and keep what there is. Safe in a signal handler."""
@@ -66,32 +81,52 @@ class Session(Generic[AnyJob]):
 
     def run(self, open_job: Callable[[], AnyJob]) -> Outcome:
         """Open the job and see it through. Raises if it collects nothing."""
-        with self._observer.controlling(self), closing(open_job()) as self.job:
-            job = self.job
-            with ExitStack() as cleanup:
-                cleanup.callback(self._is_attaching.set)
-                self._attach(cleanup)
-                cleanup.callback(job.let_go)
-                cleanup.callback(self._end_workload)
-                ended = self._pump_until_ended()
-                if not job.count:
-                    raise self._why_nothing_was_collected(ended)
-                failure = ended.error if ended.reason == "error" else self._workload_failure()
-                job.let_go()
-                # Parting with a guest that runs on may take as long as its user likes.
-                if self._plan.keep_running:
-                    job.complete(self._notices(ended))
-            # Otherwise this waits until the guest has ended and its console has been read out.
-            if not self._plan.keep_running:
+        try:
+            with self._observer.controlling(self), closing(open_job()) as self.job:
+                return self._see_through(self.job)
+        except GuestprofError as error:
+            if failed := self._checked_failure():
+                raise CommandFailedError(error.cause, error.remedy, failed.status) from error
+            raise
+
+    def _see_through(self, job: AnyJob) -> Outcome:
+        with ExitStack() as cleanup:
+            cleanup.callback(self._is_attaching.set)
+            self._attach(cleanup)
+            cleanup.callback(job.let_go)
+            cleanup.callback(self._end_workload)
+            ended = self._pump_until_ended()
+            if error := None if job.count else self._why_guest_was_not_reached(ended):
+                raise error
+            workload_failure = self._workload_failure()
+            job.let_go()
+            # Parting with a guest that runs on may take as long as its user likes.
+            if runs_on := self._will_run_on(ended):
                 job.complete(self._notices(ended))
-            return Outcome(job.circumstances, job.count, failure)
+        # By now the command has ended, and its console has been read out.
+        if not job.count:
+            raise self._why_nothing_was_collected(ended, workload_failure)
+        if not runs_on:
+            job.complete(self._notices(ended))
+        elif self._command_end and (late := self._command_end.failure_notice()):
+            self._observer.notify(late)
+        failure = ended.error if ended.reason == "error" else workload_failure
+        return Outcome(job.circumstances, job.count, failure or self._checked_failure())
+
+    def _will_run_on(self, ended: Ended) -> bool:
+        if not (self._launched and self._plan.keep_running):
+            return False
+        if ended.reason == "guest exit":
+            deadline = time.monotonic() + _EXIT_S
+            self._launched.vmm.wait(lambda: time.monotonic() > deadline)
+        return self._launched.vmm.is_running()
 
     def _attach(self, cleanup: ExitStack) -> None:
         plan, target = self._plan, self._plan.target
         if plan.command:
             self._launched = LaunchedGuest(
                 plan.command,
-                watch=self._markers.feed if plan.start_on or plan.stop_on else None,
+                watch=self._watch if plan.start_on or plan.stop_on else None,
                 will_type=plan.send is not None,
                 is_quiet=plan.is_quiet,
                 keep_running=plan.keep_running,
@@ -102,8 +137,25 @@ class Session(Generic[AnyJob]):
             if launched_target is None:
                 raise GuestprofError("Interrupted before QEMU had started; nothing was recorded.")
             target = launched_target
+            if plan.start_at:
+                self._run_to_start(self._launched, target, plan.start_at)
         self.job.attach(target)
         self._is_attaching.set()
+
+    def _run_to_start(self, launched: LaunchedGuest, target: Target, function: str) -> None:
+        if not launched.vmm.holds_guest:
+            raise GuestprofError(
+                "--start-at needs a guest that waits for guestprof to start it.",
+                "Leave out -S, -incoming and -preconfig, and have no wrapper clear the "
+                "environment.",
+            )
+        start = StartAt(function, self._files.elves, self._files.symbols)
+        timeout, notify = self._plan.start_timeout, self._observer.notify
+        run_to_start(target, start, timeout, self.is_interrupted, notify)
+
+    def _watch(self, output: bytes) -> None:
+        if self._heeds_console:
+            self._markers.feed(output)
 
     def _on_start_marker(self) -> None:
         """Start the job from the console's thread, so that a busy unwinder cannot delay it."""
@@ -130,6 +182,8 @@ class Session(Generic[AnyJob]):
                 job.finish("interrupt")
             elif self._markers.has_started and not self._work_has_begun:
                 self._begin_work()
+            elif self._marker_wait and not (self._markers.has_started or was_interrupted):
+                self._marker_wait.check()
             job.pump(0.01)
             if announce_at and (job.ended or time.monotonic() > announce_at):
                 announce_at = None
@@ -150,7 +204,12 @@ class Session(Generic[AnyJob]):
             announce_at = time.monotonic() + _FIRMWARE_S
         else:
             self._announce()
+        if text := self._plan.start_on:
+            timeout, notify = self._plan.start_timeout, self._observer.notify
+            self._marker_wait = marker_wait(self._markers, text, timeout, notify)
+        self._heeds_console = True
         if launched:
+            self._has_started_guest = launched.vmm.holds_guest
             launched.vmm.start_guest(self.is_interrupted)
         if not self._plan.start_on and not self._plan.while_command:
             self.job.start()
@@ -204,15 +263,22 @@ class Session(Generic[AnyJob]):
             if vmm.is_running():
                 launched.leave_running()
                 return
-        if launched.end():
-            text = (
-                "The command went on after its first QEMU, and has been ended. "
-                "Only that QEMU was recorded."
-            )
-            notify(info("command-cut-short", text))
+        before = self._interruptions
+        ending = launched.end(lambda: self._interruptions > before, notify)
+        # A command that got the same Ctrl-C as we did has not failed.
+        self._command_end = ending._replace(returncode=None) if self.is_interrupted() else ending
+
+    def _checked_failure(self) -> CommandFailedError | None:
+        """Return the error for a command that has failed, if the plan says to check that."""
+        ending = self._command_end
+        if not (self._plan.check and ending and ending.status):
+            return None
+        return CommandFailedError(f"{ending.describe()}.", "The recording is kept.", ending.status)
 
     def _notices(self, ended: Ended) -> list[Notice]:
         found = []
+        if self._command_end and (failure := self._command_end.failure_notice()):
+            found.append(failure)
         if self._plan.stop_on and not self._markers.has_stopped:
             text = f"The console never showed {self._plan.stop_on!r}, so work may be missing."
             found.append(Notice("stop-marker-unseen", text))
@@ -221,24 +287,41 @@ class Session(Generic[AnyJob]):
             found.append(Notice("ended-by-pause", text, "With --qmp it waits."))
         return found
 
-    def _why_nothing_was_collected(self, ended: Ended) -> GuestprofError:
+    def _why_guest_was_not_reached(self, ended: Ended) -> GuestprofError | None:
+        """Return the error if the job never reached its guest. Ask before the guest is ended."""
         vmm = self._launched.vmm if self._launched else None
-        was_reached = self.job.introduction is not None
-        if vmm and not was_reached and (ended.reason == "guest exit" or not vmm.is_running()):
+        if self.job.introduction is not None:
+            return None
+        if vmm and (ended.reason == "guest exit" or not vmm.is_running()):
             return vmm.early_exit()
-        if ended.error and (ended.reason == "error" or not was_reached):
+        return ended.error
+
+    def _why_nothing_was_collected(
+        self, ended: Ended, workload_failure: GuestprofError | None
+    ) -> GuestprofError:
+        if ended.error and ended.reason == "error":
             return ended.error
-        nothing = "so nothing was recorded."
+        nothing, has_exited = "so nothing was recorded.", ended.reason == "guest exit"
+        ending = self._command_end
+        status = f" {ending.describe()}." if has_exited and ending and ending.status else ""
         if not self._markers.has_started:
-            cause = f"The console never showed {self._plan.start_on!r}, {nothing}"
-            return GuestprofError(cause, CONSOLE_ADVICE)
+            cause = f"The console never showed {self._plan.start_on!r}"
+            cause += " before the guest ended" if has_exited else ""
+            return GuestprofError(f"{cause}, {nothing}{status}", self._markers.describe_output())
+        if has_exited:
+            return GuestprofError(
+                f"The guest ended before its first sample, {nothing}{status}",
+                "If it crashed, `-no-reboot -no-shutdown` keeps it there for `guestprof dump`. "
+                "If its work is that brief, repeat the work or raise --rate.",
+            )
         about = self.job.circumstances
-        if ended.reason == "guest paused" or (about.paused and not about.duration):
+        was_paused = about.paused and not about.duration and not self._has_started_guest
+        if ended.reason == "guest paused" or was_paused:
             return GuestprofError(
                 f"The guest was paused throughout and is left paused, {nothing}",
                 "Resume it with `cont` in its monitor, or start QEMU without -S.",
             )
-        return self._workload_failure() or GuestprofError(
+        return workload_failure or GuestprofError(
             f"The recording ended ({ended.reason}) before its first sample, {nothing}",
             "Record for longer, or raise --rate.",
         )

@@ -98,6 +98,12 @@ class Console:
         assert self._input is not None
         write_all(self._input, keys)
 
+    def end_input(self) -> None:
+        """Close the input of a hidden console, so that a wrapper never waits there for a key."""
+        if self._is_quiet and self._input is not None:
+            os.close(self._input)
+            self._input = None
+
     @property
     def is_on_terminal(self) -> bool:
         """Whether the VMM has taken over the terminal."""

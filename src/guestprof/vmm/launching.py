@@ -6,9 +6,12 @@ from contextlib import closing, contextmanager
 
 from guestprof.errors import GuestprofError
 from guestprof.guest.target import Target
+from guestprof.notices import Notify, ignore
+from guestprof.vmm.command_end import CommandEnd
 from guestprof.vmm.console import Console
 from guestprof.vmm.markers import Markers
 from guestprof.vmm.opening import CONSOLE_ADVICE, VMM_NAME, lacks_console, start_vmm
+from guestprof.vmm.start_wait import StartWait
 
 _LOOK_EVERY_S = 0.05
 
@@ -48,10 +51,16 @@ class LaunchedGuest:
         self._is_parted = True
         self.vmm.leave_running()
 
-    def end(self) -> bool:
-        """End the guest and the command. Return whether the command had more to do after it."""
+    def end(
+        self, is_cancelled: Callable[[], bool] = lambda: False, notify: Notify = ignore
+    ) -> CommandEnd:
+        """End the guest, and let a command that goes on after it finish."""
         self._is_parted = True
-        return self.vmm.end()
+        self.console.end_input()
+        ending = self.vmm.end(is_cancelled, notify)
+        if notice := ending.cut_short_notice():
+            notify(notice)
+        return ending
 
     def close(self) -> None:
         """End the guest, unless it has been parted with, and put the terminal back as it was."""
@@ -62,8 +71,19 @@ class LaunchedGuest:
             self.console.close(vmm_lives_on=self.vmm.is_running())
 
 
+def marker_wait(markers: Markers, text: str, timeout: float | None, notify: Notify) -> StartWait:
+    """Return the wait for `text` on the console of a guest that is about to start."""
+    markers.forget_output()
+    return StartWait("The console", f"shown {text!r}", markers.describe_output, timeout, notify)
+
+
 @contextmanager
-def running_guest(command: Sequence[str], start_on: str | None = None) -> Iterator[Target]:
+def running_guest(
+    command: Sequence[str],
+    start_on: str | None = None,
+    start_timeout: float | None = None,
+    notify: Notify = ignore,
+) -> Iterator[Target]:
     """Run a guest, with its console hidden, for the length of the block.
 
     With `start_on`, the block begins once the console has shown that text.
@@ -73,10 +93,15 @@ def running_guest(command: Sequence[str], start_on: str | None = None) -> Iterat
     with closing(LaunchedGuest(command, watch=markers.feed if start_on else None)) as launched:
         target = launched.vmm.wait_for_target(lambda: False)
         assert target
+        wait = marker_wait(markers, start_on, start_timeout, notify) if start_on else None
         launched.vmm.start_guest(lambda: False)
-        while start_on and not shown.wait(_LOOK_EVERY_S):
+        while wait and not shown.wait(_LOOK_EVERY_S):
             if not launched.vmm.is_running():
                 raise GuestprofError(
-                    f"{VMM_NAME} ended before its console showed {start_on!r}.", CONSOLE_ADVICE
+                    f"{VMM_NAME} ended before its console showed {start_on!r}.",
+                    markers.describe_output(),
                 )
+            wait.check()
         yield target
+        if failure := launched.end(notify=notify).failure_notice():
+            notify(failure)

@@ -4,9 +4,13 @@ import os
 import re
 from collections.abc import Callable
 
+from guestprof.vmm.opening import CONSOLE_ADVICE
+
 # Colours, cursor movement and carriage returns are no part of what the user sees as the text.
 _CONTROL = re.compile(rb"\x1b\[[0-?]*[ -/]*[@-~]|\r")
 _UNFINISHED_CONTROL = re.compile(rb"\x1b(?:\[[0-?]{0,32}[ -/]{0,4})?\Z")
+# How much of the console's end is kept, and how much of that a message shows.
+_TAIL_BYTES, _TAIL_LINES, _LINE_WIDTH = 4096, 3, 80
 
 
 class Markers:
@@ -36,6 +40,7 @@ class Markers:
         self._text = self._unfinished = b""
         # How far `_text` has been searched for the stop marker.
         self._searched = 0
+        self._tail = b""
         self.has_started = start is None
         self.has_stopped = False
 
@@ -44,7 +49,8 @@ class Markers:
         output = self._unfinished + output
         tail = _UNFINISHED_CONTROL.search(output)
         cut = tail.start() if tail else len(output)
-        self._text += _CONTROL.sub(b"", output[:cut])
+        plain = _CONTROL.sub(b"", output[:cut])
+        self._text, self._tail = self._text + plain, (self._tail + plain)[-_TAIL_BYTES:]
         self._unfinished = output[cut:]
         if not self.has_started and self._start and self._start in self._text:
             self._text = self._text.partition(self._start)[2]
@@ -55,6 +61,18 @@ class Markers:
             self._on_stop()
         surplus = max(len(self._text) - self._kept, 0)
         self._text, self._searched = self._text[surplus:], max(self._searched - surplus, 0)
+
+    def forget_output(self) -> None:
+        """Keep what has come so far, such as a build's output, out of `describe_output`."""
+        self._tail = b""
+
+    def describe_output(self) -> str:
+        """Return sentences that say what the console has shown in place of a marker."""
+        lines = [line for line in self._tail.decode(errors="replace").split("\n") if line.strip()]
+        if not lines:
+            return f"It has shown nothing at all. {CONSOLE_ADVICE}"
+        shown = (repr(line[-_LINE_WIDTH:]) for line in lines[-_TAIL_LINES:])
+        return f"Its last lines: {', '.join(shown)}."
 
     def _sees_stop(self) -> bool:
         """Return whether the text not yet searched has the stop marker, other than in an echo."""

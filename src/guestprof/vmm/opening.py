@@ -15,6 +15,8 @@ from guestprof.errors import GuestprofError
 from guestprof.guest.protocol import Guest
 from guestprof.guest.saved import SavedGuest
 from guestprof.guest.target import Target
+from guestprof.notices import Notify
+from guestprof.vmm.command_end import CommandEnd
 from guestprof.vmm.qemu.arguments import is_qemu, may_write_to_stdout
 from guestprof.vmm.qemu.connect import ADD_QMP
 from guestprof.vmm.qemu.cpus import QEMU_CPUS
@@ -61,6 +63,10 @@ class StartedVmm(Protocol):
     def wait_for_target(self, is_cancelled: Callable[[], bool]) -> Target | None:
         """Return how to reach the guest once the VMM is up, or None if the wait was cancelled."""
 
+    @property
+    def holds_guest(self) -> bool:
+        """Whether the guest waits for `start_guest`, and neither runs nor waits for the user."""
+
     def start_guest(self, is_cancelled: Callable[[], bool]) -> None:
         """Let the guest run, unless the user's own flags have paused it."""
 
@@ -76,8 +82,8 @@ class StartedVmm(Protocol):
     def leave_running(self) -> None:
         """Part with a VMM that is to run on."""
 
-    def end(self) -> bool:
-        """End the VMM and the command. Return whether the command had more to do after the VMM."""
+    def end(self, is_cancelled: Callable[[], bool], notify: Notify) -> CommandEnd:
+        """End the VMM, and let a command that goes on after it finish."""
 
 
 def start_vmm(

@@ -25,7 +25,7 @@ CONFIG_OPTIONS = (
 
 _TARGETS = ("qmp", "gdb", "pid", COMMAND)
 # These mean something only for a guest that the verb launches.
-_NEED_A_COMMAND = ("start-on", "stop-on", "send", "keep-running", "check")
+_NEED_A_COMMAND = ("start-on", "start-at", "stop-on", "send", "keep-running", "check")
 
 
 def apply_config(context: click.Context, flags: dict[str, Any]) -> None:
@@ -42,6 +42,12 @@ def apply_config(context: click.Context, flags: dict[str, Any]) -> None:
     settings = {key[-1]: (key, value) for key, value in _settings_for(config, context)}
     if any(flags.get(name) for name in _TARGETS):
         settings = {name: each for name, each in settings.items() if name not in _TARGETS}
+    if flags.get("start_at"):
+        settings = {
+            name: each for name, each in settings.items() if name not in ("start-on", "send")
+        }
+    if flags.get("start_on"):
+        settings.pop("start-at", None)
     if COMMAND in settings and _launches(context) and not settings.keys() & set(_TARGETS[:-1]):
         flags[COMMAND] = command_words(config, *settings[COMMAND])
         context.set_parameter_source(COMMAND, ParameterSource.DEFAULT_MAP)

@@ -18,6 +18,8 @@ class GetOptions(CounterOptions):
     start_on: str | None = None
     # How many seconds to wait then. None is a few for a launched guest with no `start_on`, else 0.
     after: float | None = None
+    # The most seconds to wait for `start_on`.
+    start_timeout: float | None = None
 
 
 class Values(NamedTuple):
@@ -41,7 +43,9 @@ def get(options: GetOptions, notify: Notify) -> Values:
         raise UsageError("--start-on needs some text, and a command after `--`.")
     if after is None:
         after = STATS_AFTER_LAUNCH_S if command and not start_on else 0
-    with open_counters(options, "get", notify, start_on=start_on, after=after) as counters:
+    with open_counters(
+        options, "get", notify, start_on=start_on, after=after, start_timeout=options.start_timeout
+    ) as counters:
         reading = counters.read()
     failures = [each for each in reading.values() if isinstance(each, GuestprofError)]
     other_causes = list(dict.fromkeys(each.cause for each in failures))[1:]

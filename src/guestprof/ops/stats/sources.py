@@ -10,7 +10,7 @@ from guestprof.counters.catalogue import usual_specs
 from guestprof.counters.opening import Counters, Sources
 from guestprof.counters.spec import Spec
 from guestprof.errors import UsageError
-from guestprof.notices import Notify
+from guestprof.notices import Notify, ignore
 from guestprof.ops.counter_sources import SourceOptions, parse_specs
 from guestprof.ops.shells import guest_shell
 from guestprof.ops.targets import list_running_guests, reached
@@ -45,14 +45,18 @@ def require_sources(
 
 @contextmanager
 def open_sources(
-    given: SourceOptions, start_on: str | None = None, after: float = 0
+    given: SourceOptions,
+    start_on: str | None = None,
+    after: float = 0,
+    start_timeout: float | None = None,
+    notify: Notify = ignore,
 ) -> Iterator[Sources]:
     """Give the sources for the length of the block, which is also the life of a launched guest.
 
     The block begins `after` seconds from when that guest's console has shown `start_on`.
     """
     with ExitStack() as resources:
-        target = resources.enter_context(reached(given.target, start_on))
+        target = resources.enter_context(reached(given.target, start_on, start_timeout, notify))
         time.sleep(after)
         shell = resources.enter_context(guest_shell(given.shell))
         yield resources.enter_context(Sources(target, given.elves, shell))
@@ -66,9 +70,10 @@ def open_counters(
     *,
     start_on: str | None = None,
     after: float = 0,
+    start_timeout: float | None = None,
 ) -> Iterator[Counters]:
     """Give the chosen counters for the length of the block. The rest is as for `open_sources`."""
     specs = parse_specs(options.specs, options.scope)
     require_sources(options.sources, specs, [verb, *options.specs], notify)
-    with open_sources(options.sources, start_on, after) as sources:
+    with open_sources(options.sources, start_on, after, start_timeout, notify) as sources:
         yield Counters(sources, specs or usual_specs(sources))

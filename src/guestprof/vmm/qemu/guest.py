@@ -3,7 +3,7 @@
 import logging
 import re
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from functools import cached_property
 
@@ -15,6 +15,7 @@ from guestprof.guest.target import Target
 from guestprof.host.process_memory import ProcessMemory
 from guestprof.host.signals import ctrl_z_deferred
 from guestprof.machine import CpuState, Paging
+from guestprof.vmm.qemu.breakpoints import run_to_breakpoint, step
 from guestprof.vmm.qemu.cpus.descriptor import MonitoredCpu
 from guestprof.vmm.qemu.link import is_suspended
 from guestprof.vmm.qemu.memory import (
@@ -148,6 +149,20 @@ class QemuGuest(Guest):
         # Source (7.2, 10.0, 11.1): hmp_info_status in system/runstate-hmp-cmds.c (7.2:
         # monitor/hmp-cmds.c).
         return self.vm.hmp("info status").split()[-1].strip("()")
+
+    def run_to(
+        self,
+        addresses: Collection[int],
+        is_wanted: Callable[[CpuState], bool],
+        is_cancelled: Callable[[], bool],
+    ) -> bool:
+        while not is_cancelled() and run_to_breakpoint(self.vm, addresses, is_cancelled):
+            arrived = {n: state for n, state in enumerate(self.states()) if state.pc in addresses}
+            if any(map(is_wanted, arrived.values())):
+                return True
+            for vcpu in arrived:
+                step(self.vm, vcpu)
+        return False
 
     def is_running(self) -> bool:
         return self.vm.is_running()

@@ -1,20 +1,21 @@
 """The private folder through which a QEMU is given our sockets, however it is started.
 
-We never run QEMU itself, but `shim.py`, which adds our flags and then becomes QEMU. A wrapper,
-such as `make run`, finds a stand-in under QEMU's name first on its PATH, which runs the shim. The
-shim imports nothing of ours, so it spells out these names for itself:
+We never run QEMU itself, but `shim.py`, which adds our flags and then becomes QEMU. `diversion.py`
+has a wrapper, such as `make run`, do likewise. The shim imports nothing of ours, so it spells out
+these names for itself:
 
     settings        What the shim needs to know, as JSON.
-    bin/            The stand-ins.
-    pid             A link to the id of the first QEMU that started. Only that one is recorded.
+    bin/            The script through which a wrapper's QEMU reaches the shim.
+    wanted          Locked by the recorder for as long as it waits for a QEMU.
+    claim, pid      Locked by the one QEMU that has been given our flags; a link to its id.
     qmp, qmp.conf   The sampler's QMP socket, and the file that makes QEMU open it.
     gate, gate.conf A second QMP socket, to start the guest through while the sampler has the first.
 """
 
+import fcntl
 import json
 import logging
 import os
-import shlex
 import subprocess
 from collections.abc import Sequence
 from contextlib import suppress
@@ -23,6 +24,7 @@ from pathlib import Path
 from guestprof.files import make_private_directory
 from guestprof.host.watchdog import Delivery, bare_python
 from guestprof.vmm.qemu.arguments import is_qemu
+from guestprof.vmm.qemu.diversion import diverting_environment
 
 _log = logging.getLogger(__name__)
 
@@ -50,6 +52,8 @@ class LaunchFolder:
         # It never appears if the user's own flags keep the guest paused.
         self.gate = self.path / "gate"
         self._claim = self.path / "pid"
+        self._wanted = (self.path / "wanted").open("w")
+        fcntl.flock(self._wanted, fcntl.LOCK_EX)
 
     def start(
         self,
@@ -68,26 +72,18 @@ class LaunchFolder:
         shim = [*bare_python(), str(Path(__file__).with_name("shim.py")), str(self.path)]
         if is_qemu(program):
             _log.debug("%s is QEMU by its name, so our QMP socket is added to its flags.", program)
-            return subprocess.Popen([*shim, program, *command[1:]], stdin=stdin, stdout=stdout)
-        stand_ins, qemus = self.path / "bin", _qemus_on_path()
-        stand_ins.mkdir()
-        for name, real in qemus.items():
-            script = stand_ins / name
-            script.write_bytes(os.fsencode(f'#!/bin/sh\nexec {shlex.join([*shim, real])} "$@"\n'))
-            script.chmod(0o700)
-        _log.debug(
-            "%s is taken for a wrapper. Stand-ins that add our QMP socket come first on its PATH, "
-            "for: %s.",
-            program,
-            ", ".join(sorted(qemus)) or "nothing, since no QEMU is on PATH",
-        )
-        search = os.pathsep.join([str(stand_ins), *os.get_exec_path()])
-        return subprocess.Popen(
-            command, stdin=stdin, stdout=stdout, env={**os.environ, "PATH": search}
-        )
+            words = [*shim, program, program, *command[1:]]
+            return subprocess.Popen(words, stdin=stdin, stdout=stdout)
+        _log.debug("%s is taken for a wrapper.", program)
+        environment = diverting_environment(shim, self.path / "bin")
+        return subprocess.Popen(command, stdin=stdin, stdout=stdout, env=environment)
+
+    def refuse_claims(self) -> None:
+        """Have every later QEMU run as it would without us."""
+        self._wanted.close()
 
     def claimant(self) -> int | None:
-        """Return the id of the process that the shim has made into our QEMU, if there is one."""
+        """Return the id of the process that the shim has last given our flags, if any."""
         with suppress(OSError, ValueError):
             return int(os.readlink(self._claim))
         return None
@@ -104,14 +100,3 @@ class LaunchFolder:
             socket=self.socket,
             message=b'{"execute": "qmp_capabilities"}{"execute": "cont"}\n',
         )
-
-
-def _qemus_on_path() -> dict[str, str]:
-    """Return the path that PATH gives for each name of a QEMU."""
-    found: dict[str, str] = {}
-    for folder in os.get_exec_path():
-        with suppress(OSError):
-            for name in filter(is_qemu, os.listdir(folder or ".")):
-                if os.access(path := os.path.abspath(os.path.join(folder, name)), os.X_OK):
-                    found.setdefault(name, path)
-    return found

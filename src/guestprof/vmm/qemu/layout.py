@@ -29,6 +29,8 @@ _log = logging.getLogger(__name__)
 
 # At how many stops a layout has to agree with QEMU.
 _CHECKS = 4
+# How often one stop is tried, if someone else resumes the guest in the middle of it.
+_MOST_TRIES = 8
 
 # How far to search, in bytes: from `thread_id` for `halted`, and from there for the registers.
 _THREAD_TO_HALTED = 4096
@@ -87,13 +89,7 @@ class LayoutFinder:
         Raises UnavailableError if there is none.
         """
         for _ in range(_CHECKS):
-            with self._vm.held():
-                reported = self._vm.read_registers()
-                # For each vCPU, the memory that follows each possible flag.
-                copies = [
-                    {at: self._process.read(at, _HALTED_TO_END) for at in places}
-                    for places in self._flags
-                ]
+            reported, copies = self._look()
             for vcpu, (registers, _) in enumerate(reported):
                 self._narrow(vcpu, registers, copies[vcpu])
             layouts = [
@@ -103,6 +99,22 @@ class LayoutFinder:
             time.sleep(0.001)
         self._log_offsets()
         return layouts
+
+    def _look(self) -> tuple[list[tuple[Registers, CpuState]], list[dict[int, bytes]]]:
+        """Return QEMU's report, and for each vCPU the memory after each possible flag just then."""
+        for _ in range(_MOST_TRIES):
+            with self._vm.held():
+                reported = self._vm.read_registers()
+                copies = [
+                    {at: self._process.read(at, _HALTED_TO_END) for at in places}
+                    for places in self._flags
+                ]
+                if self._vm.read_registers() == reported:
+                    return reported, copies
+        raise UnavailableError(
+            "Something else keeps resuming the guest, such as a second recorder or a debugger.",
+            "End that first.",
+        )
 
     def _narrow(self, vcpu: int, registers: Registers, copies: dict[int, bytes]) -> None:
         """Keep only the flag and the offsets at which this vCPU has the reported values."""

@@ -1,16 +1,21 @@
 """A program that is run in QEMU's place, adds our flags, and then executes the real QEMU.
 
 It runs on a bare interpreter and imports nothing of ours. Its arguments are the folder that
-`launch_folder.py` describes, the real program, and then QEMU's own.
+`launch_folder.py` describes, the real executable, and then its whole command line.
 """
 
+import fcntl
 import json
 import os
 import signal
 import sys
+import time
 from contextlib import suppress
 
 _PR_SET_PTRACER = 0x59616D61
+# How long to wait for an earlier call of QEMU either to end or to become the recorded one. It may
+# be waiting for us in turn, to connect to a socket of its own.
+_PATIENCE_S = 5.0
 
 
 def is_only_asking(arguments: list[str]) -> bool:
@@ -18,7 +23,9 @@ def is_only_asking(arguments: list[str]) -> bool:
     for before, word in zip(["", *arguments], arguments, strict=False):
         if before.lstrip("-") in ("append", "name"):
             continue
-        if word in ("-h", "-help", "--help", "-version", "--version") or "dumpdtb=" in word:
+        if word in ("-h", "-version", "--version") or "dumpdtb=" in word:
+            return True
+        if word.startswith("-") and word.endswith("-help"):
             return True
         if word.rpartition(",")[2].rpartition("=")[2] in ("help", "?"):
             return True
@@ -32,16 +39,41 @@ def waits_already(arguments: list[str]) -> bool:
     return any(word.lstrip("-") in ("S", "incoming", "preconfig") for word in arguments)
 
 
-def claim(folder: str) -> bool:
-    """Try to become the one QEMU that is recorded, and return whether this process is the first.
-
-    The claim is a symbolic link, since making one is atomic and fails if it exists.
-    """
+def try_lock(descriptor: int, kind: int) -> bool:
+    """Lock an open file without waiting, and return whether that worked."""
     try:
-        os.symlink(str(os.getpid()), os.path.join(folder, "pid"))
-    except OSError:
+        fcntl.flock(descriptor, kind | fcntl.LOCK_NB)
+    except BlockingIOError:
         return False
     return True
+
+
+def is_wanted(folder: str) -> bool:
+    """Return whether the recorder is alive and still waits for a QEMU."""
+    with open(os.path.join(folder, "wanted")) as file:
+        return not try_lock(file.fileno(), fcntl.LOCK_SH)
+
+
+def claim(folder: str) -> bool:
+    """Try to become the one QEMU that is recorded, and return whether this process is that.
+
+    The claim is a lock that QEMU inherits, so a call that ends early leaves it to the next.
+    """
+    give_up = time.monotonic() + _PATIENCE_S
+    with suppress(OSError):
+        lock = os.open(os.path.join(folder, "claim"), os.O_RDWR | os.O_CREAT)
+        while is_wanted(folder) and time.monotonic() < give_up:
+            if try_lock(lock, fcntl.LOCK_EX):
+                os.set_inheritable(lock, True)
+                for left_behind in ("qmp", "gate", "next-pid"):
+                    with suppress(FileNotFoundError):
+                        os.unlink(os.path.join(folder, left_behind))
+                os.symlink(str(os.getpid()), os.path.join(folder, "next-pid"))
+                os.replace(os.path.join(folder, "next-pid"), os.path.join(folder, "pid"))
+                # If the recorder dies after this look, its watchdog finds the link and starts us.
+                return is_wanted(folder)
+            time.sleep(0.01)
+    return False
 
 
 def prepare(folder: str, arguments: list[str]) -> list[str]:
@@ -70,18 +102,27 @@ def prepare(folder: str, arguments: list[str]) -> list[str]:
     return added
 
 
+def clean_environment(folder: str) -> None:
+    """Take out what led to us, so that it does not divert the real QEMU again."""
+    hooks = os.path.join(os.path.dirname(__file__), "loader_hook", "")
+    os.environ.pop("GUESTPROF_SHIM", None)
+    for name, ours in (("PATH", os.path.join(folder, "bin")), ("LD_AUDIT", hooks)):
+        if name in os.environ:
+            entries = os.environ.pop(name).split(os.pathsep)
+            if kept := [each for each in entries if not each.startswith(ours)]:
+                os.environ[name] = os.pathsep.join(kept)
+
+
 def main() -> None:
-    folder, program, *arguments = sys.argv[1:]
-    shims = os.path.join(folder, "bin")
-    search = os.environ.get("PATH", "").split(os.pathsep)
-    os.environ["PATH"] = os.pathsep.join(each for each in search if each != shims)
+    folder, program, name, *arguments = sys.argv[1:]
+    clean_environment(folder)
     if not is_only_asking(arguments) and claim(folder):
         arguments += prepare(folder, arguments)
     # Python ignores these signals, and QEMU would inherit that.
     for number in (signal.SIGPIPE, signal.SIGXFSZ):
         signal.signal(number, signal.SIG_DFL)
     try:
-        os.execv(program, [program, *arguments])
+        os.execv(program, [name, *arguments])
     except OSError as error:
         sys.exit(f"Cannot run {program}: {error.strerror}.")
 

@@ -11,7 +11,7 @@ from contextlib import contextmanager
 from typing import NamedTuple
 
 from guestprof.errors import GuestGoneError, GuestprofError
-from guestprof.host.watchdog import cleanup_plan
+from guestprof.host.watchdog import CleanupPlan, cleanup_plan
 from guestprof.vmm.qemu.link import REPLY_TIMEOUT_S, Link
 
 _PACKET = re.compile(rb"\$([^$#]*)#[0-9a-fA-F]{2}")
@@ -40,6 +40,13 @@ _PHYSICAL_ON, _PHYSICAL_OFF = "Qqemu.PhyMemMode:1", "Qqemu.PhyMemMode:0"
 # The watchdog's plan that leaves the guest running, whether it finds it stopped or not.
 RESUME = cleanup_plan(send=_ACKNOWLEDGE + _INTERRUPT + packet(_PHYSICAL_OFF) + _CONTINUE)
 _STAY_PAUSED = cleanup_plan(send=packet(_PHYSICAL_OFF))
+
+
+def resume_after(requests: Sequence[str]) -> CleanupPlan:
+    """Return a plan like RESUME, which first makes these requests."""
+    return cleanup_plan(
+        send=_ACKNOWLEDGE + _INTERRUPT + b"".join(map(packet, requests)) + _CONTINUE
+    )
 
 
 class Register(NamedTuple):

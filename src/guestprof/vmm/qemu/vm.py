@@ -182,6 +182,8 @@ class Vm:
             # A stub on a -chardev of the user's naming shows on the command line alone.
             given = self.local.arguments.addresses("gdb stub") if self.local else []
             return given[0] if given else None
+        if _OUR_STUB.search(device):
+            raise UnavailableError("Another guestprof is using QEMU's gdb stub.", "End that first.")
         if not device.startswith("disconnected:"):
             raise UnavailableError("A debugger is using QEMU's gdb stub.", "Detach it.")
         directory = self.local.directory if self.local else Path()
