@@ -10,8 +10,6 @@ from sampling import Method, measure_guest
 from support.ports import CPUS, port_guest, port_kernel
 from support.qemu import QEMU
 
-from guestprof.vmm.qemu.cpus import qemu_cpu_named
-
 METHODS = [Method("direct", 2000, True), Method("stop", 300, True)]
 
 
@@ -28,8 +26,7 @@ def main():
             kernel = port_kernel(name)
             with port_guest(name, kernel) as guest:
                 version = guest.monitor.execute("query-version")["qemu"]
-                release = version["major"], version["minor"]
-                is_old = release < qemu_cpu_named(name).current_pc_since
+                is_old = name.startswith("riscv") and (version["major"], version["minor"]) < (8, 1)
                 if method.engine == "direct" and is_old:
                     cells += ["not used", ""]
                     continue

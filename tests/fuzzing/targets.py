@@ -49,7 +49,7 @@ class Target(NamedTuple):
             self.parse(data)
 
 
-def gdb_packets(data):
+def _stub_that_says(data):
     pieces = iter(data.split(CUT))
 
     def receive(*_):
@@ -59,7 +59,15 @@ def gdb_packets(data):
 
     watchdog = SimpleNamespace(arm=len, disarm=list)
     link = SimpleNamespace(send=len, receive=receive, poll=bytes, watchdog=watchdog, address="a")
-    if (stub := Stub(link)).greet(0):
+    return Stub(link)
+
+
+def gdb_packets(data):
+    # The description by itself too, so that an input reaches it without all that comes before.
+    with suppress(GuestprofError):
+        if (stub := _stub_that_says(data)).greet(0):
+            stub.describe()
+    if (stub := _stub_that_says(data)).greet(0):
         registers = StubRegisters(stub, qemu_cpu_named("riscv64"))
         registers.read(stub.ask(*registers.requests))
         assert len(stub.read_physical(0, 4)) <= 4
@@ -69,12 +77,14 @@ def gdb_packets(data):
 def _gdb_seeds():
     names = qemu_cpu_named("riscv64").stub_registers
     xml = "".join(f'<reg name="{name}" bitsize="64"/>' for name in names)
-    replies = ["PacketSize=1000", f"l<architecture>riscv</architecture>{xml}", "m01", "l"]
-    replies += 2 * ["OK", "00" * 8 * len(names)]
+    greeting, description = "PacketSize=1000", f"l<architecture>riscv</architecture>{xml}"
+    general = ["OK", "00" * 8 * len(names)]
+    replies = [greeting, "E22", "T05thread:01;", "QC01", "m01", "l", "OK", "QC01"]
+    replies += [*general, description, *general]
     replies += ["52756e6e696e67", "OK", "01020304", "OK", "O41", "OK"]
     return [
         CUT.join(map(packet, replies)),
-        CUT.join(map(packet, [replies[0], *replies[2:4], replies[1], *replies[4:]])),
+        CUT.join(map(packet, [greeting, description])),
     ]
 
 

@@ -74,6 +74,9 @@ class Engine(ABC, Generic[AnyGuest]):
         """Note that sampling starts, or goes on after a pause."""
         self.due_ns = now_ns
 
+    def follow_vcpus(self) -> None:
+        """Sample the vCPUs that the guest has now, after one was plugged in or taken out."""
+
     def set_policy(self, policy: CapturePolicy) -> None:
         self.surveyor.set_policy(policy)
         if self.copier:

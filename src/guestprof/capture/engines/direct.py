@@ -35,14 +35,19 @@ class DirectEngine(PolledEngine[QemuGuest]):
                 "With hardware acceleration, the registers are not in QEMU's memory.",
                 "`stop` has no bias there, so nothing needs to change.",
             )
-        if vm.version < vm.cpu.current_pc_since:
-            raise UnavailableError(
-                "This QEMU does not keep the PC up to date in its memory.",
-                "Use QEMU {}.{} or later.".format(*vm.cpu.current_pc_since),
-            )
         self._process = self.guest.process
-        self._threads: dict[int, TracedThread] = {}
+        self.memory = memory_in_process(vm, self._process)
+        self._privileges = PrivilegeChecker(self.guest.cpu, self.memory)
+        self._vcpu_resources = resources.enter_context(ExitStack())
+        self.follow_vcpus()
+
+    def follow_vcpus(self) -> None:
+        vm, resources = self._vm, self._vcpu_resources
         assert vm.local
+        resources.close()
+        self._layouts: list[Layout] = []
+        self._threads: dict[int, TracedThread] = {}
+        self._finder = LayoutFinder(vm, self._process, self.memory)
         self._cores = CoreChooser(vm.local.pid, set(vm.threads))
         resources.callback(self._cores.close)
         if self.copier:
@@ -50,9 +55,6 @@ class DirectEngine(PolledEngine[QemuGuest]):
                 self._threads[thread] = TracedThread(vm.local.pid, thread, "QEMU")
                 resources.callback(self._threads[thread].close)
                 resources.enter_context(while_waiting(self._threads[thread].tend))
-        self.memory = memory_in_process(vm, self._process)
-        self._privileges = PrivilegeChecker(self.guest.cpu, self.memory)
-        self._finder = LayoutFinder(vm, self._process, self.memory)
         self._find_layouts()
 
     def _find_layouts(self) -> None:
@@ -61,7 +63,9 @@ class DirectEngine(PolledEngine[QemuGuest]):
 
     def sample(self, time_ns: int) -> Tick:
         snapshots = []
-        for cpu, layout in enumerate(self._layouts):
+        # vCPUs of another architecture come last, and have no layout.
+        vcpus = zip(self._vm.numbers, self._vm.threads, self._layouts, strict=False)
+        for cpu, thread_id, layout in vcpus:
             if self.copier or self.surveyor.is_on:
                 # What can be done before the hold is done for the state that it is likely to find.
                 likely = self._state(layout)
@@ -69,7 +73,7 @@ class DirectEngine(PolledEngine[QemuGuest]):
             if self.copier:
                 # A halted vCPU is held too. Looking first would count as idle both those that are
                 # and those that become so before the hold.
-                thread = self._threads[self._vm.threads[cpu]]
+                thread = self._threads[thread_id]
                 self.copier.look_ahead(self.memory, likely)
                 start = monotonic_ns()
                 if not thread.hold():

@@ -35,7 +35,8 @@ class MonitorEngine(PolledEngine[QemuGuest]):
 
     def sample(self, time_ns: int) -> Tick:
         snapshots, exact = [], self.qualities.is_exact
-        for cpu, (_, state) in enumerate(self.guest.vm.read_registers()):
+        vm = self.guest.vm
+        for cpu, (_, state) in zip(vm.numbers, vm.read_registers(), strict=False):
             code, survey = self.code_window(state), self.surveyor.confirm(self.memory, state)
             snapshots.append(Snapshot(time_ns, cpu, state, exact, code, None, survey))
             self.surveyor.prepare(self.memory, state)  # For the next sample.

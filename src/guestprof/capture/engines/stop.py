@@ -27,6 +27,9 @@ class StopEngine(PolledEngine[QemuGuest]):
         self._registers = self.guest.vm.stub_registers
         self.memory = self.guest.open_memory(prefer_stub=True)
 
+    def follow_vcpus(self) -> None:
+        self._registers = self.guest.vm.stub_registers
+
     def sample(self, time_ns: int) -> Tick:
         start = monotonic_ns()
         memory, snapshots = self.memory, []
@@ -36,7 +39,9 @@ class StopEngine(PolledEngine[QemuGuest]):
         with self._stub.held(self._registers.requests) as replies:
             if not self._stub.holds_running_guest:
                 return []
-            for cpu, observed in enumerate(self._registers.read(replies)):
+            for cpu, observed in zip(
+                self.guest.vm.numbers, self._registers.read(replies), strict=False
+            ):
                 if observed:
                     _, state = observed
                     stack = self.copier.copy(memory, state) if self.copier else None

@@ -16,6 +16,7 @@ from guestprof.vmm.qemu.discovery import RunningQemu, owner_of
 from guestprof.vmm.qemu.link import REPLY_TIMEOUT_S, Link, SilenceError, is_suspended
 from guestprof.vmm.qemu.qmp import Qmp
 from guestprof.vmm.qemu.stub import RESUME, Stub
+from guestprof.vmm.qemu.vcpus import parse_vcpus
 
 _log = logging.getLogger(__name__)
 
@@ -130,7 +131,7 @@ def _infer_running(
     if not _was_started(stub):
         return False, "its run state is none that connecting causes"
     after = _context_switches(owner)
-    threads = [thread for thread in vcpu_threads(stub.hmp("info cpus")) if thread in before]
+    threads = [thread for thread in parse_vcpus(stub.hmp("info cpus"))[1] if thread in before]
     if not threads:
         return True, "nothing shows otherwise"
     if any(before[thread] != after.get(thread) for thread in threads):
@@ -140,14 +141,6 @@ def _infer_running(
 
 def _whose(owner: RunningQemu | None) -> str:
     return f"of process {owner.pid}" if owner else "of no QEMU that is in sight"
-
-
-def vcpu_threads(info_cpus: str) -> list[int]:
-    """Return the host's thread id for each vCPU, from the output of `info cpus`.
-
-    Source (7.2, 10.0, 11.1): hmp_info_cpus in hw/core/machine-hmp-cmds.c.
-    """
-    return [int(part.split()[0]) for part in info_cpus.split("thread_id=")[1:]]
 
 
 def _context_switches(owner: RunningQemu | None) -> dict[int, int]:

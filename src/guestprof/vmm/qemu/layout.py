@@ -3,12 +3,10 @@
 QEMU has one object for each vCPU, which begins with a CPUState and goes on to a CPUArchState. The
 offsets in them differ from build to build, so they are found in two steps:
 
-1. CPUState has `thread_id`, whose value the monitor tells. Further on it has `cpu_index`,
-   `cluster_index`, `tcg_cflags` and `halted` in a row, which give the place of the halted flag.
+1. `cpu_objects.py` finds where each vCPU's halted flag may be, which is in its CPUState.
 2. The guest is stopped a few times, and the memory after that flag is searched for the values
-   that QEMU reports. `QemuCpu.field_groups` says which of them lie side by side.
-
-Source (7.2, 10.0, 11.1): CPUState in include/hw/core/cpu.h.
+   that QEMU reports. Each of `QemuCpu.structures` says which of them lie side by side in some
+   releases. All are tried, and one that disagrees is dropped.
 """
 
 import logging
@@ -22,7 +20,8 @@ from guestprof.errors import UnavailableError
 from guestprof.guest.memory import GuestMemory
 from guestprof.host.process_memory import ProcessMemory
 from guestprof.machine import CpuState, Read
-from guestprof.vmm.qemu.cpus.descriptor import FieldGroup, Registers, value_count
+from guestprof.vmm.qemu.cpu_objects import CANNOT_FIND, check_pc_is_stored, find_halted_flags
+from guestprof.vmm.qemu.cpus.descriptor import FieldGroup, QemuCpu, Registers, value_count
 from guestprof.vmm.qemu.vm import Vm
 
 _log = logging.getLogger(__name__)
@@ -32,23 +31,8 @@ _CHECKS = 4
 # How often one stop is tried, if someone else resumes the guest in the middle of it.
 _MOST_TRIES = 8
 
-# How far to search, in bytes: from `thread_id` for `halted`, and from there for the registers.
-_THREAD_TO_HALTED = 4096
+# How far to search from the halted flag for the registers, in bytes.
 _HALTED_TO_END = 128 * 1024
-_CHUNK = 1 << 20
-_CANNOT_FIND = "Please report this, with the output of `qemu-system-* --version`."
-
-# Source (7.2, 10.0, 11.1): UNASSIGNED_CLUSTER_INDEX in include/hw/core/cpu.h, and its shift by
-# CF_CLUSTER_SHIFT in accel/tcg/tcg-accel-ops.c.
-_UP_TO_HALTED = re.compile(
-    rb"""
-    (?P<cpu_index>....)
-    \xff{4}                         # cluster_index is -1, for a CPU that is in no cluster.
-    \x00..\xff                      # tcg_cflags has the cluster in its top byte.
-    (?P<halted>[\x00\x01]\x00{3})
-    """,
-    re.DOTALL | re.VERBOSE,
-)
 
 
 class Layout(NamedTuple):
@@ -71,17 +55,20 @@ class Layout(NamedTuple):
 class LayoutFinder:
     """Finds the layouts, and finds more of them when asked again later in the guest's life.
 
-    All vCPUs have the same offsets, so each look at any of them narrows down what those can be.
+    It is for the vCPUs that `vm` lists when it is made. Making one does not stop the guest, and
+    raises UnavailableError if this QEMU's memory is of no use for sampling.
     """
 
     def __init__(self, vm: Vm, process: ProcessMemory, memory: GuestMemory) -> None:
         self._vm, self._process = vm, process
-        self._groups = vm.cpu.field_groups
         # For each vCPU, the addresses that its halted flag may have.
-        self._flags = _halted_flags(vm, process, memory)
-        # For each group, the distances from the flag that it may have. None until it is not zeros.
-        self._offsets: list[set[int] | None] = [None for _ in self._groups]
-        self._last_logged = ""
+        self._flags = find_halted_flags(vm, process, memory)
+        check_pc_is_stored(vm, process, self._flags[0])
+        # The forms that have not disagreed, beginning with the likeliest for this release.
+        structures = sorted(
+            vm.cpu.structures, key=lambda each: (each.since <= vm.version, each.since), reverse=True
+        )
+        self._searches = [_Search(vm.cpu, each.groups, self._flags) for each in structures]
 
     def find(self) -> list[Layout]:
         """Return a layout for each vCPU, which has agreed with QEMU's report at several stops.
@@ -90,15 +77,23 @@ class LayoutFinder:
         """
         for _ in range(_CHECKS):
             reported, copies = self._look()
-            for vcpu, (registers, _) in enumerate(reported):
-                self._narrow(vcpu, registers, copies[vcpu])
-            layouts = [
-                self._checked_layout(vcpu, state, copies[vcpu])
-                for vcpu, (_, state) in enumerate(reported)
+            agreeing: dict[_Search, list[Layout]] = {}
+            failures = []
+            for search in self._searches:
+                try:
+                    agreeing[search] = search.layouts(reported, copies)
+                except UnavailableError as error:
+                    failures.append(error)
+            if not agreeing:
+                raise failures[0]
+            self._searches = list(agreeing)
+            self._flags = [
+                sorted({at for search in agreeing for at in search.flags[vcpu]})
+                for vcpu in range(len(self._flags))
             ]
             time.sleep(0.001)
-        self._log_offsets()
-        return layouts
+        self._searches[0].log_offsets()
+        return agreeing[self._searches[0]]
 
     def _look(self) -> tuple[list[tuple[Registers, CpuState]], list[dict[int, bytes]]]:
         """Return QEMU's report, and for each vCPU the memory after each possible flag just then."""
@@ -116,6 +111,34 @@ class LayoutFinder:
             "End that first.",
         )
 
+
+class _Search:
+    """The search for one form of QEMU's structure.
+
+    All vCPUs have the same offsets, so each look at any of them narrows down what those can be.
+    """
+
+    def __init__(
+        self, cpu: QemuCpu, groups: tuple[FieldGroup, ...], flags: list[list[int]]
+    ) -> None:
+        self._cpu, self._groups = cpu, groups
+        # For each vCPU, the addresses that its halted flag may have.
+        self.flags = list(flags)
+        # For each group, the distances from the flag that it may have. None until it is not zeros.
+        self._offsets: list[set[int] | None] = [None for _ in groups]
+        self._last_logged = ""
+
+    def layouts(
+        self, reported: list[tuple[Registers, CpuState]], copies: list[dict[int, bytes]]
+    ) -> list[Layout]:
+        """Return the layouts that agree with one more look. Raises UnavailableError if none do."""
+        for vcpu, (registers, _) in enumerate(reported):
+            self._narrow(vcpu, registers, {at: copies[vcpu][at] for at in self.flags[vcpu]})
+        return [
+            self._checked_layout(vcpu, state, copies[vcpu])
+            for vcpu, (_, state) in enumerate(reported)
+        ]
+
     def _narrow(self, vcpu: int, registers: Registers, copies: dict[int, bytes]) -> None:
         """Keep only the flag and the offsets at which this vCPU has the reported values."""
         patterns = [_GroupPattern(group, registers) for group in self._groups]
@@ -130,7 +153,7 @@ class LayoutFinder:
             raise _disagreement(vcpu)
         # A stale copy of the flag's surroundings is further from the registers than the real one.
         flag = min(fitting, key=lambda at: firsts[at][0] or 0)
-        self._flags[vcpu], data = [flag], copies[flag]
+        self.flags[vcpu], data = [flag], copies[flag]
         for number, each in enumerate(patterns):
             if (earlier := self._offsets[number]) is not None:
                 self._offsets[number] = {at for at in earlier if each.pattern.match(data, at)}
@@ -139,7 +162,7 @@ class LayoutFinder:
 
     def _checked_layout(self, vcpu: int, expected: CpuState, copies: dict[int, bytes]) -> Layout:
         """Return a vCPU's layout as far as it is known, if it gives the state that QEMU reports."""
-        (flag,) = self._flags[vcpu]
+        (flag,) = self.flags[vcpu]
         if self._offsets[0] is None:  # A CPU at reset may have nothing but zeros to go by.
             return Layout(flag, flag, struct.Struct(""), (0,) * sum(map(value_count, self._groups)))
 
@@ -148,14 +171,14 @@ class LayoutFinder:
 
         layout = _nearest_layout(flag, self._groups, self._offsets)
         values = layout.read(read_copy) if layout else None
-        state = self._vm.cpu.state_from_process(values) if values else None
+        state = self._cpu.state_from_process(values) if values else None
         if not layout or state != expected:
-            self._log_offsets()
+            self.log_offsets()
             _log.debug("For vCPU %d that gives %s, but QEMU reports %s.", vcpu, state, expected)
             raise _disagreement(vcpu)
         return layout
 
-    def _log_offsets(self) -> None:
+    def log_offsets(self) -> None:
         """Log what is known, if that has changed. A guest at reset is searched many times."""
         parts = []
         for group, places in zip(self._groups, self._offsets, strict=True):
@@ -172,7 +195,7 @@ class LayoutFinder:
 
 def _disagreement(vcpu: int) -> UnavailableError:
     return UnavailableError(
-        f"Nothing in QEMU's memory agrees with the monitor about vCPU {vcpu}.", _CANNOT_FIND
+        f"Nothing in QEMU's memory agrees with the monitor about vCPU {vcpu}.", CANNOT_FIND
     )
 
 
@@ -195,7 +218,7 @@ class _GroupPattern:
         for field in group:
             size = struct.calcsize(field.code)
             value = registers.get(field.register) if field.register else None
-            known = b"" if value is None else struct.pack("<I", value & 0xFFFF_FFFF)
+            known = b"" if value is None else struct.pack("<I", value & 0xFFFF_FFFF)[:size]
             if any(known):
                 self.anchor = known, position
             pattern += re.escape(known) + b".{%d}" % (size - len(known))
@@ -236,39 +259,3 @@ def _nearest_layout(
         codes += f"{place - position}x" + "".join(field.code for field in group)
         position = first + struct.calcsize(codes)
     return Layout(halted_at, halted_at + first, struct.Struct(codes), (0,) * missing)
-
-
-def _halted_flags(vm: Vm, process: ProcessMemory, memory: GuestMemory) -> list[list[int]]:
-    """Return the addresses that each vCPU's halted flag may have.
-
-    What they are found by never changes, so the guest runs on meanwhile.
-    """
-    found: list[set[int]] = [set() for _ in vm.threads]
-    ram = [region.start + region.shift for region in memory.regions]
-    for heap in process.heaps():
-        if any(start in heap for start in ram):
-            continue
-        for start in range(heap.start, heap.stop, _CHUNK):
-            data = process.read(start, min(_CHUNK + _THREAD_TO_HALTED, heap.stop - start))
-            for vcpu, offset in _halted_flags_in(data, vm.threads):
-                found[vcpu].add(start + offset)
-        if all(found):
-            flags = [sorted(places) for places in found]
-            for vcpu, places in enumerate(flags):
-                _log.debug(
-                    "vCPU %d may have its halted flag at %s.", vcpu, ", ".join(map(hex, places))
-                )
-            return flags
-    lacking = [vcpu for vcpu, places in enumerate(found) if not places]
-    _log.debug("No CPUState was found for the vCPUs %s. One in a cluster never is.", lacking)
-    raise UnavailableError("QEMU's vCPUs were not found in its memory.", _CANNOT_FIND)
-
-
-def _halted_flags_in(data: bytes, threads: list[int]) -> Iterator[tuple[int, int]]:
-    """Yield a vCPU's index and its flag's offset, wherever both follow that vCPU's thread id."""
-    for thread in set(threads):
-        for match in re.finditer(re.escape(struct.pack("<i", thread)), data):
-            for near in _UP_TO_HALTED.finditer(data, match.end(), match.end() + _THREAD_TO_HALTED):
-                vcpu = int.from_bytes(near["cpu_index"], "little")
-                if vcpu < len(threads) and threads[vcpu] == thread and near.start() % 4 == 0:
-                    yield vcpu, near.start("halted")

@@ -20,6 +20,8 @@ _EXIT_REPLY = re.compile(rb"[WX][0-9a-f]{2}(;.*)?")
 # A reply has two digits for each byte, and at most 4,096. In 11.1 it may have more.
 # Source (7.2, 10.0): MAX_PACKET_LENGTH in gdbstub/internals.h (7.2: gdbstub/gdbstub.c).
 _LARGEST_READ = 2048
+# QEMU allows 255, but its own machines have two at most.
+_MOST_CLUSTERS = 16
 
 
 def packet(request: str) -> bytes:
@@ -71,6 +73,7 @@ class Stub:
         self._buffer = received
         self._is_held = True
         self._must_resume = True
+        self._has_every_cluster = False
         # Our last packet was `c`, and QEMU has sent nothing since.
         self._is_resumed_by_us = False
         # Whether someone else has paused the guest. A hold of ours does not count.
@@ -167,21 +170,52 @@ class Stub:
                 data += piece
         return data
 
+    def _attach_clusters(self) -> None:
+        """Attach to every cluster of CPUs. Each is a process, and connecting attaches the first.
+
+        The stub cannot list them, so each number is tried. Attaching does nothing to the guest, and
+        the next connection starts afresh. Its reply looks like a stop, and is not one.
+        Source (7.2, 10.0, 11.1): handle_v_attach in gdbstub/gdbstub.c.
+        """
+        saw_stop = self.saw_stop
+        # The first comes last, so that it stays the selected one.
+        attempts = [packet(f"vAttach;{process:x}") for process in range(_MOST_CLUSTERS, 0, -1)]
+        self.link.send(b"".join(attempts) + packet("qC"))
+        while not self._reply().startswith(b"QC"):
+            pass
+        self.saw_stop, self._has_every_cluster = saw_stop, True
+
     def threads(self) -> list[str]:
-        """Return the protocol's thread id of each vCPU, in order."""
+        """Return the protocol's thread id of each vCPU in every cluster, in order."""
         found: list[str] = []
-        with self.held(["qfThreadInfo"]) as (reply,):
+        with self.held():
+            if not self._has_every_cluster:
+                self._attach_clusters()
+            (reply,) = self.ask("qfThreadInfo")
             while reply.startswith(b"m"):
                 found += reply[1:].decode(errors="replace").split(",")
                 (reply,) = self.ask("qsThreadInfo")
         if not found:
             raise self._unlike_qemu("lists no vCPU")
-        return found
+        # Process 0 is any. With none, 7.2 would look in the first cluster alone.
+        # Source (7.2, 10.0, 11.1): read_thread_id in gdbstub/gdbstub.c.
+        return [each if each.startswith("p") else f"p0.{each}" for each in found]
+
+    def clusters(self) -> dict[str, bytes]:
+        """Return each of `threads` with a value that only the vCPUs of its cluster share.
+
+        Source (7.2, 10.0, 11.1): handle_query_curr_tid in gdbstub/gdbstub.c, which answers with the
+        first thread of the selected one's process.
+        """
+        with self.held():
+            return {thread: self.ask(f"Hg{thread}", "qC")[1] for thread in self.threads()}
 
     def describe(self) -> tuple[str, dict[str, Register]]:
         """Return gdb's name for the architecture, and the registers by name.
 
-        Both follow from the QEMU program and the CPU model, and not from the CPU's present mode.
+        They are those of the selected vCPU's cluster, which at the start is the first. Both follow
+        from the QEMU program and the CPU model, and not from the CPU's present mode.
+        Source (7.2, 10.0, 11.1): handle_query_xfer_features in gdbstub/gdbstub.c.
         """
         with self.held():
             xml = self._document("target.xml")

@@ -14,7 +14,7 @@ from guestprof.guest.address import Address
 from guestprof.guest.target import Target
 from guestprof.machine import CpuState
 from guestprof.vmm.qemu.arguments import device_listener
-from guestprof.vmm.qemu.connect import ADD_QMP, open_qmp, open_stub, vcpu_threads
+from guestprof.vmm.qemu.connect import ADD_QMP, open_qmp, open_stub
 from guestprof.vmm.qemu.cpus import qemu_cpu_named
 from guestprof.vmm.qemu.cpus.descriptor import MonitoredCpu, Registers
 from guestprof.vmm.qemu.discovery import RunningQemu, qemu_with_pid
@@ -22,6 +22,7 @@ from guestprof.vmm.qemu.link import Link
 from guestprof.vmm.qemu.qmp import Qmp
 from guestprof.vmm.qemu.registers import StubRegisters
 from guestprof.vmm.qemu.stub import Stub
+from guestprof.vmm.qemu.vcpus import parse_vcpus
 
 _log = logging.getLogger(__name__)
 
@@ -74,8 +75,8 @@ class Vm:
             if self.cpu.has_variants:
                 _, registers = self.stub().describe()
                 self.cpu = self.cpu.variant_with(registers)
-            # The host's thread id for each vCPU. Several vCPUs may share a thread.
-            self.threads = vcpu_threads(self.hmp("info cpus"))
+            # QEMU's number and the host's thread id for each vCPU. Several may share a thread.
+            self.numbers, self.threads = parse_vcpus(self.hmp("info cpus"))
             version = re.match(r"(\d+)\.(\d+)\.(\d+)", self.hmp("info version"))
             self.version = tuple(map(int, version.groups())) if version else (0, 0, 0)
             self.accelerator = self._accelerator()

@@ -2,12 +2,30 @@
 
 from guestprof.arch.aarch64.cpu import GENERAL, PSTATE_AARCH32, SYSTEM, Aarch64
 from guestprof.machine import CpuState
-from guestprof.vmm.qemu.cpus.descriptor import Field, QemuCpu, Registers, fields, skip
+from guestprof.vmm.qemu.cpus.descriptor import Field, QemuCpu, Registers, Structure, fields, skip
 
 
 def _by_level(name: str) -> tuple[Field, ...]:
     """Return the fields for elements 1 to 3 of an array that has a register for each level."""
     return fields("Q", (f"{name}_EL{level}" for level in (1, 2, 3)))
+
+
+def _structure(since: tuple[int, int], pstate_size: int) -> Structure:
+    """Return the form in which `pstate` has so many bytes.
+
+    Source (7.2, 10.0, 11.1): CPUArchState in target/arm/cpu.h.
+    """
+    # `pstate` is stored without its flags, so it does not equal the reported register.
+    pstate = Field("I"), skip(pstate_size - 4)
+    groups = (
+        # xregs, pc, pstate, aarch64
+        (*fields("Q", (*GENERAL, "pc")), *pstate, Field("B")),
+        # cp15.sctlr_el
+        _by_level("SCTLR"),
+        # cp15.ttbr0_el, ttbr1_el, vttbr_el2, vsttbr_el2, tcr_el
+        (*_by_level("TTBR0"), skip(8), *_by_level("TTBR1"), skip(24), *_by_level("TCR")),
+    )
+    return Structure(since, groups)
 
 
 class QemuAarch64(QemuCpu):
@@ -24,16 +42,7 @@ class QemuAarch64(QemuCpu):
 
     # Source (7.2): TARGET_TB_PCREL in target/arm/cpu-param.h.
     current_pc_since = (7, 2)
-    # Source (7.2, 10.0): CPUArchState in target/arm/cpu.h. In 11.1, `pstate` has 64 bits, so the
-    # state that is read disagrees with the stub, and the layout is refused.
-    field_groups = (
-        # xregs, pc, pstate (which is stored without its flags), aarch64
-        (*fields("Q", (*GENERAL, "pc")), Field("I"), Field("B")),
-        # cp15.sctlr_el
-        _by_level("SCTLR"),
-        # cp15.ttbr0_el, ttbr1_el, vttbr_el2, vsttbr_el2, tcr_el
-        (*_by_level("TTBR0"), skip(8), *_by_level("TTBR1"), skip(24), *_by_level("TCR")),
-    )
+    structures = (_structure((7, 2), pstate_size=4), _structure((10, 2), pstate_size=8))
 
     def state_from_stub(self, registers: Registers, *, halted: bool) -> CpuState:
         return self.arch.state(

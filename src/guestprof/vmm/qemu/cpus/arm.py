@@ -12,12 +12,15 @@ from guestprof.arch.arm.cpu import (
     address_space,
 )
 from guestprof.machine import CpuState, Paging
-from guestprof.vmm.qemu.cpus.descriptor import Field, QemuCpu, Registers, fields, skip
+from guestprof.vmm.qemu.cpus.descriptor import Field, QemuCpu, Registers, Structure, fields, skip
 
 # Each system register for the non-secure state, and then for the secure state.
 # Source (7.2, 10.0, 11.1): the suffix is added by define_one_arm_cp_reg_with_opaque (11.1:
 # add_cpreg_to_hashtable_aa32) in target/arm/helper.c.
 _BANKED = tuple(name + suffix for name in SYSTEM for suffix in ("", "_S"))
+# The flags, the Thumb bit and the interrupt masks, which are stored apart from the rest of CPSR.
+# Source (7.2, 10.0, 11.1): CACHED_CPSR_BITS in target/arm/cpu.h.
+_CACHED_CPSR_BITS = 0xFE0F_FDE0
 
 
 def _both_banks(name: str) -> tuple[Field, ...]:
@@ -26,6 +29,25 @@ def _both_banks(name: str) -> tuple[Field, ...]:
     The non-secure state's is the low half of element 1, and the secure state's that of element 3.
     """
     return Field("I", name), skip(12), Field("I", f"{name}_S")
+
+
+def _structure(since: tuple[int, int], *, thumb_at: int, cpsr_at: int) -> Structure:
+    """Return the form with `thumb` and `uncached_cpsr` at these distances from `pstate`.
+
+    In Arm code `thumb` is zero, like the bytes around it. The mode in `uncached_cpsr` is never
+    zero, so it is in the same group, and tells the forms apart.
+    Source (7.2, 10.0, 11.1): CPUArchState and CPUARMTBFlags in target/arm/cpu.h.
+    """
+    to_thumb = skip(32 * 8 + 8 + thumb_at)  # xregs, pc, pstate, aarch64
+    to_cpsr = skip(cpsr_at - thumb_at - 1)  # hflags
+    groups = (
+        (*fields("I", GENERAL), to_thumb, Field("B", "thumb"), to_cpsr, Field("I", "uncached")),
+        # cp15.sctlr_el
+        _both_banks("SCTLR"),
+        # cp15.ttbr0_el, ttbr1_el, vttbr_el2, vsttbr_el2, tcr_el
+        (*_both_banks("TTBR0"), skip(12), *_both_banks("TTBR1"), skip(28), *_both_banks("TTBCR")),
+    )
+    return Structure(since, groups)
 
 
 def _address_space(banked: tuple[int, ...]) -> Paging | None:
@@ -47,7 +69,7 @@ class QemuCortexM(QemuCpu):
     # Source (7.2): TARGET_TB_PCREL in target/arm/cpu-param.h.
     current_pc_since = (7, 2)
     # Source (7.2, 10.0, 11.1): `regs` of CPUArchState in target/arm/cpu.h.
-    field_groups = (fields("I", GENERAL),)
+    structures = (Structure((7, 2), (fields("I", GENERAL),)),)
 
     def state_from_stub(self, registers: Registers, *, halted: bool) -> CpuState:
         return self.arch.state(tuple(registers[name] for name in GENERAL), halted=halted)
@@ -64,38 +86,33 @@ class QemuArm(QemuCpu):
     target = stub_architecture = "arm"
     has_variants = True
 
-    # Source (7.2, 10.0): the registers' definitions in target/arm/helper.c. In 11.1, SCTLR is
-    # called SCTLR_EL1, so the stub is refused.
+    # Source (7.2, 10.0, 11.1): the registers' definitions in target/arm/helper.c. SCTLR has the
+    # longer name only in 11.1.
     stub_registers = (*GENERAL, "cpsr", "SCTLR")
     optional_stub_registers = _BANKED[1:]
     stub_aliases = tuple(
         (f"{name}_EL1{suffix}", name + suffix)
-        for name in ("TTBR0", "TTBR1")
+        for name in ("SCTLR", "TTBR0", "TTBR1")
         for suffix in ("", "_S")
     )
 
     # Source (7.2): TARGET_TB_PCREL in target/arm/cpu-param.h.
     current_pc_since = (7, 2)
-    # Source (7.2, 10.0): CPUArchState in target/arm/cpu.h. In 11.1, `pstate` has 64 bits, which
-    # moves `thumb` by four bytes.
-    field_groups = (
-        # regs; xregs, pc, pstate and aarch64; thumb
-        (*fields("I", GENERAL), skip(32 * 8 + 8 + 4 + 1), Field("B")),
-        # uncached_cpsr
-        (Field("I", "mode"),),
-        # cp15.sctlr_el
-        _both_banks("SCTLR"),
-        # cp15.ttbr0_el, ttbr1_el, vttbr_el2, vsttbr_el2, tcr_el
-        (*_both_banks("TTBR0"), skip(12), *_both_banks("TTBR1"), skip(28), *_both_banks("TTBCR")),
+    structures = (
+        _structure((7, 2), thumb_at=5, cpsr_at=16),
+        # `hflags` is wider in 11.1. This form is for a release in between that has only that.
+        _structure((10, 1), thumb_at=5, cpsr_at=24),
+        # `pstate` has 64 bits.
+        _structure((10, 2), thumb_at=9, cpsr_at=32),
     )
 
     def variant_with(self, stub_registers: Collection[str]) -> QemuCpu:
         return QemuCortexM() if "xpsr" in stub_registers else self
 
     def as_stored(self, registers: Registers) -> Registers:
-        # The flags, the Thumb bit and the interrupt masks have members of their own.
-        # Source (7.2, 10.0): CACHED_CPSR_BITS in target/arm/cpu.h.
-        return {**registers, "mode": registers["cpsr"] & CPSR_MODE}
+        cpsr = registers["cpsr"]
+        is_thumb = bool(cpsr & CPSR_THUMB)
+        return {**registers, "thumb": is_thumb, "uncached": cpsr & ~_CACHED_CPSR_BITS}
 
     def state_from_stub(self, registers: Registers, *, halted: bool) -> CpuState:
         banked = tuple(registers.get(name, 0) & 0xFFFF_FFFF for name in _BANKED)
@@ -107,8 +124,8 @@ class QemuArm(QemuCpu):
         )
 
     def state_from_process(self, values: tuple[int, ...]) -> CpuState:
-        halted, core, (mode,), controls, tables = self._split(values)
-        general, is_thumb = core[:-1], core[-1]
+        halted, core, controls, tables = self._split(values)
+        general, (is_thumb, mode) = core[:-2], core[-2:]
         return self.arch.state(
             general,
             cpsr=mode & CPSR_MODE | (CPSR_THUMB if is_thumb else 0),

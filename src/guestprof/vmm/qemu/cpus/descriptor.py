@@ -30,6 +30,14 @@ class Field(NamedTuple):
 FieldGroup = tuple[Field, ...]
 
 
+class Structure(NamedTuple):
+    """One form that the C structure CPUArchState has had, as far as we read it."""
+
+    # The first release with this form. It decides only between forms that agree equally well.
+    since: tuple[int, int]
+    groups: tuple[FieldGroup, ...]
+
+
 def fields(code: str, registers: Iterable[str]) -> FieldGroup:
     """Return a field of one type for each of the registers."""
     return tuple(Field(code, register) for register in registers)
@@ -65,10 +73,16 @@ class QemuCpu(ABC):
     # Pairs of another name that a stub may give a register, and the one in those lists.
     stub_aliases: tuple[tuple[str, str], ...] = ()
 
-    # The first release that is known to store the PC before every translated block.
-    current_pc_since: tuple[int, int]
-    # The parts of the C structure CPUArchState that we read, in order. See `layout.py`.
-    field_groups: tuple[FieldGroup, ...]
+    # The first release that stores the PC before every translated block without saying so in a
+    # vCPU's flags, which later releases do. None if there is no such release.
+    current_pc_since: tuple[int, int] | None = None
+    # The forms that QEMU's structure may have. All give the same values. See `layout.py`.
+    structures: tuple[Structure, ...]
+
+    @property
+    def field_groups(self) -> tuple[FieldGroup, ...]:
+        """The groups of one form, for when only the number and types of their values matter."""
+        return self.structures[0].groups
 
     def variant_with(self, stub_registers: Collection[str]) -> "QemuCpu":
         """Return the descriptor for the kind of CPU whose stub has these registers."""

@@ -1,35 +1,49 @@
 """The registers of qemu-system-riscv64 and qemu-system-riscv32."""
 
+from collections.abc import Iterable
+
 from guestprof.arch.riscv.cpu import GENERAL, MACHINE_LEVEL, Riscv
 from guestprof.machine import CpuState
-from guestprof.vmm.qemu.cpus.descriptor import Field, FieldGroup, QemuCpu, Registers, fields, skip
+from guestprof.vmm.qemu.cpus.descriptor import (
+    Field,
+    FieldGroup,
+    QemuCpu,
+    Registers,
+    Structure,
+    skip,
+)
 
 # These lie side by side. Only the first is needed, and the rest are there to find it by.
 _FROM_SATP = ("satp", "stval", "medeleg", "stvec", "sepc", "scause", "mtvec", "mepc")
 
 
-def _field_groups(word_size: int) -> tuple[FieldGroup, ...]:
-    """Return the groups for a target whose `target_ulong` has this size.
+def _structures(word_size: int) -> tuple[Structure, ...]:
+    """Return the forms for a target whose registers have this size.
 
-    Source (10.0): CPUArchState in target/riscv/cpu.h. In 7.2, other members follow `priv`. In
-    11.1, `priv` and `geilen` are bytes, and the registers have 64 bits in either target.
+    Source (7.2, 8.x, 10.0, 11.1): CPUArchState in target/riscv/cpu.h.
     """
     word = "Q" if word_size == 8 else "I"
-    return (
-        # gpr
-        fields(word, GENERAL),
-        (Field(word, "pc"),),
+
+    def words(names: Iterable[str], slot_size: int) -> FieldGroup:
+        padding = skip(slot_size - word_size)
+        return tuple(field for name in names for field in (Field(word, name), padding))
+
+    def structure(since: tuple[int, int], slot_size: int, *from_priv: Field) -> Structure:
         # A privilege level looks like many other small numbers, but for what lies after it.
-        (
-            Field(word, "priv"),
-            Field("Q", "menvcfg"),
-            # senvcfg, virt_enabled, geilen, resetvec
-            skip(32 if word_size == 8 else 24),
-            Field(word, "mhartid"),
-            skip(8 - word_size),
-            Field("Q", "mstatus"),
-        ),
-        fields(word, _FROM_SATP),
+        level = (*from_priv, *words(["mhartid"], 8), Field("Q", "mstatus"))
+        general, pc = words(GENERAL, slot_size), words(["pc"], slot_size)
+        return Structure(since, (general, pc, level, words(_FROM_SATP, slot_size)))
+
+    priv, menvcfg = Field(word, "priv"), Field("8x", "menvcfg")
+    # virt_enabled, geilen, resetvec. In the 32-bit target, padding may come before the last.
+    rests = [skip(24)] if word_size == 8 else [skip(16), skip(20)]
+    return (
+        *(structure((7, 2), word_size, priv, rest) for rest in rests),
+        # senvcfg, virt_enabled, geilen, resetvec
+        structure((9, 2), word_size, priv, menvcfg, skip(32 if word_size == 8 else 24)),
+        # `priv` and `geilen` are bytes, the first of them after `sw_check_code`, and the
+        # registers have 64 bits in either target.
+        structure((11, 1), 8, skip(1), Field("B", "priv"), skip(6), menvcfg, skip(24)),
     )
 
 
@@ -41,14 +55,11 @@ class QemuRiscv(QemuCpu):
     # Source (7.2, 10.0, 11.1): riscv_gdb_get_virtual in target/riscv/gdbstub.c.
     stub_registers = (*GENERAL, "pc", "priv")
     optional_stub_registers = (*_FROM_SATP, "menvcfg", "mhartid", "mstatus")
-    # In 7.2, a direct jump from block to block does not store the PC. In 10.0 it does.
-    # Source (7.2, 10.0): gen_goto_tb in target/riscv/translate.c.
-    current_pc_since = (10, 0)
 
     def __init__(self, bits: int) -> None:
         self.arch = Riscv(bits)
         self.target, self.stub_architecture = f"riscv{bits}", f"riscv:rv{bits}"
-        self.field_groups = _field_groups(bits // 8)
+        self.structures = _structures(bits // 8)
 
     def as_stored(self, registers: Registers) -> Registers:
         # The top bit of mstatus only sums up others, and is added when the register is read.

@@ -17,6 +17,7 @@ from guestprof.vmm.qemu.cpus.descriptor import (
     FieldGroup,
     MonitoredCpu,
     Registers,
+    Structure,
     fields,
     skip,
 )
@@ -82,7 +83,7 @@ class QemuX86(MonitoredCpu):
         else:
             self.stub_architecture, prefix, general = "i386", "e", GENERAL[:8]
             self._possible_hflags = ~(_HF_CS64 | _HF_LMA)
-        self.field_groups = _field_groups(general, bits // 8)
+        self.structures = (Structure((7, 2), _field_groups(general, bits // 8)),)
         # Source (7.2, 10.0, 11.1): i386-64bit.xml and i386-32bit.xml in gdb-xml/ (11.1:
         # gdbstub/gdb-xml/).
         self.stub_registers = (
