@@ -33,6 +33,7 @@ void kernel_main(void)
         event(number);
     (void)huge, (void)four_bytes[0], (void)*(volatile char *)&ratio; /* Or the linker would drop them. */
     narrow = -5, grid[1][2] = 65535, users.counter = -3, cpus[2].depth = -7;
+    cpus[0].name[2] = 5, cpus[2].name[0] = 70, cpus[2].name[1] = 9;
 #if !USER
     console_write("counts: done\n");
 #endif

@@ -22,6 +22,9 @@ _ALIASES = {
 _RECORDS = {"DW_TAG_structure_type", "DW_TAG_class_type", "DW_TAG_union_type"}
 _DEEPEST = 64
 
+# The way from a variable to a part of it: names of members and indexes of arrays, as C orders them.
+Steps = Sequence[str | int]
+
 
 class Shape(NamedTuple):
     """Where the integers lie in a variable: one, or those of nested arrays."""
@@ -33,6 +36,13 @@ class Shape(NamedTuple):
     offset: int = 0
     # The length and the stride of each level of array, the outermost first.
     arrays: tuple[tuple[int, int], ...] = ()
+    # For each of those levels, how many of the steps that were asked for come before it.
+    steps_before: tuple[int, ...] = ()
+
+    @property
+    def is_array_in_array(self) -> bool:
+        """Whether the integers are in an array that is a member of another array's elements."""
+        return len(set(self.steps_before)) > 1
 
     @property
     def length(self) -> int:
@@ -48,7 +58,7 @@ class Shape(NamedTuple):
         return offset
 
 
-def plain_shape(name: str, size: int, members: Sequence[str]) -> Shape:
+def plain_shape(name: str, size: int, members: Steps) -> Shape:
     """Return the shape of a variable with no DWARF: an unsigned integer, if it has one's size."""
     if size in _PLAIN_WIDTHS and not members:
         return Shape(size)
@@ -71,7 +81,7 @@ class VariableTypes:
         # The type's entry, or None, by a variable's address and size.
         self._found: dict[tuple[int, int], Any] = {}
 
-    def shape(self, name: str, address: int, size: int, members: Sequence[str]) -> Shape | None:
+    def shape(self, name: str, address: int, size: int, members: Steps) -> Shape | None:
         """Return the shape of a variable or of a member, or None if DWARF does not describe it."""
         try:
             if (address, size) not in self._found:
@@ -146,15 +156,22 @@ def _members(record: Any, offset: int = 0) -> Iterator[tuple[str, int, Any]]:
                 yield from _members(kind, offset + place)
 
 
-def _shape(kind: Any, name: str, wanted: list[str], word: int) -> Shape:
-    """Follow a type through arrays and the `wanted` members, down to an integer."""
-    offset, arrays = 0, list[tuple[int, int]]()
+def _shape(kind: Any, name: str, wanted: list[str | int], word: int) -> Shape:
+    """Follow a type through arrays and the `wanted` members and indexes, down to an integer."""
+    offset, arrays, steps_before, steps = 0, list[tuple[int, int]](), list[int](), len(wanted)
     for _ in range(_DEEPEST):
         if kind.tag == "DW_TAG_array_type":
             stride = _size(kind, word)
             for length in _lengths(kind):
                 stride //= max(length, 1)
-                arrays.append((length, stride))
+                if wanted and isinstance(index := wanted[0], int):
+                    if index >= length:
+                        advice = f"Give an index from 0 to {length - 1}."
+                        raise GuestprofError(f"{name} has no element {index}.", advice)
+                    name, offset = f"{name}[{wanted.pop(0)}]", offset + index * stride
+                else:
+                    arrays.append((length, stride))
+                    steps_before.append(steps - len(wanted))
         elif kind.tag in _RECORDS:
             name, place, kind = _member(kind, name, wanted, word)
             offset += place
@@ -166,11 +183,18 @@ def _shape(kind: Any, name: str, wanted: list[str], word: int) -> Shape:
     if not (is_address or encoding in _SIGNED + _UNSIGNED) or width not in _WIDTHS:
         raise GuestprofError(f"{name} is not an integer.", "Only integers can be counters.")
     if wanted:
-        raise GuestprofError(f"{name} is an integer, and has no member {wanted[0]}.")
-    return Shape(width, is_signed=encoding in _SIGNED, offset=offset, arrays=tuple(arrays))
+        part = "element" if isinstance(wanted[0], int) else "member"
+        raise GuestprofError(f"{name} is an integer, and has no {part} {wanted[0]}.")
+    return Shape(
+        width,
+        is_signed=encoding in _SIGNED,
+        offset=offset,
+        arrays=tuple(arrays),
+        steps_before=tuple(steps_before),
+    )
 
 
-def _member(record: Any, name: str, wanted: list[str], word: int) -> tuple[str, int, Any]:
+def _member(record: Any, name: str, wanted: list[str | int], word: int) -> tuple[str, int, Any]:
     """Return the full name, the offset and the entry of the member to go into.
 
     That is the first of `wanted`, which is taken off it, or else the one member of a wrapper.
@@ -181,13 +205,13 @@ def _member(record: Any, name: str, wanted: list[str], word: int) -> tuple[str, 
         if _size(_type_of(entry), word)
     }
     if wanted and wanted[0] in members:
-        chosen = wanted.pop(0)
+        chosen = str(wanted.pop(0))
         name = f"{name}.{chosen}"
     elif len(members) == 1:  # As atomic types are, in Linux, C++ and Rust.
         (chosen,) = members
     elif not members:
         raise GuestprofError(f"{name} is not an integer.", "Only integers can be counters.")
-    elif wanted:
+    elif wanted and isinstance(wanted[0], str):
         nearest = ", ".join(difflib.get_close_matches(wanted[0], members, 5, 0))
         raise GuestprofError(f"{name} has no member {wanted[0]}.", f"Nearest: {nearest}.")
     else:

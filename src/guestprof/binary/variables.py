@@ -12,7 +12,7 @@ from guestprof.binary.elf import ALLOCATED, Elf
 from guestprof.binary.elf_entries import NO_TYPE, OBJECT, THREAD_LOCAL
 from guestprof.binary.image import Image
 from guestprof.binary.opening import reporting_damage
-from guestprof.binary.variable_types import Shape, VariableTypes, plain_shape
+from guestprof.binary.variable_types import Shape, Steps, VariableTypes, plain_shape
 from guestprof.errors import GuestprofError
 
 # Linux's section of per-CPU variables. It is a template, of which each CPU gets a copy.
@@ -97,7 +97,7 @@ class Variables:
     def _types(self) -> VariableTypes:
         return VariableTypes(self._source, self._sections)
 
-    def shape(self, symbol: DataSymbol, members: tuple[str, ...] = ()) -> Shape:
+    def shape(self, symbol: DataSymbol, members: Steps = ()) -> Shape:
         """Return where the integers lie in a variable, or in the member that `members` leads to.
 
         Raise GuestprofError if it holds anything else.

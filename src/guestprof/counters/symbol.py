@@ -42,7 +42,9 @@ class SymbolProvider:
 
     def select(self, spec: Spec) -> list[Counter]:
         if spec.metric and (self.guest.named(spec.metric) or not is_pattern(spec.metric)):
-            if not spec.scope and (found := _SUBSCRIPT.fullmatch(spec.metric)):
+            # The only index that is left is a scope. Any other is part of the name, as in C.
+            found = None if spec.scope else _SUBSCRIPT.fullmatch(spec.metric)
+            if found and self._integers_of(found[1]).dimensions <= 1:
                 spec = spec._replace(metric=found[1], scope=found[2])
             return self._counters(spec)
         names = [metric.name for metric in self.metrics(spec)]
@@ -67,10 +69,15 @@ class SymbolProvider:
             )
         return counters
 
+    def _integers_of(self, name: str) -> Integers:
+        if name not in self._integers:
+            self._integers[name] = self.guest.integers(name)
+        return self._integers[name]
+
     def _counters(self, spec: Spec) -> list[Counter]:
         """Return the counters of the one variable that a spec names."""
         name = spec.metric
-        integers = self._integers[name] = self._integers.get(name) or self.guest.integers(name)
+        integers = self._integers_of(name)
         metric = Metric(name, kind=None, modulus=1 << 8 * integers.shape.width)
         return [Counter("symbol", metric, scope, spec.kind) for scope in _scopes(spec, integers)]
 
@@ -97,6 +104,11 @@ def _scopes(spec: Spec, integers: Integers) -> list[str]:
         if scope not in ("", "*", "0", SUM):
             raise GuestprofError(f"{name} is not an array.", "Leave the scope out.")
         return [""]
+    if integers.shape.is_array_in_array and scope != SUM:
+        raise GuestprofError(
+            f"{name} is an array within an array, so one number cannot say which element is meant.",
+            f"Index the outer one as in C, such as tasks[2].name, or give the scope `{SUM}`.",
+        )
     advice = f"Give an index from 0 to {count - 1}, or `{SUM}`."
     if scope in ("", "*"):
         if count > _MOST_ELEMENTS:

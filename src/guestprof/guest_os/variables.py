@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from functools import cached_property
 from typing import NamedTuple
 
-from guestprof.binary.variable_types import Shape
+from guestprof.binary.variable_types import Shape, Steps
 from guestprof.binary.variables import DataSymbol, Variables
 from guestprof.errors import GuestprofError
 from guestprof.guest.protocol import GuestView
@@ -16,6 +16,9 @@ from guestprof.symbolize.demangle import demangle, is_mangled
 
 # What gcc and clang make of a static variable inside a function: `hits.0` and `function.hits`.
 _INNER_STATIC = re.compile(r"(\w+)\.\d+|\w+\.([A-Za-z_]\w*)(?:\.\d+)?")
+# One step from a variable to a part of it: `.member` or `[index]`.
+_STEP = re.compile(r"\.([^.\[]*)|\[([0-9]{1,20})\]")
+_STEPS = re.compile(f"(?:{_STEP.pattern})*")
 _READS = 3
 
 
@@ -143,20 +146,28 @@ class GuestVariables:
         return beside.program.read(address, size, what, moves=False, patience=self.patience)
 
     def integers(self, name: str) -> "Integers":
-        """Return the integers of a variable, or of a member of one, as in `stats.hits`."""
-        parts = name.split(".")
-        for cut in range(len(parts), 0, -1):
-            if self.named(start := ".".join(parts[:cut])):
-                return Integers(self, self.find(start), tuple(parts[cut:]))
-        return Integers(self, self.find(name if "@" in name else parts[0]), ())
+        """Return the integers of a variable, or of a part of one, as in `cpus[2].stats.hits`."""
+        # A variable's own name may hold dots, so the longest start that names one is taken.
+        cuts = [at for at, letter in enumerate(name) if letter in ".["] + [len(name)]
+        for cut in reversed(cuts):
+            if not self.named(name[:cut]):
+                continue
+            if not _STEPS.fullmatch(name, cut):
+                raise GuestprofError(
+                    f"{name[cut:]} names no part of {name[:cut]}.",
+                    "Write members and indexes as in C, with decimal numbers: cpus[2].faults.",
+                )
+            steps = [int(index) if index else member for member, index in _STEP.findall(name, cut)]
+            return Integers(self, self.find(name[:cut]), steps)
+        return Integers(self, self.find(name if "@" in name else name[: cuts[0]]), ())
 
 
 class Integers:
     """A variable read as integers: a single one, an array, or Linux's copy for each CPU."""
 
-    def __init__(self, guest: GuestVariables, variable: Variable, members: tuple[str, ...]) -> None:
+    def __init__(self, guest: GuestVariables, variable: Variable, steps: Steps) -> None:
         self._guest, self.variable = guest, variable
-        self.shape: Shape = variable.table.shape(variable.symbol, members)
+        self.shape: Shape = variable.table.shape(variable.symbol, steps)
         self.is_per_cpu = variable.symbol.per_cpu_section is not None
         self.is_array = self.is_per_cpu or bool(self.shape.arrays)
         self.count = self.shape.length * (guest.machine.info.vcpus if self.is_per_cpu else 1)
@@ -166,6 +177,11 @@ class Integers:
             self._cpus = (
                 guest.find(f"nr_cpu_ids{in_program}") if guest.named("nr_cpu_ids") else None
             )
+
+    @property
+    def dimensions(self) -> int:
+        """How many indexes it would take to name one of the integers. A CPU counts as one."""
+        return len(self.shape.arrays) + self.is_per_cpu
 
     def read(self, index: int | None = None) -> list[int]:
         """Return one element, or all of them.
