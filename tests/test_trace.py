@@ -90,6 +90,24 @@ def test_other_cpus(name, hz, unit):
     assert spans["serve"]["total_ns"] == pytest.approx(own["spent"] * own["tick_ns"], rel=0.05)
 
 
+def test_riscv_without_mcounteren_traps_unless_the_documented_clock_is_chosen():
+    manual = (Path(__file__).parents[1] / "docs/spans.md").read_text()
+    settings = re.findall(r"#define (GUESTPROF_CLOCK\S*) (.*)", manual)
+    chosen = tuple(f"-D{name}={value}" for name, value in settings)
+    assert len(chosen) == 2
+    machine = [*HEADLESS, *PORTS["riscv64-flat"].machine, "-serial", "stdio"]
+
+    def run_with(*flags):
+        file = port_kernel("riscv64-flat", "span_clock.c", flags=("-DNO_COUNTERS", *flags))
+        return ["qemu-system-riscv64", *machine, "-kernel", file]
+
+    counted = run("stats", "get", "symbol:traps", "--start-on", "spans: done", "--", *run_with())
+    assert counted.stdout.split()[-1] == "20"
+    spans, own, _ = traced_command(run_with(*chosen))
+    assert (own["traps"], spans["work"]["calls"], own["tick_ns"]) == (0, 10, 100)
+    assert 10 * 1000 * 100 <= spans["work"]["total_ns"] <= own["spent"] * 100
+
+
 def test_with_too_small_a_ring_kept_and_lost_events_add_up():
     _, own, told = traced(kernel("-DGUESTPROF_EVENTS=16", "-DQUICK_CALLS=50000"), "smp")
     about = report()["recording"]

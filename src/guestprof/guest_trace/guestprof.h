@@ -23,6 +23,14 @@
  *     GUESTPROF_CLOCK()       In place of the CPU's counter: 64 bits, the same on every CPU.
  *     GUESTPROF_CLOCK_HZ      The clock's rate. It is normally found.
  *
+ * On riscv64 the clock is `rdtime`, which is an illegal instruction below machine mode unless bit 1
+ * of mcounteren is set, and for user mode of scounteren too. Firmware such as OpenSBI sets it. A
+ * kernel that starts in machine mode must set it on each hart, or read the timer's own register,
+ * which it must then have mapped. On QEMU's `virt`:
+ *
+ *     #define GUESTPROF_CLOCK() (*(volatile unsigned long *)0x200bff8)
+ *     #define GUESTPROF_CLOCK_HZ 10000000
+ *
  * A thread that ends inside a span should call GUESTPROF_THREAD_EXIT() last.
  *
  * Spans need no set-up, lock, allocation or library, and are safe in interrupt handlers.

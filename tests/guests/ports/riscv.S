@@ -20,7 +20,9 @@ _start:
         j 1b
 2:      li t0, -1
         csrw pmpaddr0, t0
+#ifndef NO_COUNTERS
         csrw mcounteren, t0
+#endif
         li t0, 0x1f
         csrw pmpcfg0, t0
         li t1, 2500000                  /* Wait, so that a recorder first sees machine mode. */
