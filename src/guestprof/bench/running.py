@@ -106,11 +106,15 @@ def agent_on(shell: Shell, given: str | None, notify: Notify) -> Iterator[Agent]
 
 
 def _uname(shell: Shell) -> tuple[str, str]:
-    """Return a guest's system and CPU, as `uname -sm` names them."""
-    words = shell.check("uname -sm", "learn what the system is").text.split()
-    # The last two words are taken, because a console's noise may come before them.
-    *_, system, machine = ["an unknown system", "an unknown CPU", *words]
-    return system, machine
+    """Return a guest's system and CPU, as `uname` names them."""
+    # The last line is taken, because a console's noise may come before it.
+    system, machine = (
+        last_line(shell.check(f"uname {flag}", "learn what the system is").text)
+        for flag in ("-s", "-m")
+    )
+    # A small `uname` prints the system's name whatever the flag.
+    is_cpu_known = machine not in ("", system)
+    return system or "an unknown system", machine if is_cpu_known else "an unknown CPU"
 
 
 @contextmanager

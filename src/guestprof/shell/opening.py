@@ -4,10 +4,13 @@ import logging
 
 from guestprof.errors import GuestprofError
 from guestprof.shell.local import LocalShell
+from guestprof.shell.prompt import PromptShell
 from guestprof.shell.serial import SerialShell
+from guestprof.shell.serial_greeting import find_dialect
+from guestprof.shell.serial_line import SerialLine
 from guestprof.shell.shell import Shell
 from guestprof.shell.ssh import SshSettings, SshShell
-from guestprof.shell.where import SshPlace, Where, parse_ssh
+from guestprof.shell.where import SerialPlace, SshPlace, Where, parse_ssh
 
 _logger = logging.getLogger(__name__)
 
@@ -23,7 +26,17 @@ def open_shell(where: Where | None, ssh: SshSettings = _PLAIN_SSH) -> Shell:
         _logger.debug("Commands for %s run through ssh.", where)
         return SshShell(where, ssh)
     _logger.debug("Commands for %s are typed into its serial console.", where)
-    return SerialShell(where)
+    return _open_serial(where)
+
+
+def _open_serial(place: SerialPlace) -> Shell:
+    line = SerialLine(place)
+    try:
+        dialect = find_dialect(line)
+    except BaseException:
+        line.close()
+        raise
+    return SerialShell(line, dialect) if dialect.is_posix else PromptShell(line)
 
 
 def fetch_url(url: str, ssh: SshSettings = _PLAIN_SSH) -> bytes:

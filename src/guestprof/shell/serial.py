@@ -11,12 +11,12 @@ import hashlib
 import logging
 import os
 import re
-import secrets
 import shlex
 import time
 from contextlib import suppress
 
 from guestprof.errors import GuestprofError
+from guestprof.shell.serial_greeting import Dialect, greet, new_mark
 from guestprof.shell.serial_line import SerialLine
 from guestprof.shell.shell import (
     COMMAND_TIMEOUT_S,
@@ -28,13 +28,9 @@ from guestprof.shell.shell import (
     no_answer,
     quote_path,
 )
-from guestprof.shell.where import SerialPlace
 
 _logger = logging.getLogger(__name__)
 
-GREETING_TIMEOUT_S = 15
-
-_ERASE_LINE = b"\x15"  # Ctrl-U
 _INTERRUPT = b"\x03"  # Ctrl-C
 _END_OF_INPUT = b"\x04"  # Ctrl-D
 _RECOVERY_TIMEOUT_S = 5
@@ -44,39 +40,29 @@ _LONGEST_TYPED = 600
 _PIECE = 24 * 1024
 
 
-def _new_mark() -> str:
-    """Return a word that nothing else on the console will hold."""
-    return f"gp{secrets.token_hex(4)}"
-
-
 class SerialShell(Shell):
     """Types commands at a shell's prompt on a serial console.
 
     Kernel messages can fall into a command's output, and its carriage returns are lost. Files are
     copied with a checksum, so they are exact. Standard error arrives when the command has ended.
+    A shell with no descriptors above 2 cannot keep it apart, and it is then part of the output.
     """
 
-    def __init__(self, place: SerialPlace) -> None:
-        self.name = str(place)
-        self._line = SerialLine(place)
-        try:
-            if not _shell_answers(self._line, _ERASE_LINE, GREETING_TIMEOUT_S):
-                raise NoAnswerError(
-                    f"No shell answered on {place} within {GREETING_TIMEOUT_S} s.",
-                    "Log in there, leave it at a prompt, and close any other program that uses it.",
-                )
-        except BaseException:
-            self.close()
-            raise
+    def __init__(self, line: SerialLine, dialect: Dialect) -> None:
+        self.name = line.name
+        self._line = line
+        self._dialect = dialect
+        self.has_null_device = dialect.has_null_device
 
     def start(self, command: str, *, keep_stdin: bool = False) -> Job:
-        redirection = "" if keep_stdin else "</dev/null"
-        if command.isascii() and command.isprintable():
-            text = shlex.quote(command)
-            if len(text) <= _LONGEST_TYPED:
-                return _SerialJob(self._line, f"eval {text} {redirection}")
-        self._store_in_variable(command)
-        return _SerialJob(self._line, f'eval "$(printf "$gp_text")" {redirection}')
+        text = shlex.quote(command)
+        if not (command.isascii() and command.isprintable() and len(text) <= _LONGEST_TYPED):
+            self._store_in_variable(command)
+            text = '"$(printf "$gp_text")"'
+        typed = f"eval {text}"
+        if not keep_stdin:
+            typed = f"{typed} </dev/null" if self.has_null_device else f": | ({typed})"
+        return _SerialJob(self._line, self._dialect, typed)
 
     def _store_in_variable(self, command: str) -> None:
         """Type a command into the guest's variable `gp_text`, in pieces, as a format for printf.
@@ -91,7 +77,7 @@ class SerialShell(Shell):
         for start in range(0, len(escaped), _LONGEST_TYPED):
             so_far = "$gp_text" if start else ""
             assignment = f"gp_text={so_far}'{escaped[start : start + _LONGEST_TYPED]}'; "
-            with _SerialJob(self._line, ":", before=assignment) as job:
+            with _SerialJob(self._line, self._dialect, ":", before=assignment) as job:
                 job.finish(COMMAND_TIMEOUT_S)
 
     def put(self, content: bytes, path: str, timeout: float = COPY_TIMEOUT_S) -> None:
@@ -117,8 +103,8 @@ class SerialShell(Shell):
         """Run a command to its end, and type `text` as its standard input."""
         # `cat` takes all of the text first. Otherwise, if the command failed, the rest of the text
         # would reach the shell as commands. The first `echo` tells us that the guest is ready.
-        quietly = "stty -echo 2>/dev/null; echo"
-        script = f'{quietly}; text=$(cat); stty echo 2>/dev/null; echo "$text" | {command}'
+        off, on = "text=$(stty -echo 2>&1)", "ignored=$(stty echo 2>&1)"
+        script = f'{off}; echo; text=$(cat); {on}; echo "$text" | {command}'
         with self.start(script, keep_stdin=True) as job:
             if not job.read(COMMAND_TIMEOUT_S):
                 raise no_answer(self.name, COMMAND_TIMEOUT_S)
@@ -152,22 +138,6 @@ class SerialShell(Shell):
         self._line.close()
 
 
-def _shell_answers(line: SerialLine, control_key: bytes, timeout: float) -> bool:
-    """Type a control key and then a command, and return whether a shell ran the command in time.
-
-    The command has quotes in its mark, so that its echo cannot pass for its output.
-    """
-    mark, deadline = _new_mark(), time.monotonic() + timeout
-    line.send(control_key, timeout)
-    while time.monotonic() < deadline:
-        line.send(f"echo {mark}''ok\n".encode(), timeout)
-        retry = min(deadline, time.monotonic() + timeout / 4)
-        while time.monotonic() < retry and line.receive(retry):
-            if f"{mark}ok\n".encode() in line.received:
-                return True
-    return False
-
-
 class _SerialJob(Job):
     """A command that has been typed into a console.
 
@@ -175,15 +145,22 @@ class _SerialJob(Job):
     error and `MARKC`. The command runs in a subshell; `before` is typed ahead of it, outside that.
     """
 
-    def __init__(self, line: SerialLine, command: str, *, before: str = "") -> None:
+    def __init__(
+        self, line: SerialLine, dialect: Dialect, command: str, *, before: str = ""
+    ) -> None:
         super().__init__(line.name)
         self._line = line
-        mark = _new_mark()
+        self._keeps_errors_apart = dialect.has_descriptors
+        mark = new_mark()
         self._opening, self._closing = f"{mark}A\n".encode(), f"{mark}B".encode()
         self._ending = re.compile(rf"{mark}B(\d+) (.*){mark}C".encode(), re.DOTALL)
         self._has_begun = False
+        if self._keeps_errors_apart:
+            running = f"{{ gp_errors=$( ({command}) 2>&1 >&3 3>&-); }} 3>&1"
+        else:
+            running = f"gp_errors=; ({command})"
         typed = (
-            f"{before}(echo {mark}''A; {{ gp_errors=$( ({command}) 2>&1 >&3 3>&-); }} 3>&1; "
+            f"{before}(echo {mark}''A; {running}; "
             f"printf '%sB%s %s%sC\\n' {mark} $? \"$gp_errors\" {mark})\n"
         )
         line.received.clear()
@@ -200,6 +177,12 @@ class _SerialJob(Job):
                 return None
             is_late = time.monotonic() > deadline
         return b""
+
+    def finish(self, timeout: float) -> Finished:
+        finished = super().finish(timeout)
+        if finished.status and not self._keeps_errors_apart:
+            return finished._replace(errors=finished.text)
+        return finished
 
     def send_newline(self) -> None:
         self._line.send(b"\n", COMMAND_TIMEOUT_S)
@@ -222,4 +205,4 @@ class _SerialJob(Job):
         """Interrupt the command if it is still running, and wait for the shell to come back."""
         if self.status is None:
             with suppress(NoAnswerError):
-                _shell_answers(self._line, _INTERRUPT, _RECOVERY_TIMEOUT_S)
+                greet(self._line, _INTERRUPT, _RECOVERY_TIMEOUT_S)

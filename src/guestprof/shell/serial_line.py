@@ -5,6 +5,7 @@ import select
 import socket
 import stat
 import time
+from collections.abc import Sequence
 
 from guestprof.shell.shell import NoAnswerError, no_answer
 from guestprof.shell.where import SerialPlace
@@ -23,6 +24,8 @@ class SerialLine:
     def __init__(self, place: SerialPlace) -> None:
         self.name = str(place)
         self.received = bytearray()
+        # If this is a list, each read adds the length of `received` and the monotonic time in ns.
+        self.arrivals: list[tuple[int, int]] | None = None
         try:
             self._descriptor = _open(place)
         except OSError as error:
@@ -59,6 +62,17 @@ class SerialLine:
         self._read_chunk()
         return True
 
+    def wait_for(self, texts: Sequence[bytes], deadline: float) -> bytes | None:
+        """Return the first of `texts` that has been received, or None if none is by `deadline`."""
+        searched, longest = 0, max(map(len, texts))
+        while True:
+            for text in texts:
+                if self.received.find(text, max(searched - longest, 0)) >= 0:
+                    return text
+            searched = len(self.received)
+            if time.monotonic() >= deadline or not self.receive(deadline):
+                return None
+
     def _read_chunk(self) -> None:
         try:
             data = os.read(self._descriptor, _CHUNK)
@@ -67,6 +81,8 @@ class SerialLine:
         if not data:
             raise self._closed_error()
         self.received += data.replace(b"\r", b"")
+        if self.arrivals is not None:
+            self.arrivals.append((len(self.received), time.monotonic_ns()))
 
     def _closed_error(self) -> NoAnswerError:
         return NoAnswerError(f"{self.name} was closed.", "See whether QEMU has exited.")

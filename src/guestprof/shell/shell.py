@@ -7,12 +7,16 @@ import shlex
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
+from functools import cached_property
 from typing import NamedTuple, Self
 
 from guestprof.errors import GuestprofError
 
 COMMAND_TIMEOUT_S = 30
 COPY_TIMEOUT_S = 300
+
+# Succeeds where there is a /dev/null. Writing to it would create a file where there is none.
+NULL_DEVICE_TEST = "(test -c /dev/null && true </dev/null)"
 
 
 class NoAnswerError(GuestprofError):
@@ -108,6 +112,11 @@ class Shell(ABC):
     @abstractmethod
     def put(self, content: bytes, path: str, timeout: float = COPY_TIMEOUT_S) -> None:
         """Create a file on the system. Raises if `path` exists already."""
+
+    @cached_property
+    def has_null_device(self) -> bool:
+        """Whether commands can be redirected to and from /dev/null."""
+        return self.run(NULL_DEVICE_TEST).status == 0
 
     def run(self, command: str, timeout: float = COMMAND_TIMEOUT_S) -> Finished:
         """Run a command to its end, whatever its exit status."""

@@ -1,16 +1,29 @@
 """A shell through the user's own ssh, so that their keys and configuration keep working."""
 
+import logging
 import os
 import shutil
 import subprocess
 from contextlib import suppress
+from functools import cached_property
 from typing import NamedTuple
 
 from guestprof.errors import GuestprofError
 from guestprof.files import make_private_directory
 from guestprof.shell.process_job import ProcessJob
-from guestprof.shell.shell import COPY_TIMEOUT_S, Job, NoAnswerError, Shell, last_line, quote_path
+from guestprof.shell.shell import (
+    COMMAND_TIMEOUT_S,
+    COPY_TIMEOUT_S,
+    Job,
+    NoAnswerError,
+    Shell,
+    last_line,
+    no_answer,
+    quote_path,
+)
 from guestprof.shell.where import SshPlace
+
+_logger = logging.getLogger(__name__)
 
 # The exit status with which ssh reports a failure of its own.
 _SSH_FAILED = 255
@@ -40,6 +53,9 @@ class SshShell(Shell):
 
     Commands reach the guest's shell unchanged. One that is abandoned gets no signal: it only loses
     its output.
+
+    Some servers keep one standard input for a connection, which each new command takes from the one
+    before. There, a command that reads its input has a second connection to itself.
     """
 
     def __init__(self, place: SshPlace, settings: SshSettings) -> None:
@@ -49,7 +65,8 @@ class SshShell(Shell):
             )
         self.name = str(place)
         self.has_logged_in = False
-        self._host = place.host
+        self._place, self._settings = place, settings
+        self._second: SshShell | None = None
         self._folder = make_private_directory()
         self._control = str(self._folder / "ssh").replace("%", "%%")
         self._ssh = ["ssh", "-T"]
@@ -64,8 +81,29 @@ class SshShell(Shell):
             self._ssh += [word for value in values if value for word in (flag, str(value))]
 
     def start(self, command: str, *, keep_stdin: bool = False, stdin: bytes = b"") -> Job:
-        arguments = [*self._ssh, "--", self._host, command]
+        shell = self
+        if keep_stdin and not self._keeps_inputs_apart:
+            shell = self._second = self._second or SshShell(self._place, self._settings)
+        return shell._start_here(command, keep_stdin=keep_stdin, stdin=stdin)
+
+    def _start_here(self, command: str, *, keep_stdin: bool, stdin: bytes = b"") -> Job:
+        arguments = [*self._ssh, "--", self._place.host, command]
         return _SshJob(self, arguments, stdin=stdin, keep_stdin=keep_stdin)
+
+    @cached_property
+    def _keeps_inputs_apart(self) -> bool:
+        """Whether a command still has its standard input after another has run beside it."""
+        with self._start_here("echo; read -r line", keep_stdin=True) as reader:
+            if reader.read(COMMAND_TIMEOUT_S) is None:
+                raise no_answer(self.name, COMMAND_TIMEOUT_S)
+            self.run("true")
+            reader.send_newline()
+            while reader.read(COMMAND_TIMEOUT_S):
+                pass
+        _logger.debug(
+            "On %s, a `read` beside another command ended with %s.", self.name, reader.status
+        )
+        return reader.status == 0
 
     def put(self, content: bytes, path: str, timeout: float = COPY_TIMEOUT_S) -> None:
         with self.start(f"set -C; cat > {quote_path(path)}", stdin=content) as job:
@@ -90,6 +128,8 @@ class SshShell(Shell):
 
     def close(self) -> None:
         try:
+            if self._second:
+                self._second.close()
             self._tell_master("exit")
         finally:
             shutil.rmtree(self._folder, ignore_errors=True)
