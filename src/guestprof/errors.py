@@ -44,3 +44,7 @@ class GuestGoneError(GuestprofError):
 
 class UnavailableError(GuestprofError):
     """An engine cannot serve this guest, though another may."""
+
+
+class GuestBusyError(UnavailableError):
+    """The guest must not be stopped for now, since it is migrating or a debugger has it."""

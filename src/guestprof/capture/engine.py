@@ -12,6 +12,7 @@ from guestprof.capture.surveyor import Surveyor
 from guestprof.guest.memory import GuestMemory
 from guestprof.guest.protocol import Guest
 from guestprof.machine import CpuState, Paging, Snapshot
+from guestprof.notices import Notice
 
 AnyGuest = TypeVar("AnyGuest", bound=Guest)
 
@@ -36,6 +37,9 @@ class Engine(ABC, Generic[AnyGuest]):
     takes_stacks: ClassVar[bool] = True
     # Whether it pauses the whole guest even where no stacks are wanted.
     always_stops_guest: ClassVar[bool] = False
+
+    # Why it takes no samples for now, although the guest may be running. `tend` clears it.
+    standing_aside: Notice | None = None
 
     # `_open` sets these two.
     qualities: Qualities

@@ -164,6 +164,7 @@ class Sampler:
         self._is_paused = self._vmm_is_suspended or not self.guest.is_running()
         if self._is_paused and not (self._vmm_is_suspended or self.guest.reports_resuming):
             self.end(Ended("guest paused"))
+        self._is_paused |= self.engine.standing_aside is not None
         should_sample = self._is_wanted and not self._is_paused
         if should_sample and not self._is_sampling:
             self.engine.restart(self._accounted_until)
@@ -187,7 +188,8 @@ class Sampler:
         )
         is_behind = self._outlet.backlog > _SMALL_BACKLOG
         cores = set() if is_behind else engine.spare_cores()
-        self._outlet.post(Batch(self._batch, totals, self._is_paused and self._is_wanted, cores))
+        is_paused = self._is_paused and self._is_wanted and not engine.standing_aside
+        self._outlet.post(Batch(self._batch, totals, is_paused, cores, engine.standing_aside))
         self._batch, self._batch_bytes = [], 0
 
     def post_ending(self) -> None:

@@ -85,6 +85,8 @@ class Batch(NamedTuple):
     guest_is_paused: bool = False
     # The host's cores on which the recorder would not slow the guest. Empty means any.
     spare_cores: AbstractSet[int] = frozenset()
+    # Why the source takes no samples for now. That time counts as if the guest were paused.
+    standing_aside: Notice | None = None
 
 
 class Ended(NamedTuple):

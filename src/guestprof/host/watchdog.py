@@ -33,6 +33,16 @@ class Delivery(NamedTuple):
     message: bytes
 
 
+class Veto(NamedTuple):
+    """A question for the other end of the connection, whose answer may forbid a plan's message."""
+
+    question: bytes
+    # The answer is whole once this has come.
+    end: bytes
+    # The message is not sent if the answer has this.
+    objection: bytes
+
+
 def cleanup_plan(
     *,
     terminate: Sequence[int] = (),
@@ -40,6 +50,7 @@ def cleanup_plan(
     outlive: int | None = None,
     remove: Path | None = None,
     send: bytes = b"",
+    unless: Veto | None = None,
 ) -> CleanupPlan:
     """Return a plan. Each of its steps is optional, and they are taken in this order.
 
@@ -47,7 +58,7 @@ def cleanup_plan(
     2. Make the delivery `deliver`.
     3. Wait for the process `outlive` to end.
     4. Remove the folder `remove`.
-    5. Write `send` to the connection that the watchdog was made with.
+    5. Write `send` to the connection that the watchdog was made with, if `unless` allows it.
     """
     steps: dict[str, object] = {"terminate": list(terminate), "outlive": outlive}
     if deliver:
@@ -59,6 +70,8 @@ def cleanup_plan(
         }
     if remove:
         steps["remove"] = str(remove)
+    if unless:
+        steps["unless"] = [part.hex() for part in unless]
     steps["send"] = send.hex()
     return CleanupPlan(json.dumps(steps).encode() + b"\n")
 

@@ -72,6 +72,18 @@ def send_final(connection: socket.socket, message: bytes) -> None:
         pass
 
 
+def is_vetoed(connection: socket.socket, question: bytes, end: bytes, objection: bytes) -> bool:
+    """Ask the peer, and return whether it objects or has hung up. See `watchdog.Veto`."""
+    connection.settimeout(PATIENCE_S)
+    connection.sendall(question)
+    answer = b""
+    while end not in answer:
+        if not (more := connection.recv(65536)):
+            return True
+        answer += more
+    return objection in answer
+
+
 def deliver(claim: str, ready: str, address: str, message: str) -> None:
     """Send a message, given in hex, to a process that may yet start. See `watchdog.Delivery`."""
     with suppress(FileExistsError):
@@ -104,7 +116,9 @@ def main() -> None:
         shutil.rmtree(plan["remove"], ignore_errors=True)
     if plan.get("send"):
         with suppress(OSError), socket.socket(fileno=connections[0]) as connection:
-            send_final(connection, bytes.fromhex(plan["send"]))
+            veto = [bytes.fromhex(part) for part in plan.get("unless", ())]
+            if not (veto and is_vetoed(connection, *veto)):
+                send_final(connection, bytes.fromhex(plan["send"]))
 
 
 if __name__ == "__main__":

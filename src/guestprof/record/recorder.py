@@ -181,6 +181,9 @@ class Recorder:
         self._spare_cores = set(batch.spare_cores)
         self._collector.add(batch.snapshots)
         self._note_totals(batch.totals)
+        if (aside := batch.standing_aside) and aside not in self.circumstances.notices:
+            self.circumstances.notices.append(aside)
+            self._observer.notify(info(aside.code, aside.text, aside.remedy))
         if batch.guest_is_paused and not self._guest_is_paused:
             text = "The guest is paused, and is left so. Sampling goes on when it is resumed."
             self._observer.notify(info("guest-paused", text))

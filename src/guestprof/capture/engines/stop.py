@@ -1,19 +1,43 @@
 """Engine `stop`: stop the whole guest through QEMU's gdb stub."""
 
-from contextlib import ExitStack, nullcontext
+from contextlib import ExitStack
 from time import monotonic_ns
 
 from guestprof.capture.engine import PolledEngine, Tick
 from guestprof.capture.source import Qualities
+from guestprof.errors import GuestBusyError
 from guestprof.machine import Paging, Snapshot
+from guestprof.notices import Notice
 from guestprof.vmm.qemu.guest import QemuGuest
+
+# gdb waits two seconds for a stub's first answer.
+_LOOK_EVERY_NS = 100_000_000
+# A debugger that has left often comes straight back.
+_AFTER_DEBUGGER_NS = 500_000_000
+
+_FOR_MIGRATION = Notice(
+    "aside-for-migration",
+    "Engine stop takes no samples while the guest migrates, since a stop could spoil that.",
+    "The other engines do not stop the guest.",
+)
+_WITHIN_A_SAMPLE = Notice(
+    "migrated-while-stopped",
+    "A migration began and ended within one sample, so its destination may have started paused.",
+    "Resume it with `cont` in its monitor.",
+)
+_FOR_DEBUGGER = Notice(
+    "aside-for-debugger",
+    "Engine stop takes no samples while a debugger has the gdb stub.",
+    "The other engines work beside a debugger.",
+)
 
 
 class StopEngine(PolledEngine[QemuGuest]):
     """Stops every vCPU for each sample, as a debugger would.
 
     A stop needs QEMU's big lock. Under TCG a vCPU lets go of that only at some instructions, so the
-    samples gather there.
+    samples gather there. With QMP, it gives the stub up for as long as a migration or a debugger
+    needs the guest.
     """
 
     guest_type = QemuGuest
@@ -23,14 +47,62 @@ class StopEngine(PolledEngine[QemuGuest]):
 
     def _open(self, resources: ExitStack) -> None:
         self.qualities = Qualities(is_biased=self.guest.info.accelerator == "tcg", is_exact=True)
+        self._next_look_ns = self._free_from_ns = 0
+        self._debugger_was_waiting = False
+        resources.callback(self.guest.vm.release_stub)
+        self._take_stub()
+
+    def _take_stub(self) -> None:
         self._stub = self.guest.vm.stub()
         self._registers = self.guest.vm.stub_registers
         self.memory = self.guest.open_memory(prefer_stub=True)
 
     def follow_vcpus(self) -> None:
-        self._registers = self.guest.vm.stub_registers
+        if not self.standing_aside:
+            try:
+                self._registers = self.guest.vm.stub_registers
+            except GuestBusyError:
+                self._stand_aside(_FOR_MIGRATION)
+
+    def _stand_aside(self, reason: Notice) -> None:
+        self.standing_aside = reason
+        self.guest.vm.release_stub()
+        self.memory = self.guest.open_memory()
+        self._next_look_ns = monotonic_ns() + _LOOK_EVERY_NS
+
+    def tend(self) -> None:
+        vm = self.guest.vm
+        if not vm.qmp or monotonic_ns() < self._next_look_ns or self.guest.is_suspended():
+            return
+        self._next_look_ns = monotonic_ns() + _LOOK_EVERY_NS
+        if not self.standing_aside:
+            # Any client of a socket with the same relative path is seen to wait for a moment.
+            was_waiting = self._debugger_was_waiting
+            self._debugger_was_waiting = vm.debugger_waits()
+            if was_waiting and self._debugger_was_waiting:
+                self._free_from_ns = monotonic_ns() + _AFTER_DEBUGGER_NS
+                self._stand_aside(_FOR_DEBUGGER)
+        elif vm.has_debugger():
+            self._free_from_ns = monotonic_ns() + _AFTER_DEBUGGER_NS
+        elif monotonic_ns() > self._free_from_ns and not vm.qmp.is_migrating():
+            try:
+                self._take_stub()
+            except GuestBusyError:
+                self._stand_aside(self.standing_aside)
+            else:
+                self.standing_aside, self._debugger_was_waiting = None, False
 
     def sample(self, time_ns: int) -> Tick:
+        if not self.standing_aside:
+            try:
+                return self._sample(time_ns)
+            except GuestBusyError:
+                if not self.guest.vm.qmp:
+                    raise
+                self._stand_aside(_FOR_MIGRATION)
+        return []
+
+    def _sample(self, time_ns: int) -> Tick:
         start = monotonic_ns()
         memory, snapshots = self.memory, []
         # Code is read after the stop, unless that would need another stop, or the program that the
@@ -50,13 +122,24 @@ class StopEngine(PolledEngine[QemuGuest]):
                     exact = self.qualities.is_exact
                     snapshots.append(Snapshot(time_ns, cpu, state, exact, code, stack, survey))
         self.held_ns += (monotonic_ns() - start) * self.guest.info.vcpus
+        qmp = self.guest.vm.qmp
+        if self._stub.is_paused and qmp and qmp.run_state() == "postmigrate":
+            self._stand_aside(_WITHIN_A_SAMPLE)
+            return []
         if reads_code_at_once:
             return snapshots
         return [each._replace(code=self.code_window(each.state)) for each in snapshots]
 
     def read(self, space: Paging | None, address: int, size: int) -> bytes:
-        with self._stub.held() if self.memory.is_slow else nullcontext():
-            return super().read(space, address, size)
+        if self.memory.is_slow and not self.standing_aside:
+            try:
+                with self._stub.held():
+                    return super().read(space, address, size)
+            except GuestBusyError:
+                if not self.guest.vm.qmp:
+                    raise
+                self._stand_aside(_FOR_MIGRATION)
+        return super().read(space, address, size)
 
 
 ENGINE = StopEngine

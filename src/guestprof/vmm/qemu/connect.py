@@ -9,13 +9,14 @@ from contextlib import suppress
 
 import psutil
 
-from guestprof.errors import GuestGoneError, GuestprofError
+from guestprof.errors import GuestBusyError, GuestGoneError, GuestprofError
 from guestprof.guest.address import Address
 from guestprof.vmm.qemu.arguments import Role
 from guestprof.vmm.qemu.discovery import RunningQemu, owner_of
+from guestprof.vmm.qemu.guarded_stub import GuardedStub
 from guestprof.vmm.qemu.link import REPLY_TIMEOUT_S, Link, SilenceError, is_suspended
 from guestprof.vmm.qemu.qmp import Qmp
-from guestprof.vmm.qemu.stub import RESUME, Stub
+from guestprof.vmm.qemu.stub import RESUME, RESUME_UNASKED, Stub
 from guestprof.vmm.qemu.vcpus import parse_vcpus
 
 _log = logging.getLogger(__name__)
@@ -55,7 +56,7 @@ def open_qmp(address: Address, owner: RunningQemu | None) -> tuple[Qmp, RunningQ
             return qmp, owner
         if greeting[:1] in (b"", b"$"):
             # If this is a stub, our connecting has paused the guest.
-            link.watchdog.arm(RESUME)
+            link.watchdog.arm(RESUME_UNASKED)
             stub = Stub(link, greeting)
             with suppress(SilenceError):
                 if stub.greet(timeout=0.5):
@@ -71,17 +72,21 @@ def open_qmp(address: Address, owner: RunningQemu | None) -> tuple[Qmp, RunningQ
 
 
 def open_stub(
-    address: Address, owner: RunningQemu | None, was_running: bool | None = None
+    address: Address, owner: RunningQemu | None, qmp: Qmp | None = None
 ) -> tuple[Stub, RunningQemu | None]:
     """Connect to a stub and leave the guest as it was. The rest is as for `open_qmp`.
 
-    `was_running` is None when there is no QMP to tell us.
+    Connecting stops the guest, so with `qmp`, this raises GuestBusyError during a migration.
     """
     owner = owner or owner_of(address)
+    if qmp and owner and owner.sockets_at(address) > 1:
+        # Waiting for that client to leave would make the run state below an old one.
+        raise _taken(address, "gdb stub")
+    was_running = qmp.state_before_stop() == "running" if qmp else None
     switches = _context_switches(owner) if was_running is None else {}
     link, owner = _connect(address, "gdb stub", owner, resume=was_running is not False)
     try:
-        stub = Stub(link)
+        stub = GuardedStub(link, qmp)
         try:
             is_stub = stub.greet(_patience(address, owner))
         except SilenceError:
@@ -89,6 +94,8 @@ def open_stub(
         if not is_stub:
             link.watchdog.disarm()
             raise _wrong_socket(address, None, "gdb stub")
+        if was_running is not False:
+            link.watchdog.arm(RESUME)
         evidence = "QMP said so"
         if was_running is None:
             was_running, evidence = _infer_running(stub, switches, owner)
@@ -173,13 +180,11 @@ def _connect(
         if owner and (actual := owner.role_of(address)) not in (role, None):
             raise _wrong_socket(address, actual, role)
         if owner and owner.sockets_at(address) > 1:
-            failure = GuestprofError(
-                f"Another client holds the {role} {address}.", _WHEN_BUSY[role]
-            )
+            failure: GuestprofError = _taken(address, role)
         else:
             try:
                 process = owner.process if owner else None
-                return Link(address, process, RESUME if resume else None), owner
+                return Link(address, process, RESUME_UNASKED if resume else None), owner
             except OSError as error:
                 failure = _unreachable(address, role, error)
                 if error.errno not in (errno.ENOENT, errno.ECONNREFUSED):
@@ -230,6 +235,10 @@ def _unreachable(address: Address, role: Role, error: OSError) -> GuestprofError
     else:
         cause = f"Nothing listens on {address}."
     return GuestprofError(cause, _how_to_add(role))
+
+
+def _taken(address: Address, role: Role) -> GuestBusyError:
+    return GuestBusyError(f"Another client holds the {role} {address}.", _WHEN_BUSY[role])
 
 
 def _silent(address: Address, role: Role) -> GuestprofError:

@@ -2,16 +2,26 @@
 
 import json
 import socket
+import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
 from guestprof.errors import GuestGoneError, GuestprofError
-from guestprof.host.watchdog import cleanup_plan
-from guestprof.vmm.qemu.link import Link
+from guestprof.host.watchdog import Veto, cleanup_plan
+from guestprof.vmm.qemu.link import REPLY_TIMEOUT_S, Link
+from guestprof.vmm.qemu.migration import is_under_way, migrating_error
 
-_RESUME = cleanup_plan(send=b'{"execute": "cont"}\n')
+_RESUME = cleanup_plan(
+    send=b'{"execute": "cont"}\n',
+    unless=Veto(
+        question=b'{"execute": "query-status"}{"execute": "query-name", "id": "watchdog"}\n',
+        end=b'"watchdog"',
+        # The states are "finish-migrate" and "postmigrate".
+        objection=b'migrate"',
+    ),
+)
 
 # Run states in which the guest has ended. `cont` refuses the first and the last.
 # Source (7.2, 10.0, 11.1): runstate_needs_reset in system/runstate.c.
@@ -33,7 +43,7 @@ class Qmp:
             )
         self.execute("qmp_capabilities")
 
-    def execute(self, command: str, arguments: dict[str, str] | None = None) -> Any:
+    def execute(self, command: str, arguments: dict[str, Any] | None = None) -> Any:
         """Run a command and return its result. Raises GuestprofError if QEMU refuses it."""
         request = {"execute": command, "arguments": arguments or {}}
         self.link.send(json.dumps(request).encode() + b"\n")
@@ -68,11 +78,55 @@ class Qmp:
             raise GuestGoneError(f"The guest has stopped for good ({state}).")
         return state in ("running", "suspended")
 
+    def current_run_state(self) -> str:
+        """Return the run state, asking QEMU even if no event has told of a change."""
+        self._state_is_known = False
+        return self.run_state()
+
+    def is_migrating(self) -> bool:
+        """Return whether a migration has begun and not yet ended."""
+        return is_under_way(self.execute("query-migrate").get("status"))
+
+    def state_before_stop(self) -> str:
+        """Return the run state. Raises GuestBusyError if the guest runs and must not be stopped."""
+        is_migrating = self.is_migrating()
+        # Any event that came before that answer has been seen.
+        state = self.run_state()
+        if is_migrating and state == "running":
+            raise migrating_error()
+        return state
+
+    def resume_own_stop(self) -> bool:
+        """Resume a guest that we stopped, unless a migration has taken it. Return whether it runs.
+
+        A migration that fails in its last stage goes back to the state that it found, which is our
+        pause, so the end of that stage is waited for.
+        Source (10.0, 11.1): migration_iteration_finish in migration/migration.c.
+        """
+        deadline = time.monotonic() + REPLY_TIMEOUT_S
+        while time.monotonic() < deadline:
+            state = self.current_run_state()
+            if state == "paused":
+                try:
+                    self.execute("cont")
+                except GuestprofError:
+                    if self.current_run_state() == "paused":
+                        raise
+                    continue
+                self._state, self._state_is_known = "running", True
+                return True
+            if state != "finish-migrate":
+                return state == "running"
+            time.sleep(0.005)
+        return False
+
     @contextmanager
     def held(self) -> Iterator[None]:
-        """Stop the guest for the block, and afterwards leave it as it was."""
-        self._state_is_known = False
-        if self.run_state() != "running":
+        """Stop the guest for the block, and afterwards leave it as it was.
+
+        Raises GuestBusyError if it is migrating.
+        """
+        if self.state_before_stop() != "running":
             yield
             return
         self.link.watchdog.arm(_RESUME)
@@ -80,7 +134,7 @@ class Qmp:
         try:
             yield
         finally:
-            self.execute("cont")
+            self.resume_own_stop()
             self.link.watchdog.disarm()
 
     def _next_message(self) -> dict[str, Any]:
@@ -99,7 +153,7 @@ class Qmp:
         self._text = text[end:]
         if not isinstance(message, dict):
             return {}
-        if message.get("event") in ("STOP", "RESUME", "RESET", "SHUTDOWN"):
+        if message.get("event") in ("STOP", "RESUME", "RESET", "SHUTDOWN", "SUSPEND", "WAKEUP"):
             self._state_is_known = False
         return message
 

@@ -11,7 +11,7 @@ from contextlib import contextmanager
 from typing import NamedTuple
 
 from guestprof.errors import GuestGoneError, GuestprofError
-from guestprof.host.watchdog import CleanupPlan, cleanup_plan
+from guestprof.host.watchdog import CleanupPlan, Veto, cleanup_plan
 from guestprof.vmm.qemu.link import REPLY_TIMEOUT_S, Link
 
 _PACKET = re.compile(rb"\$([^$#]*)#[0-9a-fA-F]{2}")
@@ -39,8 +39,19 @@ _CONTINUE = packet("c")
 # user's next gdb. Source (7.2, 10.0, 11.1): phy_memory_mode in gdbstub/system.c.
 _PHYSICAL_ON, _PHYSICAL_OFF = "Qqemu.PhyMemMode:1", "Qqemu.PhyMemMode:0"
 
-# The watchdog's plan that leaves the guest running, whether it finds it stopped or not.
-RESUME = cleanup_plan(send=_ACKNOWLEDGE + _INTERRUPT + packet(_PHYSICAL_OFF) + _CONTINUE)
+# The watchdog's plan that leaves the guest running, whether it finds it stopped or not, unless
+# it has migrated. The last question only marks the end. For `cont`, see guarded_stub.py.
+_QUESTIONS = (_PHYSICAL_OFF, f"qRcmd,{b'info status'.hex()}", "qqemu.sstepbits")
+RESUME = cleanup_plan(
+    send=_ACKNOWLEDGE + _INTERRUPT + packet(f"qRcmd,{b'cont'.hex()}"),
+    unless=Veto(
+        question=_ACKNOWLEDGE + _INTERRUPT + b"".join(map(packet, _QUESTIONS)),
+        end=b"ENABLE=",
+        objection=b"migrate)".hex().encode(),
+    ),
+)
+# The same for a socket that has yet to show that it is a stub, and so may never answer.
+RESUME_UNASKED = cleanup_plan(send=_ACKNOWLEDGE + _INTERRUPT + packet(f"qRcmd,{b'cont'.hex()}"))
 _STAY_PAUSED = cleanup_plan(send=packet(_PHYSICAL_OFF))
 
 

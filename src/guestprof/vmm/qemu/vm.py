@@ -8,10 +8,11 @@ from functools import cached_property
 from pathlib import Path
 from typing import Self
 
-from guestprof.errors import GuestprofError, UnavailableError
+from guestprof.errors import GuestBusyError, GuestprofError, UnavailableError
 from guestprof.files import PRIVATE_PREFIX, make_private_directory
 from guestprof.guest.address import Address
 from guestprof.guest.target import Target
+from guestprof.host.listeners import client_waits_at_path, client_waits_at_port
 from guestprof.machine import CpuState
 from guestprof.vmm.qemu.arguments import device_listener
 from guestprof.vmm.qemu.connect import ADD_QMP, open_qmp, open_stub
@@ -133,8 +134,9 @@ class Vm:
         return StubRegisters(self.stub(), self.cpu)
 
     def links(self) -> list[Link]:
-        """Return the open connections. When one has something to read, call `drain`."""
-        return [client.link for client in (self.qmp, self._stub) if client]
+        """Return the connections that tell of events. When one is readable, call `drain`."""
+        client = self.qmp or self._stub
+        return [client.link] if client else []
 
     def drain(self) -> None:
         """Take in what QEMU has said by itself, without waiting."""
@@ -144,12 +146,38 @@ class Vm:
 
     def is_running(self) -> bool:
         """Return whether the guest ran as of the last `drain`."""
-        if self._stub and not self._stub.is_paused:
-            return True
-        running = self.qmp is not None and self.qmp.is_running()
-        if self._stub and running:
-            self._stub.is_paused = False
-        return running
+        return self.qmp.is_running() if self.qmp else not self.stub().is_paused
+
+    def has_debugger(self) -> bool:
+        """Return whether a client that is no guestprof is connected to QEMU's stub."""
+        if self._stub or not self.qmp:
+            return False
+        if device := self._stub_device():
+            return not (device.startswith("disconnected:") or _OUR_STUB.search(device))
+        return any(self.local and self.local.sockets_at(each) > 1 for each in self._given_stubs())
+
+    def debugger_waits(self) -> bool:
+        """Return whether someone is queueing for the stub that we are connected to.
+
+        QEMU accepts one client at a time, and says nothing of the next, so the host is asked.
+        Source (7.2, 10.0, 11.1): tcp_chr_new_client in chardev/char-socket.c.
+        """
+        if not (self._stub and self.local) or self._started_stub:
+            return False
+        address = self._stub.link.address
+        if address.port is not None:
+            return client_waits_at_port(self.local.pid, address.port)
+        return client_waits_at_path(self.local.pid, self.local.directory, address.place)
+
+    def _stub_device(self) -> str | None:
+        """Return how QEMU describes the device of its stub, or None if it lists none."""
+        assert self.qmp
+        devices = {each["label"]: each["filename"] for each in self.qmp.execute("query-chardev")}
+        return devices.get("gdb")
+
+    def _given_stubs(self) -> list[Address]:
+        """Return the stubs on QEMU's command line. One on a named -chardev shows only there."""
+        return self.local.arguments.addresses("gdb stub") if self.local else []
 
     def stub(self) -> Stub:
         """Return the stub, connecting if need be. Ours would replace the user's, so use that."""
@@ -159,11 +187,7 @@ class Vm:
         return self._stub
 
     def _open_stub(self, address: Address) -> Stub:
-        was_running = None
-        if self.qmp:
-            self.qmp.drain()
-            was_running = self.qmp.run_state() == "running"
-        stub, self.local = open_stub(address, self.local, was_running)
+        stub, self.local = open_stub(address, self.local, self.qmp)
         return stub
 
     def _existing_stub(self) -> Address | None:
@@ -172,21 +196,17 @@ class Vm:
         Source (7.2, 10.0, 11.1): gdbserver_start in gdbstub/system.c labels its device "gdb", and
         chardev/char-socket.c puts "disconnected:" before the address of one with no client.
         """
-        assert self.qmp
-        devices = {each["label"]: each["filename"] for each in self.qmp.execute("query-chardev")}
-        device = devices.get("gdb")
+        device = self._stub_device()
         if device and device.startswith("disconnected:") and _OUR_STUB.search(device):
             _log.debug("Closing a stub that a killed guestprof left, which would bar a new one.")
             self.hmp("gdbserver none")
             return None
         if device is None:
-            # A stub on a -chardev of the user's naming shows on the command line alone.
-            given = self.local.arguments.addresses("gdb stub") if self.local else []
-            return given[0] if given else None
+            return next(iter(self._given_stubs()), None)
         if _OUR_STUB.search(device):
             raise UnavailableError("Another guestprof is using QEMU's gdb stub.", "End that first.")
         if not device.startswith("disconnected:"):
-            raise UnavailableError("A debugger is using QEMU's gdb stub.", "Detach it.")
+            raise GuestBusyError("A debugger is using QEMU's gdb stub.", "Detach it.")
         directory = self.local.directory if self.local else Path()
         address = device_listener(device.removeprefix("disconnected:"), directory)
         if not (address and self.local):
@@ -210,6 +230,9 @@ class Vm:
             self._started_stub = True
             _log.debug("QEMU had no gdb stub, so one was started at %s.", path)
             return self._open_stub(Address(str(path)))
+        except GuestprofError:
+            self.release_stub()
+            raise
         finally:
             shutil.rmtree(directory, ignore_errors=True)
 

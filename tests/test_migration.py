@@ -1,0 +1,171 @@
+"""A migration goes as it would without us: the source stays stopped, and sends "running" along."""
+
+import os
+import random
+import signal
+import time
+from collections import Counter
+from contextlib import contextmanager
+from pathlib import Path
+
+import psutil
+import pytest
+from support.phases import phases_kernel
+from support.product import ENGINES, fails, recorder, recording
+from support.qemu import Guest, wait_until
+
+from guestprof.guest.address import Address
+from guestprof.guest.target import Target
+from guestprof.host.children import is_alive
+from guestprof.vmm.qemu.vm import Vm
+
+WAYS = {"qmp": ["qmp"], "gdb": ["gdb"], "both": ["qmp", "gdb"]}
+
+
+def guest_with_disk(**options):
+    """QEMU 10 aborts if a guest with a virtio disk is started in a migration's last stage."""
+    disk = Path("disk").absolute()
+    disk.write_bytes(bytes(65536))
+    drive = "-drive", f"file={disk},format=raw,if=virtio"
+    return Guest("-kernel", phases_kernel(), "-m", 16, "-vga", "none", *drive, **options)
+
+
+def wait_for_migration(guest, status):
+    def has_status():
+        return guest.monitor.execute("query-migrate").get("status") == status
+
+    wait_until(has_status, f"the migration to be {status}")
+
+
+def begin_migration(guest):
+    guest.monitor.execute("migrate", uri=f"exec:cat >{Path('stream').absolute()}")
+
+
+def finish_migration(guest):
+    wait_for_migration(guest, "completed")
+    wait_until(lambda: guest.status != "finish-migrate", "the last stage to end")
+
+
+def state_that_was_sent():
+    """The section `globalstate` has a length and then the name of the run state."""
+
+    def section():
+        return Path("stream").read_bytes().partition(b"\x0bglobalstate")[2][:112]
+
+    wait_until(lambda: len(section()) == 112, "the stream's end")
+    return section()[12:].partition(b"\0")[0].decode()
+
+
+@contextmanager
+def lasting_migration(guest):
+    """A migration that is under way throughout the block, and then finishes."""
+    guest.monitor.execute("migrate-set-parameters", **{"max-bandwidth": 10, "downtime-limit": 1})
+    begin_migration(guest)
+    yield
+    assert guest.monitor.execute("query-migrate")["status"] in ("setup", "active")
+    fast = {"max-bandwidth": 1 << 30, "downtime-limit": 2000}
+    guest.monitor.execute("migrate-set-parameters", **fast)
+    finish_migration(guest)
+
+
+@contextmanager
+def held(guest, way):
+    """Stop the guest as a sample does: through QMP, the stub alone, or the stub beside QMP."""
+    target = Target(**{each: Address(str(getattr(guest, each))) for each in WAYS[way]})
+    with Vm(target) as vm, vm.held() if way == "qmp" else vm.stub().held():
+        yield
+
+
+@pytest.mark.parametrize("engine", ENGINES)
+def test_a_recording_waits_out_a_migration_and_goes_on_if_the_source_is_resumed(engine):
+    with guest_with_disk() as guest:
+        with recorder("--qmp", guest.qmp, "--engine", engine, "-r", 1000) as call:
+            call.file.wait_for(samples=1)
+            with lasting_migration(guest):
+                if engine == "stop":
+                    wait_until(lambda: "while the guest migrates" in call.stderr, "the notice")
+            wait_until(lambda: "The guest is paused" in call.stderr, "the notice")
+            assert guest.status == "postmigrate" and state_that_was_sent() == "running"
+            before = recording().total
+            guest.monitor.execute("cont")
+            call.file.wait_for(samples=before + 1)
+        assert guest.status == "running"
+    codes = [each.code for each in recording().recording.notices]
+    assert ("aside-for-migration" in codes) == (engine == "stop")
+
+
+def test_engine_stop_is_refused_during_a_migration():
+    with guest_with_disk() as guest:
+        with lasting_migration(guest):
+            assert "migrating" in fails("record", "--qmp", guest.qmp, "--engine", "stop")
+        assert guest.status == "postmigrate" and state_that_was_sent() == "running"
+
+
+def test_with_the_stub_alone_a_migration_ends_the_recording(start):
+    with guest_with_disk(gdb=True) as guest:
+        process = start("record", "--gdb", guest.gdb, "--engine", "stop")
+        wait_until(lambda: Path("guestprof.data").exists(), "the first samples")
+        with lasting_migration(guest):
+            assert process.wait(timeout=60) == 1 and "migrating" in Path("log").read_text()
+        assert guest.status == "postmigrate" and state_that_was_sent() == "running"
+    assert recording().total
+
+
+@pytest.mark.parametrize("way", WAYS)
+def test_a_whole_migration_within_a_hold_is_not_undone(way):
+    with guest_with_disk(gdb=True) as guest:
+        with held(guest, way):
+            begin_migration(guest)
+            finish_migration(guest)
+        assert guest.status == guest.status == "postmigrate"
+
+
+@pytest.mark.parametrize("way", WAYS)
+@pytest.mark.parametrize("stage", ["finish-migrate", "postmigrate"])
+def test_the_watchdog_does_not_resume_a_guest_that_has_migrated(way, stage):
+    with guest_with_disk(gdb=True) as guest:
+        child = os.fork()
+        if child == 0:
+            try:
+                with held(guest, way):
+                    Path("holding").touch()
+                    time.sleep(60)
+            finally:
+                os._exit(1)
+        try:
+            wait_until(Path("holding").exists, "the hold")
+            watchdogs = psutil.Process(child).children()
+            wait = {"capability": "pause-before-switchover", "state": stage == "finish-migrate"}
+            guest.monitor.execute("migrate-set-capabilities", capabilities=[wait])
+            begin_migration(guest)
+            wait_until(lambda: guest.status == stage, stage)
+        finally:
+            os.kill(child, signal.SIGKILL)
+            os.waitpid(child, 0)
+        wait_until(lambda: not any(map(is_alive, watchdogs)), "the watchdogs to finish")
+        assert watchdogs and guest.status == stage
+
+
+def has_stub(guest):
+    return any(each["label"] == "gdb" for each in guest.monitor.execute("query-chardev"))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("engine", ENGINES)
+def test_a_hundred_migrations_at_full_speed(engine):
+    chance, endings = random.Random(1), Counter()
+    with guest_with_disk() as guest, recorder("--qmp", guest.qmp, "--engine", engine) as call:
+        call.file.wait_for(samples=1)
+        for _ in range(100):
+            wait_until(lambda: engine != "stop" or has_stub(guest), "sampling to go on")
+            time.sleep(chance.uniform(0.03, 0.06))
+            begin_migration(guest)
+            finish_migration(guest)
+            time.sleep(0.05)
+            endings[guest.status, state_that_was_sent()] += 1
+            guest.monitor.execute("cont")
+    print(f"{recording().total} samples; the source's state and the one that it sent: {endings}")
+    assert {state for state, _ in endings} == {"postmigrate"}
+    # So small a guest can migrate within one sample of engine stop, which then has to say so.
+    codes = [each.code for each in recording().recording.notices]
+    assert ("postmigrate", "paused") not in endings or "migrated-while-stopped" in codes
