@@ -101,7 +101,8 @@ def _flags_after(process: ProcessMemory, address: int) -> list[tuple[int, int]]:
         looks = (process.read(address, _THREAD_TO_HALTED) for _ in range(_LOOKS_IN_A_CLUSTER))
         firsts = [each for look in looks if (each := _first_in_a_cluster(look, address))]
         first = min(firsts, key=re.Match.start, default=None)
-        if first and all(first.start() < each.start() for each in matches):
+        # Zeros and then a `cluster_index` of -1 match too, so an overlapping match does not count.
+        if first and all(first.end() <= each.start() for each in matches):
             matches = [first]
     return [
         (int.from_bytes(each["cpu_index"], "little"), address + each.start("halted"))
