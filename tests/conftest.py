@@ -16,6 +16,7 @@ from support.browser import chromium, watched_page
 from support.linux import HOME
 from support.product import GUESTPROF
 from support.qemu import wait_until
+from support.qemu_releases import RELEASES, path_with
 
 from guestprof.cli.main import main
 
@@ -57,6 +58,17 @@ def pytest_addoption(parser):
         default="with",
         help="whether to run the tests that are marked `accuracy`, apart from what -m selects",
     )
+    parser.addoption(
+        "--qemu",
+        type=int,
+        choices=RELEASES,
+        help="the major version of QEMU to run the tests on, in place of the one on PATH",
+    )
+
+
+def pytest_configure(config):
+    if release := config.getoption("qemu"):
+        os.environ["PATH"] = path_with(release)
 
 
 def pytest_collection_modifyitems(config, items):
@@ -122,6 +134,13 @@ def private_place(tmp_path, cache_home, monkeypatch):
             for process in _started_by_test(folder):
                 with suppress(psutil.Error):
                     process.kill()
+
+
+@pytest.fixture
+def release(request, monkeypatch):
+    """Puts QEMU of a major version first on PATH. See `qemu_releases.on_releases`."""
+    monkeypatch.setenv("PATH", path_with(request.param))
+    return request.param
 
 
 @pytest.fixture

@@ -86,6 +86,21 @@ def test_sockets_are_read_from_a_command_line():
     ]
 
 
+@pytest.mark.parametrize(
+    ("value", "roles"),
+    [
+        ("monitor-qmp,id=q,chardev=m", ["QMP socket"]),
+        ("qom-type=monitor-hmp,id=q,chardev=m", ["human monitor"]),
+        ('{"qom-type": "monitor-qmp", "id": "q", "chardev": "m"}', ["QMP socket"]),
+        ("rng-egd,id=q,chardev=m", []),
+        ("{}", []),
+    ],
+)
+def test_a_monitor_that_is_an_object_is_read_from_a_command_line(value, roles):
+    line = ["qemu", "-chardev", "socket,id=m,path=/m,server=on", "-object", value]
+    assert read_arguments(line, Path()).listeners == [(role, Address("/m")) for role in roles]
+
+
 @given(st.lists(st.integers(0, 90), max_size=30))
 def test_markers_are_seen_however_the_console_is_cut_up(cuts):
     before = b"DONE early\r\n\x1b[1;32mlog\x1b[0min: run; ec\r\nho DONE\r\nworking\r\nDON"

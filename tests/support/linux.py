@@ -87,8 +87,9 @@ def apt_options(suite, work, cpu="amd64"):
     for name in ("lists/partial", "cache/archives/partial"):
         (work / name).mkdir(parents=True)
     keys = "/usr/share/keyrings/debian-archive-keyring.gpg"
+    suites = dict.fromkeys([suite.removesuffix("-backports"), suite])
     (work / "sources.list").write_text(
-        f"deb [arch={cpu} signed-by={keys}] {_mirror()} {suite} main\n"
+        "".join(f"deb [arch={cpu} signed-by={keys}] {_mirror()} {each} main\n" for each in suites)
     )
     (work / "status").touch()
     settings = {

@@ -74,10 +74,23 @@ PORTS = {
 }
 CPUS = ("i386", "aarch64", "arm", "cortex-m", "riscv64", "riscv32")
 
+# Machines with two clusters of CPUs. Their whole guest is its boot code, so `source` is None.
+_CLUSTERED = {
+    "sifive_u": _riscv(64, 0)._replace(
+        machine=("-M", "sifive_u", "-smp", "3", "-bios", "none"), boot="clusters.S"
+    ),
+    "mps2-an521": Port("arm", ("-M", "mps2-an521"), "clusters.S", 0x10000000, _CORTEX_M),
+    "xlnx-zcu102": _aarch64(0)._replace(
+        machine=("-M", "xlnx-zcu102", "-smp", "6"),
+        boot="clusters.S",
+        base=0x200000,
+    ),
+}
+
 
 @cache
 def port_kernel(name, source="phases.c", unwinding="eh-frame", flags=()):
-    port, folder = PORTS[name], Path(tempfile.mkdtemp(dir=build_folder()))
+    port, folder = (PORTS | _CLUSTERED)[name], Path(tempfile.mkdtemp(dir=build_folder()))
     script = (SOURCES / "ports/link.ld").read_text().replace("BASE;", f"{port.base:#x};")
     if "-g0" in UNWIND_FLAGS[unwinding]:  # With -g0 itself, zig would strip the symbols too.
         script = script.replace("    .data :", "    /DISCARD/ : { *(.debug_*) }\n    .data :")
@@ -89,13 +102,14 @@ def port_kernel(name, source="phases.c", unwinding="eh-frame", flags=()):
         f"-DUSER={int(source == 'user.c')}",
         *(flag for flag in UNWIND_FLAGS[unwinding] if flag != "-g0"),
         *flags,
-        *("-T", folder / "link.ld", SOURCES / "ports" / port.boot, SOURCES / source),
+        *("-T", folder / "link.ld", SOURCES / "ports" / port.boot),
+        *([SOURCES / source] if source else []),
     ]
     subprocess.run([*command, "-o", folder / "kernel"], check=True, timeout=200)
     return folder / "kernel"
 
 
 def port_guest(name, kernel, *arguments, **options):
-    port = PORTS[name]
+    port = (PORTS | _CLUSTERED)[name]
     program = f"qemu-system-{port.qemu}"
     return Guest(*port.machine, "-kernel", kernel, *arguments, program=program, **options)

@@ -14,8 +14,13 @@ QEMU = "qemu-system-x86_64"
 HEADLESS = ("-nic", "none", "-display", "none")
 
 
-@cache
 def major_version(program):
+    """Return the first number of the version of the QEMU that PATH now leads to."""
+    return _major_version_at(shutil.which(program))
+
+
+@cache
+def _major_version_at(program):
     told = subprocess.check_output([program, "--version"], text=True, timeout=60)
     return int(re.search(r"version (\d+)", told)[1])
 

@@ -2,7 +2,7 @@
 
 import select
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from time import monotonic_ns
 from typing import Protocol
@@ -70,6 +70,7 @@ class Sampler:
         )
         self._duration_ns = None if request.duration is None else int(request.duration * 1e9)
         self._totals = SamplingTotals()
+        self._known_vcpus = frozenset(guest.vcpu_numbers)
         self._batch: list[Snapshot] = []
         self._batch_bytes = 0
         # The recorder wants samples, and they are being taken unless the guest is paused.
@@ -118,12 +119,27 @@ class Sampler:
         try:
             yield
         except GuestGoneError as error:
-            self.end(Ended.by(error))
+            if not self._only_a_vcpu_has_gone():
+                self.end(Ended.by(error))
         except GuestprofError as error:
             self.ending = Ended.by(error)
 
+    def _follow_vcpus(self, *, at_once: bool = False) -> bool:
+        """Have the engine sample the vCPUs that there are now. Return whether they changed."""
+        if has_changed := self.guest.refresh_vcpus(at_once=at_once):
+            self._known_vcpus |= set(self.guest.vcpu_numbers)
+            self.engine.follow_vcpus()
+        return has_changed
+
+    def _only_a_vcpu_has_gone(self) -> bool:
+        """Return whether sampling can go on, since what seemed the guest's end was one vCPU's."""
+        with suppress(GuestprofError):
+            return self._is_sampling and self._follow_vcpus(at_once=True)
+        return False
+
     def _collect(self, now: int) -> None:
-        totals, vcpus = self._totals, self.guest.info.vcpus
+        self._follow_vcpus()
+        totals, vcpus = self._totals, len(self.guest.vcpu_numbers)
         if self._outlet.backlog > _LARGEST_BACKLOG:
             totals.failed += vcpus * self.engine.skip(now)
             return
@@ -184,7 +200,11 @@ class Sampler:
         self._account()
         engine = self.engine
         totals = replace(
-            self._totals, late=engine.late, missed=engine.missed, held_ns=engine.held_ns
+            self._totals,
+            late=engine.late,
+            missed=engine.missed,
+            held_ns=engine.held_ns,
+            vcpus=self._known_vcpus,
         )
         is_behind = self._outlet.backlog > _SMALL_BACKLOG
         cores = set() if is_behind else engine.spare_cores()

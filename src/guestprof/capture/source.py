@@ -75,6 +75,8 @@ class SamplingTotals:
     held_ns: int = 0
     # The zero of the samples' times on the host's monotonic clock. It is 0 until sampling starts.
     origin_ns: int = 0
+    # The number of each vCPU that the guest has had at some time. Empty if the source does not say.
+    vcpus: frozenset[int] = frozenset()
 
 
 class Batch(NamedTuple):

@@ -125,6 +125,18 @@ class Guest(GuestView, Protocol):
         Raises GuestGoneError if it has shut down or panicked.
         """
 
+    @property
+    def vcpu_numbers(self) -> Sequence[int]:
+        """The VMM's number for each vCPU, as of the last `refresh_vcpus`. They may have gaps."""
+        return range(self.info.vcpus)
+
+    def refresh_vcpus(self, *, at_once: bool = False) -> bool:
+        """Return whether a vCPU has been plugged in or taken out since the last call.
+
+        It is cheap to call often, as the VMM is asked only now and then, unless `at_once` is set.
+        """
+        return False
+
     def is_suspended(self) -> bool:
         """Return whether the VMM's own process is stopped, as by Ctrl-Z, and so cannot answer."""
         return False

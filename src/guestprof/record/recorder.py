@@ -24,6 +24,7 @@ from guestprof.profile.model import Circumstances, Phase
 from guestprof.profile.sink import Sink
 from guestprof.record.collector import Collector
 from guestprof.record.counting import Counting, CountingPlan
+from guestprof.record.coverage import VcpuCoverage
 from guestprof.record.feedback import PolicyFeedback
 from guestprof.record.observer import ENGINE_NOT_USED, Observer, Progress
 
@@ -85,6 +86,7 @@ class Recorder:
         self._next_flush, self._finish_by = 0.0, float("inf")
         self._spare_cores: set[int] = set()
         self._guest_is_paused = False
+        self._coverage = VcpuCoverage()
         self.circumstances = Circumstances()
         self.attached: Attached | None = None
         self.ended: Ended | None = None
@@ -179,6 +181,8 @@ class Recorder:
     def _take(self, batch: Batch) -> None:
         assert self._collector
         self._spare_cores = set(batch.spare_cores)
+        self._coverage.add(batch, self.circumstances.vcpus)
+        self.circumstances.vcpus = self._coverage.count
         self._collector.add(batch.snapshots)
         self._note_totals(batch.totals)
         if (aside := batch.standing_aside) and aside not in self.circumstances.notices:
@@ -195,7 +199,8 @@ class Recorder:
         if self.count and time.monotonic() >= self._next_flush:
             self._next_flush = time.monotonic() + _FLUSH_EVERY_S
             self._flush()
-            self._observer.doubts([*self._collector.notices(), *sampling_notes(about)])
+            unsampled = self._coverage.notices(is_final=False)
+            self._observer.doubts([*unsampled, *self._collector.notices(), *sampling_notes(about)])
 
     def _flush(self) -> None:
         if self._counting and (readings := self._counting.take(self._origin_ns)):
@@ -224,6 +229,7 @@ class Recorder:
         if not (self._collector and self.ended and self.count):
             return
         about = self.circumstances
+        about.notices += self._coverage.notices(is_final=True)
         about.notices += [*self._collector.notices(), *self._source.notices(), *notices]
         if self._counting:
             about.notices += self._counting.notices()

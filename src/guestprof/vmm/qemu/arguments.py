@@ -63,6 +63,8 @@ def read_arguments(argv: Sequence[str], directory: Path) -> QemuArguments:
         elif flag == "mon":
             role: Role = "QMP socket" if options.get("mode") == "control" else "human monitor"
             uses.append((role, f"chardev:{options.get('chardev') or next(iter(options))}"))
+        elif flag == "object" and (use := _monitor_object(value)):
+            uses.append(use)
         elif flag in _ROLE_OF_FLAG:
             uses.append((_ROLE_OF_FLAG[flag], value))
     for role, device in uses:
@@ -73,6 +75,19 @@ def read_arguments(argv: Sequence[str], directory: Path) -> QemuArguments:
         if address := devices.get(device) or device_listener(device, directory):
             result.listeners.append((role, address))
     return result
+
+
+def _monitor_object(value: str) -> tuple[Role, str] | None:
+    """Return the role and the device of an -object that is a monitor, or None for any other.
+
+    Source (11.1): MonitorProperties in qapi/qom.json. These objects replace -mon.
+    """
+    options = _options(value)
+    if value.startswith("{"):
+        options = dict(re.findall(r'"([\w-]+)"\s*:\s*"(.*?)"', value))
+    roles: dict[str, Role] = {"monitor-qmp": "QMP socket", "monitor-hmp": "human monitor"}
+    role = roles.get(options.get("qom-type") or next(iter(options), ""))
+    return (role, f"chardev:{options.get('chardev')}") if role else None
 
 
 def device_listener(device: str, directory: Path) -> Address | None:

@@ -17,6 +17,7 @@ from guestprof.host.signals import ctrl_z_deferred
 from guestprof.machine import CpuState, Paging
 from guestprof.vmm.qemu.breakpoints import run_to_breakpoint, step
 from guestprof.vmm.qemu.cpus.descriptor import MonitoredCpu
+from guestprof.vmm.qemu.hotplug import VcpuWatcher
 from guestprof.vmm.qemu.link import is_suspended
 from guestprof.vmm.qemu.memory import (
     memory_in_process,
@@ -50,7 +51,7 @@ class QemuGuest(Guest):
             vcpu_threads=tuple(vm.threads),
             kernel=vm.local.arguments.kernel if vm.local else None,
         )
-        self._metrics = QemuMetrics(vm)
+        self._metrics, self._vcpus = QemuMetrics(vm), VcpuWatcher(vm)
         self._memory: GuestMemory | None = None
         self._map_expiry = 0.0
         self._is_stopped = self._has_logged_slow_memory = False
@@ -166,6 +167,13 @@ class QemuGuest(Guest):
 
     def is_running(self) -> bool:
         return self.vm.is_running()
+
+    def refresh_vcpus(self, *, at_once: bool = False) -> bool:
+        return self._vcpus.refresh(at_once=at_once)
+
+    @property
+    def vcpu_numbers(self) -> Sequence[int]:
+        return self.vm.numbers
 
     def is_suspended(self) -> bool:
         return is_suspended(self.vm.local.process if self.vm.local else None)

@@ -30,7 +30,8 @@ _log = logging.getLogger(__name__)
 
 # A file for -readconfig, with what -chardev and -mon would say.
 # Source (7.2, 10.0, 11.1): qemu_config_foreach in util/qemu-config.c, and monitor_init_opts
-# (11.1: monitor_new_opts) in monitor/monitor.c. In 11.1, -mon is deprecated.
+# (11.1: monitor_new_opts) in monitor/monitor.c. In 11.1 the flag -mon is deprecated, but this
+# section gives no warning. Its successor, -object monitor-qmp, would remove the default monitor.
 _QMP_CONFIG = """\
 [chardev "guestprof-{name}"]
 backend = "socket"

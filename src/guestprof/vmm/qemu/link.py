@@ -84,7 +84,9 @@ class Link:
         deadline = time.monotonic() + timeout
         while not (data := self.poll(min(timeout, _CALL_BACK_EVERY_S))):
             for callback in _callbacks:
-                callback()
+                # A traced thread that has ended may be one vCPU's. QEMU's own end shows here too.
+                with suppress(GuestGoneError):
+                    callback()
             if is_suspended(self._process):
                 deadline = time.monotonic() + timeout
             elif time.monotonic() >= deadline:

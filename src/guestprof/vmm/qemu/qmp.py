@@ -37,6 +37,7 @@ class Qmp:
         self._decoder = json.JSONDecoder()
         self._state_is_known = False
         self._state = ""
+        self.devices_removed = 0
         if "QMP" not in self._next_message():
             raise GuestprofError(
                 f"{link.address} speaks JSON, but not QMP.", "Give the socket of QEMU's -qmp flag."
@@ -153,6 +154,7 @@ class Qmp:
         self._text = text[end:]
         if not isinstance(message, dict):
             return {}
+        self.devices_removed += message.get("event") == "DEVICE_DELETED"
         if message.get("event") in ("STOP", "RESUME", "RESET", "SHUTDOWN", "SUSPEND", "WAKEUP"):
             self._state_is_known = False
         return message

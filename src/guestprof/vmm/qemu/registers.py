@@ -21,13 +21,19 @@ class StubRegisters:
         self.requests: list[str] = []
         with stub.held():
             readers: dict[bytes, _VcpuReader | None] = {}
-            for thread, cluster in stub.clusters().items():
+            clusters = stub.clusters()
+            for thread, cluster in clusters.items():
                 if cluster not in readers:
                     readers[cluster] = _reader_for(stub, thread, cpu, is_first=not readers)
                 if not (reader := readers[cluster]):
                     break
                 self._readers.append(reader)
                 self.requests += reader.requests(thread)
+            # The stub keeps a pointer to the selected vCPU, even if that is then taken out and
+            # freed. The first never is. Source (7.2, 10.0, 11.1): g_cpu in gdbstub/gdbstub.c.
+            if len(clusters) > 1:
+                self.requests.append(f"Hg{next(iter(clusters))}")
+                stub.ask(self.requests[-1])
 
     def read(self, replies: Sequence[bytes]) -> list[tuple[Registers, CpuState] | None]:
         """Return each vCPU's registers and state, or None for one that QEMU refused to show."""

@@ -158,7 +158,15 @@ class Stub:
         """Send requests in one write, after `prefix`, and return their replies. Needs a hold."""
         if requests:
             self.link.send(prefix + b"".join(map(packet, requests)))
-        return [self._reply() for _ in requests]
+        replies, is_vcpu_gone = [], False
+        for request in requests:
+            # For a vCPU that has been taken out, this one request gets no reply at all.
+            # Source (7.2, 10.0, 11.1): handle_query_thread_extra in gdbstub/gdbstub.c.
+            is_ignored = is_vcpu_gone and request.startswith("qThreadExtraInfo")
+            replies.append(b"" if is_ignored else self._reply())
+            if request.startswith("Hg"):
+                is_vcpu_gone = replies[-1] != b"OK"
+        return replies
 
     def hmp(self, command: str) -> str:
         """Run a command of the human monitor (HMP), and return what it prints."""

@@ -1,6 +1,6 @@
 /*
- * For machines with several clusters of CPUs. Each vCPU ends up in a function of its own: the
- * first one works, the second sleeps, and any others work.
+ * For machines with several clusters of CPUs. Each vCPU ends up in a function that tells which it
+ * is: the first works, on RISC-V the second sleeps, and any others work elsewhere.
  */
 #define FUNCTION(name) .globl name; .type name, %function; name:
 #define END(name) .size name, . - name
@@ -23,7 +23,7 @@ END(_start)
 #define WORK add x1, x1, #1
 #define JUMP b
 #else
-        /* On mps2-an521 the second CPU waits until the first lets it go, at this table. */
+        /* On mps2-an521 the second CPU waits until the first lets it start from this table too. */
         .syntax unified
         .thumb
 vectors:
