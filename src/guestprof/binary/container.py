@@ -74,6 +74,10 @@ class Container(ABC):
         """Return where the file has its code and constants, in order of address."""
         return []
 
+    def overlays(self) -> list["Container"]:
+        """Return a view of the file for each overlay. Its own code and symbols leave those out."""
+        return []
+
     def unpatched_masks(self) -> list[Piece]:
         """Return a mask for each section of a module's code: 1 where loading changes nothing."""
         return []

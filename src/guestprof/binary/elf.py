@@ -1,18 +1,22 @@
 """An ELF file, whole or as the debug half that `objcopy --only-keep-debug` leaves."""
 
 import logging
+import lzma
 import struct
+import tempfile
 import zlib
 from collections.abc import Iterator
+from copy import copy
 from pathlib import Path
 from typing import Any, BinaryIO
 
 import zstandard
+from elftools.common.exceptions import ELFError
 from elftools.elf.elffile import ELFFile
 from elftools.elf.sections import Section
 
 from guestprof.binary.container import BUILD_ID_HEADER, Container, Extent, Piece
-from guestprof.binary.symbols import SymbolTable, elf_symbols
+from guestprof.binary.symbols import SymbolTable, elf_symbols, listed_symbols
 from guestprof.errors import GuestprofError
 
 # The flags of a section.
@@ -26,6 +30,7 @@ _ZLIB, _ZSTD = 1, 2
 _COMPRESSION_HEADER = {32: struct.Struct("<II4x"), 64: struct.Struct("<I4xQ8x")}
 # In GNU's older form, a .zdebug section starts with "ZLIB" and the size of the content.
 _ZDEBUG_HEADER = struct.Struct(">4xQ")
+_LARGEST_PACKED = 256 << 20
 _UNREADABLE = ValueError, KeyError, OverflowError, struct.error, zlib.error, zstandard.ZstdError
 
 _logger = logging.getLogger(__name__)
@@ -65,6 +70,8 @@ class Elf(Container):
             and s["sh_size"]
             and (s["sh_type"] != "SHT_NOBITS" or not self.has_code)
         }
+        # Sections that are linked to run at the same addresses, one at a time.
+        self._overlays = {index: self._executable.pop(index) for index in self._overlapping()}
         self.code_ranges = sorted(self._executable.values(), key=lambda each: each.start)
         for section in (s for s in stored if s["sh_type"] == "SHT_NOTE"):
             if note := _build_id_note(section["sh_addr"], section.data()):
@@ -77,6 +84,25 @@ class Elf(Container):
 
     def _lay_out(self) -> None:
         """Give the sections their addresses. In a linked file they have them already."""
+
+    def _overlapping(self) -> list[int]:
+        """Return the indexes of the executable sections that share addresses with another."""
+        found, reach, last = set(), 0, 0
+        for index, each in sorted(self._executable.items(), key=lambda item: item[1].start):
+            if each.start < reach:
+                found |= {index, last}
+            if each.stop > reach:
+                reach, last = each.stop, index
+        # In a file that has not been linked, every section is at zero.
+        return sorted(found) if len(found) < len(self._executable) else []
+
+    def overlays(self) -> list[Container]:
+        views: list[Container] = []
+        for index, addresses in self._overlays.items():
+            view = copy(self)
+            view._executable, view._overlays, view.code_ranges = {index: addresses}, {}, [addresses]
+            views.append(view)
+        return views
 
     def _has_soname(self) -> bool:
         """Return whether the dynamic section names the file, as a shared library's does."""
@@ -98,6 +124,25 @@ class Elf(Container):
         return sorted(Piece(s["sh_addr"], s.data()) for s in sections)
 
     def symbols(self) -> SymbolTable | None:
+        own = self._own_symbols()
+        if self.has_section(".symtab") or not (packed := self._packed_symbols()):
+            return own
+        return listed_symbols([*(own or ()), *packed])
+
+    def _packed_symbols(self) -> SymbolTable | None:
+        """Return the symbols of MiniDebugInfo, an ELF file under xz that has what .dynsym lacks."""
+        if not (section := self.section(".gnu_debugdata")):
+            return None
+        with tempfile.TemporaryFile() as file:
+            try:
+                file.write(lzma.LZMADecompressor().decompress(section[1], _LARGEST_PACKED))
+                file.flush()
+                return Elf(self.path, file)._own_symbols()
+            except (*_UNREADABLE, lzma.LZMAError, ELFError, GuestprofError) as error:
+                _logger.debug("The MiniDebugInfo of %s cannot be read: %s.", self.path.name, error)
+                return None
+
+    def _own_symbols(self) -> SymbolTable | None:
         table = self._sections.get(".symtab") or self._sections.get(".dynsym")
         if table is None or table["sh_link"] >= len(self._all):
             return None

@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 
 # The types of symbols.
 NO_TYPE, OBJECT, FUNCTION, FILE, THREAD_LOCAL, INDIRECT_FUNCTION = 0, 1, 2, 4, 6, 10
-_LOCAL_BINDING = 0
+_LOCAL_BINDING, _WEAK_BINDING = 0, 2
 
 _ENTRY = {
     32: np.dtype(
@@ -36,6 +36,7 @@ class Columns(NamedTuple):
     # The index of the section that it lies in.
     section: NDArray[Any]
     is_local: NDArray[np.bool_]
+    is_weak: NDArray[np.bool_]
     # For a local symbol, the offset of its source file's name. For any other it is zero.
     file: NDArray[Any]
 
@@ -57,6 +58,7 @@ def columns(table: bytes, bits: int) -> Columns:
         kind=kind,
         section=entries["section"],
         is_local=is_local,
+        is_weak=entries["info"] >> 4 == _WEAK_BINDING,
         file=np.where(is_local, name[last_file], 0),
     )
 

@@ -3,6 +3,7 @@
 import logging
 from bisect import bisect_right
 from collections.abc import Iterator, Sequence
+from copy import copy
 from pathlib import Path
 
 from guestprof.arch.instruction_set import InstructionSet, UnwindTable
@@ -11,6 +12,8 @@ from guestprof.binary.container import Container, Piece
 from guestprof.binary.debug_files import find_debug_file
 from guestprof.binary.dwarf import dwarf_symbols
 from guestprof.binary.opening import open_container, reporting_damage
+from guestprof.binary.symbols import listed_symbols
+from guestprof.binary.unusable import unusable_debug_data
 from guestprof.errors import GuestprofError, StrippedFileError
 from guestprof.machine import Rule
 from guestprof.notices import Notice
@@ -66,6 +69,9 @@ class Image:
         # The file that has the DWARF, if any has.
         self.debug: Container = main
         self.notices: list[Notice] = []
+        # An image for each section that takes turns with others at its run address.
+        self.overlays: list[Image] = []
+        self.is_overlay = False
         self._tables: dict[InstructionSet, list[UnwindTable]] = {}
         try:
             with reporting_damage(path):
@@ -93,6 +99,16 @@ class Image:
         if complaint:
             text = f"{complaint} Lines and inlined frames are missing."
             self.notices.append(Notice("debug-file-unusable", text))
+        self.notices += unusable_debug_data(self.debug)
+        halves = zip(main.overlays(), self.debug.overlays(), strict=False)
+        self.overlays = [self._overlay(*each) for each in halves]
+
+    def _overlay(self, main: Container, debug: Container) -> "Image":
+        image = copy(self)
+        image.main, image.debug, image.is_overlay, image.overlays = main, debug, True, []
+        image.code, image.code_ranges = main.code(), main.code_ranges
+        image.symbols = debug.symbols() or listed_symbols(())
+        return image
 
     def _facts(self) -> Iterator[str]:
         """Yield what the debug log says about a file that has been opened."""
@@ -177,6 +193,8 @@ class Image:
 
     def rule_at(self, isa: InstructionSet, address: int) -> Rule | None:
         """Return the rule for unwinding at a link address, from the first table that covers it."""
+        if self.is_overlay:
+            return None  # The tables do not say which overlay an entry is for.
         if isa not in self._tables:
             dwarf = [CfiTable(isa, name, self.section) for name in (".eh_frame", ".debug_frame")]
             self._tables[isa] = [*isa.own_tables(self.section), *dwarf]

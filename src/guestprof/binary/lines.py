@@ -8,7 +8,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from io import BufferedReader
 from pathlib import Path
-from typing import NamedTuple, cast
+from typing import cast
 
 from symbolic._lowlevel import ffi
 from symbolic.debuginfo import Archive
@@ -18,6 +18,7 @@ from symbolic.symcache import SYMCACHE_LATEST_VERSION, SymCache
 from guestprof.binary.dwarf import as_elf
 from guestprof.binary.elf import Elf
 from guestprof.binary.image import Image
+from guestprof.binary.source_line import SourceLine
 from guestprof.errors import GuestprofError
 from guestprof.files import cache_directory, replace_file, trim_cache
 
@@ -36,14 +37,6 @@ _SEGMENT_LAYOUT = {True: ("<Q", 32, 16), False: ("<I", 28, 8)}
 _logger = logging.getLogger(__name__)
 
 
-class SourceLine(NamedTuple):
-    """A function, which may still be mangled, and a line in it."""
-
-    function: str
-    file: str
-    line: int
-
-
 class LineTable:
     """The lines of one file. Its indexes are loaded or built on first use, or by `prepare`."""
 
@@ -51,6 +44,7 @@ class LineTable:
         self._image = image
         self._on_wait: Callable[[], None] = lambda: None
         self._indexes: dict[int, SymCache | None] = {}
+        self.has_failed = False
         # A higher-half kernel with low boot code needs more than one index.
         self._bases: list[int] = []
         for code in image.code_ranges:
@@ -95,6 +89,7 @@ class LineTable:
             index = self._build_index(base)
         except SymbolicError as error:
             _logger.debug("The lines of %s cannot be indexed: %s", name, error)
+            self.has_failed = True
             return None
         _logger.debug("Indexed the lines of %s, for %s.", name, path)
         with suppress(OSError, GuestprofError):  # Without a cache we are only slower.

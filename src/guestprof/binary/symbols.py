@@ -1,7 +1,8 @@
 """A file's code symbols, by address."""
 
+import re
 from bisect import bisect_right
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from functools import cached_property
 from typing import NamedTuple
 
@@ -28,6 +29,14 @@ class Symbol(NamedTuple):
 _Row = tuple[int, bool, int, int]
 
 
+# Labels that mark where something ends or a section begins, and so share the address of code that
+# they do not name.
+_MARKER = re.compile(
+    rb"(?:_*(?:[se]?text|edata|end|stop_\w+|start_\w+|end_\w+|\w+_text_start)|__\w+_(?:start|begin)"
+    rb"|\w+(?:_end|_END|End|_top|_stop|_limit))\0"
+)
+
+
 class SymbolTable:
     """The code symbols of one file. No two of them overlap."""
 
@@ -51,9 +60,21 @@ class SymbolTable:
             self._name(name), self.starts[index], end, is_function, self._name(file) or None
         )
 
+    def __iter__(self) -> Iterator[Symbol]:
+        return filter(None, map(self.at, self.starts))
+
     def namesakes(self, symbol: Symbol) -> list[int]:
         """Return the starts of all symbols that have its name."""
-        return self._starts_by_name[symbol.name]
+        return self._starts_by_name.get(symbol.name, [])
+
+    def named(self, name: str) -> list[Symbol]:
+        """Return the symbols that have a name."""
+        return list(filter(None, map(self.at, self._starts_by_name.get(name, ()))))
+
+    def room(self, symbol: Symbol) -> int:
+        """Return the distance from a symbol to the next, which counts any padding after it."""
+        index = bisect_right(self.starts, symbol.start)
+        return (self.starts[index] if index < len(self) else symbol.end) - symbol.start
 
     @cached_property
     def _starts_by_name(self) -> dict[str, list[int]]:
@@ -73,34 +94,52 @@ def elf_symbols(
 
     `code` has the addresses of each executable section, by its index.
     """
-    name, address, size, kind, section, is_local, file = elf_entries.columns(table, bits)
+    name, address, size, kind, section, is_local, is_weak, file = elf_entries.columns(table, bits)
     if has_mode_bit:
         address = address >> 1 << 1
     text = np.frombuffer(names + b"\0\0", np.uint8)
     name, file = np.minimum(name, len(names)), np.minimum(file, len(names))
-    # `$x` and `.L1` are the assembler's notes to itself.
-    is_note = (text[name] == ord("$")) | (text[name] == ord(".")) & (text[name + 1] == ord("L"))
+    # `$x`, `.L1` and `.loop` are an assembler's notes to itself, or labels within a function.
+    is_dotted = (text[name] == ord(".")) & ((text[name + 1] == ord("L")) | (kind == NO_TYPE))
+    is_note = (text[name] == ord("$")) | is_dotted
     is_code = np.isin(kind, (NO_TYPE, FUNCTION, INDIRECT_FUNCTION))
     wanted = np.flatnonzero(is_code & np.isin(section, list(code)) & (text[name] != 0) & ~is_note)
-    # Of the names for one address, the best comes first: sized, typed, smallest, global.
-    keys = is_local, size, kind == NO_TYPE, size == 0, address
+    is_marker = np.zeros(len(name), np.bool_)
+    labels = wanted[(kind[wanted] == NO_TYPE) & (size[wanted] == 0)]
+    is_marker[labels] = [bool(_MARKER.match(names, at)) for at in name[labels].tolist()]
+    # Of the names for one address, the best comes first: sized, typed, no marker, smallest, and
+    # then global before local before weak, which is most often an alias.
+    keys = is_local, is_weak, size, is_marker, kind == NO_TYPE, size == 0, address
     order = wanted[np.lexsort([key[wanted] for key in keys])]
     columns = (column[order].tolist() for column in (address, size, kind, section, name, file))
-    return SymbolTable(_outermost(zip(*columns, strict=True), code), text.tobytes())
+    return SymbolTable(_outermost(zip(*columns, strict=True), code, names), text.tobytes())
 
 
-def _outermost(rows: Iterable[tuple[int, ...]], code: dict[int, range]) -> dict[int, _Row]:
+def _outermost(
+    rows: Iterable[tuple[int, ...]], code: dict[int, range], names: bytes
+) -> dict[int, _Row]:
     """Return the rows that do not start inside an earlier one.
 
-    A label inside a sized symbol names nothing. Any other runs up to the next symbol.
+    A label inside a sized symbol names nothing, and nor does a local one, such as NASM's
+    `copy.loop`. Any other runs up to the next symbol.
     """
-    kept, covered_to = {}, 0
+    kept, covered_to, last_name = {}, 0, 0
     for start, size, kind, section, name, file in rows:
+        if kind == NO_TYPE and not size and _is_local_label(names, name, last_name):
+            continue
         if start >= covered_to and start in code[section]:
+            last_name = name
             end = start + size if size else code[section].stop
             kept[start] = end, kind != NO_TYPE, name, file
             covered_to = start + max(size, 1)
     return kept
+
+
+def _is_local_label(names: bytes, label: int, before: int) -> bool:
+    """Return whether a label belongs to the symbol before it. Both are offsets in `names`."""
+    own, owner = (names[at : names.find(0, at)] for at in (label, before))
+    # GNU as puts a control character in the names that it makes for `1:` and for itself.
+    return own.startswith(owner + b".") or b"\1" in own or b"\2" in own
 
 
 def listed_symbols(symbols: Iterable[Symbol]) -> SymbolTable:

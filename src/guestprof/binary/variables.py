@@ -56,7 +56,7 @@ class Variables:
 
     def __iter__(self) -> Iterator[DataSymbol]:
         """Yield each variable that is loaded, and each bare label in a section of data."""
-        name, address, size, kind, section, _, file = self._columns
+        name, address, size, kind, section, *_, file = self._columns
         loaded = [n for n, each in enumerate(self._sections) if each["sh_flags"] & ALLOCATED]
         data = [n for n in loaded if not self._is_code(n)]
         is_data = np.isin(kind, (OBJECT, THREAD_LOCAL)) & np.isin(section, loaded)

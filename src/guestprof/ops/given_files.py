@@ -18,10 +18,13 @@ def given_files(
     """Open programs and symbol lists for a `with` block, and pass on the notices about them."""
     files = open_given(elves, symbols)
     try:
-        for image, _ in files:
-            for notice in image.notices:
-                notify(notice)
+        told = [notice for image, _ in files for notice in image.notices]
+        for notice in told:
+            notify(notice)
         yield files
+        # Damage to debug data shows only when it is read.
+        for notice in (each for image, _ in files for each in image.notices if each not in told):
+            notify(notice)
     finally:
         close_given(files)
 

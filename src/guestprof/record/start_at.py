@@ -2,7 +2,7 @@
 
 import logging
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from contextlib import closing
 from typing import NamedTuple
 
@@ -115,7 +115,7 @@ def _find_entries(start: StartAt, guest: Guest) -> _Entries:
             if entries := _entries_in(file, name):
                 return entries
         where = files[0].image.path.name if len(files) == 1 else "the given files"
-        known = {_bare(demangle(each.name)) for image, _ in files for each in _symbols(image)}
+        known = {_bare(demangle(each.name)) for image, _ in files for each in image.symbols}
         advice = "A function that is always inlined has no symbol."
         raise unknown(f"There is no function {name} in {where}.", name, known, advice)
     finally:
@@ -128,7 +128,7 @@ def _entries_in(file: GivenFile, name: str) -> _Entries | None:
         re.findall(r"\w+", name.partition("(")[0].rpartition("::")[2]), default="", key=len
     )
     code = {}
-    for symbol in _symbols(file.image):
+    for symbol in file.image.symbols:
         if identifier in symbol.name or identifier == "operator":
             plain = demangle(symbol.name)
             if name in (symbol.name, plain, _bare(plain)):
@@ -136,10 +136,6 @@ def _entries_in(file: GivenFile, name: str) -> _Entries | None:
     if not code:
         return None
     return _Entries(code, f"{', '.join(map(hex, code))} in {file.image.path.name}")
-
-
-def _symbols(image: Image) -> Iterator[Symbol]:
-    return filter(None, map(image.symbols.at, image.symbols.starts))
 
 
 def _bare(name: str) -> str:

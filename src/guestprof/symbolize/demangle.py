@@ -28,6 +28,11 @@ def is_mangled(name: str) -> bool:
     return name.startswith(("_Z", "_R"))
 
 
+def is_rust_instance(name: str) -> bool:
+    """Return whether a symbol is in Rust's first scheme, which has a hash for type arguments."""
+    return _RUST_LEGACY.match(name) is not None and ".cold" not in name
+
+
 @lru_cache(maxsize=1 << 16)
 def demangle(name: str) -> str:
     """Return a symbol as its source spells it, without the suffix of a compiler's copy."""

@@ -9,6 +9,10 @@ from guestprof.decisions import DecisionLog
 _NUMBER = r"0[xX][0-9a-fA-F](?:_?[0-9a-fA-F]){0,15}|[0-9a-fA-F]{16}|[0-9a-fA-F]{8}"
 # Not a part of a word, a fraction, a path, a UUID, or the offset in `name+0x1a/0x40`.
 _ADDRESS = re.compile(rf"(?<![\w+/])(?<!\d\.)(?:{_NUMBER})(?!\w|\.\w|-[0-9a-fA-F]{{4}}-)")
+# How Linux gives an address: a symbol, the offset in it, its size, and perhaps its module.
+_SYMBOLIC = re.compile(
+    r"(?<![\w.$])([A-Za-z_][\w.$]*)\+0x([0-9a-f]+)/0x([0-9a-f]+)(?: \[([\w-]+)[ \]])?"
+)
 # Escape sequences, also as logs spell them out, and characters that do not print.
 _CONTROL = re.compile(
     r"(?:\x1b|\^\[|#033)\[[0-?]*[ -/]*[@-~]|\x1b\][^\x07\x1b]*(?:\x07|\x1b\\)|\x1b[()].|\x1b."
@@ -67,6 +71,8 @@ class Mention(NamedTuple):
     is_rebased: bool = False
     # Words that may include the program's name.
     hint: str = ""
+    # A symbol's name and size, if `address` is an offset in that.
+    symbol: tuple[str, int] | None = None
 
 
 class _MotorTrace:
@@ -189,10 +195,23 @@ class MentionReader:
                 self._log.debug(
                     "%s is not looked up: its label says that it is not code.", number[0]
                 )
+        if not found:
+            found = self._read_symbolic(line)
         if self._trace_lines_left > 0 and any(each.role is not Role.UNSAID for each in found):
             self._role_in_trace, self._trace_lines_left = Role.CALLER, _LONGEST_GAP + 1
         self._trace_lines_left -= 1
         self._fault_lines_left -= 1
+        return found
+
+    def _read_symbolic(self, line: str) -> list[Mention]:
+        """Return the addresses that a line gives as `name+0x1a/0x40`."""
+        found = []
+        for each in _SYMBOLIC.finditer(line):
+            name, offset, size, module = each.groups()
+            before = line[max(each.start() - _LONGEST_LABEL, 0) : each.start()]
+            role = Role.PC if self._role_after(before) is Role.PC else Role.UNSAID
+            text, symbol = f"{name}+0x{offset}", (name, int(size, 16))
+            found.append(Mention(text, int(offset, 16), role, program=module, symbol=symbol))
         return found
 
     def _role_after(self, before: str) -> Role | None:

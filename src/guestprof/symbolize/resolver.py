@@ -53,6 +53,8 @@ class Resolver:
         More than one answer means that the files overlap, and the text does not say which is meant.
         """
         files = self._files_for(mention)
+        if mention.symbol:
+            return self._resolve_by_name(mention, *mention.symbol, files)
         places = [
             (image, bias)
             for image, given in files
@@ -86,6 +88,29 @@ class Resolver:
                 )
             )
         return answers
+
+    def _resolve_by_name(
+        self, mention: Mention, name: str, size: int, files: Sequence[GivenFile]
+    ) -> list[Answer]:
+        """Return the lines at an offset in a symbol. Its size tells namesakes and builds apart."""
+        named = [(image, symbol) for image, _ in files for symbol in image.symbols.named(name)]
+        fitting = [
+            (image, symbol)
+            for image, symbol in named
+            if size in (symbol.end - symbol.start, image.symbols.room(symbol))
+            and mention.address <= size
+        ]
+        if named and not fitting:
+            text = (
+                f"{named[0][0].path.name} has a function with another size than the text gives, so "
+                "it may be from another build. Such functions get no line."
+            )
+            self._notify_once(Notice("symbol-size-differs", text))
+        if not fitting:
+            self._log.debug("%s has no line: no file has that symbol at that size.", mention.text)
+        found = (self._answer(i, each.start + mention.address, mention.role) for i, each in fitting)
+        # The text has the name already, so an answer with no line adds nothing.
+        return [each for each in found if each and each.frames[-1].file]
 
     def _files_for(self, mention: Mention) -> Sequence[GivenFile]:
         """Return the files that an address may be in, given what the text says of its program."""
@@ -184,7 +209,7 @@ def _why_unnamed(
 
 
 def _stem(name: str) -> str:
-    return name.partition(".")[0]
+    return name.partition(".")[0].replace("-", "_")  # Linux spells a module's name so.
 
 
 def _follows_call(image: Image, address: int) -> bool | None:
