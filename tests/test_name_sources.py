@@ -223,7 +223,7 @@ def test_a_file_that_does_not_match_a_recording_names_nothing(unnamed, other):
     flag = (choices | {"list": "--symbols=list"}).get(other, f"--elf={stale}")
     found, told = stacks(folder / "twins", flag)
     assert f"{Path(flag).name.partition('=')[2].partition('@')[0]} does not match" in told
-    assert found <= {"[unknown]", "[truncated];[unknown]"}
+    assert found <= {"[stripped]", "[truncated];[stripped]"}
 
 
 def test_one_piece_of_code_that_an_edit_has_moved_does_not_place_a_file(unnamed):
@@ -233,7 +233,7 @@ def test_one_piece_of_code_that_an_edit_has_moved_does_not_place_a_file(unnamed)
         record(guest, "--no-stacks", samples=1)
     assert stacks("-e", kernel)[0] == {"never_returns"}
     found, told = stacks("-e", cases_kernel("eh-frame", BUILD_ID, "-DGROWN"))
-    assert "cases does not match" in told and found == {"[unknown]"}
+    assert "cases does not match" in told and found == {"[stripped]"}
 
 
 @pytest.mark.parametrize("build_id", [BUILD_ID, NO_BUILD_ID])

@@ -79,12 +79,14 @@ def test_another_kernels_file_names_nothing():
     assert own_shares() == {"[unknown]": 1}
 
 
-def test_without_a_file_samples_are_kept_and_the_flag_is_named():
+@pytest.mark.parametrize("flags", [(), ("-e", "stripped")], ids=["booted", "given"])
+def test_a_stripped_kernel_is_used_for_what_it_has_and_the_flag_is_named(flags):
     binutil("strip", "-o", "stripped", cases_kernel())
     with cases_guest("twins", kernel=Path("stripped").absolute()) as guest:
-        told = record(guest)
-    assert "stripped" in told and "--elf" in told
-    assert own_shares() == {"[unknown]": 1}
+        told = record(guest, *flags)
+    assert "has been stripped" in told and "--elf" in told
+    assert own_shares() == {"[stripped]": 1}
+    assert max(len(stack.locations) for stack in recording().stacks) >= 3
 
 
 def test_a_64_bit_kernel_in_a_32_bit_file_is_named_and_unwound():
@@ -265,7 +267,6 @@ def test_mangled_names_are_demangled_in_a_recording():
         (lambda: Path("file").write_text("hello"), "not an ELF file"),
         (lambda: Path("file").write_bytes(bytes(0x202) + b"HdrS"), "vmlinux"),
         (lambda: Path("file").write_bytes(cases_kernel().read_bytes()[:5000]), "damaged"),
-        (lambda: binutil("strip", "-o", "file", cases_kernel()), "stripped"),
         (lambda: Path("file").write_text(binutil("nm", cases_kernel())), "--symbols"),
     ],
 )

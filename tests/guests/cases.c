@@ -154,6 +154,17 @@ static void run_user_code(void)
     enter_user((void *)0x400000, (void *)0x500000);
 }
 
+/* As under a hypervisor that keeps ring 0 to itself: the kernel runs in ring 3, at the very top. */
+static void run_in_ring_3(void)
+{
+    extern uint64_t level4_table[];
+    static uint64_t stack[512];
+    level4_table[511] = level4_table[0] |= 4;
+    level3_table[0] |= 4, level2_table[0] |= 4, level2_table[1] |= 4;
+    __asm__ volatile("mov %0, %%cr3" : : "r"(level4_table) : "memory");
+    enter_user((void *)((uint64_t)far_away + 0xffffff8000000000), stack + 512);
+}
+
 /* The console */
 
 NOINLINE void commanded_work(void)
@@ -232,6 +243,8 @@ void kernel_main(const char *line)
     }
     if (has_option(line, "user"))
         run_user_code();
+    if (has_option(line, "ring-3"))
+        run_in_ring_3();
     if (has_option(line, "shell"))
         shell();
     if (has_option(line, "exit"))

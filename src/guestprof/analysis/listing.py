@@ -59,15 +59,18 @@ def listings(
     changed gives a warning and no listing.
     """
     by_file = defaultdict[str, list[Site]](list)
+    in_16_bits = defaultdict[str, set[int]](set)
     for site in sites:
         if site.mapping is not None:
             mapping = profile.mappings[site.mapping]
+            if site.address in profile.in_16_bits:
+                in_16_bits[mapping.path].add(site.address - mapping.bias)
             by_file[mapping.path].append(site._replace(address=site.address - mapping.bias))
     found: list[Listing] = []
     for path, linked_sites in by_file.items():
         try:
             with closing(_recorded_image(profile, path)) as image:
-                found += _listings_in(image, functions, linked_sites)
+                found += _listings_in(image, functions, linked_sites, in_16_bits[path])
         except GuestprofError as error:
             remedy = "For instructions, give the file that was recorded with --elf."
             notify(Notice("instructions-unavailable", error.cause, remedy))
@@ -118,7 +121,9 @@ def _is_unchanged(profile: Profile, path: str, image: Image) -> bool:
     return equal >= (1 if is_newer else _LEAST_SHARE_EQUAL) * compared
 
 
-def _listings_in(image: Image, functions: Collection[str], sites: list[Site]) -> Iterator[Listing]:
+def _listings_in(
+    image: Image, functions: Collection[str], sites: list[Site], in_16_bits: set[int]
+) -> Iterator[Listing]:
     """Yield a listing for each of the file's symbols that has sites, which are link addresses."""
     by_symbol = defaultdict[Symbol, list[Site]](list)
     for site in sites:
@@ -128,10 +133,11 @@ def _listings_in(image: Image, functions: Collection[str], sites: list[Site]) ->
     for symbol, inside in by_symbol.items():
         end = min(symbol.end, symbol.start + _LONGEST_FUNCTION)
         has_mode_bit = symbol.start in with_mode_bit
+        bits = 16 if any(site.address in in_16_bits for site in inside) else image.bits
         instructions = [
             instruction
             for start, code in image.code_in(symbol.start, end)
-            for instruction in disassemble(image.machine, image.bits, has_mode_bit, code, start)
+            for instruction in disassemble(image.machine, bits, has_mode_bit, code, start)
         ]
         starts = [each.address for each in instructions]
         sites_by_index = defaultdict[int, list[Site]](list)

@@ -32,6 +32,13 @@ class Cpu(ABC):
         """Return whether the CPU is in a mode that firmware runs in and that kernels soon leave."""
         return state.paging is None
 
+    def is_parked(self, state: CpuState, window: bytes) -> bool:
+        """Return whether the CPU only waits, in a loop that an emulator runs instead of halting.
+
+        `window` is the aligned piece of code that holds the PC.
+        """
+        return False
+
     def translate(
         self, read_physical: Read, space: Paging, address: int, size: int
     ) -> list[tuple[int, int]]:

@@ -14,6 +14,8 @@ _MODES = {
     ("EM_X86_64", 64): (capstone.CS_ARCH_X86, capstone.CS_MODE_64),
     ("EM_X86_64", 32): (capstone.CS_ARCH_X86, capstone.CS_MODE_64),
     ("EM_386", 32): (capstone.CS_ARCH_X86, capstone.CS_MODE_32),
+    ("EM_386", 16): (capstone.CS_ARCH_X86, capstone.CS_MODE_16),
+    ("EM_X86_64", 16): (capstone.CS_ARCH_X86, capstone.CS_MODE_16),
     ("EM_AARCH64", 64): (capstone.CS_ARCH_ARM64, capstone.CS_MODE_ARM),
     ("EM_ARM", 32): (capstone.CS_ARCH_ARM, capstone.CS_MODE_ARM),
     ("EM_RISCV", 64): (capstone.CS_ARCH_RISCV, _COMPRESSED | capstone.CS_MODE_RISCV64),
@@ -47,13 +49,13 @@ def disassemble(
     """
     cpu = cpu_of_file(machine, bits)
     isa = cpu and cpu.instruction_set(bits, int(has_mode_bit))
-    if not isa or (machine, bits) not in _MODES:
+    if (machine, bits) not in _MODES:
         return
     architecture, mode = _MODES[machine, bits]
     if has_mode_bit:
         mode = capstone.CS_MODE_THUMB | capstone.CS_MODE_V8
     # Read in a row, since RISC-V takes two instructions to reach a far target.
-    targets = {each.address: each.target for each in isa.decode(code, address)}
+    targets = {each.address: each.target for each in isa.decode(code, address)} if isa else {}
     disassembler, at = capstone.Cs(architecture, mode), 0
     while at < len(code):
         for start, size, name, operands in disassembler.disasm_lite(code[at:], address + at):
@@ -65,7 +67,7 @@ def disassemble(
             at += size
         if at < len(code):
             # Our own decoders know the length of more instructions than capstone does.
-            decoded = next(isa.decode(code[at : at + 16], address + at), None)
+            decoded = next(isa.decode(code[at : at + 16], address + at), None) if isa else None
             size = decoded.size if decoded else 1
             yield InstructionText(
                 address + at, size, f".byte {code[at : at + size].hex(' ')}", None

@@ -60,6 +60,10 @@ class InstructionSet(ABC):
     def interrupted_privilege(self, status: int) -> Privilege | None:
         """What a trap frame's status word says, or None if it is no such word."""
 
+    def far_call_targets(self, code: bytes, address: int) -> set[int]:
+        """The targets of calls through a register that `code` has just loaded with a constant."""
+        return set()
+
     def saved_user_sp(self, trap: Rule) -> Expression | None:
         """The address of user mode's stack pointer, in a frame that it entered the kernel by."""
         return trap.sp[:-1] if len(trap.sp) > 2 and not trap.sp[-1] else None

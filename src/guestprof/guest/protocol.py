@@ -30,6 +30,9 @@ class GuestInfo(NamedTuple):
     vcpu_threads: tuple[int, ...] = ()
     # The file that the VMM was told to boot, if that is known.
     kernel: Path | None = None
+    # Every image and disk that it was started with, `kernel` first, and the folder it started in.
+    boot_files: tuple[Path, ...] = ()
+    folder: Path | None = None
 
 
 class ClockRates(NamedTuple):

@@ -4,6 +4,8 @@ from collections.abc import Collection, Iterator, Sequence
 from contextlib import suppress
 from functools import cached_property, lru_cache
 
+import numpy as np
+
 from guestprof.binary.image import Image
 from guestprof.decisions import DecisionLog
 from guestprof.errors import GuestprofError
@@ -81,6 +83,14 @@ class Catalog:
         """Return whether the file has `data` at a link address, wherever it has anything."""
         return all(
             content and data.startswith(content, start - address)
+            for start, content in self._content(file, address, address + len(data))
+        )
+
+    def equal_bytes(self, file: IndexedFile, address: int, data: bytes) -> int:
+        """Return how many bytes of `data` the file has at a link address, without opening it."""
+        live = np.frombuffer(data, np.uint8)
+        return sum(
+            int(np.sum(np.frombuffer(content, np.uint8) == live[start - address :][: len(content)]))
             for start, content in self._content(file, address, address + len(data))
         )
 

@@ -73,7 +73,13 @@ class GuestCode(LocatedCode):
         return self._changes + self.locator.version
 
     def identify_sample(
-        self, address: int, window: bytes, search: bool, isa: InstructionSet | None = None
+        self,
+        address: int,
+        window: bytes,
+        search: bool,
+        isa: InstructionSet | None = None,
+        *,
+        may_be_firmware: bool = False,
     ) -> LocatedAddress | None:
         """Take note of code that a vCPU was running, and return which file it is in.
 
@@ -93,7 +99,7 @@ class GuestCode(LocatedCode):
                 self.locator.forget_page(page)
                 if page in self._unclaimed:
                     self._changes += 1
-        found = self.locator.identify(address, window, search, isa)
+        found = self.locator.identify(address, window, search, isa, may_be_firmware=may_be_firmware)
         if found is None and search and window:
             self._unclaimed.add(page)
         if len(self._sampled) > _MOST_REMEMBERED:

@@ -22,10 +22,13 @@ class GivenFile(NamedTuple):
     bias: int | None = None
 
 
-def open_given(programs: Sequence[GivenPath], lists: Sequence[GivenPath] = ()) -> list[GivenFile]:
+def open_given(
+    programs: Sequence[GivenPath], lists: Sequence[GivenPath] = (), *, needs_symbols: bool = True
+) -> list[GivenFile]:
     """Open programs and lists of symbols, and return them with the most informative first.
 
-    A program and its debug half become one file. Close the result with `close_given`.
+    A program and its debug half become one file. Close the result with `close_given`. Without
+    `needs_symbols`, a stripped program is accepted for its code and its unwind tables.
     """
     programs, lists = expanded(programs), expanded(lists)
     halves = {path.absolute(): bias for path, bias in programs if not _has_code(path)}
@@ -37,7 +40,7 @@ def open_given(programs: Sequence[GivenPath], lists: Sequence[GivenPath] = ()) -
         files, alone = [], dict(halves)
         for path, bias in dict.fromkeys(programs):
             if path.absolute() not in halves:
-                image = opened(Image(path, list(halves)))
+                image = opened(Image(path, list(halves), needs_symbols=needs_symbols))
                 files.append(
                     GivenFile(image, halves.get(image.debug.path) if bias is None else bias)
                 )

@@ -10,6 +10,8 @@ from guestprof.locate import match_calls, matching
 from guestprof.locate.catalog import Catalog
 from guestprof.locate.given import GivenFile
 from guestprof.locate.mismatches import Evidence
+from guestprof.locate.nearby import NearbyFiles
+from guestprof.locate.overlays import Overlays, is_loaded
 from guestprof.locate.placement import LocatedAddress, Placement
 from guestprof.locate.search_bytes import ByteSearch
 from guestprof.locate.search_calls import CallSearch
@@ -17,6 +19,9 @@ from guestprof.machine import CODE_WINDOW, PAGE, Read
 from guestprof.notices import Notice
 
 _SEARCHES_PER_PAGE = 3
+# A function is compared in at least so many bytes, if it has them. A few at the edge of a page may
+# all be one patched operand.
+_LEAST_OF_FUNCTION = 128
 # The log has a few unclaimed pages from each region, so that firmware cannot crowd out the kernel.
 _LOGGED_REGION, _LOGGED_PER_REGION = 1 << 20, 3
 
@@ -25,7 +30,8 @@ class Locator:
     """Says which placed file an address lies in, and starts a search for code that is new.
 
     Code is known by its bytes, never by its address alone. `read` reads the guest's memory, and
-    `on_placed` hears of each placement that a search finds.
+    `on_placed` hears of each placement that a search finds. `booted` are those of the files that
+    the user did not give, and `nearby` is searched for code that none of the files names.
     """
 
     def __init__(
@@ -34,9 +40,14 @@ class Locator:
         read: Read,
         on_placed: Callable[[Placement], None],
         catalog: Catalog | None = None,
+        *,
+        booted: Collection[Image] = (),
+        nearby: NearbyFiles | None = None,
     ) -> None:
         self.images = [given.image for given in files]
-        self._read, self._on_placed = read, on_placed
+        self._read, self._on_placed, self._nearby = read, on_placed, nearby
+        self._given = [image for image in self.images if image not in booted]
+        self._had_names = any(image.symbols for image in self.images)
         # The latest comes first, as after a reboot, but files with no code come last.
         self.placements = [
             Placement(image, bias, is_certain=True) for image, bias in files if bias is not None
@@ -45,6 +56,7 @@ class Locator:
         # Goes up whenever an earlier answer may have become wrong.
         self.version = 0
         self._evidence = Evidence(forced=set(self.placements))
+        self._overlays = Overlays(self.images)
         self._searches_by_page: dict[int, int] = {}
         self._log = DecisionLog(__name__, most_per_subject=_LOGGED_PER_REGION)
 
@@ -52,30 +64,41 @@ class Locator:
         has_modules = not all(image.is_linked for image in self.images)
         if catalog and not (catalog.has_sysroot or has_modules):
             catalog = None  # It has nothing but the files that are searched anyway.
-        with_code = [image for image in to_find if image.code]
+        with_code = [image for image in to_find if image.code and image.symbols]
         self._by_bytes = ByteSearch(with_code, catalog, read, self._evidence)
         self._without_code = [image for image in to_find if not image.code]
+        # A stripped file would hide a list of symbols that was given for it.
+        stripped = [image for image in to_find if not (image.symbols or self._without_code)]
+        self._by_bytes_alone = ByteSearch(stripped, None, read, self._evidence)
         self._by_calls = CallSearch(read, self._evidence)
         for each in self.placements:
             name = each.image.path.name
             self._log.debug("%s is put at the given bias %#x, with no search.", name, each.bias)
 
     def identify(
-        self, address: int, window: bytes, search: bool = True, isa: InstructionSet | None = None
+        self,
+        address: int,
+        window: bytes,
+        search: bool = True,
+        isa: InstructionSet | None = None,
+        *,
+        may_be_firmware: bool = False,
     ) -> LocatedAddress | None:
         """Locate code that has been seen: `window` is the aligned piece of it that holds `address`.
 
         Without `search`, only a placed file can claim the code. Without `isa`, a file that has no
-        code is found by its build ID alone.
+        code is found by its build ID alone. Code that `may_be_firmware` is looked for in nearby
+        files only if there is no other, since nearly every guest starts with some.
         """
+        if overlays := self._overlays.covering(address, self.placements):
+            return self._identify_overlay(overlays, address, window)
         covering = [each for each in self.placements if each.image.code and each.covers(address)]
         for placement in covering:
-            link_address = (address & -CODE_WINDOW) - placement.bias
-            if window and matching.likeness(placement.image, link_address, window) < matching.ALIKE:
+            if window and not self._has_window(placement, address, window):
                 continue
             self._evidence.confirmed.add(placement)
             self._prefer(placement, covering)
-            return self._find_in(placement, address)
+            return self._find_in(placement, address, window)
         # A kernel's tiny functions and trampolines can be patched past recognition.
         for placement in covering if search else ():
             if placement in self._evidence.forced or self._has_build_id_in_place(placement):
@@ -83,11 +106,18 @@ class Locator:
                 return self._find_in(placement, address)
         may_search = search and bool(window) and self._take_search(address & -PAGE)
         if may_search and (found := self._by_bytes.search(address, window)):
-            return self._find_in(self._add(found), address)
+            return self._claim(self._add(found), address, window)
         if found := self._placed_without_code(address, isa):
             return self._find_in(found, address)
         if may_search and (found := self._search_without_code(address, window, isa)):
             return self._find_in(self._add(found), address)
+        may_look_nearby = may_search and not (may_be_firmware and self._had_names)
+        if may_look_nearby and (found := self._search_nearby(address, window, covering)):
+            return self._claim(self._add(found), address, window)
+        if may_search and (found := self._by_bytes_alone.search(address, window)):
+            return self._claim(self._add(found), address, window)
+        if search and window:
+            self._evidence.note_unclaimed(address, self.images, covering)
         if may_search or (search and not window):
             self._log.debug(
                 "No file claims the code at %#x: %s.",
@@ -97,6 +127,18 @@ class Locator:
                 subject=address // _LOGGED_REGION,
             )
         return None
+
+    def _identify_overlay(
+        self, overlays: list[Placement], address: int, window: bytes
+    ) -> LocatedAddress | None:
+        """Locate code where overlays take turns, and have the loaded one name return addresses."""
+        loaded = next((each for each in overlays if is_loaded(each, address, window)), None)
+        if loaded is None:
+            return None
+        if loaded is not next((each for each in self.placements if each in overlays), None):
+            self.placements = [loaded, *(each for each in self.placements if each is not loaded)]
+            self.version += 1
+        return self._find_in(loaded, address)
 
     def find(self, address: int) -> LocatedAddress | None:
         """Locate a return address or a call's target, whose bytes came with no sample."""
@@ -117,12 +159,43 @@ class Locator:
         `programs` are the files that were seen in user mode, which are not judged here.
         """
         found = [notice for image in self.images for notice in image.notices]
-        for image in (each for each in self.images if each not in programs):
-            placements = [each for each in self.placements if each.image is image]
-            notice = self._evidence.mismatch(image, placements, saw_unknown_code=saw_unknown_code)
-            if notice:
-                found.append(notice)
-        return found
+        judged = [each for each in self.images if each not in programs]
+        return found + self._evidence.notices(
+            judged, self._given, self.placements, saw_unknown_code=saw_unknown_code
+        )
+
+    def has_given_kernel(self, programs: Collection[Image]) -> bool:
+        """Return whether the user gave any file but `programs`."""
+        return any(image not in programs for image in self._given)
+
+    def _has_window(self, placement: Placement, address: int, window: bytes) -> bool:
+        """Return whether a placed file has the code that a sample brought, patched at most."""
+        image, link_address = placement.image, address - placement.bias
+        start = (address & -CODE_WINDOW) - placement.bias
+        has_instruction = any(window[address % CODE_WINDOW :][:4])
+        if has_instruction and matching.is_blank_at(image, link_address):
+            return False
+        return matching.likeness(image, start, window) >= matching.ALIKE or (
+            matching.is_label_intact(image, link_address, start, window)
+        )
+
+    def _claim(self, placement: Placement, address: int, window: bytes) -> LocatedAddress | None:
+        """Locate a sample in the placement that it has just led to."""
+        is_blank = matching.is_blank_at(placement.image, address - placement.bias)
+        if is_blank and not placement.is_certain:
+            self._evidence.note_unclaimed(address, self.images, [placement])
+            return None
+        return self._find_in(placement, address, window)
+
+    def _search_nearby(
+        self, address: int, window: bytes, covering: list[Placement]
+    ) -> Placement | None:
+        """Search the nearby files, unless one that is placed at the address still fits."""
+        if not self._nearby or any(
+            matching.compare_file(each.image, each.bias, self._read).fits for each in covering
+        ):
+            return None
+        return self._nearby.search(address, window, self._read)
 
     def _add(self, placement: Placement) -> Placement:
         """Take on a placement that a search has found."""
@@ -156,7 +229,9 @@ class Locator:
         self._searches_by_page[page] = self._searches_by_page.get(page, 0) + 1
         return self._searches_by_page[page] <= _SEARCHES_PER_PAGE
 
-    def _find_in(self, placement: Placement, address: int) -> LocatedAddress | None:
+    def _find_in(
+        self, placement: Placement, address: int, window: bytes = b""
+    ) -> LocatedAddress | None:
         """Locate an address that a placement covers, unless its function differs in the guest."""
         image, link_address = placement.image, address - placement.bias
         module = image.module_at(link_address)
@@ -176,21 +251,33 @@ class Locator:
             return LocatedAddress(placement, symbol)
         page = address & -PAGE
         start = max(symbol.start + placement.bias, page)
-        if start not in placement.checked:
-            end = min(symbol.end + placement.bias, page + PAGE)
-            placement.checked[start] = self._check_function(placement, symbol, start, end)
-        return LocatedAddress(placement, symbol) if placement.checked[start] else None
+        is_same = placement.checked.get(start)
+        if not is_same and window:
+            window_start = (address & -CODE_WINDOW) - placement.bias
+            if matching.is_label_intact(image, link_address, window_start, window):
+                is_same = placement.checked[start] = True
+        if is_same is None:
+            is_same = self._check_function(placement, symbol, page)
+        if is_same is None:
+            # Until the function can be read, the rest of the file has to vouch for it.
+            is_same = image not in self._evidence.changed_functions
+        else:
+            placement.checked[start] = is_same
+        return LocatedAddress(placement, symbol) if is_same else None
 
-    def _check_function(self, placement: Placement, symbol: Symbol, start: int, end: int) -> bool:
-        """Return whether the guest has the file's function between two run addresses."""
+    def _check_function(self, placement: Placement, symbol: Symbol, page: int) -> bool | None:
+        """Return whether the guest has the file's function in a page, or None if it cannot tell."""
         image, bias, changed = placement.image, placement.bias, self._evidence.changed_functions
+        first, last = symbol.start + bias, symbol.end + bias
+        start, end = max(first, page), min(last, page + PAGE)
+        if placement.page is None and end - start < _LEAST_OF_FUNCTION:
+            wider = max(first, end - _LEAST_OF_FUNCTION), min(last, start + _LEAST_OF_FUNCTION)
+            if self._read(wider[0], 1):
+                start, end = wider
         live = self._read(start, end - start)
         if not live:
-            # With the guest gone, the rest of the file has to vouch for it.
-            if image not in changed:
-                return True
-            reason = "it can no longer be read, and other functions of the file differ"
-        elif placement.isa:
+            return None
+        if placement.isa:
             targets = match_calls.call_targets(placement.isa, start, live)
             if not (calls := match_calls.tally(image, bias, targets)).is_chance:
                 return True
@@ -200,6 +287,9 @@ class Locator:
                 return True
             equal, compared = matching.agreement(image, start - bias, live)
             reason = f"only {equal} of its {compared} bytes are the file's"
+        # The tables that it was read through may have been freed or reused meanwhile.
+        if self._read(start, end - start) != live:
+            return None
         changed.setdefault(image, set()).add(symbol.name)
         self._log.debug(
             "The code at %#x is not named %s from %s: %s.",
@@ -269,7 +359,7 @@ class Locator:
         """Return, for the log, why the searches that were just made found no file."""
         if not window:
             return "its bytes could not be read from the guest"
-        if not self.images and not self._by_bytes.reasons:
+        if not any(image.symbols for image in self.images) and not self._by_bytes.reasons:
             return "there is no file to compare it with (give one with --elf or --symbols)"
         reasons = [*self._by_bytes.reasons, *self._by_calls.reasons]
         for placement in (each for each in self.placements if each in self._evidence.forced):

@@ -56,10 +56,10 @@ class CallTally(NamedTuple):
 
 
 def call_targets(isa: InstructionSet, address: int, code: bytes) -> set[int]:
-    """Return the targets of the direct calls in `code`, which runs at `address`."""
+    """Return the targets that the calls in `code` have fixed. The code runs at `address`."""
     if len(set(code)) < 2:  # It is unused or has been wiped.
         return set()
-    targets, at = set(), 0
+    targets, at = isa.far_call_targets(code, address), 0
     while at < len(code):
         for instruction in isa.decode(code[at:], address + at):
             at, target = instruction.end - address, instruction.target

@@ -5,10 +5,11 @@ Throughout, `live` is bytes that were read from the guest.
 
 from collections.abc import Iterator
 from enum import Enum, auto
-from itertools import chain
+from itertools import chain, islice
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from guestprof.binary.container import BUILD_ID_HEADER
 from guestprof.binary.image import Image
@@ -25,6 +26,9 @@ _PROBE, _MOST_PROBES = 1024, 24
 _SHARE_OF_PROBES = 0.9
 _SHARE_OF_PAGE, _LEAST_OF_PAGE = 0.97, 16
 _SHARE_OF_FUNCTION = 0.75
+# So many zeros in a row are a place that is filled in later: a variable, or a relocated address.
+_BLANK = 4
+_MOST_DIFFERING_PAGES = 16
 
 
 class Verdict(Enum):
@@ -46,6 +50,8 @@ class FileComparison(NamedTuple):
     reason: str
     # The share of the probes that were alike, or 1 if the build IDs settled it.
     strength: float = 1.0
+    # The share of the bytes in those probes that are equal.
+    share_of_bytes: float = 1.0
 
     @property
     def fits(self) -> bool:
@@ -55,7 +61,8 @@ class FileComparison(NamedTuple):
 def agreement(image: Image, link_address: int, live: bytes) -> tuple[int, int]:
     """Return how many bytes equal the file's at a link address, and how many were compared.
 
-    Padding that both have counts as neither, and nor does what a module's loader fills in.
+    Padding that both have counts as neither, and nor does what is filled in later: the file's runs
+    of zeros, and a module's relocations.
     """
     equal = compared = 0
     for start, data in image.code_in(link_address, link_address + len(live)):
@@ -63,11 +70,57 @@ def agreement(image: Image, link_address: int, live: bytes) -> tuple[int, int]:
         same = ours == np.frombuffer(live, np.uint8, len(data), start - link_address)
         counts = np.ones(len(data), np.bool_)
         counts[1:] = ~(same[1:] & same[:-1] & (ours[1:] == ours[:-1]))
+        counts &= ~_blanks(ours)
         if mask := image.unpatched_mask(start, len(data)):
             counts &= np.frombuffer(mask, np.bool_)
         equal += int(np.count_nonzero(same & counts))
         compared += int(np.count_nonzero(counts))
     return equal, compared
+
+
+def _blanks(data: NDArray[np.uint8]) -> NDArray[np.bool_]:
+    """Return which bytes lie in a run of at least `_BLANK` zeros."""
+    blanks = np.zeros(len(data), np.bool_)
+    if len(data) >= _BLANK:
+        starts = np.ndarray((len(data) - _BLANK + 1,), "<u4", data, strides=(1,)) == 0
+        for offset in range(_BLANK):
+            blanks[offset : offset + len(starts)] |= starts
+    return blanks
+
+
+def is_blank_at(image: Image, link_address: int) -> bool:
+    """Return whether the file has only zeros at a link address, where no instruction can start."""
+    pieces = image.code_in(link_address, link_address + 2 * _BLANK)
+    return bool(pieces) and pieces[0] == (link_address, bytes(2 * _BLANK))
+
+
+def is_label_intact(image: Image, link_address: int, window_start: int, window: bytes) -> bool:
+    """Return whether a window has the file's code from a bare label up to a link address.
+
+    A label has no size, so what follows that code may be data, which the guest has changed.
+    """
+    label = image.symbols.at(link_address)
+    if label is None or label.is_function:
+        return False
+    start = max(label.start, window_start)
+    live = window[start - window_start : max(link_address + 2, start + 8) - window_start]
+    equal, compared = agreement(image, start, live)
+    return equal == compared >= _BLANK
+
+
+def differing_pages(one: Image, one_bias: int, other: Image, other_bias: int) -> list[int]:
+    """Return the run addresses of the first few pages in which two placed files' code differs."""
+
+    def content(image: Image, bias: int, page: int) -> list[bytes]:
+        return [each.data for each in image.code_in(page - bias, page - bias + PAGE)]
+
+    pages = (
+        page
+        for piece in one.code
+        for page in range((piece.start + one_bias) & -PAGE, piece.end + one_bias, PAGE)
+        if content(one, one_bias, page) != content(other, other_bias, page)
+    )
+    return list(islice(pages, _MOST_DIFFERING_PAGES))
 
 
 def likeness(image: Image, link_address: int, live: bytes) -> float:
@@ -139,26 +192,31 @@ def compare_file(image: Image, bias: int, read: Read) -> FileComparison:
         (at, min(_PROBE, piece.end - at))
         for piece in image.code
         for at in range(piece.start, piece.end, _PROBE)
+        # A stack or a page table may have been put among the code.
+        if not piece.data.startswith(bytes(min(_PROBE, piece.end - at)), at - piece.start)
     ]
     probes = probes[:: len(probes) // _MOST_PROBES + 1]
     # The sizes of the probes that could be read, and of those among them that are like the file.
     seen, alike = [], []
+    all_equal = all_compared = 0
     for at, size in probes:
         live = read(at + bias, size)
         # Start-up code may have been unmapped or wiped.
         if len(set(live)) > 1:
             seen.append(size)
-            if likeness(image, at, live) >= ALIKE:
+            equal, compared = agreement(image, at, live)
+            if compared and equal >= ALIKE * compared:
                 alike.append(size)
+                all_equal, all_compared = all_equal + equal, all_compared + compared
     strength = len(alike) / max(len(probes), 1)
     tally = f"{len(alike)} of {len(seen)} pieces from all over its code match the guest's"
     if sum(alike) < _SHARE_OF_PROBES * sum(seen):
         reason = f"only {tally}, and {_SHARE_OF_PROBES:.0%} must"
         return FileComparison(Verdict.UNLIKE, reason, strength)
-    if 2 * sum(seen) < sum(size for _, size in probes):
+    if not seen or 2 * sum(seen) < sum(size for _, size in probes):
         reason = f"the guest has code for only {len(seen)} of {len(probes)} pieces of the file"
         return FileComparison(Verdict.UNSEEN, reason, strength)
-    return FileComparison(Verdict.ALIKE, tally, strength)
+    return FileComparison(Verdict.ALIKE, tally, strength, all_equal / all_compared)
 
 
 def page_matches(image: Image, bias: int, page: int, live: bytes) -> bool:

@@ -1,15 +1,17 @@
 """Judging whether a file describes the running guest, and wording the warning if it does not."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from guestprof.binary.image import Image
 from guestprof.decisions import DecisionLog
+from guestprof.locate import matching
 from guestprof.locate.placement import Placement
 from guestprof.notices import (
     BUILD_ID_DIFFERS,
     FILE_MISMATCH,
+    KERNEL_FILE_STRIPPED,
     NO_KERNEL_FILE,
     SYMBOLS_MISMATCH,
     Notice,
@@ -46,6 +48,10 @@ class Evidence:
     other_builds: set[Image] = field(default_factory=set)
     # The names of each file's functions that differ from the guest's.
     changed_functions: dict[Image, set[str]] = field(default_factory=dict)
+    # The files that are linked where code ran that no file claimed.
+    displaced: set[Image] = field(default_factory=set)
+    # For each placed file, a run address at which it has only zeros and the guest ran code.
+    written_to: dict[Image, int] = field(default_factory=dict)
     # The most telling refusal of each file. It is kept only while debug logging is on.
     closest: dict[Image, Refusal] = field(default_factory=dict)
     _log: DecisionLog = field(default_factory=lambda: DecisionLog(__name__))
@@ -65,7 +71,50 @@ class Evidence:
         if image not in self.closest or refusal.weight > self.closest[image].weight:
             self.closest[image] = refusal
 
-    def mismatch(
+    def note_unclaimed(
+        self, address: int, images: Sequence[Image], covering: Sequence[Placement]
+    ) -> None:
+        """Take note of a kernel's code that no file has, though `covering` are placed there."""
+        self.displaced.update(each for each in images if each.is_linked and each.holds(address))
+        for each in covering:
+            if matching.is_blank_at(each.image, address - each.bias):
+                self.written_to.setdefault(each.image, address)
+
+    def notices(
+        self,
+        images: Sequence[Image],
+        given: Collection[Image],
+        placements: Sequence[Placement],
+        *,
+        saw_unknown_code: bool,
+    ) -> list[Notice]:
+        """Return the warnings about some files, of which the user chose those in `given`."""
+        found, unseen = [], []
+        has_kernel = any(each.page is None for each in self.confirmed)
+        for image in images:
+            own = [each for each in placements if each.image is image]
+            if own and not image.symbols:
+                found.append(_stripped(image))
+            if image in self.written_to:
+                found.append(_written_to(image, self.written_to[image]))
+            is_suspect = image in self.other_builds or image in self.displaced
+            # A loader that has done its work, or firmware that is not called, is never sampled.
+            if not own and not is_suspect and (image not in given or not image.symbols):
+                continue
+            if not own and not is_suspect and image.code and has_kernel:
+                unseen.append(image)
+            elif notice := self._mismatch(image, own, saw_unknown_code=saw_unknown_code):
+                found.append(notice)
+        if len(unseen) > 1:
+            text = (
+                f"{len(unseen)} files, such as {unseen[0].path.name}, match none of the code that "
+                "was sampled. Either they did not run, or they are from another build."
+            )
+            return [*found, Notice(FILE_MISMATCH, text, REBUILD)]
+        lone = (self._mismatch(each, [], saw_unknown_code=saw_unknown_code) for each in unseen)
+        return [*found, *filter(None, lone)]
+
+    def _mismatch(
         self, image: Image, placements: Sequence[Placement], *, saw_unknown_code: bool
     ) -> Notice | None:
         """Return the warning for a file that has these placements, or None if it needs none."""
@@ -120,3 +169,17 @@ class Evidence:
             text = f"{name} does not match the code that was sampled, which is shown as [unknown]."
             return Notice(FILE_MISMATCH, text, REBUILD)
         return None
+
+
+def _stripped(image: Image) -> Notice:
+    name = image.path.name
+    text = f"{name} has been stripped of its symbols, so its code is shown as [{name}]."
+    return Notice(KERNEL_FILE_STRIPPED, text, "Give the file from before `strip` with --elf.")
+
+
+def _written_to(image: Image, address: int) -> Notice:
+    text = (
+        f"The guest ran code at {address:#x}, where {image.path.name} has only zeros. Code that is "
+        "written at run time is shown as [unknown]."
+    )
+    return Notice("code-written-at-run-time", text)

@@ -1,6 +1,6 @@
 """Searching for the file that has some of a running kernel's bytes, and for its bias."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 from guestprof.binary.image import Image
 from guestprof.decisions import DecisionLog
@@ -33,7 +33,7 @@ class ByteSearch:
         self.reasons = []
         for image in self._images:
             refused = []
-            for bias in matching.candidate_biases(image, address & -CODE_WINDOW, window):
+            for bias in self._biases(image, address, window):
                 placement = self._try(image, bias, address, window)
                 if placement and placement.covers(address):
                     return placement
@@ -46,6 +46,24 @@ class ByteSearch:
             else:
                 self.reasons.append(f"no piece of it is in {name}")
         return self._search_catalog(self._catalog, address, window) if self._catalog else None
+
+    def _biases(self, image: Image, address: int, window: bytes) -> Iterator[int]:
+        """Yield the biases at which a file may have the code at `address`, each once."""
+        start, tried = address & -CODE_WINDOW, set()
+        for bias in matching.candidate_biases(image, start, window):
+            tried.add(bias)
+            yield bias
+        if 0 not in tried and (
+            matching.is_blank_at(image, address)
+            or matching.is_label_intact(image, address, start, window)
+        ):
+            yield 0
+        # At the end of a window, the code that runs lies mostly in the next, and after padding.
+        if address - start >= CODE_WINDOW - _LEAST_OF_WINDOW:
+            ahead = self._read(address, CODE_WINDOW)
+            yield from (
+                b for b in matching.candidate_biases(image, address, ahead) if b not in tried
+            )
 
     def _search_catalog(self, catalog: Catalog, address: int, window: bytes) -> Placement | None:
         """Look for a module that has the page, and then for a kernel in the sysroot."""

@@ -23,6 +23,8 @@ _MOST_DECODED = 512
 _SHARE_ALIKE = 0.9
 # Fewer equal bytes than this could be in any program.
 _LEAST_EVIDENCE = 32
+# No loader moves a file by less than this, unless by whole pages.
+_LARGEST_EDIT = 1 << 16
 # A large kernel rewrites much of its small functions, and is slow to search for look-alikes. But
 # when many pieces agree on one bias, its layout is the file's.
 _LARGE, _MANY_PIECES, _LONGEST_PATCH = 1 << 20, 32, 16
@@ -58,7 +60,7 @@ class StoredCode:
     def match(self, given: GivenFile, isa: InstructionSet | None) -> Match:
         """Return the locations that are in a file. `isa` is needed only if it has no code."""
         image, is_other_build = given.image, False
-        biases, changed = dict[int, int](), set[str]()
+        biases, changed, odd_bias = dict[int, int](), set[str](), None
         for group in self._groups:
             recorded_id = group.mapping and group.mapping.build_id
             # A bias from the user may be there to mend a recording that was given a wrong file.
@@ -72,6 +74,8 @@ class StoredCode:
             elif image.code:
                 for bias in self._biases_by_bytes(given, group):
                     biases |= self._claim(image, bias, group, changed)
+                    if bias % PAGE and given.bias is None and not _was_recorded_at(group, bias):
+                        odd_bias = bias
             else:
                 biases |= self._claim_without_code(given, group, isa)
         self._log.debug(
@@ -83,6 +87,8 @@ class StoredCode:
         )
         if changed:
             return Match(biases, _functions_differ(image, changed))
+        if biases and odd_bias is not None:
+            return Match(biases, _odd_bias(image, odd_bias))
         return Match(biases, None if biases else _no_match(image, is_other_build=is_other_build))
 
     def _biases_by_bytes(self, given: GivenFile, group: _Group) -> list[int]:
@@ -111,6 +117,7 @@ class StoredCode:
         scores = [matching.agreement(image, address - bias, data) for address, data in group.code]
         covered = [(equal, compared) for equal, compared in scores if compared]
         alike = [equal for equal, compared in covered if equal >= matching.ALIKE * compared]
+        is_near_link_address = abs(bias) < _LARGEST_EDIT and not _was_recorded_at(group, bias)
         fits, reason = False, f"{len(alike)} of the {len(covered)} recorded pieces there match"
         if not covered:
             reason = f"its code is then {image.describe_code(bias)}, where none was recorded"
@@ -119,7 +126,7 @@ class StoredCode:
         elif sum(alike) < _LEAST_EVIDENCE:
             reason += f", but in only {sum(alike)} bytes, which could be in any program"
         # Code that an edit has moved still matches, a few bytes on. A loader moves whole pages.
-        elif bias % PAGE and not len(alike) == len(group.code) > 2:
+        elif bias % PAGE and not (len(alike) == len(group.code) > 2 and not is_near_link_address):
             reason += ", but a loader moves whole pages, so this looks like an edited build"
         else:
             fits = True
@@ -245,6 +252,18 @@ def _functions_differ(image: Image, changed: set[str]) -> Notice:
         f"{image.path.name} differs from the recorded code in {len(changed)} function(s), such as "
         f"{min(changed)}, which it does not name. The guest may have patched them.",
     )
+
+
+def _odd_bias(image: Image, bias: int) -> Notice:
+    text = (
+        f"{image.path.name} matches the recording at bias {bias:#x}, which is no whole number of "
+        "pages. If it is from before or after an edit, its names may be wrong."
+    )
+    return Notice("odd-bias", text, "If the guest's loader put it there, give that @BIAS.")
+
+
+def _was_recorded_at(group: _Group, bias: int) -> bool:
+    return group.mapping is not None and group.mapping.bias == bias
 
 
 def _no_match(image: Image, *, is_other_build: bool) -> Notice:

@@ -42,7 +42,9 @@ class RecordingEncoder(Sink):
         self._nodes: dict[int, int] = {}
         self._node_count = 0
         self._last_time_us = 0
+        self._in_16_bits: set[int] = set()
         # What the next flush is to put out.
+        self._new_in_16_bits: list[str] = []
         self._new: dict[str, list[object]] = {name: [] for name in self._counts}
         self._new_nodes: list[tuple[int, int]] = []
         self._new_samples: list[version1.SampleRow[int]] = []
@@ -83,6 +85,11 @@ class RecordingEncoder(Sink):
 
     def add_context(self, context: Context) -> int:
         return self._define("contexts", [context.program, context.thread])
+
+    def note_16_bit(self, address: int) -> None:
+        if address not in self._in_16_bits:
+            self._in_16_bits.add(address)
+            self._new_in_16_bits.append(hex(address))
 
     def add_phases(self, phases: Sequence[Phase]) -> None:
         rows = [[each.name, each.start_ns, each.end_ns] for each in phases]
@@ -138,6 +145,9 @@ class RecordingEncoder(Sink):
         for kind, rows in ((format.NODES, self._new_nodes), (format.SAMPLES, self._new_samples)):
             if rows:
                 parts.append(format.pack_chunk(kind, format.pack_table(np.array(rows, np.int64))))
+        if self._new_in_16_bits:
+            parts.append(_json_chunk(format.MODES, {"16": self._new_in_16_bits}))
+            self._new_in_16_bits = []
         self._append(b"".join([*parts, *self._new_chunks]))
         self._has_header = True
         self._new = {name: [] for name in self._counts}

@@ -220,6 +220,8 @@ class Profile:
     filtered_out: int = 0
     # How many outermost locations of every stack are labels, such as `cpu0`, and not code.
     root_labels: int = 0
+    # The run addresses in named code that x86 ran in a 16-bit mode.
+    in_16_bits: frozenset[int] = frozenset()
 
     @property
     def total(self) -> int:

@@ -154,6 +154,7 @@ class _Loader:
         self._code: list[CodeSample] = []
         self._locations: list[Location] = []
         self._in_kernel: set[int] = set()
+        self._in_16_bits: set[int] = set()
         self._unit: Unit = "samples"
         self._contexts = [Context()]
         self._phases: list[Phase] = []
@@ -180,6 +181,9 @@ class _Loader:
                     _named_integers, json.loads(content)
                 )
             ]
+        elif kind == format.MODES:
+            addresses = _expect(json.loads(content), dict).get("16", ())
+            self._in_16_bits.update(int(each, 16) for each in addresses)
         elif kind == format.COUNTERS:
             self._count(json.loads(content))
         elif kind == format.DEFINITIONS:
@@ -249,6 +253,7 @@ class _Loader:
             counters=list(self._counters.values()),
             spans=self._spans,
             kernel_locations=frozenset(self._in_kernel),
+            in_16_bits=frozenset(self._in_16_bits),
         )
 
     def _stack(self, node: int) -> Stack:

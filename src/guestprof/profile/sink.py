@@ -43,6 +43,10 @@ class Sink(Protocol):
     def add_location(self, location: Location, is_user: bool = False) -> int:
         """Define an address with its frames."""
 
+    def note_16_bit(self, address: int) -> None:
+        """Record that the code at a run address ran in a 16-bit mode, which no file says."""
+        return
+
     def add_stack(self, locations: Sequence[int], ending: Ending) -> int:
         """Define a stack, innermost first. Its number is good at least for the next sample."""
 

@@ -1,25 +1,27 @@
 """From raw snapshots to the samples of a recording: locate, unwind, name."""
 
-from collections.abc import Callable, Iterable, Sequence
-from contextlib import suppress
+from collections import Counter
+from collections.abc import Callable, Collection, Sequence
 from functools import partial
 from typing import NamedTuple
 
 from guestprof.arch.instruction_set import InstructionSet
-from guestprof.errors import GuestprofError
+from guestprof.binary.image import Image
 from guestprof.guest.protocol import GuestView
 from guestprof.locate.catalog import Catalog
 from guestprof.locate.code import GuestCode
 from guestprof.locate.given import GivenFile
 from guestprof.locate.locator import Locator
 from guestprof.locate.mismatches import NO_FILE
+from guestprof.locate.nearby import NearbyFiles
 from guestprof.locate.placement import LocatedAddress, Placement
 from guestprof.locate.programs import ProcessMap
-from guestprof.machine import CODE_WINDOW, CodeAddress, CpuState, Paging, Privilege, Snapshot
-from guestprof.notices import Notice
+from guestprof.machine import CODE_WINDOW, CodeAddress, CpuState, Privilege, Snapshot
+from guestprof.notices import REQUESTS_FOR_A_FILE, Notice
 from guestprof.profile.model import FIRMWARE, UNKNOWN, USER, Context, Ending
 from guestprof.profile.sink import Sink
 from guestprof.record.feedback import PolicyFeedback
+from guestprof.record.kernel_memory import KernelMemory, is_filler
 from guestprof.record.locations import Locations, storable
 from guestprof.record.user_stacks import UserStacks, is_on_behalf_of
 from guestprof.unwind.stack import Stack
@@ -29,6 +31,8 @@ from guestprof.unwind.walk_log import WalkLog
 
 _MOST_RETRIES = 8
 _MOST_REMEMBERED = 1 << 16
+# No supported CPU has programs from here on.
+_UPPER_HALF = 1 << 63
 
 
 class _Sample(NamedTuple):
@@ -44,7 +48,8 @@ class Collector:
     """Locates, unwinds and names each snapshot, and adds it to a sink as a sample.
 
     It reads code from `guest` as it needs it, and tells `feedback` what the snapshots lacked.
-    `on_placed` hears of each place at which a file is found.
+    `on_placed` hears of each place at which a file is found. `booted` and `nearby` are as for
+    `Locator`.
     """
 
     def __init__(
@@ -55,41 +60,43 @@ class Collector:
         feedback: PolicyFeedback,
         sink: Sink,
         on_placed: Callable[[Placement], None],
+        *,
+        booted: Collection[Image] = (),
+        nearby: NearbyFiles | None = None,
     ) -> None:
-        self._cpu, self._guest, self._feedback, self._sink = guest.cpu, guest, feedback, sink
-        self._code = GuestCode(Locator(files, self._read, on_placed, catalog), self._read)
+        self._cpu, self._feedback, self._sink = guest.cpu, feedback, sink
+        self._memory = KernelMemory(guest)
+        read = self._memory.read
+        locator = Locator(files, read, on_placed, catalog, booted=booted, nearby=nearby)
+        self._code = GuestCode(locator, read)
         self.locations = Locations(sink)
         self._walk_log = WalkLog()
         self._user = UserStacks(catalog, self.locations, feedback, self._walk_log)
         # Surveys have a cost, so with one file they wait until it turns out to be a program.
         if catalog.has_sysroot or sum(bool(i.code) and i.is_linked for i, _ in files) > 1:
             feedback.survey()
-        # The address space of the snapshot in hand, and the last that each vCPU's kernel ran in.
-        # A snapshot's own may be gone by now.
-        self._space: Paging | None = None
-        self._recent_spaces: dict[int, Paging | None] = {}
         # The unwinders and the callers' locations hold for this version of what is known of code.
         self._version = self._code.version
         self._unwinders: dict[InstructionSet, Unwinder] = {}
         self._callers: dict[CodeAddress, int] = {}
         self._contexts: dict[str | None, int] = {None: 0}
-        self._saw_unknown_code = self._went_by_space_alone = False
+        self._went_by_space_alone = False
+        # How many samples got each label. That of those in a placed file is empty.
+        self._labelled = Counter[str]()
 
     def add(self, snapshots: Sequence[Snapshot]) -> None:
         if len(self._callers) > _MOST_REMEMBERED:
             self._callers = {}
-        for snapshot in snapshots:
-            if snapshot.state.privilege is Privilege.KERNEL and snapshot.state.paging:
-                self._recent_spaces[snapshot.cpu] = snapshot.state.paging
+        self._memory.note(snapshots)
         for snapshot in snapshots:
             state = snapshot.state
-            self._space = state.paging
+            self._memory.space = state.paging
             sample = self._sample_of(snapshot)
             self._sink.add_sample(
                 time_ns=snapshot.time_ns,
                 cpu=snapshot.cpu,
                 privilege=state.privilege,
-                idle=state.halted,
+                idle=state.halted or self._cpu.is_parked(state, snapshot.code),
                 space=state.paging.root if state.paging else -1,
                 stack=self._sink.add_stack(sample.locations, sample.ending),
                 context=self._context(sample.program),
@@ -100,26 +107,10 @@ class Collector:
             self._contexts[program] = self._sink.add_context(Context(program and storable(program)))
         return self._contexts[program]
 
-    def _read(self, address: int, size: int) -> bytes:
-        """Read from the first of the likely address spaces that maps `address`."""
-        if not 0 <= address < 1 << 64:
-            return b""
-        found = (self._read_in(each, address, size) for each in self._spaces())
-        return next(filter(None, found), b"")
-
-    def _read_in(self, space: Paging | None, address: int, size: int) -> bytes:
-        """Read the guest's memory. The result is empty once the guest cannot be reached."""
-        with suppress(GuestprofError), self._guest.reading():
-            return self._guest.read(space, address, size)
-        return b""
-
-    def _spaces(self) -> Iterable[Paging | None]:
-        return dict.fromkeys([self._space, *(self._recent_spaces.values() if self._space else ())])
-
     def _is_user_code(self, kernel_pc: int, address: int) -> bool:
         """Return whether user mode may run `address`, and may not run the kernel's own code."""
-        may_run = partial(self._cpu.user_may_run, partial(self._read_in, None))
-        spaces = list(filter(None, self._spaces()))
+        may_run = partial(self._cpu.user_may_run, self._memory.read_physical)
+        spaces = list(filter(None, self._memory.likely_spaces()))
         return any(may_run(each, address) for each in spaces) and not any(
             may_run(each, kernel_pc) for each in spaces
         )
@@ -131,8 +122,16 @@ class Collector:
         is_user = state.privilege is Privilege.USER
         isa = self._cpu.instruction_set(state.bits, state.variant)
         process = self._user.programs.process_map(snapshot.survey)
-        # Some kernels have their user code in their own file.
-        found = self._code.identify_sample(at.lookup, snapshot.code, search=not is_user, isa=isa)
+        # Some kernels have their user code in their own file, and under a hypervisor a whole kernel
+        # may run in user mode.
+        found = self._code.identify_sample(
+            at.lookup,
+            # The code is read just after the hold, by when its page tables may have been freed.
+            b"" if not is_user and state.paging and is_filler(snapshot.code) else snapshot.code,
+            search=not is_user or state.pc >= _UPPER_HALF,
+            isa=isa,
+            may_be_firmware=self._cpu.could_be_firmware(state),
+        )
         if is_user and not found:
             if confirmed := self._user.with_sampled_code(process, snapshot):
                 return _Sample(*self._user.stack_of(confirmed, isa, snapshot), confirmed.program)
@@ -140,7 +139,9 @@ class Collector:
                 # Code that belies the survey may be another program's.
                 process = ProcessMap()
         label = "" if found else self._label(state)
-        self._saw_unknown_code |= label == UNKNOWN
+        self._labelled[label] += 1
+        if found and state.bits == 16:
+            self._sink.note_16_bit(at.lookup)
         locations = [self._location(at, found, label, snapshot.code, is_user)]
         if label in (USER, FIRMWARE):
             return _Sample(locations, Ending.NOT_WALKED, process.program if is_user else None)
@@ -211,8 +212,10 @@ class Collector:
     def notices(self) -> list[Notice]:
         """Return the warnings about the samples so far."""
         locator, programs = self._code.locator, self.locations.programs
-        found = locator.notices(self._saw_unknown_code, programs)
-        if self._saw_unknown_code and all(image in programs for image in locator.images):
+        found = locator.notices(self._labelled[UNKNOWN] > 0, programs)
+        is_explained = any(each.code in REQUESTS_FOR_A_FILE for each in found)
+        is_mostly_unknown = self._labelled[UNKNOWN] > self._labelled[""]
+        if is_mostly_unknown and not (is_explained or locator.has_given_kernel(programs)):
             found.append(NO_FILE)
         if self._went_by_space_alone:
             found.append(

@@ -64,7 +64,7 @@ class Locations:
             return self._in_file(moved, (images[0], first, True), window)
         if (known := self._known.get(key := (moved, *images))) is None:
             self._first_biases = dict.fromkeys(images, first) | self._first_biases
-            frames = _agreed([self._frames(image, at.lookup - bias, True) for image in images])
+            frames = _agreed([self._frames(image, at.lookup - bias) for image in images])
             known = self._add(key, Location(*moved, None, None, frames), True)
         return known
 
@@ -82,7 +82,7 @@ class Locations:
         if (known := self._known.get(key := (at, place))) is None:
             image, bias, is_user = place
             references = self._mapping(place), self._keep_code(at, window, place)
-            frames = self._frames(image, at.lookup - bias, is_user)
+            frames = self._frames(image, at.lookup - bias)
             known = self._add(key, Location(*at, *references, frames), is_user)
         return known
 
@@ -92,12 +92,12 @@ class Locations:
         self._known[key] = self._sink.add_location(location, is_user)
         return self._known[key]
 
-    def _frames(self, image: Image, address: int, is_user: bool) -> tuple[Frame, ...]:
+    def _frames(self, image: Image, address: int) -> tuple[Frame, ...]:
         if self._sink.wants_lines:
             frames = self.namer(image).frames(address)
         else:
             frames = symbol_frames(image, image.symbols.at(address))
-        if is_user and frames[-1].function == UNKNOWN:
+        if frames[-1].function == UNKNOWN:
             return (Frame(f"[{storable(image.path.name)}]"),)
         return frames
 
@@ -108,7 +108,8 @@ class Locations:
         crowds the other out.
         """
         address, kept = at.lookup & -CODE_WINDOW, self._windows_kept.get(owner, 0)
-        has_id = isinstance(owner, tuple) and owner[0].build_id is not None
+        # A stripped file may be followed by a list of symbols, which is placed by the code's calls.
+        has_id = isinstance(owner, tuple) and bool(owner[0].build_id and owner[0].symbols)
         has_room = kept < (_CODE_KEPT_PER_FILE if has_id else _CODE_KEPT_OTHERWISE)
         if window and has_room and (address, window) not in self._windows:
             self._windows[address, window] = self._sink.add_code(CodeSample(address, window))

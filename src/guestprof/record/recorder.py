@@ -8,18 +8,20 @@ from functools import partial
 from pathlib import Path
 
 from guestprof.analysis.quality import sampling_notes
+from guestprof.binary.image import Image
 from guestprof.capture.policy import CapturePolicy
 from guestprof.capture.source import Attached, Batch, Ended, Reason, SampleSource, SamplingTotals
-from guestprof.errors import GuestprofError, StrippedFileError
+from guestprof.errors import GuestprofError
 from guestprof.files import GivenPath
 from guestprof.guest.protocol import GuestInfo
 from guestprof.guest.target import Target
 from guestprof.host.scheduling import on_cores
 from guestprof.locate.catalog import Catalog
-from guestprof.locate.given import check_machines, close_given, open_given, with_kernel
+from guestprof.locate.given import GivenFile, close_given, open_given
+from guestprof.locate.kernel_files import KernelFiles
 from guestprof.locate.placement import Placement
 from guestprof.locate.sysroot import open_sysroot
-from guestprof.notices import KERNEL_FILE_STRIPPED, Notice, info
+from guestprof.notices import Notice, info
 from guestprof.profile.model import Circumstances, Phase
 from guestprof.profile.sink import Sink
 from guestprof.record.collector import Collector
@@ -35,7 +37,7 @@ _FINISH_TIMEOUT_S = 45.0
 
 @dataclass(frozen=True, kw_only=True)
 class NamingFiles:
-    """The files that name a guest's code. With none, the kernel that it was booted from is used."""
+    """The files that name a guest's code. Those that it was booted from are added."""
 
     elves: Sequence[GivenPath] = ()
     symbols: Sequence[GivenPath] = ()
@@ -76,9 +78,10 @@ class Recorder:
         self._sysroot = None
         if files.sysroot:
             self._sysroot = open_sysroot(files.sysroot, on_indexed or observer.indexed)
-        self._files = [] if opens_files_late else open_given(files.elves, files.symbols)
+        self._files = [] if opens_files_late else self._open_given()
         self._feedback = PolicyFeedback(CapturePolicy(stacks=stacks), source.set_policy)
-        # These three are made once the source has attached.
+        # These four are made once the source has attached.
+        self._kernel_files: KernelFiles | None = None
         self._catalog: Catalog | None = None
         self._collector: Collector | None = None
         self._counting: Counting | None = None
@@ -87,6 +90,9 @@ class Recorder:
         self._spare_cores: set[int] = set()
         self._guest_is_paused = False
         self._coverage = VcpuCoverage()
+        # The files that were given, or that the user has been told are in use.
+        self._announced: set[Image] = set()
+        self._hint: Notice | None = None
         self.circumstances = Circumstances()
         self.attached: Attached | None = None
         self.ended: Ended | None = None
@@ -104,7 +110,7 @@ class Recorder:
             for engine, cause, remedy in attached.obstacles
         ]
         text = f"Using engine {attached.engine} at {attached.rate:,g} Hz: {attached.summary}."
-        return [*passed_over, info("engine-chosen", text)]
+        return [*passed_over, info("engine-chosen", text), *filter(None, [self._hint])]
 
     def attach(self, target: Target) -> None:
         self._source.attach(target, self._feedback.policy)
@@ -134,18 +140,30 @@ class Recorder:
 
     def _prepare(self, attached: Attached) -> None:
         self.attached, guest, notify = attached, self._source.guest, self._observer.notify
-        self._files = self._files or open_given(self._paths.elves, self._paths.symbols)
-        self._add_kernel(attached.guest.kernel)
-        check_machines(self._files, guest.cpu)
-        images = [image for image, _ in self._files]
+        booted_from = attached.guest
+        self._files = self._files or self._open_given()
+        files = KernelFiles(self._files, guest.cpu, booted_from.boot_files, booted_from.folder)
+        self._kernel_files, self._hint = files, files.hint()
+        for notice in files.notices:
+            self.circumstances.notices.append(notice)
+            notify(info(notice.code, notice.text, notice.remedy))
+        images = [image for image, _ in files.files]
+        self._announced.update(i for i in images if i not in files.booted)
+        self._announced.update(i for i in files.booted if i.path == booted_from.kernel)
         self._catalog = Catalog(images, self._sysroot, guest.cpu.elf_machines)
         self._collector = Collector(
-            guest, self._files, self._catalog, self._feedback, self._sink, self._tell_placement
+            guest,
+            files.files,
+            self._catalog,
+            self._feedback,
+            self._sink,
+            self._tell_placement,
+            booted=files.booted,
+            nearby=files.nearby,
         )
         # Later, this would compete with the guest for the host's cores.
-        for image in images if self._sink.wants_lines else ():
-            text = f"Indexing the lines of {image.path.name}, once for this build."
-            self._collector.locations.namer(image).prepare(partial(notify, info("indexing", text)))
+        for image in images:
+            self._index_lines(image)
         if self._counting_plan:
             self._counting = Counting(self._counting_plan, self._paths.elves, guest)
             if self._has_started:
@@ -155,18 +173,17 @@ class Recorder:
         about.biased = attached.qualities.is_biased
         note_guest(about, attached.guest)
 
-    def _add_kernel(self, kernel: Path | None) -> None:
-        """Use the file that the guest was booted from. If it is unusable, record without it."""
-        try:
-            self._files = with_kernel(self._files, kernel)
-        except GuestprofError as error:
-            is_stripped = isinstance(error, StrippedFileError)
-            code = KERNEL_FILE_STRIPPED if is_stripped else "kernel-file-unusable"
-            self.circumstances.notices.append(Notice(code, error.cause, error.remedy))
-            self._observer.notify(info(code, error.cause, error.remedy))
+    def _open_given(self) -> list[GivenFile]:
+        return open_given(self._paths.elves, self._paths.symbols, needs_symbols=False)
+
+    def _index_lines(self, image: Image) -> None:
+        if self._collector and self._sink.wants_lines:
+            text = f"Indexing the lines of {image.path.name}, once for this build."
+            on_wait = partial(self._observer.notify, info("indexing", text))
+            self._collector.locations.namer(image).prepare(on_wait)
 
     def _tell_placement(self, placement: Placement) -> None:
-        name, bias = placement.image.path.name, placement.bias
+        image, name, bias = placement.image, placement.image.path.name, placement.bias
         if placement.section is not None:
             start = placement.section.start + bias
             text = f"Found {len(placement.section):,} bytes of {name} at {start:#x}."
@@ -177,6 +194,11 @@ class Recorder:
         else:
             text = f"Found {name} at its link address."
         self._observer.notify(info("file-found", text))
+        if image not in self._announced and image.is_linked:
+            self._announced.add(image)
+            text = f"Using {image.path}, which was not given but has the guest's code."
+            self._observer.notify(info("file-chosen", text))
+            self._index_lines(image)
 
     def _take(self, batch: Batch) -> None:
         assert self._collector
@@ -242,4 +264,6 @@ class Recorder:
             self._counting.close()
         if self._catalog:
             self._catalog.close()
+        if self._kernel_files:
+            self._kernel_files.close()
         close_given(self._files)

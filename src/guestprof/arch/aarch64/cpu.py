@@ -5,6 +5,7 @@ from guestprof.arch.aarch64.tables import long_descriptors
 from guestprof.arch.descriptor import Cpu
 from guestprof.arch.instruction_set import InstructionSet
 from guestprof.arch.paging import TableFormat
+from guestprof.arch.parking import is_in_waiting_loop
 from guestprof.machine import CpuState, Paging, Privilege
 
 # In DWARF's order.
@@ -25,6 +26,15 @@ _WORD = (1 << 64) - 1
 _GRANULES = ({0: 12, 1: 16, 2: 14}, {2: 12, 3: 16, 1: 14})
 
 _CODE = Aarch64Code()
+_WFE = 0xD503205F
+
+
+def _branch_back(word: int) -> tuple[int, bool] | None:
+    if word >> 26 == 0b000101:  # B
+        return -word % (1 << 26), True
+    if word >> 24 == 0x54 or word >> 25 & 0x3F == 0b011010:  # B.cond, CBZ and CBNZ
+        return -(word >> 5) % (1 << 19), False
+    return None
 
 
 class Aarch64(Cpu):
@@ -73,3 +83,6 @@ class Aarch64(Cpu):
 
     def instruction_set(self, bits: int, variant: int = 0) -> InstructionSet | None:
         return _CODE if bits == 64 else None
+
+    def is_parked(self, state: CpuState, window: bytes) -> bool:
+        return state.bits == 64 and is_in_waiting_loop(state, window, 4, _WFE, _branch_back)

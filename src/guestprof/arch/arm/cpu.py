@@ -5,6 +5,7 @@ from guestprof.arch.arm.tables import short_descriptors
 from guestprof.arch.descriptor import Cpu
 from guestprof.arch.instruction_set import InstructionSet
 from guestprof.arch.paging import TableFormat
+from guestprof.arch.parking import is_in_waiting_loop
 from guestprof.machine import CpuState, Paging, Privilege
 
 # In DWARF's order.
@@ -14,6 +15,7 @@ _SP, _PC = GENERAL.index("sp"), GENERAL.index("pc")
 SYSTEM = ("SCTLR", "TTBR0", "TTBR1", "TTBCR")
 
 CPSR_MODE, CPSR_THUMB = 0x1F, 0x20
+_WFE, _ALWAYS = 0xE320F002, 0xE
 _USER_MODE = 0x10
 _SCTLR_MMU_ON = 1
 _TTBCR_LONG_DESCRIPTORS = 1 << 31
@@ -87,3 +89,11 @@ class Arm(Cpu):
 
     def instruction_set(self, bits: int, variant: int = 0) -> InstructionSet | None:
         return _code(is_thumb=bool(variant), is_microcontroller=False)
+
+    def is_parked(self, state: CpuState, window: bytes) -> bool:
+        return not state.variant and is_in_waiting_loop(state, window, 4, _WFE, _branch_back)
+
+
+def _branch_back(word: int) -> tuple[int, bool] | None:
+    """Decode B, whose offset counts from two instructions further on."""
+    return (-(word + 2) % (1 << 24), word >> 28 == _ALWAYS) if word >> 24 & 15 == 0b1010 else None

@@ -7,6 +7,7 @@ from functools import cache
 import capstone
 
 from guestprof.arch.instruction_set import InstructionSet, Sections, UnwindTable
+from guestprof.arch.x86.far_calls import far_call_targets
 from guestprof.arch.x86.orc import OrcTable, interrupt_frame_rule
 from guestprof.machine import (
     CONSTANT,
@@ -98,6 +99,9 @@ class X86Code(InstructionSet):
         if any(_is_indirect_call(code[-size:]) for size in range(2, len(code) + 1)):
             targets.append(None)
         return targets
+
+    def far_call_targets(self, code: bytes, address: int) -> set[int]:
+        return far_call_targets(self._capstone, code, address) if self.word_size == 8 else set()
 
     def may_return_from_trap(self, code: bytes) -> bool:
         return (b"\x48\xcf" if self.word_size == 8 else b"\xcf") in code

@@ -54,10 +54,16 @@ def check_file(
         findings.add("fail", "symbols", str(error))
         return None
     resources.callback(image.close)
-    name = given.path.name
+    check_image(findings, image, is_list=is_list)
+    return GivenFile(image, given.bias)
+
+
+def check_image(findings: Findings, image: Image, *, is_list: bool = False) -> None:
+    """Say which of symbols, lines and unwind tables an open file has."""
+    name = image.path.name
     findings.add("ok", "symbols", f"{name} has {len(image.symbols):,} code symbols.")
     if is_list:
-        return GivenFile(image, given.bias)
+        return
     if not image.has_lines:
         findings.add("note", "lines", f"{name} has no lines or inlined frames. Build it with -g.")
     if tables := image.unwind_sections():
@@ -65,4 +71,3 @@ def check_file(
     else:
         text = f"{name} has no unwind tables, so its instructions are read instead."
         findings.add("note", "unwind-tables", text)
-    return GivenFile(image, given.bias)

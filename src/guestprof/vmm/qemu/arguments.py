@@ -1,4 +1,4 @@
-"""What a QEMU command line says about its sockets and its kernel."""
+"""What a QEMU command line says about its sockets and the files that it boots from."""
 
 import os
 import re
@@ -21,6 +21,27 @@ _ROLE_OF_FLAG: dict[str, Role] = {
     "serial": "serial port",
 }
 
+_IMAGE_FLAGS = (
+    "bios",
+    "pflash",
+    "cdrom",
+    "hda",
+    "hdb",
+    "hdc",
+    "hdd",
+    "fda",
+    "fdb",
+    "sd",
+    "mtdblock",
+)
+# The options of -drive, -blockdev, -machine and the loader devices that name a file.
+_FILE_OPTIONS = {
+    "drive": ("file", "file.filename"),
+    "blockdev": ("filename", "file.filename"),
+    "device": ("file", "kernel", "initrd"),
+    **dict.fromkeys(("machine", "M"), ("kernel", "initrd", "firmware")),
+}
+
 
 def is_qemu(program: str) -> bool:
     """Return whether a program's name or path is that of a QEMU system emulator."""
@@ -36,10 +57,18 @@ def may_write_to_stdout(argv: Sequence[str]) -> bool:
 
 @dataclass
 class QemuArguments:
-    """The sockets on which a QEMU listens, and the file given to its -kernel."""
+    """The sockets on which a QEMU listens, and the files that it boots from."""
 
     listeners: list[tuple[Role, Address]] = field(default_factory=list)
     kernel: Path | None = None
+    # The other files that it loads into memory or offers as disks.
+    images: list[Path] = field(default_factory=list)
+
+    @property
+    def boot_files(self) -> tuple[Path, ...]:
+        """The kernel and the other images, but for those that do not exist."""
+        paths = dict.fromkeys(filter(None, [self.kernel, *self.images]))
+        return tuple(filter(os.path.exists, paths))
 
     def addresses(self, role: Role) -> list[Address]:
         """Return the addresses of the sockets that have a role, in the command line's order."""
@@ -53,6 +82,7 @@ def read_arguments(argv: Sequence[str], directory: Path) -> QemuArguments:
     uses: list[tuple[Role, str]] = []
     for flag, value in _flags(argv, directory):
         options = _options(value)
+        result.images += (directory / name for name in _image_names(flag, value) if name)
         if flag == "kernel":
             result.kernel = directory / value
         elif flag == "s":
@@ -88,6 +118,19 @@ def _monitor_object(value: str) -> tuple[Role, str] | None:
     roles: dict[str, Role] = {"monitor-qmp": "QMP socket", "monitor-hmp": "human monitor"}
     role = roles.get(options.get("qom-type") or next(iter(options), ""))
     return (role, f"chardev:{options.get('chardev')}") if role else None
+
+
+def _image_names(flag: str, value: str) -> list[str]:
+    """Return the names in a flag's value that may be those of files to boot from."""
+    if flag in _IMAGE_FLAGS:
+        names = [value]
+    elif flag == "initrd":
+        # For Multiboot it is a list of modules, each with its arguments after a space.
+        # Source (7.2, 10.0, 11.1): load_multiboot in hw/i386/multiboot.c.
+        names = [value, *(each.partition(" ")[0] for each in _split(value))]
+    else:
+        names = [_options(value).get(key, "") for key in _FILE_OPTIONS.get(flag, ())]
+    return [re.sub(r"^fat:(?:(?:floppy|rw|12|16|32):)*", "", name) for name in names]
 
 
 def device_listener(device: str, directory: Path) -> Address | None:

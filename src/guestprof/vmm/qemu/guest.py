@@ -50,6 +50,8 @@ class QemuGuest(Guest):
             pid=vm.local.pid if vm.local else None,
             vcpu_threads=tuple(vm.threads),
             kernel=vm.local.arguments.kernel if vm.local else None,
+            boot_files=vm.local.arguments.boot_files if vm.local else (),
+            folder=vm.local.directory if vm.local else None,
         )
         self._metrics, self._vcpus = QemuMetrics(vm), VcpuWatcher(vm)
         self._memory: GuestMemory | None = None
