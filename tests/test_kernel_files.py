@@ -5,7 +5,15 @@ import shutil
 import subprocess
 from pathlib import Path
 
-from support.guests import GCC, SOURCES, binutil, build, has_leaves, physical_stacks
+from support.guests import (
+    GCC,
+    SOURCES,
+    binutil,
+    build,
+    has_leaves,
+    physical_stacks,
+    stacks_in_order,
+)
 from support.ports import PORTS, port_guest, port_kernel
 from support.product import cases_guest, own_shares, record, recording, run
 from support.programs import ZIG, link
@@ -78,7 +86,9 @@ def test_page_tables_that_were_freed_since_the_sample_lead_to_no_verdict():
     kernel = port_kernel("i386", "freed_tables.c", flags=("-Wl,--build-id=none",))
     with port_guest("i386", kernel) as guest:
         told = record(guest, until=has_leaves(*(f"step{n}" for n in range(8)), least=20))
-    assert "warning" not in told and "[unknown]" not in own_shares()
+    # Until the file has been found, a sample whose own code was gone too cannot be named.
+    is_named = [names[-1] != "[unknown]" for names, _ in stacks_in_order(recording())]
+    assert "warning" not in told and is_named == sorted(is_named)
 
 
 def test_an_instruction_that_starts_on_the_last_byte_of_a_page():

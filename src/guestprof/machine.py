@@ -40,6 +40,9 @@ class CpuState(NamedTuple):
     paging: Paging | None
     # More of the mode, such as Thumb, for the CPU's descriptor alone.
     variant: int = 0
+    # The system registers that a trap leaves its clues in, as far as they are known. Each is paired
+    # with its number from `arch.linking`.
+    system: tuple[tuple[int, int], ...] = ()
 
 
 StackCopy = tuple[tuple[int, bytes], ...]

@@ -160,7 +160,9 @@ static void run_in_ring_3(void)
     extern uint64_t level4_table[];
     static uint64_t stack[512];
     level4_table[511] = level4_table[0] |= 4;
-    level3_table[0] |= 4, level2_table[0] |= 4, level2_table[1] |= 4;
+    level3_table[0] |= 4;
+    for (int i = 0; i < 2; i++)
+        ((volatile uint64_t *)level2_table)[i] |= 4;
     __asm__ volatile("mov %0, %%cr3" : : "r"(level4_table) : "memory");
     enter_user((void *)((uint64_t)far_away + 0xffffff8000000000), stack + 512);
 }

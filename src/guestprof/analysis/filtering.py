@@ -11,7 +11,8 @@ from guestprof.analysis.filters import Filters
 from guestprof.analysis.patterns import FrameMatcher, Matches, choose_names
 from guestprof.errors import GuestprofError
 from guestprof.notices import Notify, ignore
-from guestprof.profile.model import TRUNCATED, Ending, Profile
+from guestprof.profile.model import TRUNCATED, Ending, Profile, Stack
+from guestprof.unwind.reasons import WalkEnd
 
 # For each sample, whether it is chosen.
 Mask = NDArray[np.bool_]
@@ -38,14 +39,17 @@ def filter_together(
     """
     find = FrameMatcher(profiles, notify).find
     results = []
-    for profile, idle, focus, ignored, hide in zip(
+    for profile, roots, idle, focus, ignored, hide in zip(
         profiles,
+        find("--root-function", filters.root_functions, is_whole=True),
         find("--idle-function", filters.idle_functions, is_whole=True),
         find("--focus", filters.focus),
         find("--ignore", filters.ignore),
         find("--hide", filters.hide),
         strict=True,
     ):
+        if roots:
+            profile = _with_roots(profile, roots)
         if idle:
             profile = _with_idle_loops(profile, idle)
         keep = _chosen_by_columns(profile, filters)
@@ -66,6 +70,18 @@ def filter_together(
         for profile in results:
             _require_column(profile, "cpu", "--split-by cpu", "CPUs")
     return [reshaping.split(each, filters.split_by) for each in results]
+
+
+def _with_roots(profile: Profile, roots: Matches) -> Profile:
+    """Return the profile with each truncated stack that reaches a matched function ending there."""
+
+    def ended(stack: Stack) -> Stack:
+        depths = [depth for depth, index in enumerate(stack.locations) if index in roots]
+        if stack.ending is not Ending.TRUNCATED or not depths:
+            return stack
+        return Stack(stack.locations[: depths[-1] + 1], Ending.WHOLE, WalkEnd.ROOT_FUNCTION.code)
+
+    return replace(profile, stacks=list(map(ended, profile.stacks)))
 
 
 def _with_idle_loops(profile: Profile, loops: Matches) -> Profile:
@@ -89,7 +105,7 @@ def _passing_through(profile: Profile, matches: Matches, *, or_truncated: bool) 
     wanted = set(matches)
     by_stack = [
         not wanted.isdisjoint(locations) or (or_truncated and ending is Ending.TRUNCATED)
-        for locations, ending in profile.stacks
+        for locations, ending, _ in profile.stacks
     ]
     return np.array(by_stack, bool)[profile.samples.stack]
 

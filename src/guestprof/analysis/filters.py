@@ -10,7 +10,16 @@ Privilege = Literal["kernel", "user"]
 # What a frame that is put beneath a stack can tell of its sample.
 SplitKind = Literal["cpu", "program", "thread"]
 
-_TEXT_FIELDS = ("focus", "ignore", "hide", "threads", "programs", "phases", "idle_functions")
+_TEXT_FIELDS = (
+    "focus",
+    "ignore",
+    "hide",
+    "threads",
+    "programs",
+    "phases",
+    "idle_functions",
+    "root_functions",
+)
 _SWITCH_FIELDS = ("idle", "drop_inlined", "fold_recursion")
 
 
@@ -38,6 +47,8 @@ class Filters:
     start: float | None = None
     end: float | None = None
 
+    # A truncated stack that reaches one of these functions ends there, and is whole.
+    root_functions: tuple[str, ...] = ()
     # Samples in these functions become idle, unless an interrupt stands on top of them.
     idle_functions: tuple[str, ...] = ()
     # Idle samples always stay in the profile. This is the `with_idle` to give its views.

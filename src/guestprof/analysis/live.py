@@ -106,7 +106,7 @@ class LiveCounts(Sink):
             self._places.append(place)
         return self._place_numbers[place]
 
-    def add_stack(self, locations: Sequence[int], ending: Ending) -> int:
+    def add_stack(self, locations: Sequence[int], ending: Ending, reason: str = "") -> int:
         places = [self._places[each] for each in locations]
         self._stack = [place.function for place in places]
         if ending is Ending.TRUNCATED:

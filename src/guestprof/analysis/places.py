@@ -66,7 +66,7 @@ def _weights_by_key(
     `keys` has those of each of the profile's locations, innermost first.
     """
     own, total = Counter[Key](), Counter[Key]()
-    for (locations, _), weight in zip(profile.stacks, profile.weights(with_idle), strict=True):
+    for (locations, *_), weight in zip(profile.stacks, profile.weights(with_idle), strict=True):
         if weight:
             own[keys[locations[0]][0]] += weight
             without_labels = locations[: len(locations) - profile.root_labels]

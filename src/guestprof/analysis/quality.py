@@ -7,6 +7,7 @@ circumstances each time that it is read.
 from collections import Counter
 from dataclasses import replace
 
+from guestprof.analysis.stack_ends import stack_ends
 from guestprof.notices import FileNotice, Notice, note
 from guestprof.profile.model import Circumstances, Ending, Profile
 
@@ -68,16 +69,25 @@ def derived_notes(profile: Profile) -> list[Notice]:
                 "a trap entry. They are probably an artefact of stopping.",
             )
         )
-    if profile.mappings and 0 < profile.whole_share() < _ENOUGH_WHOLE_STACKS:
-        notes.append(
-            note(
-                _STACKS_TRUNCATED,
-                "Many stacks are [truncated], so the totals of outer functions are too low.",
-                "Build with -g or -fno-omit-frame-pointer, and give every file with --elf or "
-                "--sysroot.",
-            )
-        )
+    if profile.mappings and profile.whole_share() < _ENOUGH_WHOLE_STACKS:
+        notes += _truncation_notes(profile)
     return notes
+
+
+def _truncation_notes(profile: Profile) -> list[Notice]:
+    """Return the note that names the commonest cause of truncated stacks, if any is truncated."""
+    commonest = next((each for each in stack_ends(profile) if not each.whole), None)
+    if commonest is None:
+        return []
+    text = "Many stacks are [truncated], so the totals of outer functions are too low."
+    if not commonest.reason:
+        remedy = (
+            "Build with -g or -fno-omit-frame-pointer, and give every file with --elf or --sysroot."
+        )
+        return [note(_STACKS_TRUNCATED, text, remedy)]
+    text += f" The commonest end is {commonest.name}: {commonest.cause}."
+    remedy = f"{commonest.remedy} `guestprof report --stack-ends` lists them all."
+    return [note(_STACKS_TRUNCATED, text, remedy.strip())]
 
 
 def sampling_notes(circumstances: Circumstances) -> list[Notice]:

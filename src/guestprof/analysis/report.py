@@ -13,6 +13,7 @@ from guestprof.analysis.places import AddressWeight, LineWeight, ModuleWeight
 from guestprof.analysis.quality import how_to_get_lines, precision_notes
 from guestprof.analysis.real_functions import RealFunction, real_functions
 from guestprof.analysis.reshaping import least_weight
+from guestprof.analysis.stack_ends import StackEnd, stack_ends
 from guestprof.errors import GuestprofError
 from guestprof.notices import Notify
 from guestprof.profile.model import Profile, SpanStatistics
@@ -27,6 +28,7 @@ ViewName = Literal[
     "modules",
     "programs",
     "threads",
+    "stack-ends",
 ]
 
 Row = TypeVar("Row")
@@ -80,6 +82,10 @@ class ModuleView(Rows[ModuleWeight]):
     """The kernel, and each program's and library's file."""
 
 
+class StackEndView(Rows[StackEnd]):
+    """The functions in which stacks end, each with the reason."""
+
+
 @dataclass(frozen=True)
 class OwnerView(Rows[OwnerWeight]):
     """The programs, or the threads."""
@@ -115,6 +121,7 @@ View = (
     | AddressView
     | ModuleView
     | OwnerView
+    | StackEndView
 )
 
 
@@ -180,6 +187,8 @@ class _ViewMaker:
                 return self._owners("program")
             case "threads":
                 return self._owners("thread")
+            case "stack-ends":
+                return self._stack_ends()
             case _:
                 assert_never(name)
 
@@ -247,6 +256,12 @@ class _ViewMaker:
             raise self._lacking(f"{kind}s")
         rows = owner_weights(self._profile, self._with_idle, kind)
         return OwnerView(*_limited(rows, self._options.limit), kind=kind)
+
+    def _stack_ends(self) -> StackEndView:
+        if self._profile.origin != "recording" or not self._profile.recording.stacks:
+            raise self._lacking("stacks that guestprof walked")
+        rows = stack_ends(self._profile, self._with_idle)
+        return StackEndView(*_limited(rows, self._options.limit))
 
     def _sorted(self, rows: list[Sortable]) -> list[Sortable]:
         """Return rows, which come hottest self first, in the order that was asked for."""

@@ -73,9 +73,9 @@ def _with_frames(
         for index, location in enumerate(profile.locations)
     ]
     stacks = []
-    for locations, ending in profile.stacks:
+    for locations, ending, reason in profile.stacks:
         kept = tuple(each for each in map(numbers.__getitem__, locations) if each >= 0)
-        stacks.append(Stack(kept or (editor.label(HIDDEN),), ending))
+        stacks.append(Stack(kept or (editor.label(HIDDEN),), ending, reason))
     return editor.result(stacks)
 
 
@@ -136,7 +136,7 @@ def without_recursion(profile: Profile) -> Profile:
                 editor.variant(stack.locations[depth], tuple(frame for _, frame in group))
                 for depth, group in kept
             )
-            stack = Stack(tuple(locations), stack.ending)
+            stack = stack._replace(locations=tuple(locations))
         stacks.append(stack)
     return editor.result(stacks)
 
@@ -181,8 +181,8 @@ def split(profile: Profile, labels: Sequence[SplitKind]) -> Profile:
             "thread": thread,
         }
         roots = (editor.label(texts[label] or UNKNOWN) for label in reversed(labels))
-        locations, ending = profile.stacks[index]
-        stacks.append(Stack((*locations, *roots), ending))
+        locations, ending, reason = profile.stacks[index]
+        stacks.append(Stack((*locations, *roots), ending, reason))
     return replace(
         editor.result(stacks),
         samples=samples._replace(stack=numbers),

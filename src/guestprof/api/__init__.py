@@ -14,6 +14,7 @@ from guestprof.analysis.listing import ListedInstruction, Listing
 from guestprof.analysis.neighbours import Neighbour
 from guestprof.analysis.owners import OwnerWeight
 from guestprof.analysis.places import AddressWeight, LineWeight, ModuleWeight
+from guestprof.analysis.stack_ends import StackEnd
 from guestprof.analysis.tree import Branch
 from guestprof.api.comparing import compare
 from guestprof.api.counters import Counting, list_metrics, read_counters
@@ -31,6 +32,7 @@ from guestprof.api.views import (
     lines,
     modules,
     programs,
+    stack_ends,
     stacks,
     threads,
     tree,
@@ -71,6 +73,7 @@ __all__ = [
     "OwnerWeight",
     "Profile",
     "SourceListing",
+    "StackEnd",
     "StackFrame",
     "VcpuDump",
     "VcpuStack",
@@ -91,6 +94,7 @@ __all__ = [
     "read_counters",
     "record",
     "renamed",
+    "stack_ends",
     "stacks",
     "symbolize",
     "threads",

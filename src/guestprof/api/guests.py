@@ -4,6 +4,7 @@ import os
 from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING
 
+from guestprof.analysis.filters import Filters
 from guestprof.api import checks
 from guestprof.api.checks import AnyFiles, AnyPath
 from guestprof.ops.targets import TargetOptions
@@ -37,13 +38,19 @@ def required_target(
     return target
 
 
-def naming_files(elf: AnyFiles, symbols: AnyFiles, sysroot: AnyPath | None) -> "NamingFiles":
+def naming_files(
+    elf: AnyFiles,
+    symbols: AnyFiles,
+    sysroot: AnyPath | None,
+    root_functions: str | Sequence[str] = (),
+) -> "NamingFiles":
     from guestprof.ops.sessions import NamingFiles
 
     return NamingFiles(
         elves=checks.files("elf", elf),
         symbols=checks.files("symbols", symbols),
         sysroot=checks.optional_path("sysroot", sysroot or None),
+        root_functions=Filters(root_functions=root_functions).root_functions,  # type: ignore[arg-type]
     )
 
 

@@ -25,6 +25,7 @@ def dump(
     elf: AnyFiles = (),
     symbols: AnyFiles = (),
     sysroot: AnyPath | None = None,
+    root_functions: str | Sequence[str] = (),
     repeat: int = 1,
     interval: float = DUMP_INTERVAL_S,
     after: float | None = None,
@@ -38,7 +39,7 @@ def dump(
 
     options = operation.DumpOptions(
         target=required_target(command, qmp, gdb, pid),
-        files=naming_files(elf, symbols, sysroot),
+        files=naming_files(elf, symbols, sysroot, root_functions),
         repeat=checks.integer("repeat", repeat, 1, MOST_DUMPS),
         interval=checks.number("interval", interval, _LEAST_SECONDS, _MOST_SECONDS),
         after=checks.optional_number("after", after, 0, _MOST_SECONDS),

@@ -37,6 +37,7 @@ def record(
     elf: AnyFiles = (),
     symbols: AnyFiles = (),
     sysroot: AnyPath | None = None,
+    root_functions: str | Sequence[str] = (),
     output: AnyPath = DEFAULT_RECORDING,
     engine: str = AUTO_ENGINE,
     rate: float | None = None,
@@ -82,7 +83,7 @@ def record(
             rate=checks.optional_positive("rate", rate, _MOST_HZ),
             stacks=checked_switch("stacks", stacks),
         ),
-        files=naming_files(elf, symbols, sysroot),
+        files=naming_files(elf, symbols, sysroot, root_functions),
         output=checks.path("output", output),
         counters=checks.texts("counters", counters),
         shell=ShellOptions(

@@ -18,6 +18,7 @@ from guestprof.analysis.neighbours import Neighbour
 from guestprof.analysis.owners import OwnerWeight
 from guestprof.analysis.places import AddressWeight, LineWeight, ModuleWeight
 from guestprof.analysis.report import ViewName, ViewOptions
+from guestprof.analysis.stack_ends import StackEnd
 from guestprof.analysis.tree import Branch
 from guestprof.api import checks
 from guestprof.api.checks import AnyPath
@@ -79,6 +80,12 @@ def modules(profile: Profile, *, idle: bool = False) -> list[ModuleWeight]:
     """Return the weight of the kernel's file and of each other, as `report --modules` does."""
     with python_warnings() as notify:
         return _view(report.ModuleView, "modules", profile, idle, notify).rows
+
+
+def stack_ends(profile: Profile, *, idle: bool = False) -> list[StackEnd]:
+    """Return where the stacks end and why, as `report --stack-ends` does."""
+    with python_warnings() as notify:
+        return _view(report.StackEndView, "stack-ends", profile, idle, notify).rows
 
 
 def programs(profile: Profile, *, idle: bool = False) -> list[OwnerWeight]:

@@ -1,7 +1,7 @@
 """What the unwinder needs to know about one kind of machine code."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from typing import Protocol
 
 from guestprof.machine import Effect, Expression, Instruction, Privilege, Rule
@@ -30,6 +30,8 @@ class InstructionSet(ABC):
     preserved: tuple[int, ...]
     # Those of them that a frame's address is ever worked out from.
     frame_bases: tuple[int, ...]
+    # The stack pointers of the CPU's other modes, which are the same in every frame of a handler.
+    other_stack_pointers: tuple[int, ...] = ()
     # What a call adds to its return address, as Thumb does.
     mode_bit = 0
     # The bits of a return address that a signature may fill.
@@ -77,10 +79,26 @@ class InstructionSet(ABC):
         return None
 
     def exception_frame(
-        self, saved: int, sp: int, read_word: Callable[[int], int | None]
+        self,
+        saved: int,
+        sp: int,
+        read_word: Callable[[int], int | None],
+        registers: Mapping[int, int | None],
     ) -> Rule | None:
-        """If a return address is the CPU's mark for its own frame at `sp`, the step through."""
+        """Return the step through the CPU's own frame, if a return address is its mark for one."""
         return None
+
+    def hides_interrupted_stack(self, saved: int, registers: Mapping[int, int | None]) -> bool:
+        """Return whether that mark leads to a stack whose pointer is not among `registers`."""
+        return False
+
+    def is_exception_return(self, pc: int) -> bool:
+        """Return whether a PC is that mark, as it is while the CPU leaves a handler."""
+        return False
+
+    def interrupted_set(self, status: int) -> "InstructionSet":
+        """Return the instruction set of the code that a trap frame's status word belongs to."""
+        return self
 
     def own_tables(self, sections: Sections) -> list[UnwindTable]:
         """Unwind tables in formats that only this CPU has. They come before DWARF's."""

@@ -7,7 +7,7 @@ from guestprof.machine import Action, Effect, Rule
 
 # Stand-ins for the system registers that a return from a trap takes its PC and privilege from.
 TRAP_PC, TRAP_STATUS = 100, 101
-# And for user mode's stack pointer, on a CPU that has one apart.
+# And for user mode's stack pointer, or a Cortex-M's process stack pointer, which are kept apart.
 USER_SP = 102
 
 

@@ -4,9 +4,11 @@ import logging
 from bisect import bisect_right
 from collections.abc import Iterator, Sequence
 from copy import copy
+from functools import cached_property
 from pathlib import Path
 
 from guestprof.arch.instruction_set import InstructionSet, UnwindTable
+from guestprof.binary.called import CalledAddresses
 from guestprof.binary.cfi import CfiTable
 from guestprof.binary.container import Container, Piece
 from guestprof.binary.debug_files import find_debug_file
@@ -190,6 +192,18 @@ class Image:
             for name in _UNWIND_SECTIONS
             if self.main.has_section(name) or self.debug.has_section(name)
         ]
+
+    def is_called(self, address: int) -> bool | None:
+        """Return whether the code calls a link address directly, or None if it does not show."""
+        return (
+            address in self._called
+            if self.code and self.is_linked and not self.is_overlay
+            else None
+        )
+
+    @cached_property
+    def _called(self) -> CalledAddresses:
+        return CalledAddresses(self.machine, self.bits, self.code)
 
     def rule_at(self, isa: InstructionSet, address: int) -> Rule | None:
         """Return the rule for unwinding at a link address, from the first table that covers it."""

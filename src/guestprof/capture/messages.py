@@ -83,17 +83,29 @@ class FlatBatch(NamedTuple):
     def of(cls, batch: Batch) -> "FlatBatch":
         rows = []
         for time_ns, cpu, state, *copies in batch.snapshots:
-            pc, sp, registers, bits, privilege, halted, space, variant = state
-            flat = pc, sp, registers, bits, int(privilege), halted, space and (*space,), variant
+            pc, sp, registers, bits, privilege, halted, space, variant, system = state
+            flat = (
+                pc,
+                sp,
+                registers,
+                bits,
+                int(privilege),
+                halted,
+                space and (*space,),
+                variant,
+                system,
+            )
             rows.append((time_ns, cpu, flat, copies))
         return cls(rows, batch._replace(snapshots=[]))
 
     def restored(self) -> Batch:
         snapshots = []
         for time_ns, cpu, flat, copies in self.rows:
-            pc, sp, registers, bits, privilege, halted, space, variant = flat
+            pc, sp, registers, bits, privilege, halted, space, variant, system = flat
             paging = Paging(*space) if space else None
-            state = CpuState(pc, sp, registers, bits, Privilege(privilege), halted, paging, variant)
+            state = CpuState(
+                pc, sp, registers, bits, Privilege(privilege), halted, paging, variant, system
+            )
             snapshots.append(Snapshot(time_ns, cpu, state, *copies))
         return self.rest._replace(snapshots=snapshots)
 

@@ -12,6 +12,7 @@ from guestprof.cli.options import (
     Positive,
     idle_function_option,
     renaming_options,
+    root_function_option,
     split_bias,
     sysroot_option,
 )
@@ -89,6 +90,7 @@ _OPTIONS: tuple[Callable[[Any], Any], ...] = (
     ),
     _switch("--idle", help="Count idle samples, and time outside spans, too."),
     idle_function_option,
+    root_function_option,
     _switch("--fold-recursion", help="Show a function that calls itself once."),
     _switch("--no-inline", "drop_inlined", help="Count inlined code for the function it is in."),
     click.option(
@@ -112,7 +114,7 @@ _OPTIONS: tuple[Callable[[Any], Any], ...] = (
 # The flags whose values go unchanged into the fields of `Filters` that have the same names.
 _PLAIN_FILTERS = (
     *("focus", "ignore", "hide", "cpus", "threads", "programs", "phases"),
-    *("idle", "idle_functions", "fold_recursion", "drop_inlined"),
+    *("idle", "idle_functions", "root_functions", "fold_recursion", "drop_inlined"),
 )
 
 

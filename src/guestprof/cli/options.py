@@ -133,6 +133,14 @@ idle_function_option = click.option(
     help="Take this spinning loop for idle.",
 )
 
+root_function_option = click.option(
+    "--root-function",
+    "root_functions",
+    multiple=True,
+    metavar="NAME",
+    help="Take a stack that reaches this function for whole.",
+)
+
 
 def renaming_options(verb: Verb) -> Verb:
     purpose = "Name the recording again from this ELF or PE file; may be repeated."

@@ -29,13 +29,18 @@ _VIEWS: "dict[ViewName, str]" = {
     "modules": "Show the kernel, and each program's and library's file.",
     "programs": "Show programs, each with the kernel's work for it.",
     "threads": "Show threads.",
+    "stack-ends": "Show where stacks end, and why.",
 }
+
+
+def _switch_of(view: str) -> str:
+    return f"show_{view.replace('-', '_')}"
 
 
 def _view_options(verb: Verb) -> Verb:
     """Add a flag for each view, which the verb gets as `show_NAME`."""
     for name, purpose in reversed(_VIEWS.items()):
-        verb = click.option(f"--{name}", f"show_{name}", is_flag=True, help=purpose)(verb)
+        verb = click.option(f"--{name}", _switch_of(name), is_flag=True, help=purpose)(verb)
     return verb
 
 
@@ -110,7 +115,7 @@ def report(
 
 def _chosen_view(flags: dict[str, bool], function: str | None) -> "ViewName":
     """Return the view that the flags ask for. Asking for several is a usage error."""
-    chosen = [name for name in _VIEWS if flags[f"show_{name}"]]
+    chosen = [name for name in _VIEWS if flags[_switch_of(name)]]
     if function is not None:
         chosen.append("callers")
     if len(chosen) > 1:

@@ -15,7 +15,10 @@ if TYPE_CHECKING:
 
 
 def _naming_files(
-    elves: tuple[str, ...], symbols: tuple[str, ...], sysroot: Path | None
+    elves: tuple[str, ...],
+    symbols: tuple[str, ...],
+    sysroot: Path | None,
+    root_functions: tuple[str, ...],
 ) -> "NamingFiles":
     from guestprof.ops.sessions import NamingFiles
 
@@ -23,6 +26,7 @@ def _naming_files(
         elves=tuple(map(options.split_bias, elves)),
         symbols=tuple(map(options.split_bias, symbols)),
         sysroot=sysroot,
+        root_functions=root_functions,
     )
 
 
@@ -34,7 +38,12 @@ def _sampling(rate: float | None, engine: str, no_stacks: bool) -> "SamplingOpti
 
 # The verb gets `files: NamingFiles`.
 naming_flags = options.bundle(
-    "files", _naming_files, options.elf_option, options.symbols_option, options.sysroot_option
+    "files",
+    _naming_files,
+    options.elf_option,
+    options.symbols_option,
+    options.sysroot_option,
+    options.root_function_option,
 )
 
 # The verb gets `sampling: SamplingOptions`.

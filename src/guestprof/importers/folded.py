@@ -81,7 +81,7 @@ def read_folded(source: Source) -> Profile | None:
     )
     return Profile(
         samples,
-        list(map(Stack._make, zip(stacks, repeat(Ending.WHOLE)))),
+        list(map(Stack._make, zip(stacks, repeat(Ending.WHOLE), repeat("")))),
         locations,
         origin="folded",
         lacks=frozenset(("time_ns", "cpu") if in_kernel else ("time_ns", "cpu", "privilege")),

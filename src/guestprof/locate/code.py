@@ -11,6 +11,8 @@ from guestprof.machine import CODE_WINDOW, PAGE, Function, Read, Rule
 
 _REFRESH_EVERY_S = 2.0
 _MOST_REMEMBERED = 1 << 16
+# In a stripped file, so many bytes from the entry point are taken for the code that starts it.
+_LONGEST_ENTRY_CODE = 64
 _NEVER_SAMPLED = None, None, None
 
 
@@ -44,9 +46,17 @@ class LocatedCode(ABC):
     def is_entry_point(self, address: int) -> bool:
         """Return whether the address is in the function where its file starts to run."""
         found = self.find(address)
-        if not found or not found.symbol:
+        if not found:
             return False
-        return found.symbol.start <= found.placement.image.entry < found.symbol.end
+        entry = found.placement.image.entry
+        if not found.symbol:
+            return 0 <= address - found.placement.bias - entry < _LONGEST_ENTRY_CODE
+        return found.symbol.start <= entry < found.symbol.end
+
+    def is_called(self, address: int) -> bool | None:
+        """Return whether its file has a direct call of the address, or None if that is unknown."""
+        found = self.find(address)
+        return found and found.placement.image.is_called(address - found.placement.bias)
 
 
 class GuestCode(LocatedCode):

@@ -284,7 +284,14 @@ class ProgramFinder:
 def _program_among(loaded: list[LoadedFile], survey: Survey, claimed: list[int]) -> str | None:
     """Return the name of the loaded file that is the space's program, if that can be told."""
     # A program lies below its libraries as a rule, so unknown pages there are the program's.
-    lowest = survey.witnesses[0] if survey.witnesses else None
+    # A lone page of code there is only a trampoline that the kernel has mapped.
+    has_loaded = any(at in each.addresses for at in survey.witnesses for each in loaded)
+    witnesses = [
+        at
+        for at in survey.witnesses
+        if at in claimed or not has_loaded or (at, at + PAGE) not in survey.code
+    ]
+    lowest = witnesses[0] if witnesses else None
     is_lowest_known = lowest is None or lowest in claimed
     for each in (each for each in loaded if not each.files[0].is_library):
         has_lowest = lowest is not None and (lowest in each.addresses or lowest == each.header)

@@ -14,6 +14,7 @@ from guestprof.analysis.report import (
     OwnerView,
     RealFunctionView,
     Report,
+    StackEndView,
     TreeView,
     View,
 )
@@ -80,6 +81,8 @@ def _view_keys(view: View, scale: Scale) -> dict[str, Any]:
             return {"modules": _rows(view.rows, scale)}
         case OwnerView():
             return {f"{view.kind}s": _rows(view.rows, scale)}
+        case StackEndView():
+            return {"stack_ends": _rows(view.rows, scale)}
         case _:
             assert_never(view)
 

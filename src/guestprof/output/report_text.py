@@ -17,9 +17,11 @@ from guestprof.analysis.report import (
     OwnerView,
     RealFunctionView,
     Report,
+    StackEndView,
     TreeView,
     View,
 )
+from guestprof.analysis.stack_ends import StackEnd
 from guestprof.analysis.tree import Branch
 from guestprof.output.amounts import count, duration
 from guestprof.output.scale import Scale
@@ -81,6 +83,8 @@ def _view_table(view: View, scale: Scale) -> _Table:
             return _module_table(view.rows, scale)
         case OwnerView():
             return _owner_table(view.kind.title(), view.rows, scale)
+        case StackEndView():
+            return _stack_end_table(view.rows, scale)
         case _:
             assert_never(view)
 
@@ -207,6 +211,21 @@ def _owner_table(title: str, rows: Sequence[OwnerWeight], scale: Scale) -> _Tabl
     if has_modes:
         headings.append(["In kernel"])
     return _Table(Row(headings, title), [Row(figures(row), row.name) for row in rows])
+
+
+def _stack_end_table(ends: Sequence[StackEnd], scale: Scale) -> _Table:
+    """Return each reason's share, with the functions in which stacks end for it beneath."""
+    by_reason: dict[tuple[bool, str], list[StackEnd]] = {}
+    for end in ends:
+        by_reason.setdefault((end.whole, end.reason), []).append(end)
+    rows = []
+    for group in sorted(by_reason.values(), key=lambda each: -sum(end.total for end in each)):
+        first, total = group[0], sum(end.total for end in group)
+        text = f"{'Whole' if first.whole else 'Truncated'}: {first.cause}. {first.remedy}"
+        # As an indent, the sentence is not shortened as a name would be.
+        rows.append(Row([scale.cells(total)], "", indent=text.strip()))
+        rows += (Row([scale.cells(end.total)], end.name, indent="  ") for end in group)
+    return _Table(Row([scale.headings("Total")], "Why stacks end, and in which function"), rows)
 
 
 def _span_table(rows: Sequence[SpanStatistics]) -> _Table:

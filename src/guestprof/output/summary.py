@@ -44,8 +44,8 @@ def headline(profile: Profile, with_idle: bool, noun: str | None = None) -> str:
         parts.append(idle + ("" if with_idle else " (left out)"))
     if not about.stacks:
         parts.append("no stacks")
-    elif is_sampled_by_us(profile) and (whole := profile.whole_share()):
-        parts.append(f"{percent(whole, 1)} whole stacks")
+    elif is_sampled_by_us(profile) and profile.walked_weight():
+        parts.append(f"{percent(profile.whole_share(), 1)} whole stacks")
     return ", ".join(parts)
 
 

@@ -42,8 +42,10 @@ class RecordingEncoder(Sink):
         self._nodes: dict[int, int] = {}
         self._node_count = 0
         self._last_time_us = 0
+        self._kinds_of_root: dict[tuple[Ending, str], int] = {}
         self._in_16_bits: set[int] = set()
         # What the next flush is to put out.
+        self._new_ends: list[tuple[int, str]] = []
         self._new_in_16_bits: list[str] = []
         self._new: dict[str, list[object]] = {name: [] for name in self._counts}
         self._new_nodes: list[tuple[int, int]] = []
@@ -104,18 +106,22 @@ class RecordingEncoder(Sink):
         rows = [[s.name, s.calls, s.total_ns, s.p50_ns, s.p99_ns, s.max_ns] for s in spans]
         self._new_chunks.append(_json_chunk(format.SPANS, rows))
 
-    def add_stack(self, locations: Sequence[int], ending: Ending) -> int:
+    def add_stack(self, locations: Sequence[int], ending: Ending, reason: str = "") -> int:
         """Return the stack's innermost node, in one tree that has a root for each ending."""
         nodes, node = self._nodes, format.ROOT_OF_ENDING[ending]
         if len(nodes) > _MOST_NODES_REMEMBERED:
             nodes.clear()
+        # Stacks that end at one place for different reasons have different roots.
+        kind = self._kinds_of_root.setdefault((ending, reason), -1 - len(self._kinds_of_root))
         for location in reversed(locations):
-            parent, key = node, node << 32 | location
+            parent, key = node, (node if node >= 0 else kind) << 32 | location
             node = nodes.get(key, -1)
             if node < 0:
                 node = nodes[key] = self._node_count
                 self._node_count += 1
                 self._new_nodes.append((parent, location))
+                if parent < 0 and reason:
+                    self._new_ends.append((node, reason))
         return node
 
     def add_sample(
@@ -145,6 +151,9 @@ class RecordingEncoder(Sink):
         for kind, rows in ((format.NODES, self._new_nodes), (format.SAMPLES, self._new_samples)):
             if rows:
                 parts.append(format.pack_chunk(kind, format.pack_table(np.array(rows, np.int64))))
+        if self._new_ends:
+            parts.append(_json_chunk(format.ENDS, self._new_ends))
+            self._new_ends = []
         if self._new_in_16_bits:
             parts.append(_json_chunk(format.MODES, {"16": self._new_in_16_bits}))
             self._new_in_16_bits = []

@@ -11,7 +11,9 @@ from numpy.typing import NDArray
 from guestprof.notices import Notice
 
 FIRMWARE, USER, UNKNOWN, TRUNCATED = "[firmware]", "[user]", "[unknown]", "[truncated]"
-KERNEL = "[kernel]"
+KERNEL, EXCEPTION_RETURN = "[kernel]", "[exception return]"
+# The program of the kernel's work for one that could not be told.
+UNKNOWN_PROGRAM = "[unknown program]"
 # What filters leave in place of frames.
 HIDDEN, OTHER = "[hidden]", "[other]"
 
@@ -75,6 +77,8 @@ class Stack(NamedTuple):
     # Indexes of locations, innermost first.
     locations: tuple[int, ...]
     ending: Ending
+    # Why it ends there, as a code of `unwind.reasons`. It is empty where that is not known.
+    reason: str = ""
 
 
 class Context(NamedTuple):
@@ -257,6 +261,11 @@ class Profile:
         np.add.at(sums, self.samples.stack, weight)
         by_stack: list[int] = sums.tolist()
         return by_stack
+
+    def walked_weight(self) -> int:
+        """Return the weight of the busy samples whose stacks were walked."""
+        pairs = zip(self.stacks, self.weights(), strict=True)
+        return sum(weight for stack, weight in pairs if stack.ending is not Ending.NOT_WALKED)
 
     def whole_share(self) -> float:
         """Return the share of whole stacks among the busy samples whose stacks were walked."""

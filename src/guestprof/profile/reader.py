@@ -154,6 +154,7 @@ class _Loader:
         self._code: list[CodeSample] = []
         self._locations: list[Location] = []
         self._in_kernel: set[int] = set()
+        self._reasons: dict[int, str] = {}
         self._in_16_bits: set[int] = set()
         self._unit: Unit = "samples"
         self._contexts = [Context()]
@@ -181,6 +182,9 @@ class _Loader:
                     _named_integers, json.loads(content)
                 )
             ]
+        elif kind == format.ENDS:
+            rows = json.loads(content)
+            self._reasons |= {_expect(node, int): _expect(reason, str) for node, reason in rows}
         elif kind == format.MODES:
             addresses = _expect(json.loads(content), dict).get("16", ())
             self._in_16_bits.update(int(each, 16) for each in addresses)
@@ -257,11 +261,12 @@ class _Loader:
         )
 
     def _stack(self, node: int) -> Stack:
-        locations = []
+        locations, root = [], node
         while node >= 0:
+            root = node
             node, location = self._nodes[node]
             locations.append(location)
-        return Stack(tuple(locations), _ENDING_OF_ROOT[node])
+        return Stack(tuple(locations), _ENDING_OF_ROOT[node], self._reasons.get(root, ""))
 
 
 def _require(conditions: Any) -> None:

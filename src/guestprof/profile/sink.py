@@ -47,7 +47,7 @@ class Sink(Protocol):
         """Record that the code at a run address ran in a 16-bit mode, which no file says."""
         return
 
-    def add_stack(self, locations: Sequence[int], ending: Ending) -> int:
+    def add_stack(self, locations: Sequence[int], ending: Ending, reason: str = "") -> int:
         """Define a stack, innermost first. Its number is good at least for the next sample."""
 
     def add_sample(

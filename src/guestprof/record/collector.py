@@ -18,15 +18,24 @@ from guestprof.locate.placement import LocatedAddress, Placement
 from guestprof.locate.programs import ProcessMap
 from guestprof.machine import CODE_WINDOW, CodeAddress, CpuState, Privilege, Snapshot
 from guestprof.notices import REQUESTS_FOR_A_FILE, Notice
-from guestprof.profile.model import FIRMWARE, UNKNOWN, USER, Context, Ending
+from guestprof.profile.model import (
+    EXCEPTION_RETURN,
+    FIRMWARE,
+    UNKNOWN,
+    UNKNOWN_PROGRAM,
+    USER,
+    Context,
+    Ending,
+)
 from guestprof.profile.sink import Sink
 from guestprof.record.feedback import PolicyFeedback
 from guestprof.record.kernel_memory import KernelMemory, is_filler
 from guestprof.record.locations import Locations, storable
+from guestprof.record.named_roots import NamedRoots
 from guestprof.record.user_stacks import UserStacks, is_on_behalf_of
 from guestprof.unwind.stack import Stack
 from guestprof.unwind.unwinder import Unwinder
-from guestprof.unwind.walk import Walk
+from guestprof.unwind.walk import Walk, WalkEnd
 from guestprof.unwind.walk_log import WalkLog
 
 _MOST_RETRIES = 8
@@ -42,6 +51,14 @@ class _Sample(NamedTuple):
     locations: list[int]
     ending: Ending
     program: str | None
+    reason: str = ""
+
+
+def _walked(locations: list[int], walk: Walk | None, program: str | None) -> _Sample:
+    if walk is None:
+        return _Sample(locations, Ending.NOT_WALKED, program)
+    ending = Ending.WHOLE if walk.is_whole else Ending.TRUNCATED
+    return _Sample(locations, ending, program, walk.reason)
 
 
 class Collector:
@@ -49,7 +66,7 @@ class Collector:
 
     It reads code from `guest` as it needs it, and tells `feedback` what the snapshots lacked.
     `on_placed` hears of each place at which a file is found. `booted` and `nearby` are as for
-    `Locator`.
+    `Locator`. A stack that reaches one of `root_functions` is whole.
     """
 
     def __init__(
@@ -63,6 +80,7 @@ class Collector:
         *,
         booted: Collection[Image] = (),
         nearby: NearbyFiles | None = None,
+        root_functions: Collection[str] = (),
     ) -> None:
         self._cpu, self._feedback, self._sink = guest.cpu, feedback, sink
         self._memory = KernelMemory(guest)
@@ -70,8 +88,8 @@ class Collector:
         locator = Locator(files, read, on_placed, catalog, booted=booted, nearby=nearby)
         self._code = GuestCode(locator, read)
         self.locations = Locations(sink)
-        self._walk_log = WalkLog()
-        self._user = UserStacks(catalog, self.locations, feedback, self._walk_log)
+        self._walk_log, self._roots = WalkLog(), NamedRoots(root_functions)
+        self._user = UserStacks(catalog, self.locations, feedback, self._walk_log, self._roots)
         # Surveys have a cost, so with one file they wait until it turns out to be a program.
         if catalog.has_sysroot or sum(bool(i.code) and i.is_linked for i, _ in files) > 1:
             feedback.survey()
@@ -98,7 +116,7 @@ class Collector:
                 privilege=state.privilege,
                 idle=state.halted or self._cpu.is_parked(state, snapshot.code),
                 space=state.paging.root if state.paging else -1,
-                stack=self._sink.add_stack(sample.locations, sample.ending),
+                stack=self._sink.add_stack(sample.locations, sample.ending, sample.reason),
                 context=self._context(sample.program),
             )
 
@@ -124,21 +142,26 @@ class Collector:
         process = self._user.programs.process_map(snapshot.survey)
         # Some kernels have their user code in their own file, and under a hypervisor a whole kernel
         # may run in user mode.
-        found = self._code.identify_sample(
-            at.lookup,
-            # The code is read just after the hold, by when its page tables may have been freed.
-            b"" if not is_user and state.paging and is_filler(snapshot.code) else snapshot.code,
-            search=not is_user or state.pc >= _UPPER_HALF,
-            isa=isa,
-            may_be_firmware=self._cpu.could_be_firmware(state),
+        found = (
+            None
+            if isa and isa.is_exception_return(state.pc)
+            else self._code.identify_sample(
+                at.lookup,
+                # The code is read just after the hold, by when its page tables may have been freed.
+                b"" if not is_user and state.paging and is_filler(snapshot.code) else snapshot.code,
+                search=not is_user or state.pc >= _UPPER_HALF,
+                isa=isa,
+                may_be_firmware=self._cpu.could_be_firmware(state),
+            )
         )
         if is_user and not found:
             if confirmed := self._user.with_sampled_code(process, snapshot):
-                return _Sample(*self._user.stack_of(confirmed, isa, snapshot), confirmed.program)
+                locations, walk = self._user.stack_of(confirmed, isa, snapshot)
+                return _walked(locations, walk, confirmed.program)
             if process.loaded_at(state.pc):
                 # Code that belies the survey may be another program's.
                 process = ProcessMap()
-        label = "" if found else self._label(state)
+        label = "" if found else self._label(state, isa)
         self._labelled[label] += 1
         if found and state.bits == 16:
             self._sink.note_16_bit(at.lookup)
@@ -149,18 +172,21 @@ class Collector:
             self._went_by_space_alone |= process.program is not None
             return _Sample(locations, Ending.NOT_WALKED, None if is_user else process.program)
         stack = Stack(snapshot.stack, isa.word_size)
-        walk = self._walk(isa, snapshot, stack)
+        walk = self._roots.apply(self._walk(isa, snapshot, stack), at, self._code)
         locations += (self._caller(caller, is_user) for caller in walk.callers)
         if walk.entry:
             locations += self._user.beyond_kernel(process, isa, walk.entry, stack)
-        is_for_program = (
-            process.program and not is_user and is_on_behalf_of(process, walk, stack, isa.word_size)
-        )
-        ending = Ending.WHOLE if walk.is_whole else Ending.TRUNCATED
-        return _Sample(locations, ending, process.program if is_for_program else None)
+        program = None
+        if process.program and not is_user and is_on_behalf_of(process, walk, stack, isa.word_size):
+            program = process.program
+        elif self._feedback.policy.surveys and (walk.entry or walk.end is WalkEnd.ENTERED_BY_TRAP):
+            program = UNKNOWN_PROGRAM
+        return _walked(locations, walk, program)
 
-    def _label(self, state: CpuState) -> str:
+    def _label(self, state: CpuState, isa: InstructionSet | None) -> str:
         """Return the name to show for sampled code that no file has."""
+        if isa and isa.is_exception_return(state.pc):
+            return EXCEPTION_RETURN
         if state.privilege is Privilege.USER:
             return USER
         is_firmware = self._cpu.could_be_firmware(state)

@@ -43,6 +43,8 @@ class NamingFiles:
     symbols: Sequence[GivenPath] = ()
     # A copy of the guest's files, in which its programs, libraries and modules are found.
     sysroot: Path | None = None
+    # The names of functions at which a stack is whole, even if no more of it can be walked.
+    root_functions: Sequence[str] = ()
 
 
 def note_guest(circumstances: Circumstances, guest: GuestInfo) -> None:
@@ -160,6 +162,7 @@ class Recorder:
             self._tell_placement,
             booted=files.booted,
             nearby=files.nearby,
+            root_functions=self._paths.root_functions,
         )
         # Later, this would compete with the guest for the host's cores.
         for image in images:

@@ -7,12 +7,13 @@ from guestprof.locate.catalog import Catalog
 from guestprof.locate.programs import LoadedFile, ProcessMap, ProgramFinder
 from guestprof.locate.user_code import UserCode
 from guestprof.machine import PAGE, CodeAddress, Snapshot
-from guestprof.profile.model import USER, Ending
+from guestprof.profile.model import USER
 from guestprof.record.feedback import PolicyFeedback
 from guestprof.record.locations import Locations
+from guestprof.record.named_roots import NamedRoots
 from guestprof.unwind.stack import Stack
 from guestprof.unwind.unwinder import Unwinder
-from guestprof.unwind.walk import Entry, Walk
+from guestprof.unwind.walk import Entry, Walk, WalkEnd
 from guestprof.unwind.walk_log import WalkLog
 
 _MOST_UNWINDERS = 64
@@ -24,9 +25,14 @@ class UserStacks:
     """Names and unwinds the user-mode part of samples, from the programs' files."""
 
     def __init__(
-        self, catalog: Catalog, locations: Locations, feedback: PolicyFeedback, walk_log: WalkLog
+        self,
+        catalog: Catalog,
+        locations: Locations,
+        feedback: PolicyFeedback,
+        walk_log: WalkLog,
+        roots: NamedRoots,
     ) -> None:
-        self._walk_log = walk_log
+        self._walk_log, self._roots = walk_log, roots
         self._catalog, self._locations, self._feedback = catalog, locations, feedback
         self.programs = ProgramFinder(catalog, feedback.survey)
         self._unwinder = lru_cache(_MOST_UNWINDERS)(self._new_unwinder)
@@ -49,18 +55,28 @@ class UserStacks:
 
     def stack_of(
         self, process: ProcessMap, isa: InstructionSet | None, snapshot: Snapshot
-    ) -> tuple[list[int], Ending]:
-        """Return the locations of a sample that was taken in user mode, and how its walk ended."""
+    ) -> tuple[list[int], Walk | None]:
+        """Return the locations of a sample from user mode, and its walk if it had one."""
         locations = [
             self._location(process, CodeAddress(snapshot.state.pc, is_return=False), snapshot.code)
         ]
         if snapshot.stack is None or isa is None:
-            return locations, Ending.NOT_WALKED
+            return locations, None
         stack = Stack(snapshot.stack, isa.word_size)
         walk = self._unwinder(isa, process.loaded).walk(snapshot.state, snapshot.exact, stack)
         self._deepen_for(walk, stack)
+        may_have_caller = walk.refused and (not process.code or process.may_run(walk.refused))
+        if walk.ends_at_uncalled and may_have_caller:
+            # A library for which we have no file may have called it.
+            walk = walk._replace(end=WalkEnd.NOT_CODE)
+        at = CodeAddress(snapshot.state.pc, is_return=False)
+        walk = (
+            self._roots.apply(walk, at, UserCode(self._catalog, process.loaded))
+            if self._roots
+            else walk
+        )
         locations += (self._location(process, caller) for caller in walk.callers)
-        return locations, Ending.WHOLE if walk.is_whole else Ending.TRUNCATED
+        return locations, walk
 
     def beyond_kernel(
         self, process: ProcessMap, isa: InstructionSet, entry: Entry, stack: Stack

@@ -5,7 +5,7 @@ from enum import IntEnum
 from typing import NamedTuple
 
 from guestprof.arch.instruction_set import InstructionSet
-from guestprof.machine import Flow, Function
+from guestprof.machine import Action, Flow, Function
 from guestprof.unwind.code import Code
 from guestprof.unwind.prologue import LARGEST_FUNCTION, retpoline_target
 
@@ -46,20 +46,27 @@ class CallChecker:
 
         `callee` is None for code without symbols. `caller` is the instruction set of the call.
         """
-        if not self._code.is_code(return_address - 1):
-            return Fit.NONE
-        size = caller.longest_call
-        # The call may be the first thing on a page that has no page before it.
-        starts = return_address - size, (return_address - 1) & -size
-        before = self._code.read(starts[0], size) or self._code.read(
-            starts[1], return_address - starts[1]
-        )
-        targets = caller.calls_ending_at(before, return_address)
+        targets = self._calls_before(return_address, caller)
         for target in targets:
             if target is not None and self._code.is_code(target):
                 return self._leads(target, callee)
         # A direct call into code that we have not seen yet can only lead to more of the same.
         return Fit.POSSIBLE if None in targets or (targets and callee is None) else Fit.NONE
+
+    def follows_call(self, address: int, isa: InstructionSet) -> bool:
+        """Return whether an address could be the return address of any call."""
+        return bool(self._calls_before(address, isa))
+
+    def _calls_before(self, address: int, isa: InstructionSet) -> list[int | None]:
+        if not self._code.is_code(address - 1):
+            return []
+        size = isa.longest_call
+        # The call may be the first thing on a page that has no page before it.
+        aligned = (address - 1) & -size
+        before = self._code.read(address - size, size) or self._code.read(
+            aligned, address - aligned
+        )
+        return isa.calls_ending_at(before, address)
 
     def _leads(self, target: int, callee: Function | None) -> Fit:
         """Return how well a call of `target` leads to `callee`, through any tail calls."""
@@ -87,9 +94,17 @@ class CallChecker:
     def _sweep(self, function: Function) -> _Exits:
         start, end, _ = function
         targets, anywhere, last = set(), False, None
+        flows, switches_stack, isa = set(), False, self._isa
         for last in self._isa.decode(
             self._code.read(start, min(end - start, LARGEST_FUNCTION)), start
         ):
+            flows.add(last.flow)
+            switches_stack |= any(
+                each.register == isa.sp
+                and each.action is not Action.STORE
+                and each.base not in (isa.sp, isa.fp)
+                for each in last.effects
+            )
             if last.flow is Flow.CALL:
                 anywhere |= retpoline_target(last, function) is not None
             elif last.flow in (Flow.JUMP, Flow.BRANCH):
@@ -97,6 +112,8 @@ class CallChecker:
                     anywhere = True
                 elif not start <= last.target < end:
                     targets.add(last.target)
+        if switches_stack and flows.isdisjoint((Flow.CALL, Flow.RETURN)):
+            anywhere = False  # What it jumps to starts a new stack, and will never come back.
         if last is None or last.end < end:
             anywhere = True  # Not all of it could be decoded.
         elif last.flow in (Flow.NEXT, Flow.BRANCH) or (

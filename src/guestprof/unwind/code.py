@@ -24,5 +24,8 @@ class Code(Protocol):
     def table_rule(self, isa: InstructionSet, address: int) -> Rule | None:
         """Return what an unwind table says of the address, if any covers it."""
 
+    def is_called(self, address: int) -> bool | None:
+        """Return whether its file has a direct call of the address, or None if that is unknown."""
+
     def is_entry_point(self, address: int) -> bool:
         """Return whether the address is in the function where its file starts to run."""

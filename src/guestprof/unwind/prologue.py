@@ -9,6 +9,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from guestprof.arch.instruction_set import InstructionSet
+from guestprof.arch.linking import TRAP_PC
 from guestprof.machine import (
     CONSTANT,
     OUTERMOST,
@@ -32,7 +33,7 @@ _READ_AHEAD = 1024
 _EXITS = (Flow.RETURN, Flow.TRAP_RETURN, Flow.USER_RETURN)
 
 
-class _Analysis(NamedTuple):
+class Analysis(NamedTuple):
     """A function, followed from its first instruction."""
 
     # Before the instruction at each address. Instructions that change nothing share one object.
@@ -43,6 +44,8 @@ class _Analysis(NamedTuple):
     changed: frozenset[int]
     can_return: bool
     ends_trap: bool
+    # Whether it reads the system register in which a trap leaves the interrupted PC.
+    reads_trap_pc: bool
 
 
 def retpoline_target(call: Instruction, function: Function) -> int | None:
@@ -56,15 +59,15 @@ class PrologueAnalyzer:
 
     def __init__(self, isa: InstructionSet, code: Code) -> None:
         self._isa, self._code = isa, code
-        self._analyses: dict[Function, _Analysis] = {}
+        self._analyses: dict[Function, Analysis] = {}
 
     def rules(self, at: CodeAddress, function: Function | None) -> list[Rule]:
         """Return the rules that may hold at an address, the most trusted first."""
         onward = self.rule_from_exit(at, function)
         if function is None:
             return [onward or self._isa.frame_record_rule]
-        analysis = self._analysis_of(function)
-        values = (analysis.at_return if at.is_return else analysis.values).get(at.address)
+        analysis = self.analysis_of(function)
+        values = self.values_at(at, function)
         if values and values.is_constant(self._isa.sp):
             return [OUTERMOST]  # The stack starts here.
         behind = self._rule_from_entry(values, analysis.changed) if values else None
@@ -82,9 +85,20 @@ class PrologueAnalyzer:
             rules.append(OUTERMOST)
         return rules
 
+    def values_at(self, at: CodeAddress, function: Function) -> Values | None:
+        """Return what has become of the function's first registers, if any path reaches `at`."""
+        analysis = self.analysis_of(function)
+        return (analysis.at_return if at.is_return else analysis.values).get(at.address)
+
+    def rule_from_entry(self, at: CodeAddress, function: Function) -> Rule | None:
+        """Return the rule that undoes what the function has done before `at`."""
+        values = self.values_at(at, function)
+        changed = self.analysis_of(function).changed
+        return self._rule_from_entry(values, changed) if values else None
+
     def is_trap_stub(self, function: Function) -> bool:
         """Return whether the only way out of the function is a return from a trap."""
-        analysis = self._analysis_of(function)
+        analysis = self.analysis_of(function)
         return analysis.ends_trap and not analysis.can_return
 
     def _as_trap_handler(self, rule: Rule) -> Iterator[Rule]:
@@ -118,17 +132,18 @@ class PrologueAnalyzer:
                 first.registers[register] = slot and word_at(first_sp, slot[1])
         return first.express_rule(isa, isa.entry_rule)
 
-    def _analysis_of(self, function: Function) -> _Analysis:
+    def analysis_of(self, function: Function) -> Analysis:
+        """Return what following a function from its first instruction shows."""
         if function not in self._analyses:
             self._analyses[function] = self._follow(function)
         return self._analyses[function]
 
-    def _follow(self, function: Function) -> _Analysis:
+    def _follow(self, function: Function) -> Analysis:
         start, end = function.start, min(function.end, function.start + LARGEST_FUNCTION)
         body = self._code.read(start, end - start)
         known: dict[int, Values] = {}
         at_return: dict[int, Values] = {}
-        can_return = ends_trap = False
+        can_return = ends_trap = reads_trap_pc = False
         # Code after a call may belong to another path, if the call never returns. So it waits.
         paths, after_calls = [(start, Values())], deque[tuple[int, Values]]()
         at_indirect_jump: list[Values] = []
@@ -150,12 +165,13 @@ class PrologueAnalyzer:
                         at_indirect_jump.append(values)
                     if each.target is not None and start <= each.target < end:
                         paths.append((each.target, values))
-                    else:
-                        can_return = True
+                    elif each.target is not None or values.of(self._isa.sp) is not None:
+                        can_return = True  # Unless it has left for another stack.
                 if each.flow not in (Flow.NEXT, Flow.BRANCH):
                     can_return |= each.flow is Flow.RETURN
                     ends_trap |= each.flow is Flow.TRAP_RETURN
                     break
+                reads_trap_pc |= any(effect.base == TRAP_PC for effect in each.effects)
                 values = values.after(each.effects)
             if at_indirect_jump and not (paths or after_calls or has_swept):
                 # The cases of a switch are reached only through its table.
@@ -168,7 +184,7 @@ class PrologueAnalyzer:
         changed = frozenset(
             n for n in self._isa.frame_bases if any(each.of(n) != (n, 0) for each in states)
         )
-        return _Analysis(known, at_return, changed, can_return, ends_trap)
+        return Analysis(known, at_return, changed, can_return, ends_trap, reads_trap_pc)
 
     def _gaps(self, body: bytes, start: int, known: dict[int, Values]) -> list[int]:
         """Return the start of each stretch of code that no path has reached."""
@@ -217,9 +233,8 @@ class PrologueAnalyzer:
 
     def _prepared_trap_return(self, values: Values) -> Rule | None:
         """Return the rule of a return from a trap, if its system register has been loaded."""
-        trap = self._isa.trap_rule
-        is_loaded = self._isa.link is not None and trap.pc and trap.pc[0] in values.registers
-        return values.express_rule(self._isa, trap) if is_loaded else None
+        is_loaded = TRAP_PC in values.registers
+        return values.express_rule(self._isa, self._isa.trap_rule) if is_loaded else None
 
     def _may_fall_through(self, address: int, function: Function | None) -> bool:
         """Return whether code may run on to `address`. Only assembly runs into the next label."""

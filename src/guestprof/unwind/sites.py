@@ -3,10 +3,11 @@
 from dataclasses import dataclass, field
 
 from guestprof.arch.instruction_set import InstructionSet
-from guestprof.machine import OUTERMOST, CodeAddress, Function, Rule
+from guestprof.arch.linking import TRAP_PC
+from guestprof.machine import OUTERMOST, CodeAddress, Expression, Function, Rule, word_at
 from guestprof.unwind.calls import Fit
 from guestprof.unwind.code import Code
-from guestprof.unwind.prologue import LARGEST_FUNCTION, PrologueAnalyzer
+from guestprof.unwind.prologue import LARGEST_FUNCTION, Analysis, PrologueAnalyzer
 
 _MOST_REMEMBERED = 1 << 17
 
@@ -21,6 +22,9 @@ class Site:
     rules: list[Rule]
     # Rules from the instructions, for when a table turns out wrong. None until they are needed.
     fallback: list[Rule] | None
+    has_table: bool = False
+    # The one rule from the instructions that shows the table to be wrong. None until it is needed.
+    contradiction: list[Rule] | None = None
     # For each saved return address that fits: how well, and the address without any signature.
     fits: dict[int, tuple[Fit, int]] = field(default_factory=dict)
 
@@ -52,6 +56,65 @@ class Sites:
         if site.fallback is None:
             site.fallback = self._analyzer.rules(site.at, site.function)
         return site.fallback
+
+    def contradiction(self, site: Site) -> Rule | None:
+        """Return the instructions' rule, if they move the stack pointer unknown to the table.
+
+        Inline assembly does. The way in from the entry and the way out to a return must agree.
+        """
+        if site.contradiction is None:
+            site.contradiction = []
+            table, at, function = site.rules[0], site.at, site.function
+            if site.has_table and function and table.sp[:-1] == (self._isa.sp,):
+                behind = self._analyzer.rule_from_entry(at, function)
+                if behind and behind.sp[:-1] == table.sp[:-1] and behind.sp != table.sp:
+                    onward = self._analyzer.rule_from_exit(at, function)
+                    site.contradiction = [behind] if not onward or onward.sp == behind.sp else []
+        return next(iter(site.contradiction), None)
+
+    def analysis(self, function: Function) -> Analysis:
+        return self._analyzer.analysis_of(function)
+
+    def place_of(self, site: Site, register: int) -> Expression | None:
+        """Return where a frame has the value that a register had when its function was entered.
+
+        That is a word of the frame, in terms of the first stack pointer, or a general register.
+        """
+        values = site.function and self._analyzer.values_at(site.at, site.function)
+        if not values:
+            return None
+
+        def is_copy(value: Expression | None) -> bool:
+            # A handler adds to the PC to return past the instruction that trapped.
+            return (
+                value is not None
+                and value[:-1] == (register,)
+                and (register == TRAP_PC or not value[1])
+            )
+
+        sp = values.offset_from(self._isa.sp, self._isa.sp)
+        for slot, held in values.slots.items():
+            if is_copy(held) and slot[:-1] == (self._isa.sp,) and (sp is None or slot[1] >= sp):
+                return word_at(slot)
+        return next(((n, 0) for n in self._isa.preserved if is_copy(values.of(n))), None)
+
+    def trap_rules(self, site: Site) -> list[Rule]:
+        """Return the rules through a trap that may hold at a site once their PC has been found."""
+        rules = [rule for rule in site.rules + self.fallback(site) if rule.interrupted]
+        function = site.function
+        if function and not rules and self._code.is_called(function.start) is False:
+            # A stub whose way out cannot be followed still shows what it has done so far.
+            behind, analysis = (
+                self._analyzer.rule_from_entry(site.at, function),
+                self.analysis(function),
+            )
+            is_stub = analysis.ends_trap or (
+                analysis.reads_trap_pc and self.place_of(site, TRAP_PC)
+            )
+            if behind and behind.pc and is_stub:
+                saved = (*behind.saved, (self._isa.link or 0, behind.pc))
+                rules.append(Rule((TRAP_PC, 0), behind.sp, saved, interrupted=True))
+        return rules
 
     def is_start_up_code(self, return_address: int) -> bool:
         """Return whether a table rightly says that the code there has no caller."""
@@ -92,7 +155,7 @@ class Sites:
                 trap = self._analyzer.rule_from_exit(at, function)
                 if trap and trap.interrupted:
                     rules.append(trap)
-        return Site(at, function, rules, fallback=None)
+        return Site(at, function, rules, fallback=None, has_table=True)
 
     def _returns_to_a_caller(self, at: CodeAddress, function: Function | None) -> bool:
         rule = self._analyzer.rule_from_exit(at, function)

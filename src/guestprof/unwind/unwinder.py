@@ -9,10 +9,13 @@ from itertools import groupby
 from typing import NamedTuple
 
 from guestprof.arch.instruction_set import InstructionSet
+from guestprof.arch.linking import TRAP_PC, TRAP_STATUS
 from guestprof.machine import CodeAddress, CpuState, Privilege, Rule, reads_memory
 from guestprof.unwind.block import BlockPart, parts_of_block
 from guestprof.unwind.calls import CallChecker, Fit
 from guestprof.unwind.code import Code
+from guestprof.unwind.recovery import Frame, Recovery
+from guestprof.unwind.roots import Roots
 from guestprof.unwind.sites import Site, Sites
 from guestprof.unwind.stack import Registers, Stack
 from guestprof.unwind.walk import Entry, Walk, WalkEnd
@@ -82,6 +85,8 @@ class Unwinder:
         self._log = log or WalkLog()
         self._sites = Sites(isa, code)
         self._calls = CallChecker(isa, code)
+        self._roots = Roots(isa, code, self._sites, self._calls)
+        self._carried = (*isa.frame_bases, *isa.other_stack_pointers)
         self._blocks: dict[int, list[BlockPart]] = {}
         # Shared by the unwinders of a CPU that has several instruction sets.
         self._siblings = {isa: self}
@@ -105,6 +110,11 @@ class Unwinder:
 
     def _walk(self, state: CpuState, exact: bool, stack: Stack) -> Walk:
         registers: Registers = dict(enumerate(state.registers))
+        registers.update(state.system)
+        if step := self._isa.exception_frame(state.pc, state.sp, stack.word, registers):
+            return self._walk_from(
+                Site(CodeAddress(state.pc, False), None, [step], []), registers, stack
+            )
         if state.halted:
             # The PC is already past the instruction that halts, which may be its function's last.
             site = self._sites.at_pc(state.pc - 1)
@@ -205,22 +215,28 @@ class Unwinder:
         """Walk outwards from `site`. `is_guess` says that the vCPU may not really be there."""
         callers: list[CodeAddress] = []
         first_fit, sp_register, seen, unwinder = Fit.NONE, self._isa.sp, set(), self
+        # Where a trap leaves its PC in a register, the frames may be needed again.
+        first, frames, keeps_frames = registers, list[Frame](), self._isa.link is not None
         while len(callers) < DEEPEST:
             stack.lacked = None
             step = unwinder._best_step(site, site.rules, registers, stack)
-            if step is None and not is_guess:
-                step = unwinder._step_despite_table(site, registers, stack)
+            if step is None:
+                step = unwinder._step_despite_table(site, registers, stack, is_guess=is_guess)
+            if step is None and keeps_frames:
+                step = unwinder._step_by_recovery(site, frames, first, registers, stack)
             if step is None:
                 walk = unwinder._end_at(site, callers, registers, stack)
                 return walk._replace(first_fit=first_fit, sp=registers[sp_register])
             fit, rule, pc, sp, from_user, next_unwinder = step
+            if keeps_frames:
+                frames.append(Frame(site, unwinder._sites, sp))
             unwinder = next_unwinder or unwinder
             first_fit = first_fit or fit
             if (pc, sp) in seen:
                 return Walk(callers, WalkEnd.LOOP, first_fit)
             seen.add((pc, sp))
             inner = registers
-            registers = {n: inner.get(n) for n in self._isa.frame_bases}
+            registers = {n: inner.get(n) for n in self._carried}
             for register, value in rule.saved:
                 registers[register] = stack.evaluate(value, inner) if value else None
             if from_user:
@@ -252,7 +268,7 @@ class Unwinder:
             else:
                 fit, address = site.fits.get(pc) or self._fit(site, pc)
                 step = _Step(fit, rule, address, sp)
-                if not fit and (trap := self._isa.exception_frame(pc, sp, stack.word)):
+                if not fit and (trap := self._isa.exception_frame(pc, sp, stack.word, registers)):
                     trap = trap._replace(saved=rule.saved + trap.saved)
                     step = self._best_step(site, [trap], registers, stack) or step
                 elif not fit and (other_isa := self._isa.other_instruction_set(pc)):
@@ -291,22 +307,60 @@ class Unwinder:
         self, rule: Rule, pc: int, sp: int, registers: Registers, stack: Stack
     ) -> _Step:
         privilege: Privilege | None = Privilege.KERNEL
+        next_unwinder = None
         if rule.status:
             status = stack.evaluate(rule.status, registers)
+            if status is not None and (other := self._isa.interrupted_set(status)) is not self._isa:
+                next_unwinder = self._sibling(other)
             privilege = None if status is None else self._isa.interrupted_privilege(status)
         from_user = privilege is Privilege.USER
         is_valid = from_user or (privilege is not None and self._code.is_code(pc))
-        return _Step(Fit.TRAP if is_valid else Fit.NONE, rule, pc, sp, from_user)
+        return _Step(Fit.TRAP if is_valid else Fit.NONE, rule, pc, sp, from_user, next_unwinder)
 
-    def _step_despite_table(self, site: Site, registers: Registers, stack: Stack) -> _Step | None:
+    def _step_despite_table(
+        self, site: Site, registers: Registers, stack: Stack, *, is_guess: bool
+    ) -> _Step | None:
         """Return a step by the instructions, where the table's rule has led nowhere.
 
         Hand-written tables are often wrong, but only a well-attested step may overrule one.
         """
-        if site.rules[0].pc is None or stack.lacked is not None:
+        if site.rules[0].pc is None:
+            return None
+        if rule := self._sites.contradiction(site):
+            return self._best_step(site, [rule], registers, stack)
+        if is_guess or stack.lacked is not None:
             return None
         step = self._best_step(site, self._sites.fallback(site), registers, stack)
         return step if step and step.fit > Fit.POSSIBLE else None
+
+    def _step_by_recovery(
+        self, site: Site, frames: list[Frame], first: Registers, registers: Registers, stack: Stack
+    ) -> _Step | None:
+        """Return a step through a trap whose PC is in a register, or in an inner frame."""
+        if site.rules[0].pc is None or self._code.is_entry_point(site.at.lookup):
+            return None
+        lacked = stack.lacked
+        for rule in self._sites.trap_rules(site):
+            sp = stack.evaluate(rule.sp, registers)
+            if sp is None or rule.pc is None or reads_memory(rule.pc):
+                continue
+            base, offset = rule.pc
+            if base == TRAP_PC:
+                own = Frame(site, self._sites, sp)
+                pc = Recovery([*frames, own], first, stack, self._isa.sp).trap_pc()
+            else:
+                pc = Recovery(frames, first, stack, self._isa.sp).register(base)
+            status = first.get(TRAP_STATUS) if pc == first.get(TRAP_PC) else None
+            if (
+                pc
+                and status is not None
+                and self._isa.interrupted_privilege(status) is Privilege.USER
+            ):
+                return _Step(Fit.TRAP, rule, pc + offset, sp, from_user=True)
+            if pc and self._code.is_code(pc + offset):
+                return _Step(Fit.TRAP, rule, pc + offset, sp)
+        stack.lacked = lacked
+        return None
 
     def _end_at(
         self, site: Site, callers: list[CodeAddress], registers: Registers, stack: Stack
@@ -323,13 +377,22 @@ class Unwinder:
                 return Walk(callers, WalkEnd.EMPTY_TRAP_FRAME)
         elif pc and callers and self._sites.is_start_up_code(pc):
             return Walk([*callers, CodeAddress(pc, is_return=True)], WalkEnd.START_UP_CODE)
+        elif self._isa.hides_interrupted_stack(
+            pc or 0, registers
+        ) or self._isa.hides_interrupted_stack(site.at.address, registers):
+            return Walk(callers, WalkEnd.FROM_PROCESS_STACK)
         elif site.function:
             if any(each.pc is None for each in site.rules + (site.fallback or [])):
                 return Walk(callers, WalkEnd.NEVER_CALLED)
-            may_be_thread = site.function.is_called and self._is_seed(pc)
-            if may_be_thread and not self._sites.may_be_handler(site.function):
-                return Walk(callers, WalkEnd.SEEDED_STACK)
-        return Walk(callers, self._why_truncated(rule, pc, lacked), refused=pc, lacked=lacked)
+            if end := self._roots.reason(site, site.function, registers, stack):
+                return Walk(callers, end, refused=None if end is WalkEnd.SEEDED_STACK else pc)
+        end, cause = self._why_truncated(rule, pc, lacked), None
+        if not site.has_table and not rule.interrupted:
+            if site.function is None:
+                cause = WalkEnd.NO_SYMBOL
+            elif rule == self._isa.frame_record_rule:
+                cause = WalkEnd.NO_UNWIND_TABLE
+        return Walk(callers, end, refused=pc, lacked=lacked, cause=cause)
 
     def _why_truncated(self, rule: Rule, pc: int | None, lacked: int | None) -> WalkEnd:
         """Return why `rule`, which gave the return address `pc`, led to no caller."""
@@ -342,16 +405,6 @@ class Unwinder:
         isa = self._isa.other_instruction_set(pc) or self._isa
         is_code = self._sibling(isa)._code_address(pc) != 0
         return WalkEnd.NO_MATCHING_CALL if is_code else WalkEnd.NOT_CODE
-
-    def _is_seed(self, return_address: int | None) -> bool:
-        """Return whether this is what a new thread's stack begins with.
-
-        That is a null, or the function to run when the thread's own has returned.
-        """
-        if not return_address:
-            return return_address == 0
-        function = self._code.function_at(return_address)
-        return function is not None and function.start == return_address
 
     def _has_jumped_to_null(self, trap: Rule, registers: Registers, stack: Stack) -> bool:
         """Return whether a trap frame whose PC is null holds anything else, as after a crash."""

@@ -1,40 +1,26 @@
-"""The result of walking a stack, and the reasons why a walk ends."""
+"""The result of walking a stack."""
 
-from enum import Enum
 from typing import NamedTuple
 
 from guestprof.machine import CodeAddress
 from guestprof.unwind.calls import Fit
+from guestprof.unwind.reasons import WalkEnd
 from guestprof.unwind.stack import Registers
 
+__all__ = ["Entry", "Walk", "WalkEnd"]
 
-class WalkEnd(Enum):
-    """Why a walk ended. Each value is a clause about the last frame that was reached."""
-
-    # The stack is whole, and a table or the code declares that.
-    OUTERMOST = "its unwind table or its instructions say that it has no caller"
-    ENTRY_POINT = "it is the file's entry point"
-    START_UP_CODE = "it is start-up code, which pushed a return address and jumped"
-    FROM_USER_MODE = "it was entered from user mode"
-
-    # The stack is taken to be whole, because it ends as a new thread's does.
-    SEEDED_STACK = "its return address is a null or the start of a function, as in a new thread"
-    EMPTY_TRAP_FRAME = "its trap frame is empty, as in a kernel thread"
-    NEVER_CALLED = "it is assembly that never returns and is only jumped to"
-
-    # The stack is truncated.
-    STACK_NOT_COPIED = "the next frame is in memory that was not copied"
-    REGISTER_UNKNOWN = "the way to the next frame is in a register whose value is not known"
-    NOT_CODE = "its return address is not in any known code"
-    NO_MATCHING_CALL = "its return address follows no call that could lead to it"
-    BAD_TRAP_FRAME = "what should be its trap frame holds no valid PC and privilege"
-    AMBIGUOUS_BLOCK = "the vCPU may be at several places in its block, whose stacks differ"
-    LOOP = "the next frame is one that was reached before"
-    TOO_DEEP = "the stack has more frames than are kept"
-
-
-_DECLARED = (WalkEnd.OUTERMOST, WalkEnd.ENTRY_POINT, WalkEnd.START_UP_CODE, WalkEnd.FROM_USER_MODE)
-_WHOLE = (*_DECLARED, WalkEnd.SEEDED_STACK, WalkEnd.EMPTY_TRAP_FRAME, WalkEnd.NEVER_CALLED)
+_DECLARED = (
+    *(WalkEnd.OUTERMOST, WalkEnd.ENTRY_POINT, WalkEnd.START_UP_CODE),
+    *(WalkEnd.FROM_USER_MODE, WalkEnd.FROM_PROCESS_STACK, WalkEnd.ROOT_FUNCTION),
+)
+_UNCALLED = (WalkEnd.TOP_OF_STACK, WalkEnd.ENTERED_BY_TRAP, WalkEnd.NEVER_RETURNS)
+_WHOLE = (
+    *_DECLARED,
+    *_UNCALLED,
+    WalkEnd.SEEDED_STACK,
+    WalkEnd.EMPTY_TRAP_FRAME,
+    WalkEnd.NEVER_CALLED,
+)
 
 
 class Entry(NamedTuple):
@@ -54,13 +40,25 @@ class Walk(NamedTuple):
     end: WalkEnd
     # The evidence for the step to the first caller.
     first_fit: Fit = Fit.NONE
-    # Of a truncated walk: the return address that it refused, and the address it could not read.
+    # At the last frame: the return address that was refused, and the address it could not read.
     refused: int | None = None
     lacked: int | None = None
     # The stack pointer of the outermost frame that was reached.
     sp: int | None = None
     # Set if the walk ended with FROM_USER_MODE.
     entry: Entry | None = None
+    # NO_SYMBOL or NO_UNWIND_TABLE, if that is what led to `end`.
+    cause: WalkEnd | None = None
+
+    @property
+    def reason(self) -> str:
+        """The code that a recording stores for why the walk ended."""
+        return (self.cause or self.end).code
+
+    @property
+    def ends_at_uncalled(self) -> bool:
+        """Whether it is whole only if `refused` is not in code that has no file."""
+        return self.end in _UNCALLED
 
     @property
     def is_whole(self) -> bool:

@@ -36,7 +36,7 @@ class WalkLog:
             len(walk.callers),
             function or "code with no symbol",
             walk.callers[-1].address if walk.callers else pc,
-            walk.end.value,
+            (walk.cause or walk.end).value,
             details,
             key=(function, walk.end),
             subject=walk.end,

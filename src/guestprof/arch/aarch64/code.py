@@ -29,6 +29,7 @@ _REGISTER_BRANCHES = {
 }
 # `msr` to SPSR_ELx, ELR_ELx and SP_ELx, with the level masked out.
 _TRAP_REGISTERS = {0xD518_4000: TRAP_STATUS, 0xD518_4020: TRAP_PC, 0xD518_4100: USER_SP}
+_READ_ELR = 0xD538_4020
 _ERET = struct.pack("<I", 0xD69F_03E0)
 
 # A signature fills the bits above the address, and the usual sizes of address are these.
@@ -104,6 +105,8 @@ class Aarch64Code(LinkingCode):
             return () if first == 31 else (Effect(Action.SET, first, CONSTANT),)
         if word & 0xFFF8_FFE0 in _TRAP_REGISTERS:
             return (Effect(Action.SET, _TRAP_REGISTERS[word & 0xFFF8_FFE0], _unless_zero(first)),)
+        if word & 0xFFF8_FFE0 == _READ_ELR and first != 31:
+            return (Effect(Action.SET, first, TRAP_PC),)
         if word & 0x0A00_0000 == 0x0800_0000:
             return self._transfer(word)
         # Sums, and logic with a constant, can write sp unless they set the flags.

@@ -1,14 +1,14 @@
 """What Arm and Thumb instructions do to the stack and to the flow of control."""
 
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from functools import cache
 
 import capstone
 
 from guestprof.arch.arm.exidx import ExidxTable
 from guestprof.arch.instruction_set import Sections, UnwindTable
-from guestprof.arch.linking import LinkingCode, lose
+from guestprof.arch.linking import USER_SP, LinkingCode, lose
 from guestprof.machine import CONSTANT, Action, Effect, Flow, Instruction, Privilege, Rule
 
 _SP, _LINK, _PC = 13, 14, 15
@@ -30,6 +30,9 @@ _MEMORY = re.compile(r"(\w+), \[(\w+)(?:, #(-?\w+))?\](!?)(?:, #(-?\w+))?")
 # What a Cortex-M puts in the link register for a handler, and the bits that describe the frame.
 _EXCEPTION_RETURN, _ON_PROCESS_STACK, _WITHOUT_FLOATS = 0xFFFF_FF00, 4, 0x10
 _WAS_PADDED = 1 << 9
+# The A profile's status word, and `rfeia sp!` in Arm and in Thumb.
+_USER_MODE, _KERNEL_MODES, _THUMB_STATE = 0x10, (0x11, 0x12, 0x13, 0x17, 0x1A, 0x1B, 0x1F), 0x20
+_RFE_FROM_STACK = (b"\x00\x0a\xbd\xf8", b"\xbd\xe9\x00\xc0")
 
 _Meaning = tuple[Flow, int | None, tuple[Effect, ...]]
 
@@ -51,6 +54,9 @@ class ArmCode(LinkingCode):
         self.frame_record_rule = Rule((fp, 4, 0), (fp, 8), ((fp, (fp, 0, 0)),))
         self._is_thumb, self._is_microcontroller = is_thumb, is_microcontroller
         self.mode_bit = int(is_thumb)
+        self.other_stack_pointers = (USER_SP,) if is_microcontroller else ()
+        # `rfe` takes the PC and the status from the stack.
+        self.trap_rule = Rule((_SP, 0, 0), (_SP, 8), (), True, (_SP, 4, 0))
         self._mode = capstone.CS_MODE_THUMB if is_thumb else capstone.CS_MODE_ARM
         self._mode |= capstone.CS_MODE_MCLASS if is_microcontroller else 0
         self._capstone = capstone.Cs(capstone.CS_ARCH_ARM, self._mode)
@@ -92,6 +98,10 @@ class ArmCode(LinkingCode):
             if operands == "lr":
                 return Flow.RETURN, None, ()
             return Flow.BRANCH if branch[2] or name.startswith("cb") else Flow.JUMP, target, ()
+        if (name, operands) == ("rfeia", "sp!"):
+            return Flow.TRAP_RETURN, None, ()
+        if name.startswith("srs"):
+            return Flow.NEXT, None, lose(_SP)  # It pushes on the stack of the mode that it names.
         if name in ("udf", "bkpt", "trap", "eret") or name.startswith("rfe") or "^" in operands:
             return Flow.DEAD_END, None, ()
         effects = self._effects(name, operands)
@@ -170,11 +180,24 @@ class ArmCode(LinkingCode):
         is_other = not self._is_microcontroller and saved & 1 != self._is_thumb
         return code_of_kind(not self._is_thumb, False) if is_other else None
 
+    def is_exception_return(self, pc: int) -> bool:
+        return self._is_microcontroller and pc >= _EXCEPTION_RETURN
+
+    def hides_interrupted_stack(self, saved: int, registers: Mapping[int, int | None]) -> bool:
+        is_elsewhere = self.is_exception_return(saved) and saved & _ON_PROCESS_STACK
+        return bool(is_elsewhere) and registers.get(USER_SP) is None
+
     def exception_frame(
-        self, saved: int, sp: int, read_word: Callable[[int], int | None]
+        self,
+        saved: int,
+        sp: int,
+        read_word: Callable[[int], int | None],
+        registers: Mapping[int, int | None],
     ) -> Rule | None:
-        if not self._is_microcontroller or saved < _EXCEPTION_RETURN or saved & _ON_PROCESS_STACK:
+        if not self.is_exception_return(saved) or self.hides_interrupted_stack(saved, registers):
             return None
+        if saved & _ON_PROCESS_STACK:
+            sp = registers[USER_SP] or 0
         status = read_word(sp + 28) or 0
         size = (32 if saved & _WITHOUT_FLOATS else 104) + (4 if status & _WAS_PADDED else 0)
         return Rule(
@@ -182,10 +205,20 @@ class ArmCode(LinkingCode):
         )
 
     def may_return_from_trap(self, code: bytes) -> bool:
-        return False
+        return not self._is_microcontroller and any(each in code for each in _RFE_FROM_STACK)
 
     def interrupted_privilege(self, status: int) -> Privilege | None:
-        return Privilege.KERNEL
+        mode = status & 0x1F
+        return (
+            Privilege.USER
+            if mode == _USER_MODE
+            else Privilege.KERNEL
+            if mode in _KERNEL_MODES
+            else None
+        )
+
+    def interrupted_set(self, status: int) -> "ArmCode":
+        return code_of_kind(bool(status & _THUMB_STATE), self._is_microcontroller)
 
     def own_tables(self, sections: Sections) -> list[UnwindTable]:
         index = sections(".ARM.exidx")

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from guestprof.arch.linking import TRAP_PC, TRAP_STATUS, LinkingCode, lose, signed
 from guestprof.machine import CONSTANT, Action, Effect, Flow, Instruction, Privilege, Rule
 
-_LINK, _SP, _FP = 1, 2, 8
+_LINK, _SP, _ALTERNATE_LINK, _FP = 1, 2, 5, 8
 
 _LOAD, _IMMEDIATE, _AUIPC, _STORE, _LUI = 0x03, 0x13, 0x17, 0x23, 0x37
 _BRANCH, _JALR, _JAL, _SYSTEM = 0x63, 0x67, 0x6F, 0x73
@@ -32,6 +32,10 @@ def _set(register: int, base: int | None, offset: int = 0) -> _Meaning:
 
 
 def _jump(link: int, distance: int | None) -> _Meaning:
+    if link == _ALTERNATE_LINK:
+        # A call of the compiler's routine that saves registers (-msave-restore). It comes straight
+        # back, with a frame made.
+        return Flow.NEXT, None, lose(_SP)
     return (Flow.CALL, distance, lose(_LINK)) if link == _LINK else (Flow.JUMP, distance, ())
 
 
@@ -127,6 +131,8 @@ class RiscvCode(LinkingCode):
             return Flow.DEAD_END if word == _EBREAK else Flow.TRAP_RETURN, None, ()
         if code == _SYSTEM and (result, kind) == (0, 1) and word >> 20 in _TRAP_REGISTERS:
             return _set(_TRAP_REGISTERS[word >> 20], source)
+        if code == _SYSTEM and (source, kind) == (0, 2) and word >> 20 in _TRAP_REGISTERS:
+            return _set(result, _TRAP_REGISTERS[word >> 20])
         return _set(result if code in _WRITES_REGISTER else 0, None)
 
     def _compressed(self, word: int) -> _Meaning:

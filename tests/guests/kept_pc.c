@@ -1,0 +1,80 @@
+/* A trap whose stub does not leave the interrupted PC where its own last instructions find it. */
+#include "machine.h"
+
+static volatile uintptr_t sink;
+
+NOINLINE void spin(void)
+{
+    for (int i = 0; i < 2000; i++)
+        sink += i;
+}
+
+/* It needs the registers that calls preserve, and so saves those of its callers. */
+NOINLINE void uses_registers(void)
+{
+    uintptr_t a = sink, b = sink, c = sink;
+    spin();
+    sink = a * b + c;
+}
+
+#if defined(__riscv)
+#define READ_PC "csrr %0, mepc"
+#define WRITE_PC "csrw mepc, %0"
+#define AFTER_TRAP 4
+#if __riscv_xlen == 64
+#define FRAME "addi sp, sp, -16; sd ra, 0(sp); sd sp, 8(sp); call handler; ld ra, 0(sp); ld sp, 8(sp)"
+#else
+#define FRAME "addi sp, sp, -16; sw ra, 0(sp); sw sp, 8(sp); call handler; lw ra, 0(sp); lw sp, 8(sp)"
+#endif
+/* The ports have left machine mode, so their own stub's weak handler is what installs ours. */
+__asm__(".text; .balign 4; stub: " FRAME "; addi sp, sp, 16; mret\n"
+        ".globl serve_trap; serve_trap: la t0, stub; csrw mtvec, t0; ret");
+#define INSTALL take_trap()
+
+#elif defined(__aarch64__)
+#define READ_PC "mrs %0, elr_el1"
+#define WRITE_PC "msr elr_el1, %0"
+#define AFTER_TRAP 0
+__asm__(".text; .balign 2048; table: .skip 0x200\n"
+        "stub: str x30, [sp, -16]!; bl handler; ldr x30, [sp], 16; eret");
+#define INSTALL __asm__ volatile("adr x0, table; msr vbar_el1, x0; isb" : : : "x0")
+
+#else /* 32-bit Arm puts it on the stack with instructions of its own. */
+INLINE void take_trap(void) { __asm__ volatile("svc 0" : : : "memory", "lr"); }
+__asm__(".text; .arm; .balign 32; table: nop; nop\n"
+        "stub: srsdb sp!, #0x13; push {r0-r3, r12, lr}; bl handler; pop {r0-r3, r12, lr}; rfeia sp!\n"
+#ifdef __thumb__
+        ".thumb"
+#endif
+);
+extern char table[];
+#define INSTALL __asm__ volatile("mcr p15, 0, %0, c12, c0, 0; isb" : : "r"(table))
+#endif
+
+void handler(void)
+{
+#ifdef READ_PC
+    uintptr_t pc;
+    __asm__ volatile(READ_PC : "=r"(pc));
+    uses_registers();
+    __asm__ volatile(WRITE_PC : : "r"(pc + AFTER_TRAP));
+#else
+    uses_registers();
+    sink++;
+#endif
+}
+
+NOINLINE void trapping_leaf(void)
+{
+    take_trap();
+    __asm__ volatile("nop");
+}
+
+void kernel_main(const char *command_line)
+{
+    (void)command_line;
+    INSTALL;
+    console_write("kept: running\n");
+    for (volatile int is_done = 0; !is_done;)
+        trapping_leaf();
+}

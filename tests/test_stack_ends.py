@@ -1,0 +1,123 @@
+"""Whether a stack is called whole: on fresh stacks, through traps, and when the user says so."""
+
+import random
+import re
+from contextlib import closing
+from pathlib import Path
+
+import pytest
+from support.guests import binutil, has_leaves, physical_stacks
+from support.ports import CPUS, port_guest, port_kernel
+from support.product import own_shares, record, recording, report, run
+
+from guestprof import api
+from guestprof.arch import cpu_named
+from guestprof.binary.called import CalledAddresses
+from guestprof.binary.container import Piece
+from guestprof.binary.image import Image
+from guestprof.machine import Flow
+
+FLAT = {"i386": "i386-flat", "aarch64": "aarch64-flat", "arm": "arm-flat", "cortex-m": "cortex-m"}
+FLAT |= {"riscv64": "riscv64-flat", "riscv32": "riscv32-flat"}
+
+
+def record_case(cpu, case, *flags, leaf="spin", unwinding="debug-frame", source="roots.c"):
+    """Record a guest until `leaf` has samples. Return the stacks of those, and the messages."""
+    port = FLAT.get(cpu, cpu)
+    with port_guest(port, port_kernel(port, source, unwinding, (f"-D{case}",))) as guest:
+        told = record(guest, *flags, until=has_leaves(leaf, least=30))
+    return {each for each in physical_stacks(recording()) if each[0][-1] == leaf}, told
+
+
+def reasons():
+    rows = report("--stack-ends")["stack_ends"]
+    return {(row["name"], row["reason"]) for row in rows}
+
+
+@pytest.mark.parametrize("cpu", CPUS)
+@pytest.mark.parametrize(
+    ("case", "root"), [("NEVER_RETURNS", "never_returns"), ("AT_TOP", "could_return")]
+)
+def test_a_function_that_was_jumped_to_on_a_fresh_stack_is_a_root(cpu, case, root):
+    stacks, _ = record_case(cpu, case)
+    assert stacks == {((root, "spin"), True)}
+
+
+def test_without_evidence_a_stack_is_truncated_until_the_user_names_its_root():
+    stacks, _ = record_case("aarch64", "IN_THE_MIDDLE")
+    assert stacks == {(("could_return", "spin"), False)}
+    assert ("could_return", "no-matching-call") in reasons()
+    printed = run("report", "--focus", "could_return")
+    assert "0.0% whole stacks" in printed.stdout
+    assert "commonest end is could_return" in printed.stderr and "--root-function" in printed.stderr
+    assert "-fno-omit-frame-pointer" not in printed.stderr
+    table = run("report", "--stack-ends").stdout
+    assert re.search(
+        r"% .* Truncated: its return address follows no call.*\n.*   could_return", table
+    )
+
+    flags = ("--root-function", "could_return")
+    assert report("--focus", "could_return", *flags)["recording"]["whole_stacks"] == 1
+    filtered = api.filtered(recording(), api.Filters(root_functions="could_return"))
+    assert api.stack_ends(filtered)[0].reason == "root-function"
+    assert record_case("aarch64", "IN_THE_MIDDLE", *flags)[0] == {(("could_return", "spin"), True)}
+
+
+@pytest.mark.parametrize("engine", ["direct", "stop"])
+def test_a_zero_that_inline_assembly_has_pushed_does_not_end_a_stack(engine):
+    flags = ("--engine", engine)
+    stacks, _ = record_case("i386", "PUSHED_ZERO", *flags, leaf="pushes_zero", unwinding="eh-frame")
+    assert stacks == {(("_start", "kernel_main", "pushes_zero"), True)}
+
+
+def test_a_cortex_m_task_and_its_exceptions():
+    record_case("cortex-m", "TASK", "-r", 2000, leaf="[exception return]")
+    stacks = physical_stacks(recording())
+    assert stacks[("task", "spin"), True] and "[unknown]" not in own_shares()
+    assert all(is_whole for (names, is_whole) in stacks if "serve_trap" in names[:-1])
+
+
+@pytest.mark.parametrize("cpu", ["riscv64", "riscv32", "aarch64", "arm", "arm-thumb"])
+def test_a_stack_goes_on_through_a_trap_whose_pc_is_kept_elsewhere(cpu):
+    stacks, _ = record_case(cpu, "KEPT", source="kept_pc.c")
+    names = ("_start", "kernel_main", "trapping_leaf", "stub", "handler", "uses_registers", "spin")
+    assert stacks == {(names, True)}
+
+
+def test_a_compilers_routine_that_saves_registers_hides_no_caller():
+    isa = cpu_named("riscv64").instruction_set(64)
+    (call,) = isa.decode(bytes.fromhex("ef020010"), 0x1000)  # jal t0, +0x100
+    assert call.flow is Flow.NEXT and call.target is None
+    assert isa.calls_ending_at(bytes.fromhex("ef020010"), 0x1004) == []
+
+
+def test_the_start_of_a_stripped_kernel_is_its_root():
+    binutil("strip", "-o", "stripped", port_kernel("i386-flat"))
+    with port_guest("i386-flat", Path("stripped").absolute()) as guest:
+        record(guest, samples=30)
+    assert ("[stripped]", "entry-point") in reasons()
+
+
+@pytest.mark.parametrize("port", [*CPUS, "arm-thumb"])
+def test_the_scan_for_calls_finds_each_call_that_the_decoder_does(port):
+    cpu = cpu_named(port.removesuffix("-thumb"))
+    with closing(Image(port_kernel(port))) as image:
+        isa, machine, bits = (
+            cpu.instruction_set(image.bits, port == "arm-thumb"),
+            image.machine,
+            image.bits,
+        )
+        assert image.is_called(image.symbols.named("level2")[0].start)
+        assert not image.is_called(image.symbols.named("calls_through_pointer")[0].start)
+    noise, start = random.Random(1).randbytes(20_000), 0x4000_0000
+    step = 1 if port == "i386" else 4 if port in ("arm", "aarch64") else 2
+    firsts = (
+        next(isa.decode(noise[at : at + 8], start + at), None)
+        for at in range(0, len(noise) - 8, step)
+    )
+    calls = [each for each in firsts if each and each.flow is Flow.CALL and each.target]
+    called = CalledAddresses(machine, bits, [Piece(start, noise)])
+    # A prefix makes x86's call one of 16 bits, which no kernel has.
+    assert calls and all(
+        each.target in called for each in calls if port != "i386" or each.size == 5
+    )
