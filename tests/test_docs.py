@@ -57,7 +57,7 @@ def test_every_other_command_has_only_flags_that_exist():
     texts += [command.help.partition("\b")[2] for _, command in verbs()]
     found = [each for text in texts for each in commands(text)]
     assert len(found) > 100
-    for folder in ("rootfs", "~/linux"):
+    for folder in ("rootfs", "~/linux", "output/target"):
         Path(folder).mkdir(parents=True)
     root = guestprof.make_context("guestprof", ["record"])
     for words in found:
