@@ -6,6 +6,7 @@ Each comes with all its libraries and its own loader, so the host's release does
 
 import fcntl
 import os
+import platform
 import shlex
 import shutil
 import subprocess
@@ -85,7 +86,7 @@ def _make_runnable(root, name, scripts):
     program = next(
         each for each in (root / "usr/libexec" / name, root / "usr/bin" / name) if each.exists()
     )
-    libraries = [*root.glob("usr/lib/*-linux-gnu"), *root.glob("lib/*-linux-gnu")]
+    libraries = [root / each / f"{platform.machine()}-linux-gnu" for each in ("usr/lib", "lib")]
     (loader,) = {each.resolve() for folder in libraries for each in folder.glob("ld-linux-*.so.?")}
     # QEMU also looks for modules where it was built to, and complains of the host's that are there.
     built_in = f"/usr/lib/{libraries[0].name}/"
