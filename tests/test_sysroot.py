@@ -3,18 +3,24 @@
 import os
 import random
 import struct
+from contextlib import closing
 from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
 from support.product import fails
-from support.programs import link
+from support.programs import AT_ZERO, link
 
 from guestprof.arch import cpu_named
 from guestprof.arch.paging import Use
+from guestprof.binary.image import Image
+from guestprof.capture.policy import CapturePolicy
 from guestprof.capture.privilege import PrivilegeChecker
+from guestprof.capture.surveyor import Surveyor
 from guestprof.files import cache_directory
+from guestprof.guest.memory import GuestMemory, Region
 from guestprof.locate.catalog import Catalog
+from guestprof.locate.programs import ProgramFinder
 from guestprof.locate.sysroot import open_sysroot
 from guestprof.machine import CpuState, Paging, Privilege
 
@@ -92,6 +98,27 @@ def test_user_code_is_told_from_constants_data_and_the_kernel(
         (0x2000, 0x4000, Use.CODE),
         (0x6000, 0x7000, Use.WRITABLE_CODE),
     ]
+
+
+def test_a_program_is_named_above_an_untouched_stack_and_a_trampoline():
+    cpu, program = cpu_named("x86_64"), link("program", *AT_ZERO)
+    physical = bytearray(0x40000)
+    for level in range(3):
+        struct.pack_into("<Q", physical, 0x1000 * level, 0x1000 * (level + 1) | 7)
+    # Single read-only pages of zeros, a page of the kernel's code, and then the program.
+    entries = {2 * n: _x86(0x8000, 1, 0, 0) for n in range(1, 5)} | {12: _x86(0x9000, 1, 0, 1)}
+    physical[0x9000:0xA000] = random.Random(1).randbytes(0x1000)
+    entries |= {32 + n: _x86(0x10000 + 0x1000 * n, 1, 0, n == 1) for n in range(3)}
+    physical[0x10000:0x13000] = program.read_bytes()[:0x3000]
+    for index, entry in entries.items():
+        struct.pack_into("<Q", physical, 0x3000 + 8 * index, entry)
+    regions = [Region(0, len(physical))]
+    memory = GuestMemory(cpu, regions, lambda at, size: bytes(physical[at : at + size]), False)
+    state = CpuState(0x21000, 0, (), 64, Privilege.USER, False, Paging(4, 0))
+    survey = Surveyor(cpu, CapturePolicy(surveys=True)).of_stopped(memory, state)
+    with closing(Image(program)) as image:
+        finder = ProgramFinder(Catalog([image], None, cpu.elf_machines), print)
+        assert finder.process_map(survey).program == "program"
 
 
 def test_a_sample_between_the_change_of_mode_and_of_pc_gets_the_mode_of_its_pc():

@@ -6,6 +6,7 @@ and the entries that map them are unchanged, it is the same program.
 """
 
 from dataclasses import dataclass
+from itertools import islice
 from time import monotonic_ns
 
 from guestprof.arch.descriptor import Cpu
@@ -97,7 +98,9 @@ class Surveyor:
         runs = self._cpu.user_runs(memory.read_physical, space)
         # What can be written to makes a poor witness, but some systems protect nothing.
         steady = [start for start, _, use in runs if use is not Use.WRITABLE_CODE]
-        lowest = steady[:_LOWEST_WITNESSES] or [start for start, _, _ in runs[:1]]
+        # A stack that has not been written yet may be a read-only page of zeros, mapped many times.
+        telling = (at for at in steady[:_MOST_PAGES] if memory.read(space, at, PAGE).strip(b"\0"))
+        lowest = list(islice(telling, _LOWEST_WITNESSES)) or [start for start, _, _ in runs[:1]]
         asked_for = [at for at in self._asked_for if any(a <= at < b for a, b, _ in runs)]
         witnesses, evidence = tuple(dict.fromkeys(lowest + asked_for)), {}
 

@@ -153,7 +153,13 @@ class Locator:
         """Return whether any file, placed or not, would have code at `address` with no bias."""
         return any(image.is_linked and image.holds(address) for image in self.images)
 
-    def notices(self, saw_unknown_code: bool, programs: Collection[Image] = ()) -> list[Notice]:
+    def notices(
+        self,
+        saw_unknown_code: bool,
+        programs: Collection[Image] = (),
+        *,
+        saw_unknown_program: bool = True,
+    ) -> list[Notice]:
         """Return a warning for each file that does not describe the guest.
 
         `programs` are the files that were seen in user mode, which are not judged here.
@@ -161,7 +167,11 @@ class Locator:
         found = [notice for image in self.images for notice in image.notices]
         judged = [each for each in self.images if each not in programs]
         return found + self._evidence.notices(
-            judged, self._given, self.placements, saw_unknown_code=saw_unknown_code
+            judged,
+            self._given,
+            self.placements,
+            saw_unknown_code=saw_unknown_code,
+            saw_unknown_program=saw_unknown_program,
         )
 
     def has_given_kernel(self, programs: Collection[Image]) -> bool:

@@ -87,6 +87,7 @@ class Evidence:
         placements: Sequence[Placement],
         *,
         saw_unknown_code: bool,
+        saw_unknown_program: bool,
     ) -> list[Notice]:
         """Return the warnings about some files, of which the user chose those in `given`."""
         found, unseen = [], []
@@ -105,6 +106,8 @@ class Evidence:
                 unseen.append(image)
             elif notice := self._mismatch(image, own, saw_unknown_code=saw_unknown_code):
                 found.append(notice)
+        if len(unseen) > 1 and not (saw_unknown_code or saw_unknown_program):
+            return found  # They are programs that did not run.
         if len(unseen) > 1:
             text = (
                 f"{len(unseen)} files, such as {unseen[0].path.name}, match none of the code that "

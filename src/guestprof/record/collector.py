@@ -38,6 +38,8 @@ from guestprof.unwind.unwinder import Unwinder
 from guestprof.unwind.walk import Walk, WalkEnd
 from guestprof.unwind.walk_log import WalkLog
 
+# With less of the samples in unknown programs, given files that were never seen get no warning.
+_NOTABLE_SHARE = 0.01
 _MOST_RETRIES = 8
 _MOST_REMEMBERED = 1 << 16
 # No supported CPU has programs from here on.
@@ -238,7 +240,10 @@ class Collector:
     def notices(self) -> list[Notice]:
         """Return the warnings about the samples so far."""
         locator, programs = self._code.locator, self.locations.programs
-        found = locator.notices(self._labelled[UNKNOWN] > 0, programs)
+        is_notable = self._labelled[USER] > _NOTABLE_SHARE * self._labelled.total()
+        found = locator.notices(
+            self._labelled[UNKNOWN] > 0, programs, saw_unknown_program=is_notable
+        )
         is_explained = any(each.code in REQUESTS_FOR_A_FILE for each in found)
         is_mostly_unknown = self._labelled[UNKNOWN] > self._labelled[""]
         if is_mostly_unknown and not (is_explained or locator.has_given_kernel(programs)):
