@@ -1,14 +1,27 @@
 """Whether a stack is called whole: on fresh stacks, through traps, and when the user says so."""
 
+import json
 import random
 import re
+import subprocess
 from contextlib import closing
+from itertools import dropwhile
 from pathlib import Path
 
 import pytest
-from support.guests import binutil, has_leaves, physical_stacks
-from support.ports import CPUS, port_guest, port_kernel
+from support.gdb_stub import GdbStub
+from support.guests import (
+    SOURCES,
+    address_of,
+    binutil,
+    has_leaves,
+    physical_stacks,
+    stacks_in_order,
+)
+from support.ports import CPUS, PORTS, port_guest, port_kernel
 from support.product import own_shares, record, recording, report, run
+from support.programs import ZIG
+from support.qemu_releases import NEWEST, on_releases
 
 from guestprof import api
 from guestprof.arch import cpu_named
@@ -70,11 +83,16 @@ def test_a_zero_that_inline_assembly_has_pushed_does_not_end_a_stack(engine):
     assert stacks == {(("_start", "kernel_main", "pushes_zero"), True)}
 
 
-def test_a_cortex_m_task_and_its_exceptions():
-    record_case("cortex-m", "TASK", "-r", 2000, leaf="[exception return]")
-    stacks = physical_stacks(recording())
-    assert stacks[("task", "spin"), True] and "[unknown]" not in own_shares()
-    assert all(is_whole for (names, is_whole) in stacks if "serve_trap" in names[:-1])
+@on_releases(7, NEWEST)
+def test_a_cortex_m_task_and_its_exceptions(release):
+    returning = "[exception return]"
+    record_case("cortex-m", "TASK", "-r", 2000, leaf=returning)
+    # Such a sample has no code by which to find the kernel's file, so another has to come first.
+    stacks = dropwhile(lambda each: each[0][-1] == returning, stacks_in_order(recording()))
+    assert {each for each in stacks if each[0][-1] == returning} == {(("task", returning), True)}
+    assert "[unknown]" not in own_shares()
+    spinning = {each for each in physical_stacks(recording()) if each[0][-1] == "spin"}
+    assert spinning == {(("task", "spin"), True), (("task", "serve_trap", "spin"), True)}
 
 
 @pytest.mark.parametrize("cpu", ["riscv64", "riscv32", "aarch64", "arm", "arm-thumb"])
@@ -82,6 +100,56 @@ def test_a_stack_goes_on_through_a_trap_whose_pc_is_kept_elsewhere(cpu):
     stacks, _ = record_case(cpu, "KEPT", source="kept_pc.c")
     names = ("_start", "kernel_main", "trapping_leaf", "stub", "handler", "uses_registers", "spin")
     assert stacks == {(names, True)}
+
+
+@on_releases(7)
+@pytest.mark.parametrize("cpu", ["arm", "arm-thumb"])
+def test_a_stack_goes_on_from_an_arm_handler_into_another_mode(cpu, release):
+    names = ("_start", "kernel_main", "trapping_leaf", "stub", "handler", "uses_registers", "spin")
+    assert record_case(cpu, "BANKED", source="kept_pc.c")[0] == {(names, True)}
+    # The stub does not show the other mode's stack pointer.
+    stacks, _ = record_case(cpu, "BANKED", "--engine", "stop", source="kept_pc.c")
+    assert stacks == {(names[2:], False)}
+
+
+def test_a_riscv_stub_that_has_not_saved_the_pc_is_walked_from_the_cpus_register():
+    kernel = port_kernel("riscv64-flat", "kept_pc.c", "debug-frame", ("-DKEPT",))
+    with port_guest("riscv64-flat", kernel, "-S", gdb=True, ready=None) as guest:
+        with GdbStub(guest.gdb) as stub:
+            stub.run_to([address_of(kernel, "stub")])
+        (vcpu,) = json.loads(run("dump", "--json", "--qmp", guest.qmp).stdout)["vcpus"]
+    names = [frame["function"] for frame in vcpu["frames"]]
+    assert [each for each in names if each != "take_trap"] == [
+        "stub",
+        "trapping_leaf",
+        "kernel_main",
+        "_start",
+    ]
+
+
+@pytest.mark.parametrize(
+    ("cpu", "base"),
+    [("i386", 0x800000), ("arm", 0x40800000), ("riscv32", 0x80800000), ("riscv64", 0xC0000000)],
+)
+def test_a_stack_goes_on_from_a_system_call_into_the_program(cpu, base):
+    port = FLAT[cpu]
+    Path("link.ld").write_text(f"SECTIONS {{ . = {base}; .text : {{ *(.text*) }} }}")
+    flags = (*PORTS[port].flags, "-O2", "-g", "-nostdlib", "-fno-pic", "-T", "link.ld")
+    command = [*ZIG, *flags, SOURCES / "programs/caller.c", "-o", "caller"]
+    subprocess.run(command, check=True, timeout=200)
+    entry = address_of("caller", "_start")
+    defines = (f"-DUSER_BASE={base:#x}u", f"-DUSER_ENTRY={entry:#x}u")
+    kernel = port_kernel(port, "system_calls.c", flags=defines)
+    loading = ("-m", "1100M", "-device", f"loader,file={Path('caller').absolute()}")
+    names = ("_start", "user_outer", "user_leaf", "stub", "handler", "spin")
+    with port_guest(port, kernel, *loading) as guest:
+        record(guest, until=lambda profile: physical_stacks(profile)[names, True] >= 30)
+    # Until the recorder has learnt where the program's stack is, a stack ends at the stub.
+    assert {each for each, _ in physical_stacks(recording()) if each[-1] == "spin"} <= {
+        names,
+        names[3:],
+    }
+    assert report("--programs")["programs"][0]["name"] == "caller"
 
 
 def test_a_compilers_routine_that_saves_registers_hides_no_caller():

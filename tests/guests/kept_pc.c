@@ -39,6 +39,20 @@ __asm__(".text; .balign 2048; table: .skip 0x200\n"
         "stub: str x30, [sp, -16]!; bl handler; ldr x30, [sp], 16; eret");
 #define INSTALL __asm__ volatile("adr x0, table; msr vbar_el1, x0; isb" : : : "x0")
 
+#elif defined(BANKED) /* The handler runs in a mode of its own, with another stack. */
+INLINE void take_trap(void) { __asm__ volatile("udf 0" : : : "memory"); }
+__asm__(".text; .arm; .balign 32; table: nop\n"
+        "stub: push {r0-r3, r12, lr}; bl handler; pop {r0-r3, r12, lr}; movs pc, lr\n"
+        ".type install, %function; install: cps 0x1b; mov sp, r0; cps 0x13; adr r0, table\n"
+        "mcr p15, 0, r0, c12, c0, 0; isb; bx lr\n"
+#ifdef __thumb__
+        ".thumb"
+#endif
+);
+void install(void *stack);
+static uint64_t handler_stack[256];
+#define INSTALL install(handler_stack + 256)
+
 #else /* 32-bit Arm puts it on the stack with instructions of its own. */
 INLINE void take_trap(void) { __asm__ volatile("svc 0" : : : "memory", "lr"); }
 __asm__(".text; .arm; .balign 32; table: nop; nop\n"

@@ -7,8 +7,11 @@ from guestprof.machine import Action, Effect, Rule
 
 # Stand-ins for the system registers that a return from a trap takes its PC and privilege from.
 TRAP_PC, TRAP_STATUS = 100, 101
-# And for user mode's stack pointer, or a Cortex-M's process stack pointer, which are kept apart.
+# And for user mode's stack pointer, on a CPU that has one apart.
 USER_SP = 102
+# On 32-bit Arm, the stack pointer and link register of the code that a handler has interrupted, as
+# the CPU keeps them meanwhile. The last is set by a return that switches to those.
+OTHER_SP, OTHER_LINK, IS_BANKED = 103, 104, 105
 
 
 def lose(register: int | None) -> tuple[Effect, ...]:

@@ -2,6 +2,7 @@
 
 from bisect import bisect_left, bisect_right
 
+from guestprof.arch.linking import OTHER_SP
 from guestprof.capture.policy import CapturePolicy
 from guestprof.guest.memory import GuestMemory, Places
 from guestprof.machine import PAGE, CpuState, Paging, Privilege, StackCopy
@@ -30,6 +31,9 @@ class StackCopier:
     def copy(self, memory: GuestMemory, state: CpuState) -> StackCopy:
         """Return each stack with its address, beginning with the one that the vCPU is on."""
         pieces = [self._copy_from(memory, state.paging, state.sp)]
+        for register, sp in state.system:
+            if register == OTHER_SP:
+                pieces.append(self._copy_from(memory, state.paging, sp))
         word, known = state.bits // 8, self.policy.links
         for start, data in pieces:  # The list grows as links are followed.
             last = start + len(data) - word

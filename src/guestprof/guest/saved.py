@@ -147,6 +147,7 @@ class SavedGuest(Guest):
 def _state(*fields: Any) -> CpuState:
     """Return a state from its fields as JSON has them, with lists for tuples."""
     state = CpuState(*fields)
+    state = state._replace(system=tuple((register, value) for register, value in state.system))
     return state._replace(
         registers=tuple(state.registers),
         privilege=Privilege(state.privilege),

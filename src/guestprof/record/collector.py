@@ -177,7 +177,7 @@ class Collector:
         walk = self._roots.apply(self._walk(isa, snapshot, stack), at, self._code)
         locations += (self._caller(caller, is_user) for caller in walk.callers)
         if walk.entry:
-            locations += self._user.beyond_kernel(process, isa, walk.entry, stack)
+            locations += self._user.beyond_kernel(process, walk.entry, stack)
         program = None
         if process.program and not is_user and is_on_behalf_of(process, walk, stack, isa.word_size):
             program = process.program

@@ -78,19 +78,19 @@ class UserStacks:
         locations += (self._location(process, caller) for caller in walk.callers)
         return locations, walk
 
-    def beyond_kernel(
-        self, process: ProcessMap, isa: InstructionSet, entry: Entry, stack: Stack
-    ) -> list[int]:
+    def beyond_kernel(self, process: ProcessMap, entry: Entry, stack: Stack) -> list[int]:
         """Return the locations of the user stack from which the kernel was entered.
 
         That is all of it or none, since registers that came through a kernel may be wrong.
         """
+        isa = entry.isa
         loaded, sp = process.loaded_at(entry.pc), entry.registers[isa.sp]
         image = self._catalog.image(loaded.files[0]) if loaded else None
-        if not image or image.bits != 8 * isa.word_size or sp is None or entry.saved_sp is None:
+        if not image or image.bits != 8 * isa.word_size or sp is None:
             return []
         if stack.word(sp) is None:
-            self._feedback.lacked_user_stack(entry.saved_sp)
+            if entry.saved_sp is not None:
+                self._feedback.lacked_user_stack(entry.saved_sp)
             return []
         walk = self._unwinder(isa, process.loaded).walk_on(entry, stack)
         self._deepen_for(walk, stack)

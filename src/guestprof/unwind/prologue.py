@@ -248,7 +248,7 @@ class PrologueAnalyzer:
         if last.flow is Flow.USER_RETURN:
             return OUTERMOST
         if last.flow is Flow.TRAP_RETURN:
-            return values.express_rule(isa, isa.trap_rule)
+            return values.after(last.effects).express_rule(isa, isa.trap_rule)
         if isa.link is not None:
             return values.after(last.effects).express_rule(isa, isa.entry_rule)
         # A return to an address that was just stored is a tail call, with the real one above it.

@@ -11,6 +11,7 @@ from typing import NamedTuple
 from guestprof.arch.instruction_set import InstructionSet
 from guestprof.arch.linking import TRAP_PC, TRAP_STATUS
 from guestprof.machine import CodeAddress, CpuState, Privilege, Rule, reads_memory
+from guestprof.unwind.banked import interrupted_registers, is_banked
 from guestprof.unwind.block import BlockPart, parts_of_block
 from guestprof.unwind.calls import CallChecker, Fit
 from guestprof.unwind.code import Code
@@ -228,6 +229,15 @@ class Unwinder:
                 walk = unwinder._end_at(site, callers, registers, stack)
                 return walk._replace(first_fit=first_fit, sp=registers[sp_register])
             fit, rule, pc, sp, from_user, next_unwinder = step
+            banked = None
+            if rule.interrupted and is_banked(rule):
+                is_latest = all(caller.is_return for caller in callers)
+                banked = interrupted_registers(first if is_latest else {}, sp)
+                if banked.status is not None:
+                    from_user = self._isa.interrupted_privilege(banked.status) is Privilege.USER
+                    next_unwinder = self._sibling(self._isa.interrupted_set(banked.status))
+                if not (from_user or self._code.is_code(pc)):
+                    return Walk(callers, WalkEnd.BAD_TRAP_FRAME, first_fit, refused=pc)
             if keeps_frames:
                 frames.append(Frame(site, unwinder._sites, sp))
             unwinder = next_unwinder or unwinder
@@ -239,13 +249,17 @@ class Unwinder:
             registers = {n: inner.get(n) for n in self._carried}
             for register, value in rule.saved:
                 registers[register] = stack.evaluate(value, inner) if value else None
+            if banked and self._isa.link is not None:
+                registers[self._isa.link] = banked.link
             if from_user:
                 saved_sp = self._isa.saved_user_sp(rule)
                 at = stack.evaluate(saved_sp, inner) if saved_sp else None
                 registers[sp_register] = None if at is None else stack.word(at)
-                entry = Entry(pc, registers, saved_sp=at)
+                if banked:
+                    registers[sp_register] = banked.sp
+                entry = Entry(pc, registers, saved_sp=at, isa=unwinder._isa)
                 return Walk(callers, WalkEnd.FROM_USER_MODE, first_fit, entry=entry)
-            registers[sp_register] = sp
+            registers[sp_register] = banked.sp if banked else sp
             if self._isa.link is not None and not rule.interrupted:
                 registers[self._isa.link] = None
             callers.append(CodeAddress(pc, is_return=not rule.interrupted))
@@ -314,7 +328,10 @@ class Unwinder:
                 next_unwinder = self._sibling(other)
             privilege = None if status is None else self._isa.interrupted_privilege(status)
         from_user = privilege is Privilege.USER
-        is_valid = from_user or (privilege is not None and self._code.is_code(pc))
+        # The privilege of a banked rule is in the CPU, and is checked later.
+        is_valid = (
+            from_user or is_banked(rule) or (privilege is not None and self._code.is_code(pc))
+        )
         return _Step(Fit.TRAP if is_valid else Fit.NONE, rule, pc, sp, from_user, next_unwinder)
 
     def _step_despite_table(

@@ -2,6 +2,7 @@
 
 from typing import NamedTuple
 
+from guestprof.arch.instruction_set import InstructionSet
 from guestprof.machine import CodeAddress
 from guestprof.unwind.calls import Fit
 from guestprof.unwind.reasons import WalkEnd
@@ -30,6 +31,8 @@ class Entry(NamedTuple):
     registers: Registers
     # The address at which its stack pointer was saved, if that is known.
     saved_sp: int | None
+    # The instruction set that it was running.
+    isa: InstructionSet
 
 
 class Walk(NamedTuple):

@@ -8,7 +8,7 @@ import capstone
 
 from guestprof.arch.arm.exidx import ExidxTable
 from guestprof.arch.instruction_set import Sections, UnwindTable
-from guestprof.arch.linking import USER_SP, LinkingCode, lose
+from guestprof.arch.linking import IS_BANKED, OTHER_SP, TRAP_PC, TRAP_STATUS, LinkingCode, lose
 from guestprof.machine import CONSTANT, Action, Effect, Flow, Instruction, Privilege, Rule
 
 _SP, _LINK, _PC = 13, 14, 15
@@ -30,9 +30,17 @@ _MEMORY = re.compile(r"(\w+), \[(\w+)(?:, #(-?\w+))?\](!?)(?:, #(-?\w+))?")
 # What a Cortex-M puts in the link register for a handler, and the bits that describe the frame.
 _EXCEPTION_RETURN, _ON_PROCESS_STACK, _WITHOUT_FLOATS = 0xFFFF_FF00, 4, 0x10
 _WAS_PADDED = 1 << 9
-# The A profile's status word, and `rfeia sp!` in Arm and in Thumb.
+# In the status that a Cortex-M saves, the Thumb bit is set and the four bits below it are clear.
+_IS_THUMB, _ALWAYS_KNOWN = 1 << 24, 0x1F << 20
+# The A profile's status word.
 _USER_MODE, _KERNEL_MODES, _THUMB_STATE = 0x10, (0x11, 0x12, 0x13, 0x17, 0x1A, 0x1B, 0x1F), 0x20
-_RFE_FROM_STACK = (b"\x00\x0a\xbd\xf8", b"\xbd\xe9\x00\xc0")
+_RETURN_BY_LINK = re.compile(r"subs pc, lr, #(\w+)|movs pc, lr|eret")
+# A change of mode, or a push on the stack of another mode.
+_CHANGES_STACK = re.compile(r"srs|cps.*#|msr cpsr_\w*c, #")
+# The bytes of rfe, ldm with the status, subs and movs in Arm code, and of rfe and subs in Thumb.
+_TRAP_RETURN_BYTES = re.compile(
+    rb"\x00\x0a\xbd\xf8|[\x80-\xff]\xfd\xe8|\xf0\x5e\xe2|\x0e\xf0\xb0\xe1|\xbd\xe9\x00\xc0|\xde\xf3"
+)
 
 _Meaning = tuple[Flow, int | None, tuple[Effect, ...]]
 
@@ -54,9 +62,8 @@ class ArmCode(LinkingCode):
         self.frame_record_rule = Rule((fp, 4, 0), (fp, 8), ((fp, (fp, 0, 0)),))
         self._is_thumb, self._is_microcontroller = is_thumb, is_microcontroller
         self.mode_bit = int(is_thumb)
-        self.other_stack_pointers = (USER_SP,) if is_microcontroller else ()
-        # `rfe` takes the PC and the status from the stack.
-        self.trap_rule = Rule((_SP, 0, 0), (_SP, 8), (), True, (_SP, 4, 0))
+        self.other_stack_pointers = (OTHER_SP,) if is_microcontroller else ()
+        self.trap_rule = self.trap_rule._replace(saved=((IS_BANKED, (IS_BANKED, 0)),))
         self._mode = capstone.CS_MODE_THUMB if is_thumb else capstone.CS_MODE_ARM
         self._mode |= capstone.CS_MODE_MCLASS if is_microcontroller else 0
         self._capstone = capstone.Cs(capstone.CS_ARCH_ARM, self._mode)
@@ -98,10 +105,10 @@ class ArmCode(LinkingCode):
             if operands == "lr":
                 return Flow.RETURN, None, ()
             return Flow.BRANCH if branch[2] or name.startswith("cb") else Flow.JUMP, target, ()
-        if (name, operands) == ("rfeia", "sp!"):
-            return Flow.TRAP_RETURN, None, ()
-        if name.startswith("srs"):
-            return Flow.NEXT, None, lose(_SP)  # It pushes on the stack of the mode that it names.
+        if effects := self._trap_return(name, operands):
+            return Flow.TRAP_RETURN, None, effects
+        if _CHANGES_STACK.match(f"{name} {operands}"):
+            return Flow.NEXT, None, lose(_SP)
         if name in ("udf", "bkpt", "trap", "eret") or name.startswith("rfe") or "^" in operands:
             return Flow.DEAD_END, None, ()
         effects = self._effects(name, operands)
@@ -118,6 +125,21 @@ class ArmCode(LinkingCode):
             None,
             tuple(e._replace(register=_LINK) if e in to_pc else e for e in effects),
         )
+
+    def _trap_return(self, name: str, operands: str) -> tuple[Effect, ...]:
+        """Return the effects of an instruction that returns from a trap, or none for any other."""
+        if (name, operands) == ("rfeia", "sp!"):
+            loads = (Effect(Action.LOAD, TRAP_PC, _SP), Effect(Action.LOAD, TRAP_STATUS, _SP, 4))
+            return *loads, Effect(Action.SET, _SP, _SP, 8)
+        banked = Effect(Action.SET, IS_BANKED, CONSTANT)
+        if found := _RETURN_BY_LINK.fullmatch(f"{name} {operands}".strip()):
+            return Effect(Action.SET, TRAP_PC, _LINK, -int(found[1] or "0", 0)), banked
+        if name == "ldm" and operands.startswith("sp!") and operands.endswith("pc} ^"):
+            popped = self._effects(name, operands.removesuffix(" ^"))
+            return *(
+                e._replace(register=TRAP_PC) if e.register == _PC else e for e in popped
+            ), banked
+        return ()
 
     def _effects(self, name: str, operands: str) -> tuple[Effect, ...]:
         first, *rest = operands.split(", ")
@@ -185,7 +207,7 @@ class ArmCode(LinkingCode):
 
     def hides_interrupted_stack(self, saved: int, registers: Mapping[int, int | None]) -> bool:
         is_elsewhere = self.is_exception_return(saved) and saved & _ON_PROCESS_STACK
-        return bool(is_elsewhere) and registers.get(USER_SP) is None
+        return bool(is_elsewhere) and registers.get(OTHER_SP) is None
 
     def exception_frame(
         self,
@@ -196,16 +218,26 @@ class ArmCode(LinkingCode):
     ) -> Rule | None:
         if not self.is_exception_return(saved) or self.hides_interrupted_stack(saved, registers):
             return None
+        places = [sp]
         if saved & _ON_PROCESS_STACK:
-            sp = registers[USER_SP] or 0
-        status = read_word(sp + 28) or 0
+            places = [registers[OTHER_SP] or 0]
+            if registers.get(_PC) == saved:
+                # The CPU is returning. It may have changed stacks, and popped the frame too.
+                places += [sp, sp - 32]
+        for at in places:
+            status = read_word(at + 28)
+            if status is None or status & _ALWAYS_KNOWN == _IS_THUMB:
+                return self._frame_at(at, saved, status or 0)
+        return None
+
+    def _frame_at(self, sp: int, saved: int, status: int) -> Rule:
         size = (32 if saved & _WITHOUT_FLOATS else 104) + (4 if status & _WAS_PADDED else 0)
         return Rule(
             (CONSTANT, sp + 24, 0), (CONSTANT, sp + size), ((_LINK, (CONSTANT, sp + 20, 0)),), True
         )
 
     def may_return_from_trap(self, code: bytes) -> bool:
-        return not self._is_microcontroller and any(each in code for each in _RFE_FROM_STACK)
+        return not self._is_microcontroller and bool(_TRAP_RETURN_BYTES.search(code))
 
     def interrupted_privilege(self, status: int) -> Privilege | None:
         mode = status & 0x1F

@@ -1,9 +1,12 @@
 """The registers and address spaces of 32-bit Arm."""
 
+from collections.abc import Sequence
+
 from guestprof.arch.aarch64.tables import long_descriptors
 from guestprof.arch.arm.tables import short_descriptors
 from guestprof.arch.descriptor import Cpu
 from guestprof.arch.instruction_set import InstructionSet
+from guestprof.arch.linking import OTHER_LINK, OTHER_SP, TRAP_STATUS
 from guestprof.arch.paging import TableFormat
 from guestprof.arch.parking import is_in_waiting_loop
 from guestprof.machine import CpuState, Paging, Privilege
@@ -17,6 +20,7 @@ SYSTEM = ("SCTLR", "TTBR0", "TTBR1", "TTBCR")
 CPSR_MODE, CPSR_THUMB = 0x1F, 0x20
 _WFE, _ALWAYS = 0xE320F002, 0xE
 _USER_MODE = 0x10
+_BANKS = {_USER_MODE: 0, 0x1F: 0, 0x13: 1, 0x17: 2, 0x1B: 3, 0x12: 4, 0x11: 5}
 _SCTLR_MMU_ON = 1
 _TTBCR_LONG_DESCRIPTORS = 1 << 31
 
@@ -27,6 +31,21 @@ def address_space(sctlr: int, ttbr0: int, ttbr1: int, ttbcr: int) -> Paging | No
     Its `scheme` has TTBCR in its low 32 bits, and TTBR1 above them.
     """
     return Paging(ttbr1 << 32 | ttbcr, ttbr0) if sctlr & _SCTLR_MMU_ON else None
+
+
+def banked_registers(
+    cpsr: int, spsr: int, sps: Sequence[int], links: Sequence[int]
+) -> tuple[tuple[int, int], ...]:
+    """Return `CpuState.system` for a CPU in a mode that a trap enters, and nothing in any other.
+
+    `sps` and `links` are those of the user and system modes, and then of SVC, abort, undefined, IRQ
+    and FIQ mode.
+    """
+    own, other = _BANKS.get(cpsr & CPSR_MODE), _BANKS.get(spsr & CPSR_MODE)
+    if not own or other is None:
+        return ()
+    banked = ((OTHER_SP, sps[other]), (OTHER_LINK, links[other])) if other != own else ()
+    return (TRAP_STATUS, spsr), *banked
 
 
 def _code(*, is_thumb: bool, is_microcontroller: bool) -> InstructionSet:
@@ -42,9 +61,14 @@ class CortexM(Cpu):
     name = "cortex-m"
     elf_machines = ("EM_ARM",)
 
-    def state(self, general: tuple[int, ...], *, halted: bool) -> CpuState:
-        """Return the state for the values of the registers in `GENERAL`."""
-        return CpuState(general[_PC], general[_SP], general, 32, Privilege.KERNEL, halted, None)
+    def state(self, general: tuple[int, ...], *, halted: bool, other_sp: int = 0) -> CpuState:
+        """Return the state for the values of the registers in `GENERAL`.
+
+        `other_sp` is whichever of the two stack pointers is not in use, or zero if it is not known.
+        """
+        system = ((OTHER_SP, other_sp),) if other_sp else ()
+        pc, sp = general[_PC], general[_SP]
+        return CpuState(pc, sp, general, 32, Privilege.KERNEL, halted, None, system=system)
 
     def page_tables(self, space: Paging, address: int) -> tuple[TableFormat, int] | None:
         return None

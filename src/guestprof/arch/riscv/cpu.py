@@ -3,6 +3,7 @@
 from guestprof.arch import paging
 from guestprof.arch.descriptor import Cpu
 from guestprof.arch.instruction_set import InstructionSet
+from guestprof.arch.linking import TRAP_PC, TRAP_STATUS
 from guestprof.arch.paging import TableFormat
 from guestprof.arch.riscv.code import RiscvCode
 from guestprof.arch.riscv.tables import FORMATS
@@ -17,6 +18,16 @@ GENERAL = (
 )
 _SP = GENERAL.index("sp")
 USER_LEVEL, MACHINE_LEVEL = 0, 3
+_MSTATUS_SPP, _MSTATUS_MPP = 0x100, 0x1800
+
+
+def trap_registers(
+    level: int, *, sepc: int, mepc: int, mstatus: int
+) -> tuple[tuple[int, int], ...]:
+    """Return `CpuState.system`: what a return from a trap would restore."""
+    if level == MACHINE_LEVEL:
+        return (TRAP_PC, mepc), (TRAP_STATUS, mstatus & _MSTATUS_MPP)
+    return ((TRAP_PC, sepc), (TRAP_STATUS, mstatus & _MSTATUS_SPP)) if level != USER_LEVEL else ()
 
 
 class Riscv(Cpu):
@@ -32,7 +43,14 @@ class Riscv(Cpu):
         self._bits, self._code = bits, RiscvCode(bits)
 
     def state(
-        self, general: tuple[int, ...], *, pc: int, level: int, satp: int, halted: bool
+        self,
+        general: tuple[int, ...],
+        *,
+        pc: int,
+        level: int,
+        satp: int,
+        halted: bool,
+        system: tuple[tuple[int, int], ...] = (),
     ) -> CpuState:
         """Return the state for the values of the registers in `GENERAL`."""
         if self._bits == 64:
@@ -41,7 +59,9 @@ class Riscv(Cpu):
             mode, frame = satp >> 31, satp % (1 << 22)
         space = Paging(mode, frame << 12) if mode in FORMATS and level != MACHINE_LEVEL else None
         privilege = Privilege.USER if level == USER_LEVEL else Privilege.KERNEL
-        return CpuState(pc, general[_SP], general, self._bits, privilege, halted, space, level)
+        return CpuState(
+            pc, general[_SP], general, self._bits, privilege, halted, space, level, system
+        )
 
     def page_tables(self, space: Paging, address: int) -> tuple[TableFormat, int] | None:
         tables = FORMATS[space.scheme]

@@ -135,8 +135,8 @@ class _Search:
         for vcpu, (registers, _) in enumerate(reported):
             self._narrow(vcpu, registers, {at: copies[vcpu][at] for at in self.flags[vcpu]})
         return [
-            self._checked_layout(vcpu, state, copies[vcpu])
-            for vcpu, (_, state) in enumerate(reported)
+            self._checked_layout(vcpu, registers, state, copies[vcpu])
+            for vcpu, (registers, state) in enumerate(reported)
         ]
 
     def _narrow(self, vcpu: int, registers: Registers, copies: dict[int, bytes]) -> None:
@@ -160,7 +160,9 @@ class _Search:
             elif each.anchor:
                 self._offsets[number] = set(each.places(data))
 
-    def _checked_layout(self, vcpu: int, expected: CpuState, copies: dict[int, bytes]) -> Layout:
+    def _checked_layout(
+        self, vcpu: int, registers: Registers, expected: CpuState, copies: dict[int, bytes]
+    ) -> Layout:
         """Return a vCPU's layout as far as it is known, if it gives the state that QEMU reports."""
         (flag,) = self.flags[vcpu]
         if self._offsets[0] is None:  # A CPU at reset may have nothing but zeros to go by.
@@ -172,10 +174,15 @@ class _Search:
         layout = _nearest_layout(flag, self._groups, self._offsets)
         values = layout.read(read_copy) if layout else None
         state = self._cpu.state_from_process(values) if values else None
-        if not layout or state != expected:
+        # The process has more of the system registers than a report does.
+        if not (layout and state) or state._replace(system=expected.system) != expected:
             self.log_offsets()
             _log.debug("For vCPU %d that gives %s, but QEMU reports %s.", vcpu, state, expected)
             raise _disagreement(vcpu)
+        data = read_copy(layout.registers_at, _HALTED_TO_END)
+        if (at := self._cpu.find_unreported(data, registers)) is not None:
+            codes = f"{layout.registers.format}{at - layout.registers.size}xI"
+            layout = layout._replace(registers=struct.Struct(codes))
         return layout
 
     def log_offsets(self) -> None:

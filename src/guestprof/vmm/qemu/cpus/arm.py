@@ -1,5 +1,7 @@
 """The registers of qemu-system-arm, which emulates both the A profile and the M profile."""
 
+import re
+import struct
 from collections.abc import Collection
 
 from guestprof.arch.arm.cpu import (
@@ -10,6 +12,7 @@ from guestprof.arch.arm.cpu import (
     Arm,
     CortexM,
     address_space,
+    banked_registers,
 )
 from guestprof.machine import CpuState, Paging
 from guestprof.vmm.qemu.cpus.descriptor import Field, QemuCpu, Registers, Structure, fields, skip
@@ -21,6 +24,21 @@ _BANKED = tuple(name + suffix for name in SYSTEM for suffix in ("", "_S"))
 # The flags, the Thumb bit and the interrupt masks, which are stored apart from the rest of CPSR.
 # Source (7.2, 10.0, 11.1): CACHED_CPSR_BITS in target/arm/cpu.h.
 _CACHED_CPSR_BITS = 0xFE0F_FDE0
+
+
+# What follows `uncached_cpsr`: spsr, banked_spsr, banked_r13 and banked_r14. No stub shows them.
+# Source (7.2, 10.0, 11.1): CPUArchState in target/arm/cpu.h, and BANK_* in internals.h.
+_BANK_COUNT = 8
+_BANKS = (Field("I"), skip(8 * _BANK_COUNT), *[Field("I")] * (2 * _BANK_COUNT))
+
+# In the structure `v7m`, both banks of `ccr` have the bit STKALIGN, and few others. These are the
+# distances from there to `other_sp` and to `exception`.
+# Source (7.2, 10.0, 11.1): CPUArchState in target/arm/cpu.h, and arm_cpu_reset_hold in cpu.c.
+_BOTH_CCRS = re.compile(rb"(?=(?:.[\x02\x03][\x00-\x1f]\x00){2})", re.DOTALL)
+_CCR_TO_OTHER_SP, _CCR_TO_EXCEPTION = -36, 52
+# It lies between these offsets in CPUArchState.
+_CORE_REGISTERS, _LARGEST_STATE = 640, 8192
+_EXCEPTION_NUMBER = 0x1FF
 
 
 def _both_banks(name: str) -> tuple[Field, ...]:
@@ -41,7 +59,14 @@ def _structure(since: tuple[int, int], *, thumb_at: int, cpsr_at: int) -> Struct
     to_thumb = skip(32 * 8 + 8 + thumb_at)  # xregs, pc, pstate, aarch64
     to_cpsr = skip(cpsr_at - thumb_at - 1)  # hflags
     groups = (
-        (*fields("I", GENERAL), to_thumb, Field("B", "thumb"), to_cpsr, Field("I", "uncached")),
+        (
+            *fields("I", GENERAL),
+            to_thumb,
+            Field("B", "thumb"),
+            to_cpsr,
+            Field("I", "uncached"),
+            *_BANKS,
+        ),
         # cp15.sctlr_el
         _both_banks("SCTLR"),
         # cp15.ttbr0_el, ttbr1_el, vttbr_el2, vsttbr_el2, tcr_el
@@ -58,6 +83,13 @@ def _address_space(banked: tuple[int, ...]) -> Paging | None:
     return address_space(*banked[::2]) or address_space(*banked[1::2])
 
 
+def _other_sp(registers: Registers) -> int | None:
+    """Return a Cortex-M's stack pointer that is not in use, if both were reported."""
+    if "psp" not in registers or "msp" not in registers:
+        return None
+    return registers["psp"] if registers["sp"] == registers["msp"] else registers["msp"]
+
+
 class QemuCortexM(QemuCpu):
     """Its privilege is not read, since the stub of 7.2 does not show that."""
 
@@ -65,6 +97,9 @@ class QemuCortexM(QemuCpu):
     target = stub_architecture = "arm"
     # Source (7.2, 10.0, 11.1): arm-m-profile.xml in gdb-xml/ (11.1: gdbstub/gdb-xml/).
     stub_registers = GENERAL
+    # The stub of 7.2 lacks the last two. Source (10.0, 11.1): arm_gen_dynamic_m_systemreg_feature
+    # in target/arm/gdbstub.c.
+    optional_stub_registers = ("xpsr", "msp", "psp")
 
     # Source (7.2): TARGET_TB_PCREL in target/arm/cpu-param.h.
     current_pc_since = (7, 2)
@@ -72,11 +107,28 @@ class QemuCortexM(QemuCpu):
     structures = (Structure((7, 2), (fields("I", GENERAL),)),)
 
     def state_from_stub(self, registers: Registers, *, halted: bool) -> CpuState:
-        return self.arch.state(tuple(registers[name] for name in GENERAL), halted=halted)
+        general = tuple(registers[name] for name in GENERAL)
+        return self.arch.state(general, halted=halted, other_sp=_other_sp(registers) or 0)
+
+    def find_unreported(self, data: bytes, registers: Registers) -> int | None:
+        """Return the offset of the stack pointer that is not in use."""
+        exception, other_sp = registers.get("xpsr"), _other_sp(registers)
+        # The flags and the stale registers of other modes come first, and could look like anything.
+        for found in _BOTH_CCRS.finditer(data, _CORE_REGISTERS, _LARGEST_STATE):
+            at = found.start()
+            sp, number = (
+                struct.unpack_from("<I", data, at + each)[0]
+                for each in (_CCR_TO_OTHER_SP, _CCR_TO_EXCEPTION)
+            )
+            is_same_exception = exception is None or number == exception & _EXCEPTION_NUMBER
+            if at % 4 == 0 and is_same_exception and other_sp in (None, sp):
+                return at + _CCR_TO_OTHER_SP
+        return None
 
     def state_from_process(self, values: tuple[int, ...]) -> CpuState:
         halted, general = self._split(values)
-        return self.arch.state(general, halted=bool(halted))
+        unreported = values[1 + len(GENERAL) :]
+        return self.arch.state(general, halted=bool(halted), other_sp=sum(unreported))
 
 
 class QemuArm(QemuCpu):
@@ -125,13 +177,15 @@ class QemuArm(QemuCpu):
 
     def state_from_process(self, values: tuple[int, ...]) -> CpuState:
         halted, core, controls, tables = self._split(values)
-        general, (is_thumb, mode) = core[:-2], core[-2:]
-        return self.arch.state(
+        general, (is_thumb, mode, spsr, *banks) = core[: len(GENERAL)], core[len(GENERAL) :]
+        state = self.arch.state(
             general,
             cpsr=mode & CPSR_MODE | (CPSR_THUMB if is_thumb else 0),
             space=_address_space(controls + tables),
             halted=bool(halted),
         )
+        system = banked_registers(mode, spsr, banks[:_BANK_COUNT], banks[_BANK_COUNT:])
+        return state._replace(system=system)
 
     def uses_every_group(self, state: CpuState) -> bool:
         return state.paging is not None

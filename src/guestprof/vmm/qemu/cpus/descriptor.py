@@ -92,6 +92,13 @@ class QemuCpu(ABC):
         """Return the stub's registers, with those that QEMU stores otherwise in that other form."""
         return registers
 
+    def find_unreported(self, data: bytes, registers: Registers) -> int | None:
+        """Return where CPUArchState, which `data` begins with, has a word that is good to have.
+
+        Not every QEMU reports it, so it is in no group. If found, it follows the groups' values.
+        """
+        return None
+
     def uses_every_group(self, state: CpuState) -> bool:
         """Return whether the guest has come far enough that no group should be all zeros."""
         return True

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from guestprof.arch.riscv.cpu import GENERAL, MACHINE_LEVEL, Riscv
+from guestprof.arch.riscv.cpu import GENERAL, MACHINE_LEVEL, Riscv, trap_registers
 from guestprof.machine import CpuState
 from guestprof.vmm.qemu.cpus.descriptor import (
     Field,
@@ -13,7 +13,7 @@ from guestprof.vmm.qemu.cpus.descriptor import (
     skip,
 )
 
-# These lie side by side. Only the first is needed, and the rest are there to find it by.
+# These lie side by side. Those that are not needed are there to find the others by.
 _FROM_SATP = ("satp", "stval", "medeleg", "stvec", "sepc", "scause", "mtvec", "mepc")
 
 
@@ -67,17 +67,24 @@ class QemuRiscv(QemuCpu):
         return {**registers, "mstatus": registers.get("mstatus", 0) & 0x7FFF_FFFF}
 
     def state_from_stub(self, registers: Registers, *, halted: bool) -> CpuState:
+        level = registers["priv"] & 3
+        trap = {name: registers.get(name, 0) for name in ("sepc", "mepc", "mstatus")}
         return self.arch.state(
             tuple(registers[name] for name in GENERAL),
             pc=registers["pc"],
-            level=registers["priv"] & 3,
+            level=level,
             satp=registers.get("satp", 0),
+            system=trap_registers(level, **trap),
             halted=halted,
         )
 
     def state_from_process(self, values: tuple[int, ...]) -> CpuState:
-        halted, general, (pc,), (level, *_), (satp, *_) = self._split(values)
-        return self.arch.state(general, pc=pc, level=level, satp=satp, halted=bool(halted))
+        halted, general, (pc,), (level, _hart, mstatus), supervisor = self._split(values)
+        satp, _stval, _medeleg, _stvec, sepc, _scause, _mtvec, mepc = supervisor
+        system = trap_registers(level, sepc=sepc, mepc=mepc, mstatus=mstatus)
+        return self.arch.state(
+            general, pc=pc, level=level, satp=satp, system=system, halted=bool(halted)
+        )
 
     def uses_every_group(self, state: CpuState) -> bool:
         return state.variant != MACHINE_LEVEL
