@@ -1,6 +1,7 @@
 """Functions, lines and inlined frames, for each way in which toolchains write debug data."""
 
 import json
+import random
 import shutil
 import subprocess
 from contextlib import closing
@@ -196,6 +197,19 @@ def test_damaged_debug_data_is_reported():
     frames, (told,) = all_frames(program)
     assert "cannot be read" in told
     assert frames[address_of(program, "_start")][-1].function == "_start"
+
+
+def test_no_damage_to_split_dwarf_raises():
+    program, choices = build(GCC, "-gsplit-dwarf"), random.Random(1)
+    part, start = next(Path().glob("*first.dwo")), address_of(program, "with_cold_part")
+    whole = part.read_bytes()
+    for _ in range(150):
+        damaged = bytearray(whole)
+        for at in choices.sample(range(len(whole)), 3):
+            damaged[at] = choices.randrange(256)
+        part.write_bytes(damaged)
+        with closing(Image(program)) as image:
+            assert Namer(image).frames(start + 9)[-1].function == "with_cold_part"
 
 
 def inlined_names(program):

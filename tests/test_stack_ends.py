@@ -47,7 +47,9 @@ def reasons():
     return {(row["name"], row["reason"]) for row in rows}
 
 
-@pytest.mark.parametrize("cpu", CPUS)
+@pytest.mark.parametrize(
+    "cpu", [*CPUS[:2], *(pytest.param(each, marks=pytest.mark.slow) for each in CPUS[2:])]
+)
 @pytest.mark.parametrize(
     ("case", "root"), [("NEVER_RETURNS", "never_returns"), ("AT_TOP", "could_return")]
 )
@@ -125,6 +127,16 @@ def test_a_riscv_stub_that_has_not_saved_the_pc_is_walked_from_the_cpus_register
         "kernel_main",
         "_start",
     ]
+
+
+def test_a_machine_mode_handler_on_a_virtual_stack_is_walked_through_the_kernels_tables():
+    # The port's stub would push on that stack, so the guest is stopped before it does.
+    kernel = port_kernel("riscv64", "traps.c")
+    with port_guest("riscv64", kernel, "-S", gdb=True, ready=None) as guest:
+        with GdbStub(guest.gdb) as stub:
+            stub.run_to([address_of(kernel, "trap_stub")])
+        (vcpu,) = json.loads(run("dump", "--json", "--qmp", guest.qmp).stdout)["vcpus"]
+    assert [frame["function"] for frame in vcpu["frames"]][-2:] == ["kernel_main", "_start"]
 
 
 @pytest.mark.parametrize(

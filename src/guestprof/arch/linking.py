@@ -12,6 +12,8 @@ USER_SP = 102
 # On 32-bit Arm, the stack pointer and link register of the code that a handler has interrupted, as
 # the CPU keeps them meanwhile. The last is set by a return that switches to those.
 OTHER_SP, OTHER_LINK, IS_BANKED = 103, 104, 105
+# The `Paging` of the interrupted code, where the handler runs with none but may stay on its stack.
+OTHER_SCHEME, OTHER_ROOT = 106, 107
 
 
 def lose(register: int | None) -> tuple[Effect, ...]:

@@ -2,7 +2,7 @@
 
 from bisect import bisect_left, bisect_right
 
-from guestprof.arch.linking import OTHER_SP
+from guestprof.arch.linking import OTHER_ROOT, OTHER_SCHEME, OTHER_SP
 from guestprof.capture.policy import CapturePolicy
 from guestprof.guest.memory import GuestMemory, Places
 from guestprof.machine import PAGE, CpuState, Paging, Privilege, StackCopy
@@ -31,9 +31,8 @@ class StackCopier:
     def copy(self, memory: GuestMemory, state: CpuState) -> StackCopy:
         """Return each stack with its address, beginning with the one that the vCPU is on."""
         pieces = [self._copy_from(memory, state.paging, state.sp)]
-        for register, sp in state.system:
-            if register == OTHER_SP:
-                pieces.append(self._copy_from(memory, state.paging, sp))
+        if state.system:
+            pieces += self._interrupted_stacks(memory, state, has_own=bool(pieces[0][1]))
         word, known = state.bits // 8, self.policy.links
         for start, data in pieces:  # The list grows as links are followed.
             last = start + len(data) - word
@@ -51,6 +50,18 @@ class StackCopier:
         if self.policy.user_links and state.privilege is Privilege.KERNEL and not state.halted:
             pieces += self._user_stacks(memory, state, pieces)
         return tuple(pieces)
+
+    def _interrupted_stacks(
+        self, memory: GuestMemory, state: CpuState, *, has_own: bool
+    ) -> list[tuple[int, bytes]]:
+        """Copy the stack of the code that a handler has interrupted, if the CPU shows where."""
+        system = dict(state.system)
+        if OTHER_SP in system:
+            return [self._copy_from(memory, state.paging, system[OTHER_SP])]
+        if OTHER_ROOT in system and not has_own:
+            space = Paging(system[OTHER_SCHEME], system[OTHER_ROOT])
+            return [self._copy_from(memory, space, state.sp)]
+        return []
 
     def _user_stacks(
         self, memory: GuestMemory, state: CpuState, kernel: list[tuple[int, bytes]]

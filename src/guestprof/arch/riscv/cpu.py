@@ -3,7 +3,7 @@
 from guestprof.arch import paging
 from guestprof.arch.descriptor import Cpu
 from guestprof.arch.instruction_set import InstructionSet
-from guestprof.arch.linking import TRAP_PC, TRAP_STATUS
+from guestprof.arch.linking import OTHER_ROOT, OTHER_SCHEME, TRAP_PC, TRAP_STATUS
 from guestprof.arch.paging import TableFormat
 from guestprof.arch.riscv.code import RiscvCode
 from guestprof.arch.riscv.tables import FORMATS
@@ -58,6 +58,8 @@ class Riscv(Cpu):
         else:
             mode, frame = satp >> 31, satp % (1 << 22)
         space = Paging(mode, frame << 12) if mode in FORMATS and level != MACHINE_LEVEL else None
+        if level == MACHINE_LEVEL and mode in FORMATS:
+            system += (OTHER_SCHEME, mode), (OTHER_ROOT, frame << 12)
         privilege = Privilege.USER if level == USER_LEVEL else Privilege.KERNEL
         return CpuState(
             pc, general[_SP], general, self._bits, privilege, halted, space, level, system
