@@ -41,7 +41,7 @@ class CommandEnd(NamedTuple):
         """Return the warning for a status other than 0."""
         if not self.status:
             return None
-        when = " after guestprof had ended its QEMU" if self.vmm_was_ended else ""
+        when = " after guestprof had ended its guest" if self.vmm_was_ended else ""
         remedy = "If that means failure, this may not be the work that you meant to record."
         return Notice("command-failed", f"{self.describe()}{when}.", remedy)
 
@@ -50,7 +50,7 @@ class CommandEnd(NamedTuple):
         if not self.cut_short_because:
             return None
         text = (
-            f"The command went on after its first QEMU, and has been ended, since "
-            f"{self.cut_short_because}. Only that QEMU was recorded."
+            f"The command went on after its first guest, and has been ended, since "
+            f"{self.cut_short_because}. Only that guest was recorded."
         )
         return info("command-cut-short", text)
