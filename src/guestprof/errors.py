@@ -48,3 +48,7 @@ class UnavailableError(GuestprofError):
 
 class GuestBusyError(UnavailableError):
     """The guest must not be stopped for now, since it is migrating or a debugger has it."""
+
+
+class GuestMovedError(GuestprofError):
+    """Someone resumed the guest while it was being read, so what was read does not fit together."""

@@ -32,7 +32,7 @@ class Engine(ABC, Generic[AnyGuest]):
     # The class of the guests that it is for.
     guest_type: ClassVar[type[Guest]]
     # How it samples, as a clause that begins with "it".
-    summary: ClassVar[str]
+    summary: str
     default_rate: ClassVar[float]
     takes_stacks: ClassVar[bool] = True
     # Whether it pauses the whole guest even where no stacks are wanted.

@@ -1,12 +1,17 @@
-"""Taking one exact snapshot of every vCPU, whether or not the guest runs."""
+"""Taking one snapshot of every vCPU, whether or not the guest runs."""
 
+from contextlib import suppress
 from typing import NamedTuple
 
 from guestprof.capture.policy import GREATEST_DEPTH, CapturePolicy
 from guestprof.capture.stack_copier import StackCopier
 from guestprof.capture.surveyor import Surveyor
+from guestprof.errors import GuestMovedError
 from guestprof.guest.protocol import Guest
 from guestprof.machine import PAGE, CpuState, Snapshot
+
+# How often a snapshot is begun, if someone resumes the guest in the middle of it.
+_MOST_TRIES = 20
 
 
 class GuestSnapshot(NamedTuple):
@@ -28,6 +33,12 @@ class SnapshotTaker:
             guest.cpu.instruction_set(state.bits, state.variant)
 
     def take(self, time_ns: int, policy: CapturePolicy) -> GuestSnapshot:
+        for _ in range(_MOST_TRIES - 1):
+            with suppress(GuestMovedError):
+                return self._take(time_ns, policy)
+        return self._take(time_ns, policy)
+
+    def _take(self, time_ns: int, policy: CapturePolicy) -> GuestSnapshot:
         guest = self._guest
         self._surveyor.set_policy(policy)
         with guest.stopped() as run_state:
@@ -47,4 +58,5 @@ class SnapshotTaker:
                 stack += self._copier.copy(memory, state._replace(sp=base))
         survey = self._surveyor.of_stopped(memory, state)
         code = memory.code_window(state)
-        return Snapshot(time_ns, cpu, state, exact=True, code=code, stack=stack, survey=survey)
+        exact = self._guest.stop_is_exact or state.halted
+        return Snapshot(time_ns, cpu, state, exact=exact, code=code, stack=stack, survey=survey)

@@ -108,7 +108,16 @@ class Guest(GuestView, Protocol):
         """Keep every vCPU stopped for the block, with `memory` up to date.
 
         The value is the state that the guest was found in, such as "running" or "paused".
+        Raises GuestMovedError after the block if someone else may have resumed it meanwhile.
         """
+
+    @property
+    def stop_is_exact(self) -> bool:
+        """Within `stopped`, whether the registers are those of one instruction.
+
+        If not, each PC is only the start of the translated block that its vCPU is somewhere in.
+        """
+        return True
 
     def run_to(
         self,

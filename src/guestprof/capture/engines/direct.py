@@ -59,7 +59,7 @@ class DirectEngine(PolledEngine[QemuGuest]):
 
     def _find_layouts(self) -> None:
         with self.guest.searching():
-            self._layouts = self._finder.find()
+            self._layouts = self._finder.find(lambda: self.guest.registers_held(self._threads))
 
     def sample(self, time_ns: int) -> Tick:
         snapshots = []

@@ -3,8 +3,8 @@
 import logging
 import re
 import time
-from collections.abc import Callable, Collection, Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from functools import cached_property
 
 from guestprof.errors import UnavailableError
@@ -13,9 +13,11 @@ from guestprof.guest.metrics import Table, VmmFamily
 from guestprof.guest.protocol import ClockRates, Guest, GuestInfo, HasFileno
 from guestprof.guest.target import Target
 from guestprof.host.process_memory import ProcessMemory
+from guestprof.host.ptrace import TracedThread
 from guestprof.host.signals import ctrl_z_deferred
 from guestprof.machine import CpuState, Paging
 from guestprof.vmm.qemu.breakpoints import run_to_breakpoint, step
+from guestprof.vmm.qemu.cpu_objects import check_pc_is_stored, find_halted_flags
 from guestprof.vmm.qemu.cpus.descriptor import MonitoredCpu
 from guestprof.vmm.qemu.hotplug import VcpuWatcher
 from guestprof.vmm.qemu.link import is_suspended
@@ -26,6 +28,7 @@ from guestprof.vmm.qemu.memory import (
     open_process,
 )
 from guestprof.vmm.qemu.metrics import QemuMetrics
+from guestprof.vmm.qemu.stubless.reader import Look, Reported, StublessReader
 from guestprof.vmm.qemu.vm import Vm
 
 _log = logging.getLogger(__name__)
@@ -56,6 +59,10 @@ class QemuGuest(Guest):
         self._metrics, self._vcpus = QemuMetrics(vm), VcpuWatcher(vm)
         self._memory: GuestMemory | None = None
         self._map_expiry = 0.0
+        # The reader for each set of vCPUs that there has been, or why there is none.
+        self._stubless: dict[tuple[int, ...], StublessReader | UnavailableError] = {}
+        # What was reported at the start of a hold in which QEMU cannot be asked again.
+        self._look: Look | None = None
         self._is_stopped = self._has_logged_slow_memory = False
 
     @cached_property
@@ -109,11 +116,69 @@ class QemuGuest(Guest):
         # A stub does not say when the guest is resumed, and asking it would stop the guest.
         return self.vm.qmp is not None
 
+    @property
+    def stop_is_exact(self) -> bool:
+        return self._look is None or self._look.is_exact
+
+    def stubless(self) -> StublessReader:
+        """Return the reader that needs only QMP. Raises UnavailableError if there can be none."""
+        key = tuple(self.vm.numbers + self.vm.threads)
+        if key not in self._stubless:
+            try:
+                process = None if self.memory_is_slow else self.process
+                self._stubless[key] = StublessReader(self.vm, process, self.memory)
+            except UnavailableError as error:
+                _log.debug("The registers cannot be read without the gdb stub: %s", error)
+                self._stubless[key] = error
+        if isinstance(reader := self._stubless[key], UnavailableError):
+            raise reader
+        return reader
+
+    def _preferred_to_stub(self) -> StublessReader | None:
+        """Return the reader that needs only QMP, unless the stub is to be used."""
+        vm = self.vm
+        if not (vm.qmp and (isinstance(vm.cpu, MonitoredCpu) or vm.should_avoid_stub())):
+            return None
+        try:
+            return self.stubless()
+        except UnavailableError as error:
+            if vm.has_debugger():
+                cause = f"A debugger is using QEMU's gdb stub. {error.cause}"
+                raise UnavailableError(cause, f"Detach it. {error.remedy}") from error
+            return None
+
+    @cached_property
+    def keeps_pc_current(self) -> bool:
+        """Whether QEMU's memory is seen to have the PC of each vCPU's present translated block."""
+        try:
+            flags = find_halted_flags(self.vm, self.process, self.memory)
+            check_pc_is_stored(self.vm, self.process, flags[0])
+        except UnavailableError:
+            return False
+        return True
+
     def states(self) -> list[CpuState]:
+        if self._look:
+            return [state for _, state in self._look.vcpus]
         if not self._is_stopped and time.monotonic() > self._map_expiry:
             self._map_memory()
         with ctrl_z_deferred():
-            return [state for _, state in self.vm.read_registers()]
+            reader = self._preferred_to_stub()
+            return [state for _, state in (reader.read() if reader else self.vm.read_registers())]
+
+    @contextmanager
+    def registers_held(self, traced: Mapping[int, TracedThread]) -> Iterator[Reported]:
+        """Keep the registers in QEMU's memory as they are reported, with no stop if that can be.
+
+        `traced` has the vCPUs' threads that the caller traces. The block must not ask QEMU
+        anything. Raises GuestMovedError after it if someone resumed the guest meanwhile.
+        """
+        if reader := self._preferred_to_stub():
+            with reader.held(traced) as look:
+                yield look.vcpus
+        else:
+            with self.vm.registers_held() as reported:
+                yield reported
 
     def read(self, space: Paging | None, address: int, size: int) -> bytes:
         return self.memory.read(space, address, size)
@@ -137,13 +202,22 @@ class QemuGuest(Guest):
     def stopped(self) -> Iterator[str]:
         vm = self.vm
         self._map_memory()
-        run_state = vm.qmp.execute("query-status")["status"] if vm.qmp else None
-        with self._held():
+        reader = self._preferred_to_stub()
+        run_state = vm.qmp.current_run_state() if vm.qmp else None
+        with ctrl_z_deferred(), ExitStack() as holding:
+            if reader and vm.must_not_stop():
+                trusts_pc = vm.accelerator == "tcg" and self.keeps_pc_current
+                self._look = holding.enter_context(reader.held(trusts_pc=trusts_pc))
+                run_state = self._look.run_state
+            elif reader and vm.qmp:
+                holding.enter_context(vm.qmp.held(vm.has_debugger))
+            else:
+                holding.enter_context(vm.held())
             self._is_stopped = True
             try:
                 yield run_state or self._run_state_from_stub()
             finally:
-                self._is_stopped = False
+                self._is_stopped, self._look = False, None
 
     def _run_state_from_stub(self) -> str:
         if self.vm.stub().holds_running_guest:

@@ -4,7 +4,7 @@ QEMU has one object for each vCPU, which begins with a CPUState and goes on to a
 offsets in them differ from build to build, so they are found in two steps:
 
 1. `cpu_objects.py` finds where each vCPU's halted flag may be, which is in its CPUState.
-2. The guest is stopped a few times, and the memory after that flag is searched for the values
+2. The vCPUs are held a few times, and the memory after that flag is searched for the values
    that QEMU reports. Each of `QemuCpu.structures` says which of them lie side by side in some
    releases. All are tried, and one that disagrees is dropped.
 """
@@ -13,10 +13,11 @@ import logging
 import re
 import struct
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, suppress
 from typing import NamedTuple
 
-from guestprof.errors import UnavailableError
+from guestprof.errors import GuestMovedError, UnavailableError
 from guestprof.guest.memory import GuestMemory
 from guestprof.host.process_memory import ProcessMemory
 from guestprof.machine import CpuState, Read
@@ -33,6 +34,9 @@ _MOST_TRIES = 8
 
 # How far to search from the halted flag for the registers, in bytes.
 _HALTED_TO_END = 128 * 1024
+
+# Keeps the vCPUs still for a block, and gives their registers. See `QemuGuest.registers_held`.
+Hold = Callable[[], AbstractContextManager[list[tuple[Registers, CpuState]]]]
 
 
 class Layout(NamedTuple):
@@ -70,13 +74,13 @@ class LayoutFinder:
         )
         self._searches = [_Search(vm.cpu, each.groups, self._flags) for each in structures]
 
-    def find(self) -> list[Layout]:
-        """Return a layout for each vCPU, which has agreed with QEMU's report at several stops.
+    def find(self, hold: Hold | None = None) -> list[Layout]:
+        """Return a layout for each vCPU, which has agreed with QEMU's report in several holds.
 
-        Raises UnavailableError if there is none.
+        Without `hold`, each is a stop of the guest. Raises UnavailableError if there is none.
         """
         for _ in range(_CHECKS):
-            reported, copies = self._look()
+            reported, copies = self._look(hold or self._vm.registers_held)
             agreeing: dict[_Search, list[Layout]] = {}
             failures = []
             for search in self._searches:
@@ -95,17 +99,14 @@ class LayoutFinder:
         self._searches[0].log_offsets()
         return agreeing[self._searches[0]]
 
-    def _look(self) -> tuple[list[tuple[Registers, CpuState]], list[dict[int, bytes]]]:
+    def _look(self, hold: Hold) -> tuple[list[tuple[Registers, CpuState]], list[dict[int, bytes]]]:
         """Return QEMU's report, and for each vCPU the memory after each possible flag just then."""
         for _ in range(_MOST_TRIES):
-            with self._vm.held():
-                reported = self._vm.read_registers()
-                copies = [
+            with suppress(GuestMovedError), hold() as reported:
+                return reported, [
                     {at: self._process.read(at, _HALTED_TO_END) for at in places}
                     for places in self._flags
                 ]
-                if self._vm.read_registers() == reported:
-                    return reported, copies
         raise UnavailableError(
             "Something else keeps resuming the guest, such as a second recorder or a debugger.",
             "End that first.",

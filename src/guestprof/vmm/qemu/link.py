@@ -17,20 +17,23 @@ from guestprof.host.watchdog import CleanupPlan, Watchdog
 REPLY_TIMEOUT_S = 30.0
 
 _CALL_BACK_EVERY_S = 0.05
-_callbacks: list[Callable[[], None]] = []
+# Each with the longest time between two calls of it.
+_callbacks: list[tuple[Callable[[], None], float]] = []
 
 
 @contextmanager
-def while_waiting(callback: Callable[[], None]) -> Iterator[None]:
+def while_waiting(
+    callback: Callable[[], None], every_s: float = _CALL_BACK_EVERY_S
+) -> Iterator[None]:
     """Within the block, have every link call `callback` again and again while an answer is slow.
 
     QEMU may be waiting for us in turn, as when a thread that we trace has got a signal.
     """
-    _callbacks.append(callback)
+    _callbacks.append((callback, every_s))
     try:
         yield
     finally:
-        _callbacks.remove(callback)
+        _callbacks.remove((callback, every_s))
 
 
 class SilenceError(GuestprofError):
@@ -82,8 +85,9 @@ class Link:
     def receive(self, timeout: float = REPLY_TIMEOUT_S) -> bytes:
         """Wait for the next bytes. Time for which QEMU is suspended does not count."""
         deadline = time.monotonic() + timeout
-        while not (data := self.poll(min(timeout, _CALL_BACK_EVERY_S))):
-            for callback in _callbacks:
+        interval = min(timeout, _CALL_BACK_EVERY_S, *(every_s for _, every_s in _callbacks))
+        while not (data := self.poll(interval)):
+            for callback, _ in _callbacks:
                 # A traced thread that has ended may be one vCPU's. QEMU's own end shows here too.
                 with suppress(GuestGoneError):
                     callback()

@@ -8,7 +8,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
-from guestprof.errors import GuestGoneError, GuestprofError
+from guestprof.errors import GuestBusyError, GuestGoneError, GuestprofError
 from guestprof.host.watchdog import Veto, cleanup_plan
 from guestprof.vmm.qemu.link import REPLY_TIMEOUT_S, Link
 from guestprof.vmm.qemu.migration import is_under_way, migrating_error
@@ -38,6 +38,8 @@ class Qmp:
         self._state_is_known = False
         self._state = ""
         self.devices_removed = 0
+        # How often the guest has been resumed, by anyone, since we connected.
+        self.resumes = 0
         if "QMP" not in self._next_message():
             raise GuestprofError(
                 f"{link.address} speaks JSON, but not QMP.", "Give the socket of QEMU's -qmp flag."
@@ -122,20 +124,27 @@ class Qmp:
         return False
 
     @contextmanager
-    def held(self) -> Iterator[None]:
+    def held(self, has_debugger: Callable[[], bool]) -> Iterator[None]:
         """Stop the guest for the block, and afterwards leave it as it was.
 
-        Raises GuestBusyError if it is migrating.
+        Raises GuestBusyError if it is migrating, or if a debugger would see the stop. A debugger
+        that attaches meanwhile expects the guest to be stopped, so then it is left so.
         """
         if self.state_before_stop() != "running":
             yield
             return
+        if has_debugger():
+            raise GuestBusyError(
+                "A debugger has let the guest run, and would see a stop.",
+                "Interrupt the guest in the debugger first.",
+            )
         self.link.watchdog.arm(_RESUME)
         self.execute("stop")
         try:
             yield
         finally:
-            self.resume_own_stop()
+            if not has_debugger():
+                self.resume_own_stop()
             self.link.watchdog.disarm()
 
     def _next_message(self) -> dict[str, Any]:
@@ -155,6 +164,7 @@ class Qmp:
         if not isinstance(message, dict):
             return {}
         self.devices_removed += message.get("event") == "DEVICE_DELETED"
+        self.resumes += message.get("event") == "RESUME"
         if message.get("event") in ("STOP", "RESUME", "RESET", "SHUTDOWN", "SUSPEND", "WAKEUP"):
             self._state_is_known = False
         return message

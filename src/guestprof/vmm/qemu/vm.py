@@ -3,12 +3,13 @@
 import logging
 import re
 import shutil
-from contextlib import AbstractContextManager, suppress
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager, suppress
 from functools import cached_property
 from pathlib import Path
 from typing import Self
 
-from guestprof.errors import GuestBusyError, GuestprofError, UnavailableError
+from guestprof.errors import GuestBusyError, GuestMovedError, GuestprofError, UnavailableError
 from guestprof.files import PRIVATE_PREFIX, make_private_directory
 from guestprof.guest.address import Address
 from guestprof.guest.target import Target
@@ -50,6 +51,15 @@ def _with_sockets(target: Target, qemu: RunningQemu) -> Target:
     return choice
 
 
+def registers_by_vcpu(text: str) -> list[str]:
+    """Return each vCPU's part of the output of `info registers -a`.
+
+    Source (7.2, 10.0, 11.1): hmp_info_registers, which heads each part, in monitor/misc.c,
+    monitor/hmp-cmds-target.c and monitor/hmp-cmds.c respectively.
+    """
+    return re.split(r"^CPU#\d+", text, flags=re.MULTILINE)[1:]
+
+
 class Vm:
     """Our connections to one QEMU: QMP, the gdb stub or both, with what they say about the guest.
 
@@ -73,7 +83,10 @@ class Vm:
             else:
                 architecture, _ = self.stub().describe()
                 self.cpu = qemu_cpu_named(architecture)
-            if self.cpu.has_variants:
+            if self.cpu.has_variants and self.qmp:
+                shown = re.findall(r"(\w+)=", self.hmp("info registers").lower())
+                self.cpu = self.cpu.variant_with(shown)
+            elif self.cpu.has_variants:
                 _, registers = self.stub().describe()
                 self.cpu = self.cpu.variant_with(registers)
             # QEMU's number and the host's thread id for each vCPU. Several may share a thread.
@@ -108,18 +121,14 @@ class Vm:
     def held(self) -> AbstractContextManager[object]:
         """Stop the guest for a block, through the socket that its registers are read through."""
         if self.qmp and isinstance(self.cpu, MonitoredCpu):
-            return self.qmp.held()
+            return self.qmp.held(self.has_debugger)
         return self.stub().held()
 
     def read_registers(self) -> list[tuple[Registers, CpuState]]:
-        """Return each vCPU's registers as QEMU reports them, with the state that they give.
-
-        Source (7.2, 10.0, 11.1): hmp_info_registers, which heads each vCPU's part, in
-        monitor/misc.c, monitor/hmp-cmds-target.c and monitor/hmp-cmds.c respectively.
-        """
+        """Return each vCPU's registers as QEMU reports them, with the state that they give."""
         cpu = self.cpu
         if isinstance(cpu, MonitoredCpu):
-            parts = re.split(r"^CPU#\d+", self.hmp("info registers -a"), flags=re.MULTILINE)[1:]
+            parts = registers_by_vcpu(self.hmp("info registers -a"))
             vcpus = map(cpu.monitor_registers, parts)
             return [(registers, cpu.state_from_monitor(registers)) for registers in vcpus]
         with self.stub().held(self.stub_registers.requests) as replies:
@@ -127,6 +136,15 @@ class Vm:
         if None in observed:
             raise GuestprofError("QEMU's stub would not show a vCPU's registers.")
         return list(filter(None, observed))
+
+    @contextmanager
+    def registers_held(self) -> Iterator[list[tuple[Registers, CpuState]]]:
+        """Stop the guest for a block, and give its registers. Raises if they change within it."""
+        with self.held():
+            reported = self.read_registers()
+            yield reported
+            if self.read_registers() != reported:
+                raise GuestMovedError("The guest was resumed while it was being read.")
 
     @cached_property
     def stub_registers(self) -> StubRegisters:
@@ -155,6 +173,18 @@ class Vm:
         if device := self._stub_device():
             return not (device.startswith("disconnected:") or _OUR_STUB.search(device))
         return any(self.local and self.local.sockets_at(each) > 1 for each in self._given_stubs())
+
+    def must_not_stop(self) -> bool:
+        """Return whether a debugger or a migration would be disturbed by a change of run state."""
+        return self.qmp is not None and (self.has_debugger() or self.qmp.is_migrating())
+
+    def should_avoid_stub(self) -> bool:
+        """Return whether a debugger may want the stub at any time, or a migration forbids it."""
+        if self._stub or not self.qmp:
+            return False
+        device = self._stub_device()
+        is_the_users = not _OUR_STUB.search(device) if device else bool(self._given_stubs())
+        return is_the_users or self.qmp.is_migrating()
 
     def debugger_waits(self) -> bool:
         """Return whether someone is queueing for the stub that we are connected to.

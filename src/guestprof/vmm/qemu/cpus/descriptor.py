@@ -85,7 +85,7 @@ class QemuCpu(ABC):
         return self.structures[0].groups
 
     def variant_with(self, stub_registers: Collection[str]) -> "QemuCpu":
-        """Return the descriptor for the kind of CPU whose stub has these registers."""
+        """Return the descriptor for the kind of CPU whose stub or monitor has these registers."""
         return self
 
     def as_stored(self, registers: Registers) -> Registers:
