@@ -30,6 +30,8 @@ class GuestInfo(NamedTuple):
     vcpu_threads: tuple[int, ...] = ()
     # The file that the VMM was told to boot, if that is known.
     kernel: Path | None = None
+    # How to resume it, if it was found paused as a guestprof that was killed might have left it.
+    how_to_resume: str = ""
     # Every image and disk that it was started with, `kernel` first, and the folder it started in.
     boot_files: tuple[Path, ...] = ()
     folder: Path | None = None

@@ -215,7 +215,8 @@ class Recorder:
             self._observer.notify(info(aside.code, aside.text, aside.remedy))
         if batch.guest_is_paused and not self._guest_is_paused:
             text = "The guest is paused, and is left so. Sampling goes on when it is resumed."
-            self._observer.notify(info("guest-paused", text))
+            remedy = self.attached.guest.how_to_resume if self.attached and not self.count else ""
+            self._observer.notify(info("guest-paused", text, remedy))
         elif self._guest_is_paused and not batch.guest_is_paused:
             self._observer.notify(info("guest-resumed", "The guest is running."))
         self._guest_is_paused, about = batch.guest_is_paused, self.circumstances

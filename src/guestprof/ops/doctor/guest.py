@@ -31,7 +31,8 @@ def check_guest(
     machine = f"{about.cpu}, {about.accelerator}, {about.vcpus} vCPU(s)"
     findings.add("ok", "guest", f"Guest: QEMU {about.vmm_version}, {machine}.")
     if not is_running:
-        findings.add("note", "guest-paused", "The guest is paused, and is left so.")
+        text = f"The guest is paused, and is left so. {about.how_to_resume}"
+        findings.add("note", "guest-paused", text.strip())
     try:
         kernel_files = KernelFiles(files, guest.cpu, about.boot_files, about.folder)
     except GuestprofError as error:

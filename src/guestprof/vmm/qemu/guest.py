@@ -2,6 +2,7 @@
 
 import logging
 import re
+import shlex
 import time
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
@@ -37,6 +38,19 @@ _log = logging.getLogger(__name__)
 _MAP_LIFE_S = 0.2
 
 
+def _how_to_resume(vm: Vm) -> str:
+    """Return the remedy for a guest that is in the state that our stops cause, or else nothing."""
+    if not vm.qmp or vm.qmp.run_state() != "paused" or vm.has_debugger():
+        return ""
+    address = vm.qmp.link.address
+    socket = f"UNIX:{address.place}" if address.port is None else f"TCP:{address}"
+    commands = '{"execute":"qmp_capabilities"}{"execute":"cont"}'
+    return (
+        "If a guestprof was killed while it had the guest stopped, resume it with `cont` in QEMU's "
+        f"monitor, or once this run has ended: echo '{commands}' | socat - {shlex.quote(socket)}"
+    )
+
+
 class QemuGuest(Guest):
     """The `Guest` protocol over QEMU's sockets and process. QEMU's engines also use `vm`."""
 
@@ -55,6 +69,7 @@ class QemuGuest(Guest):
             kernel=vm.local.arguments.kernel if vm.local else None,
             boot_files=vm.local.arguments.boot_files if vm.local else (),
             folder=vm.local.directory if vm.local else None,
+            how_to_resume=_how_to_resume(vm),
         )
         self._metrics, self._vcpus = QemuMetrics(vm), VcpuWatcher(vm)
         self._memory: GuestMemory | None = None
