@@ -21,8 +21,11 @@ from guestprof.host.ptrace import TracedThread
 from guestprof.machine import Privilege
 from guestprof.vmm.qemu.guest import QemuGuest
 
-EVERY_CPU = ("x86_64", *(name for name in CPUS if name != "i386"))
 OTHER_PORTS = [name for name in PORTS if name not in CPUS and not name.startswith("i386")]
+
+
+def slow(*values):
+    return pytest.param(*values, marks=pytest.mark.slow)
 
 
 class Debugger(GdbStub):
@@ -78,7 +81,9 @@ def has_old_pc(name):
     return name.startswith("riscv") and major_version(f"qemu-system-{PORTS[name].qemu}") < 8
 
 
-@pytest.mark.parametrize("name", EVERY_CPU)
+@pytest.mark.parametrize(
+    "name", ["x86_64", "aarch64", "cortex-m", "riscv64", slow("arm"), slow("riscv32")]
+)
 def test_a_recording_and_a_dump_beside_a_debugger(name):
     def has_run_in_phases(profile):
         stacks = physical_stacks(profile)
@@ -108,9 +113,10 @@ def test_a_recording_and_a_dump_beside_a_debugger(name):
 @pytest.mark.parametrize(
     ("name", "source"),
     [
-        *((name, "phases.c") for name in CPUS if name != "i386"),
-        *((f"{name}-flat", "user.c") for name in ("aarch64", "arm", "riscv64", "riscv32")),
-        *(pytest.param(name, "phases.c", marks=pytest.mark.slow) for name in OTHER_PORTS),
+        *((name, "phases.c") for name in ("aarch64", "arm", "riscv32")),
+        ("riscv64-flat", "user.c"),
+        *(slow(f"{name}-flat", "user.c") for name in ("aarch64", "arm", "riscv32")),
+        *(slow(name, "phases.c") for name in ("cortex-m", "riscv64", *OTHER_PORTS)),
     ],
 )
 def test_the_registers_without_the_stub_are_those_that_it_gives(name, source):
@@ -159,7 +165,7 @@ def test_a_debugger_that_attaches_within_a_dumps_stop_finds_the_guest_stopped():
             assert guest.status == "paused"
 
 
-@pytest.mark.parametrize("engine", ENGINES)
+@pytest.mark.parametrize("engine", ["direct", "stop", slow("monitor")])
 def test_a_debugger_that_comes_later_is_served_and_sampling_goes_on(engine):
     with Guest("-kernel", phases_kernel(), gdb=True) as guest:
         with recorder("--qmp", guest.qmp, "--engine", engine) as call:

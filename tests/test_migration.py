@@ -11,8 +11,10 @@ from pathlib import Path
 import psutil
 import pytest
 from support.phases import phases_kernel
-from support.product import ENGINES, fails, recorder, recording
+from support.ports import port_guest, port_kernel
+from support.product import ENGINES, fails, record, recorder, recording, run
 from support.qemu import Guest, wait_until
+from support.qemu_releases import on_releases
 
 from guestprof.guest.address import Address
 from guestprof.guest.target import Target
@@ -22,12 +24,14 @@ from guestprof.vmm.qemu.vm import Vm
 WAYS = {"qmp": ["qmp"], "gdb": ["gdb"], "both": ["qmp", "gdb"]}
 
 
-def guest_with_disk(**options):
+def guest_with_disk(*arguments, **options):
     """QEMU 10 aborts if a guest with a virtio disk is started in a migration's last stage."""
     disk = Path("disk").absolute()
     disk.write_bytes(bytes(65536))
     drive = "-drive", f"file={disk},format=raw,if=virtio"
-    return Guest("-kernel", phases_kernel(), "-m", 16, "-vga", "none", *drive, **options)
+    return Guest(
+        "-kernel", phases_kernel(), "-m", 16, "-vga", "none", *drive, *arguments, **options
+    )
 
 
 def wait_for_migration(guest, status):
@@ -94,6 +98,22 @@ def test_a_recording_waits_out_a_migration_and_goes_on_if_the_source_is_resumed(
     assert ("aside-for-migration" in codes) == (engine == "stop")
 
 
+def test_every_verb_reads_a_migrating_arm_guest_without_a_stop():
+    """Its registers would otherwise come through the stub."""
+    log = Path("changes").absolute()
+    kernel = port_kernel("aarch64", "spans.c")
+    flags = "-m", 16, "-trace", "runstate_set", "-D", log
+    with port_guest("aarch64", kernel, *flags, ready="spans: done") as guest:
+        with lasting_migration(guest):
+            before = log.read_text()
+            assert "The guest is running" in run("dump", "--qmp", guest.qmp).stdout
+            assert int(run("stats", "get", "symbol:traps", "--qmp", guest.qmp).stdout) > 0
+            assert "Wrote" in run("trace", "--qmp", guest.qmp, "-d", 0.1).stderr
+            assert "Using engine direct" in record(guest, samples=1)
+            assert "running" in before and log.read_text() == before
+        assert guest.status == "postmigrate" and state_that_was_sent() == "running"
+
+
 def test_engine_stop_is_refused_during_a_migration():
     with guest_with_disk() as guest:
         with lasting_migration(guest):
@@ -111,8 +131,9 @@ def test_with_the_stub_alone_a_migration_ends_the_recording(start):
     assert recording().total
 
 
+@on_releases(10)
 @pytest.mark.parametrize("way", WAYS)
-def test_a_whole_migration_within_a_hold_is_not_undone(way):
+def test_a_whole_migration_within_a_hold_is_not_undone(way, release):
     with guest_with_disk(gdb=True) as guest:
         with held(guest, way):
             begin_migration(guest)
@@ -120,9 +141,10 @@ def test_a_whole_migration_within_a_hold_is_not_undone(way):
         assert guest.status == guest.status == "postmigrate"
 
 
+@on_releases(10)
 @pytest.mark.parametrize("way", WAYS)
 @pytest.mark.parametrize("stage", ["finish-migrate", "postmigrate"])
-def test_the_watchdog_does_not_resume_a_guest_that_has_migrated(way, stage):
+def test_the_watchdog_does_not_resume_a_guest_that_has_migrated(way, stage, release):
     with guest_with_disk(gdb=True) as guest:
         child = os.fork()
         if child == 0:
@@ -146,19 +168,29 @@ def test_the_watchdog_does_not_resume_a_guest_that_has_migrated(way, stage):
         assert watchdogs and guest.status == stage
 
 
-def has_stub(guest):
-    return any(each["label"] == "gdb" for each in guest.monitor.execute("query-chardev"))
+@pytest.mark.parametrize("release", [10], indirect=True)
+@pytest.mark.parametrize(
+    ("engine", "rounds"),
+    [("stop", 5), *(pytest.param(each, 100, marks=pytest.mark.slow) for each in ENGINES)],
+)
+def test_migrations_at_full_speed(engine, rounds, release):
+    def wait_for_more_stops():
+        enough = len(log.read_text().splitlines()) + 12
+        wait_until(
+            lambda: len(log.read_text().splitlines()) > enough or not call.is_running, "samples"
+        )
 
-
-@pytest.mark.slow
-@pytest.mark.parametrize("engine", ENGINES)
-def test_a_hundred_migrations_at_full_speed(engine):
-    chance, endings = random.Random(1), Counter()
-    with guest_with_disk() as guest, recorder("--qmp", guest.qmp, "--engine", engine) as call:
+    chance, endings, log = random.Random(1), Counter(), Path("changes").absolute()
+    with (
+        guest_with_disk("-m", 128, "-trace", "runstate_set", "-D", log) as guest,
+        recorder("--qmp", guest.qmp, "--engine", engine) as call,
+    ):
         call.file.wait_for(samples=1)
-        for _ in range(100):
-            wait_until(lambda: engine != "stop" or has_stub(guest), "sampling to go on")
-            time.sleep(chance.uniform(0.03, 0.06))
+        for _ in range(rounds):
+            if engine == "stop":
+                wait_for_more_stops()
+            assert call.is_running, call.stderr
+            time.sleep(chance.uniform(0, 0.02))
             begin_migration(guest)
             finish_migration(guest)
             time.sleep(0.05)
@@ -166,6 +198,6 @@ def test_a_hundred_migrations_at_full_speed(engine):
             guest.monitor.execute("cont")
     print(f"{recording().total} samples; the source's state and the one that it sent: {endings}")
     assert {state for state, _ in endings} == {"postmigrate"}
-    # So small a guest can migrate within one sample of engine stop, which then has to say so.
+    # On a busy host a guest can migrate within one sample of engine stop, which then has to say so.
     codes = [each.code for each in recording().recording.notices]
     assert ("postmigrate", "paused") not in endings or "migrated-while-stopped" in codes

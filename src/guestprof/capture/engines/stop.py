@@ -25,6 +25,11 @@ _WITHIN_A_SAMPLE = Notice(
     "A migration began and ended within one sample, so its destination may have started paused.",
     "Resume it with `cont` in its monitor.",
 )
+_RESUMED_SOURCE = Notice(
+    "resumed-after-migration",
+    "A migration ended just as a sample did. The source ran for a moment, and is paused again.",
+    "Check the destination, which may need `cont` and may have found its disks locked.",
+)
 _FOR_DEBUGGER = Notice(
     "aside-for-debugger",
     "Engine stop takes no samples while a debugger has the gdb stub.",
@@ -84,7 +89,8 @@ class StopEngine(PolledEngine[QemuGuest]):
                 self._stand_aside(_FOR_DEBUGGER)
         elif vm.has_debugger():
             self._free_from_ns = monotonic_ns() + _AFTER_DEBUGGER_NS
-        elif monotonic_ns() > self._free_from_ns and not vm.qmp.is_migrating():
+        elif monotonic_ns() > self._free_from_ns and vm.is_running() and not vm.qmp.is_migrating():
+            # Connecting to a paused guest would stop it for good if it were resumed just then.
             try:
                 self._take_stub()
             except GuestBusyError:
@@ -123,7 +129,10 @@ class StopEngine(PolledEngine[QemuGuest]):
                     snapshots.append(Snapshot(time_ns, cpu, state, exact, code, stack, survey))
         self.held_ns += (monotonic_ns() - start) * self.guest.info.vcpus
         qmp = self.guest.vm.qmp
-        if self._stub.is_paused and qmp and qmp.run_state() == "postmigrate":
+        if self._stub.has_resumed_migrated_guest:
+            self._stand_aside(_RESUMED_SOURCE)
+            return []
+        if self._stub.is_paused and qmp and qmp.current_run_state() == "postmigrate":
             self._stand_aside(_WITHIN_A_SAMPLE)
             return []
         if reads_code_at_once:

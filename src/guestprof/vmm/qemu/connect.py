@@ -73,13 +73,15 @@ def open_qmp(address: Address, owner: RunningQemu | None) -> tuple[Qmp, RunningQ
 
 def open_stub(
     address: Address, owner: RunningQemu | None, qmp: Qmp | None = None
-) -> tuple[Stub, RunningQemu | None]:
+) -> tuple[GuardedStub, RunningQemu | None]:
     """Connect to a stub and leave the guest as it was. The rest is as for `open_qmp`.
 
     Connecting stops the guest, so with `qmp`, this raises GuestBusyError during a migration.
     """
     owner = owner or owner_of(address)
-    if qmp and owner and owner.sockets_at(address) > 1:
+    sockets = owner.sockets_at(address) if qmp and owner else 0
+    is_known = sockets == 1  # One that was started through QMP is not on the command line.
+    if sockets > 1:
         # Waiting for that client to leave would make the run state below an old one.
         raise _taken(address, "gdb stub")
     was_running = qmp.state_before_stop() == "running" if qmp else None
@@ -88,7 +90,7 @@ def open_stub(
     try:
         stub = GuardedStub(link, qmp)
         try:
-            is_stub = stub.greet(_patience(address, owner))
+            is_stub = stub.greet(REPLY_TIMEOUT_S if is_known else _patience(address, owner))
         except SilenceError:
             raise _silent(address, "gdb stub") from None
         if not is_stub:

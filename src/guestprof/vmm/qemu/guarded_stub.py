@@ -14,7 +14,7 @@ from contextlib import contextmanager
 from guestprof.vmm.qemu.link import Link
 from guestprof.vmm.qemu.migration import is_under_way, migrating_error
 from guestprof.vmm.qemu.qmp import Qmp
-from guestprof.vmm.qemu.stub import Stub
+from guestprof.vmm.qemu.stub import Stub, decode_hex, packet
 
 # Source (7.2, 10.0, 11.1): hmp_info_migrate in migration/migration-hmp-cmds.c (7.2:
 # monitor/hmp-cmds.c).
@@ -33,6 +33,8 @@ class GuardedStub(Stub):
         super().__init__(link)
         self._qmp = qmp
         self._has_met_migration = False
+        # Whether our `cont` came just after a migration's end, so that we stopped the guest again.
+        self.has_resumed_migrated_guest = False
 
     @contextmanager
     def held(self, requests: Sequence[str] = ()) -> Iterator[list[bytes]]:
@@ -49,16 +51,48 @@ class GuardedStub(Stub):
         if not self._must_resume:
             super()._release()
         elif self._qmp:
-            self._leave(is_running=self._qmp.resume_own_stop())
+            self._leave(is_running=self._resume_beside(self._qmp))
         else:
             self._release_without_qmp()
 
+    def _resume_beside(self, qmp: Qmp) -> bool:
+        """Resume the guest unless a migration has taken it, and return whether it runs.
+
+        The stub's monitor is used, since the time from the question to `cont` is then shortest.
+        """
+        (status,) = self._at_once("info status")
+        if status.strip().endswith("paused"):
+            status, refusal = self._at_once("info status", "cont")
+            if not refusal and "postmigrate" in status:
+                # The whole last stage fell between the two requests. This undoes what it can.
+                self._at_once("info status")
+                self.has_resumed_migrated_guest = True
+                return False
+            if not refusal:
+                return True
+        return qmp.resume_own_stop()
+
+    def _at_once(self, *commands: str) -> list[str]:
+        """Stop the guest if it runs, run monitor commands, and return what each prints.
+
+        QEMU takes one write in one go, with its big lock held, so nothing comes between them.
+        """
+        requests = (packet(f"qRcmd,{each.encode().hex()}") for each in commands)
+        self.link.send(_STOP_IF_RUNNING + b"".join(requests))
+        outputs = []
+        for _ in commands:
+            text = b""
+            while (reply := self._reply()).startswith(b"O") and reply != b"OK":
+                text += decode_hex(reply[1:])
+            outputs.append(text.decode(errors="replace"))
+        return outputs
+
     def _release_without_qmp(self) -> None:
-        self.link.send(_STOP_IF_RUNNING)
-        found = _MIGRATION_STATUS.search(self.hmp("info migrate"))
+        migration, status = self._at_once("info migrate", "info status")
+        found = _MIGRATION_STATUS.search(migration)
         self._has_met_migration = is_under_way(found[1] if found else None)
         # The states are "finish-migrate" and "postmigrate".
-        if "migrate" in self.hmp("info status"):
+        if "migrate" in status:
             self._leave(is_running=False)
         elif self._has_met_migration:
             self._leave(is_running=not self.hmp("cont"))

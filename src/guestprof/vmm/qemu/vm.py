@@ -20,10 +20,10 @@ from guestprof.vmm.qemu.connect import ADD_QMP, open_qmp, open_stub
 from guestprof.vmm.qemu.cpus import qemu_cpu_named
 from guestprof.vmm.qemu.cpus.descriptor import MonitoredCpu, Registers
 from guestprof.vmm.qemu.discovery import RunningQemu, qemu_with_pid
+from guestprof.vmm.qemu.guarded_stub import GuardedStub
 from guestprof.vmm.qemu.link import Link
 from guestprof.vmm.qemu.qmp import Qmp
 from guestprof.vmm.qemu.registers import StubRegisters
-from guestprof.vmm.qemu.stub import Stub
 from guestprof.vmm.qemu.vcpus import parse_vcpus
 
 _log = logging.getLogger(__name__)
@@ -69,7 +69,7 @@ class Vm:
 
     def __init__(self, target: Target) -> None:
         self.qmp: Qmp | None = None
-        self._stub: Stub | None = None
+        self._stub: GuardedStub | None = None
         self._started_stub = False
         # QEMU's process, if it is on this machine and in sight.
         self.local = qemu_with_pid(target.pid) if target.pid else None
@@ -209,14 +209,14 @@ class Vm:
         """Return the stubs on QEMU's command line. One on a named -chardev shows only there."""
         return self.local.arguments.addresses("gdb stub") if self.local else []
 
-    def stub(self) -> Stub:
+    def stub(self) -> GuardedStub:
         """Return the stub, connecting if need be. Ours would replace the user's, so use that."""
         if self._stub is None:
             address = self._stub_address or self._existing_stub()
             self._stub = self._open_stub(address) if address else self._start_stub()
         return self._stub
 
-    def _open_stub(self, address: Address) -> Stub:
+    def _open_stub(self, address: Address) -> GuardedStub:
         stub, self.local = open_stub(address, self.local, self.qmp)
         return stub
 
@@ -246,7 +246,7 @@ class Vm:
             )
         return address
 
-    def _start_stub(self) -> Stub:
+    def _start_stub(self) -> GuardedStub:
         """Have QEMU open a stub in a private folder, connect, and remove the folder."""
         directory = make_private_directory()
         try:
