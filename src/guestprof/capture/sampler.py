@@ -180,8 +180,7 @@ class Sampler:
         self._is_paused = self._vmm_is_suspended or not self.guest.is_running()
         if self._is_paused and not (self._vmm_is_suspended or self.guest.reports_resuming):
             self.end(Ended("guest paused"))
-        self._is_paused |= self.engine.standing_aside is not None
-        should_sample = self._is_wanted and not self._is_paused
+        should_sample = self._is_wanted and not (self._is_paused or self.engine.standing_aside)
         if should_sample and not self._is_sampling:
             self.engine.restart(self._accounted_until)
         self._is_sampling = should_sample
@@ -208,7 +207,7 @@ class Sampler:
         )
         is_behind = self._outlet.backlog > _SMALL_BACKLOG
         cores = set() if is_behind else engine.spare_cores()
-        is_paused = self._is_paused and self._is_wanted and not engine.standing_aside
+        is_paused = self._is_paused and self._is_wanted
         self._outlet.post(Batch(self._batch, totals, is_paused, cores, engine.standing_aside))
         self._batch, self._batch_bytes = [], 0
 
