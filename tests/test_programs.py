@@ -15,7 +15,7 @@ from support.learning import record_after_learning
 from support.product import record, recording, run
 from support.userland import DYNAMIC, STATIC, Userland, arm64_userland
 
-from guestprof.profile.model import Ending
+from guestprof.profile.model import UNKNOWN_PROGRAM, Ending
 
 WORKERS = DYNAMIC + STATIC
 OWN = re.compile(rf"({'|'.join(WORKERS)})_")
@@ -61,7 +61,10 @@ def owners(names):
 
 def assert_none_is_wrong(found):
     for program, _, names, _ in set(found):
-        assert len(owners(names) | {program} - {None, "busybox"}) <= 1, (program, names)
+        assert len(owners(names) | {program} - {None, "busybox", UNKNOWN_PROGRAM}) <= 1, (
+            program,
+            names,
+        )
         for caller, name in pairwise(names):
             worker, _, job = name.partition("_")
             if worker in WORKERS and job in CALLERS:
@@ -148,12 +151,14 @@ def test_short_lived_programs_that_hand_on_their_page_tables(guest):
 
     def most_users_of_one_space(profile):
         pairs = set(zip(profile.samples.space, profile.samples.context, strict=True))
-        return max(Counter(space for space, _ in pairs).values())
+        programs = [each.program for each in profile.contexts]
+        spaces = (space for space, context in pairs if programs[context] != UNKNOWN_PROGRAM)
+        return max(Counter(spaces).values())
 
     def is_enough(profile):
         return len(in_own_code(profile)) >= 500 and most_users_of_one_space(profile) >= 3
 
-    with guest.running("gamma 40; delta 40; alpha 40; beta 40"):
+    with guest.running("gamma 8; delta 8; alpha 8; beta 8"):
         files = ("-e", guest.vmlinux, "--sysroot", guest.sysroot)
         record(guest, *files, "-r", 2000, samples=6000, until=is_enough)
     assert_none_is_wrong(samples())
@@ -162,7 +167,7 @@ def test_short_lived_programs_that_hand_on_their_page_tables(guest):
     assert sum(each.path.endswith("libc.so.6") for each in recording().mappings) == 1
 
 
-def test_programs_given_one_by_one_with_no_kernel_and_no_stacks(guest):
+def test_programs_given_one_by_one_with_no_stacks(guest):
     files = [f"-e{guest.sysroot}/bin/{name}" for name in ("delta", "gamma")]
     with guest.running("gamma"):
         told = record(
@@ -170,7 +175,8 @@ def test_programs_given_one_by_one_with_no_kernel_and_no_stacks(guest):
         )
     assert share(in_user_mode(), lambda each: each.program == "gamma") >= 0.9
     assert_none_is_wrong(samples())
-    assert "delta does not match" in told and "gamma does not" not in told
+    # The kernel's file lies beside its image, so no code is left that could be delta's.
+    assert "vmlinux" in told and "does not match" not in told
 
 
 def test_a_program_that_is_not_in_the_sysroot_is_not_taken_for_its_sibling(guest):
@@ -181,7 +187,7 @@ def test_a_program_that_is_not_in_the_sysroot_is_not_taken_for_its_sibling(guest
     shutil.copytree(guest.sysroot, "less", ignore=shutil.ignore_patterns("alpha", "gamma"))
     with guest.running("alpha", "gamma"):
         record(guest, "--sysroot", "less", until=is_enough)
-    assert {each.program for each in samples()} <= {None, "busybox"}
+    assert {each.program for each in samples()} <= {None, "busybox", UNKNOWN_PROGRAM}
     assert not owners(leaves(samples()))
 
 

@@ -3,7 +3,7 @@
 import os
 import signal
 import time
-from contextlib import contextmanager, nullcontext
+from contextlib import closing, contextmanager, nullcontext
 from pathlib import Path
 
 import numpy as np
@@ -11,6 +11,7 @@ import psutil
 import pytest
 from support.guests import has_leaves
 from support.phases import assert_makes_progress, phases_kernel
+from support.ports import port_guest, port_kernel
 from support.product import (
     ENGINES,
     cases_guest,
@@ -25,7 +26,10 @@ from support.product import (
 )
 from support.qemu import Guest, wait_until
 
+from guestprof.guest.address import Address
+from guestprof.guest.target import Target
 from guestprof.host.children import is_alive
+from guestprof.vmm.opening import open_guest
 
 
 def test_a_hang_up_ends_the_recording_whole(start):
@@ -231,3 +235,15 @@ def test_a_traced_vcpu_is_served_while_the_sampler_waits_for_qemu(start):
         guest.process.terminate()
         guest.process.wait(timeout=60)
         assert recorder.wait(timeout=60) == 0
+
+
+@pytest.mark.parametrize("port", ["i386", "aarch64"])
+def test_a_guest_that_is_reset_while_we_hold_it_runs_on(port):
+    with (
+        port_guest(port, port_kernel(port)) as guest,
+        closing(open_guest(Target(qmp=Address(str(guest.qmp))))) as ours,
+    ):
+        with ours.stopped():
+            guest.monitor.execute("system_reset")
+            wait_until(lambda: guest.status == "prelaunch", "the reset")
+        assert guest.status == "running"

@@ -1,6 +1,5 @@
 """Whether a stack is called whole: on fresh stacks, through traps, and when the user says so."""
 
-import json
 import random
 import re
 import subprocess
@@ -40,6 +39,17 @@ def record_case(cpu, case, *flags, leaf="spin", unwinding="debug-frame", source=
     with port_guest(port, port_kernel(port, source, unwinding, (f"-D{case}",))) as guest:
         told = record(guest, *flags, until=has_leaves(leaf, least=30))
     return {each for each in physical_stacks(recording()) if each[0][-1] == leaf}, told
+
+
+def stack_at(port, kernel, function):
+    """Return the real functions that `dump` shows at a function's start, innermost first."""
+    with port_guest(port, kernel, "-S", gdb=True, ready=None) as guest:
+        with GdbStub(guest.gdb) as stub:
+            stub.run_to([address_of(kernel, function) & ~int(port == "cortex-m")])
+        (vcpu,) = api.dump(qmp=str(guest.qmp)).vcpus
+    stack = vcpu.stacks[-1]
+    names = [frame.function for frame in stack.frames if not frame.is_inlined]
+    return [*names, "[truncated]"] if stack.is_truncated else names
 
 
 def reasons():
@@ -97,6 +107,23 @@ def test_a_cortex_m_task_and_its_exceptions(release):
     assert spinning == {(("task", "spin"), True), (("task", "serve_trap", "spin"), True)}
 
 
+@on_releases(7, NEWEST)
+def test_dump_goes_from_a_cortex_m_handler_into_its_task_or_says_that_it_cannot(release):
+    kernel = port_kernel("cortex-m", "roots.c", "debug-frame", ("-DTASK",))
+    names = stack_at("cortex-m", kernel, "serve_trap")
+    assert names == (["serve_trap", "[truncated]"] if release == 7 else ["serve_trap", "task"])
+
+
+def test_a_trap_stub_that_the_compiler_describes_as_a_function():
+    kernel = port_kernel("i386-flat", "kept_pc.c", "eh-frame", ("-DKEPT",))
+    assert stack_at("i386-flat", kernel, "stub") == [
+        "stub",
+        "trapping_leaf",
+        "kernel_main",
+        "_start",
+    ]
+
+
 @pytest.mark.parametrize("cpu", ["riscv64", "riscv32", "aarch64", "arm", "arm-thumb"])
 def test_a_stack_goes_on_through_a_trap_whose_pc_is_kept_elsewhere(cpu):
     stacks, _ = record_case(cpu, "KEPT", source="kept_pc.c")
@@ -116,27 +143,14 @@ def test_a_stack_goes_on_from_an_arm_handler_into_another_mode(cpu, release):
 
 def test_a_riscv_stub_that_has_not_saved_the_pc_is_walked_from_the_cpus_register():
     kernel = port_kernel("riscv64-flat", "kept_pc.c", "debug-frame", ("-DKEPT",))
-    with port_guest("riscv64-flat", kernel, "-S", gdb=True, ready=None) as guest:
-        with GdbStub(guest.gdb) as stub:
-            stub.run_to([address_of(kernel, "stub")])
-        (vcpu,) = json.loads(run("dump", "--json", "--qmp", guest.qmp).stdout)["vcpus"]
-    names = [frame["function"] for frame in vcpu["frames"]]
-    assert [each for each in names if each != "take_trap"] == [
-        "stub",
-        "trapping_leaf",
-        "kernel_main",
-        "_start",
-    ]
+    names = stack_at("riscv64-flat", kernel, "stub")
+    assert names == ["stub", "trapping_leaf", "kernel_main", "_start"]
 
 
 def test_a_machine_mode_handler_on_a_virtual_stack_is_walked_through_the_kernels_tables():
     # The port's stub would push on that stack, so the guest is stopped before it does.
     kernel = port_kernel("riscv64", "traps.c")
-    with port_guest("riscv64", kernel, "-S", gdb=True, ready=None) as guest:
-        with GdbStub(guest.gdb) as stub:
-            stub.run_to([address_of(kernel, "trap_stub")])
-        (vcpu,) = json.loads(run("dump", "--json", "--qmp", guest.qmp).stdout)["vcpus"]
-    assert [frame["function"] for frame in vcpu["frames"]][-2:] == ["kernel_main", "_start"]
+    assert stack_at("riscv64", kernel, "trap_stub")[-2:] == ["kernel_main", "_start"]
 
 
 @pytest.mark.parametrize(

@@ -39,6 +39,25 @@ __asm__(".text; .balign 2048; table: .skip 0x200\n"
         "stub: str x30, [sp, -16]!; bl handler; ldr x30, [sp], 16; eret");
 #define INSTALL __asm__ volatile("adr x0, table; msr vbar_el1, x0; isb" : : : "x0")
 
+#elif defined(__i386__) /* The stub's table says that it was called, and it pushes half words. */
+__attribute__((naked)) void stub(void)
+{
+    __asm__("pushw $0; pushw $80; jmp shared_stub");
+}
+__asm__(".text; shared_stub: pusha; call handler; popa; add $4, %esp; iret");
+
+static void install(void)
+{
+    static volatile uint16_t gate[4];
+    gate[0] = (uintptr_t)stub, gate[1] = 8, gate[2] = 0x8e00, gate[3] = (uintptr_t)stub >> 16;
+    struct __attribute__((packed)) {
+        uint16_t limit;
+        volatile void *base;
+    } table = {7, gate};
+    __asm__ volatile("lidt %0" : : "m"(table));
+}
+#define INSTALL install()
+
 #elif defined(BANKED) /* The handler runs in a mode of its own, with another stack. */
 INLINE void take_trap(void) { __asm__ volatile("udf 0" : : : "memory"); }
 __asm__(".text; .arm; .balign 32; table: nop\n"

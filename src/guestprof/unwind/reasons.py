@@ -11,7 +11,6 @@ class WalkEnd(Enum):
     ENTRY_POINT = "it is the file's entry point"
     START_UP_CODE = "it is start-up code, which pushed a return address and jumped"
     FROM_USER_MODE = "it was entered from user mode"
-    FROM_PROCESS_STACK = "it was entered from a task on the process stack, which cannot be read"
     ROOT_FUNCTION = "it was named with --root-function"
 
     # The stack is taken to be whole, because it ends as a new thread's does.
@@ -28,6 +27,7 @@ class WalkEnd(Enum):
     NOT_CODE = "its return address is not in any known code"
     NO_MATCHING_CALL = "its return address follows no call that could lead to it"
     BAD_TRAP_FRAME = "what should be its trap frame holds no valid PC and privilege"
+    FROM_PROCESS_STACK = "it interrupted a task, and the process stack pointer is not known"
     AMBIGUOUS_BLOCK = "the vCPU may be at several places in its block, whose stacks differ"
     LOOP = "the next frame is one that was reached before"
     TOO_DEEP = "the stack has more frames than are kept"
@@ -48,6 +48,7 @@ _REMEDIES = {
     WalkEnd.NOT_CODE: f"Give its caller's file with --elf or --sysroot. {_IF_ROOT}",
     WalkEnd.NO_MATCHING_CALL: _IF_ROOT,
     WalkEnd.BAD_TRAP_FRAME: _IF_ROOT,
+    WalkEnd.FROM_PROCESS_STACK: "Use engine direct, or a later release of QEMU.",
     WalkEnd.NO_SYMBOL: "Give the file that has this code, unstripped, with --elf or --sysroot.",
     WalkEnd.NO_UNWIND_TABLE: f"Build it with -g or -fno-omit-frame-pointer. {_IF_ROOT}",
 }

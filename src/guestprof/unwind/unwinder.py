@@ -223,9 +223,13 @@ class Unwinder:
             return None
         if rule := self._sites.contradiction(site):
             return self._best_step(site, [rule], registers, stack)
-        if is_guess or stack.lacked is not None:
+        if stack.lacked is not None:
             return None
-        step = self._best_step(site, self._sites.fallback(site), registers, stack)
+        if is_guess and not (site.function and self._code.is_called(site.function.start) is False):
+            return None
+        # In a guess, that is trusted only for a trap stub, which a table takes for a function.
+        rules = [rule for rule in self._sites.fallback(site) if rule.interrupted or not is_guess]
+        step = self._best_step(site, rules, registers, stack)
         return step if step and step.fit > Fit.POSSIBLE else None
 
     def _step_by_recovery(

@@ -12,7 +12,7 @@ __all__ = ["Entry", "Walk", "WalkEnd"]
 
 _DECLARED = (
     *(WalkEnd.OUTERMOST, WalkEnd.ENTRY_POINT, WalkEnd.START_UP_CODE),
-    *(WalkEnd.FROM_USER_MODE, WalkEnd.FROM_PROCESS_STACK, WalkEnd.ROOT_FUNCTION),
+    *(WalkEnd.FROM_USER_MODE, WalkEnd.ROOT_FUNCTION),
 )
 _UNCALLED = (WalkEnd.TOP_OF_STACK, WalkEnd.ENTERED_BY_TRAP, WalkEnd.NEVER_RETURNS)
 _WHOLE = (

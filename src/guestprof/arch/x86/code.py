@@ -37,6 +37,7 @@ _MEMORY = re.compile(r"(?:(\w+) ptr )?\[(\w+)(?: ([-+]) (0x[0-9a-f]+|\d+))?\]")
 
 # capstone decodes all that it is given before it returns the first instruction.
 _DECODE_STEP = 96
+_OPERAND_SIZE_PREFIX = 0x66
 
 
 @cache
@@ -86,7 +87,15 @@ class X86Code(InstructionSet):
         while True:
             piece, before = code[offset : offset + _DECODE_STEP], offset
             for at, size, text, operands in self._capstone.disasm_lite(piece, address + offset):
-                yield self._instruction(at, size, text.rpartition(" ")[2], operands)
+                if (
+                    text == "push"
+                    and code[offset] == _OPERAND_SIZE_PREFIX
+                    and _NUMBER.fullmatch(operands)
+                ):
+                    # A trap stub may build a word from pushes of 16 bits.
+                    yield Instruction(at, size, Flow.NEXT, None, (self._move_sp(-2),))
+                else:
+                    yield self._instruction(at, size, text.rpartition(" ")[2], operands)
                 offset += size
             if offset == before:
                 return

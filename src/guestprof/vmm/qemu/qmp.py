@@ -26,6 +26,9 @@ _RESUME = cleanup_plan(
 # Run states in which the guest has ended. `cont` refuses the first and the last.
 # Source (7.2, 10.0, 11.1): runstate_needs_reset in system/runstate.c.
 _FINAL_STATES = ("shutdown", "guest-panicked", "internal-error")
+# The states of a guest that we have stopped. A reset meanwhile makes it the second.
+# Source (7.2, 10.0, 11.1): main_loop_should_exit in system/runstate.c.
+_OUR_PAUSE = ("paused", "prelaunch")
 
 
 class Qmp:
@@ -109,11 +112,11 @@ class Qmp:
         deadline = time.monotonic() + REPLY_TIMEOUT_S
         while time.monotonic() < deadline:
             state = self.current_run_state()
-            if state == "paused":
+            if state in _OUR_PAUSE:
                 try:
                     self.execute("cont")
                 except GuestprofError:
-                    if self.current_run_state() == "paused":
+                    if self.current_run_state() in _OUR_PAUSE:
                         raise
                     continue
                 self._state, self._state_is_known = "running", True
