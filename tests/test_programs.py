@@ -158,7 +158,7 @@ def test_short_lived_programs_that_hand_on_their_page_tables(guest):
     def is_enough(profile):
         return len(in_own_code(profile)) >= 500 and most_users_of_one_space(profile) >= 3
 
-    with guest.running("gamma 8; delta 8; alpha 8; beta 8"):
+    with guest.running("gamma 200; delta 200; alpha 200; beta 200"):
         files = ("-e", guest.vmlinux, "--sysroot", guest.sysroot)
         record(guest, *files, "-r", 2000, samples=6000, until=is_enough)
     assert_none_is_wrong(samples())

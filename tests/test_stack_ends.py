@@ -108,10 +108,9 @@ def test_a_cortex_m_task_and_its_exceptions(release):
 
 
 @on_releases(7, NEWEST)
-def test_dump_goes_from_a_cortex_m_handler_into_its_task_or_says_that_it_cannot(release):
+def test_dump_goes_from_a_cortex_m_handler_into_its_task(release):
     kernel = port_kernel("cortex-m", "roots.c", "debug-frame", ("-DTASK",))
-    names = stack_at("cortex-m", kernel, "serve_trap")
-    assert names == (["serve_trap", "[truncated]"] if release == 7 else ["serve_trap", "task"])
+    assert stack_at("cortex-m", kernel, "serve_trap") == ["serve_trap", "task"]
 
 
 def test_a_trap_stub_that_the_compiler_describes_as_a_function():

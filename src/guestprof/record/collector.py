@@ -40,6 +40,12 @@ from guestprof.unwind.walk_log import WalkLog
 
 # With less of the samples in unknown programs, given files that were never seen get no warning.
 _NOTABLE_SHARE = 0.01
+_UNREADABLE = Notice(
+    "code-unreadable",
+    "Most samples are in memory that cannot be read from outside, such as RAM behind a protection "
+    "controller, so no file could be matched with them.",
+    "Give the file with its bias, as in `--elf FILE@0`.",
+)
 _MOST_RETRIES = 8
 _MOST_REMEMBERED = 1 << 16
 # No supported CPU has programs from here on.
@@ -103,6 +109,8 @@ class Collector:
         self._went_by_space_alone = False
         # How many samples got each label. That of those in a placed file is empty.
         self._labelled = Counter[str]()
+        # How many of the unknown ones came without their code, and so say nothing about a file.
+        self._unreadable = 0
 
     def add(self, snapshots: Sequence[Snapshot]) -> None:
         if len(self._callers) > _MOST_REMEMBERED:
@@ -165,6 +173,7 @@ class Collector:
                 process = ProcessMap()
         label = "" if found else self._label(state, isa)
         self._labelled[label] += 1
+        self._unreadable += label == UNKNOWN and not snapshot.code
         if found and state.bits == 16:
             self._sink.note_16_bit(at.lookup)
         locations = [self._location(at, found, label, snapshot.code, is_user)]
@@ -242,9 +251,11 @@ class Collector:
         locator, programs = self._code.locator, self.locations.programs
         is_notable = self._labelled[USER] > _NOTABLE_SHARE * self._labelled.total()
         found = locator.notices(
-            self._labelled[UNKNOWN] > 0, programs, saw_unknown_program=is_notable
+            self._labelled[UNKNOWN] > self._unreadable, programs, saw_unknown_program=is_notable
         )
         is_explained = any(each.code in REQUESTS_FOR_A_FILE for each in found)
+        if 2 * self._unreadable > self._labelled.total():
+            found, is_explained = [*found, _UNREADABLE], True
         is_mostly_unknown = self._labelled[UNKNOWN] > self._labelled[""]
         if is_mostly_unknown and not (is_explained or locator.has_given_kernel(programs)):
             found.append(NO_FILE)

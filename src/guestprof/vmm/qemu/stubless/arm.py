@@ -19,6 +19,7 @@ from guestprof.guest.memory import GuestMemory
 from guestprof.host.process_memory import ProcessMemory
 from guestprof.machine import Read
 from guestprof.vmm.qemu.cpu_objects import CANNOT_FIND
+from guestprof.vmm.qemu.cpus.arm import QemuCortexM
 from guestprof.vmm.qemu.cpus.descriptor import Registers
 from guestprof.vmm.qemu.stubless.hidden import HiddenRegisters, packed
 
@@ -99,18 +100,24 @@ def _assignments(text: str) -> dict[str, int]:
 
 
 class HiddenCortexM(HiddenRegisters):
-    """The monitor shows every register that we use, so only the halted flag is looked for."""
+    """The monitor shows every register that we use but the other stack pointer."""
 
     def shown(self, text: str) -> Registers | None:
         values = _assignments(text)
-        return {ours: values[its] for ours, its in _SHOWN_32.items()} if "XPSR" in values else None
+        if "XPSR" not in values:
+            return None
+        return {"xpsr": values["XPSR"], **{ours: values[its] for ours, its in _SHOWN_32.items()}}
 
     def locate(self, vcpu: int, shown: Registers, data: bytes) -> int | None:
         at = data.find(packed(shown, arm.GENERAL, 4))
         return at if at >= 0 else None
 
     def rest(self, shown: Registers, read: Read, address: int) -> Registers:
-        return {}
+        data = read(address, _LARGEST_OFFSET)
+        if (at := QemuCortexM().find_unreported(data, shown)) is None:
+            return {}
+        # Which of the two is in use does not matter.
+        return {"msp": shown["sp"], "psp": int.from_bytes(data[at : at + 4], "little")}
 
 
 class _WithSystemRegisters(HiddenRegisters):
