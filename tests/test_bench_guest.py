@@ -8,6 +8,7 @@ from statistics import geometric_mean
 
 import pytest
 from support.agents import BRIEF
+from support.marks import slow_for
 from support.product import own_shares, recording, run
 from support.qemu import wait_until
 from support.ssh_guest import DISK, SshGuest
@@ -44,7 +45,7 @@ def agent_in_image(guest):
     return "/bin/agent"
 
 
-@pytest.mark.parametrize("way", ["ssh", "serial"])
+@pytest.mark.parametrize("way", slow_for(["ssh", "serial"], "ssh"))
 @pytest.mark.parametrize("family", FAMILIES)
 def test_a_short_form_of_each_family(cli, guest, ssh, agent_in_image, family, way):
     flags = ssh if way == "ssh" else ["--guest", guest.serial, "--agent", agent_in_image]

@@ -7,6 +7,7 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 from support.guests import has_leaves, physical_stacks, stacks_in_order, without_repeats
+from support.marks import slow_for
 from support.phases import assert_direct_is_accurate, assert_stacks_are_right, right_share
 from support.ports import CPUS, PORTS, port_guest, port_kernel
 from support.product import own_shares, record, record_until, recording
@@ -35,7 +36,8 @@ def launch_command(name, *arguments):
 
 # On RISC-V, `direct` is too near the limit of 99% for a short recording to tell. It has its gates.
 @pytest.mark.parametrize(
-    "unwinding", ["frame-pointers", "eh-frame", pytest.param("debug-frame", marks=pytest.mark.slow)]
+    "unwinding",
+    slow_for(["frame-pointers", "eh-frame", "debug-frame"], "frame-pointers", "debug-frame"),
 )
 @pytest.mark.parametrize("name", CPUS)
 def test_stacks_are_exactly_right(name, unwinding):
@@ -45,7 +47,15 @@ def test_stacks_are_exactly_right(name, unwinding):
         assert_stacks_are_right(guest, "stop", least=0.99)
 
 
-@pytest.mark.parametrize("name", sorted(set(PORTS) - set(CPUS)))
+@pytest.mark.parametrize(
+    "name",
+    slow_for(
+        sorted(set(PORTS) - set(CPUS)),
+        "i386-in-x86_64",
+        "riscv64-sv48",
+        *(name for name in PORTS if name.endswith("-flat")),
+    ),
+)
 def test_each_kind_of_page_table_and_signed_return_addresses(name):
     with port_guest(name, port_kernel(name)) as guest:
         assert_stacks_are_right(guest, "stop" if is_riscv(name) else "direct", least=0.99)
@@ -89,7 +99,7 @@ def test_a_launched_guest_is_followed_from_reset_into_paging_with_its_idle_vcpu(
     assert 0.45 < np.mean(samples.cpu == 1) < 0.55
 
 
-@pytest.mark.parametrize("unwinding", ["frame-pointers", "eh-frame"])
+@pytest.mark.parametrize("unwinding", slow_for(["frame-pointers", "eh-frame"], "frame-pointers"))
 @pytest.mark.parametrize("name", ["i386", "aarch64", "cortex-m", "riscv64-flat", "riscv32-flat"])
 def test_a_trap_stub_without_tables_leads_back_to_a_leaf_and_its_caller(name, unwinding):
     with port_guest(name, port_kernel(name, "traps.c", unwinding)) as guest:

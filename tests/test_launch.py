@@ -76,7 +76,7 @@ def test_a_wrapper_that_calls_qemu_by_name(kind):
 
 def test_a_wrapper_that_is_cut_short_is_reported():
     qemu = shlex.join(qemu_command("last-call"))
-    assert "Only that QEMU" in run("record", "-d", 0.2, "--", script(qemu, qemu)).stderr
+    assert "Only that guest" in run("record", "-d", 0.2, "--", script(qemu, qemu)).stderr
 
 
 def test_a_wrapper_that_clears_the_environment():

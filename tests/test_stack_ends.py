@@ -17,6 +17,7 @@ from support.guests import (
     physical_stacks,
     stacks_in_order,
 )
+from support.marks import slow_for
 from support.ports import CPUS, PORTS, port_guest, port_kernel
 from support.product import own_shares, record, recording, report, run
 from support.programs import ZIG
@@ -57,9 +58,7 @@ def reasons():
     return {(row["name"], row["reason"]) for row in rows}
 
 
-@pytest.mark.parametrize(
-    "cpu", [*CPUS[:2], *(pytest.param(each, marks=pytest.mark.slow) for each in CPUS[2:])]
-)
+@pytest.mark.parametrize("cpu", slow_for(CPUS, *CPUS[2:]))
 @pytest.mark.parametrize(
     ("case", "root"), [("NEVER_RETURNS", "never_returns"), ("AT_TOP", "could_return")]
 )

@@ -11,6 +11,7 @@ from support.guests import (
     stacks_in_order,
 )
 from support.learning import record_after_learning
+from support.marks import slow_for
 from support.phases import assert_direct_is_accurate, assert_stacks_are_right, phases_kernel
 from support.product import cases_guest, cases_kernel, record, recording, run
 from support.qemu import Guest
@@ -31,7 +32,7 @@ def stacks_of(case, *arguments, kernel=None, **enough):
 
 
 @pytest.mark.parametrize("compiler", [(), GCC], ids=["clang", "gcc"])
-@pytest.mark.parametrize("unwinding", UNWIND_FLAGS)
+@pytest.mark.parametrize("unwinding", slow_for(UNWIND_FLAGS, "eh-frame", "debug-frame"))
 def test_stacks_are_exactly_right(unwinding, compiler):
     with Guest("-kernel", phases_kernel(unwinding, compiler)) as guest:
         assert_stacks_are_right(guest, "direct", least=0.99)
@@ -63,7 +64,7 @@ def test_direct_puts_time_where_the_guest_spent_it():
         assert_direct_is_accurate(guest, kernel)
 
 
-@pytest.mark.parametrize("engine", ["direct", "stop"])
+@pytest.mark.parametrize("engine", slow_for(["direct", "stop"], "stop"))
 @pytest.mark.parametrize("unwinding", ["eh-frame", "frame-pointers"])
 @pytest.mark.parametrize(
     ("case", "handler"),

@@ -5,7 +5,7 @@ import re
 from contextlib import closing
 
 import pytest
-from support.guests import GCC, address_of, build
+from support.guests import GCC, address_of, build, has_leaves
 from support.ports import port_guest, port_kernel
 from support.product import ENGINES, record, recorder, recording, run
 from support.qemu import QEMU, Guest, major_version, wait_until
@@ -171,3 +171,11 @@ def test_the_stub_can_be_asked_about_a_vcpu_that_has_just_been_taken_out(release
             with stub.held(registers.requests) as replies:
                 first, second = registers.read(replies)
     assert first and second is None
+
+
+def test_no_file_is_blamed_for_code_that_cannot_be_read():
+    guest, kernel = clustered("mps2-an521")
+    with guest:
+        told = record(guest, samples=20)
+        assert "cannot be read from outside" in told and "does not match" not in told
+        record(guest, "-e", f"{kernel}@0", until=has_leaves("first_works"))

@@ -30,7 +30,7 @@ class Roots:
         if rule.pc is None or not function.is_called or self._sites.contradiction(site):
             return None
         analysis, is_called = self._sites.analysis(function), self._code.is_called(function.start)
-        if analysis.ends_trap or any(each.interrupted for each in self._sites.fallback(site)):
+        if analysis.ends_trap or self._sites.way_out_by_trap(site):
             return None
         stack.lacked = None
         saved = stack.evaluate(rule.pc, registers)

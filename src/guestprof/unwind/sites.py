@@ -25,6 +25,8 @@ class Site:
     has_table: bool = False
     # The one rule from the instructions that shows the table to be wrong. None until it is needed.
     contradiction: list[Rule] | None = None
+    # The same for the rule that a return from a trap further on gives.
+    trap_exit: list[Rule] | None = None
     # For each saved return address that fits: how well, and the address without any signature.
     fits: dict[int, tuple[Fit, int]] = field(default_factory=dict)
 
@@ -71,6 +73,15 @@ class Sites:
                     onward = self._analyzer.rule_from_exit(at, function)
                     site.contradiction = [behind] if not onward or onward.sp == behind.sp else []
         return next(iter(site.contradiction), None)
+
+    def way_out_by_trap(self, site: Site) -> Rule | None:
+        """Return the rule for a site whose instructions lead on to a return from a trap."""
+        if not any(rule.interrupted for rule in site.rules + self.fallback(site)):
+            return None
+        if site.trap_exit is None:
+            rule = self._analyzer.rule_from_exit(site.at, site.function)
+            site.trap_exit = [rule] if rule and rule.interrupted else []
+        return next(iter(site.trap_exit), None)
 
     def analysis(self, function: Function) -> Analysis:
         return self._analyzer.analysis_of(function)

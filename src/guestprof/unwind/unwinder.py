@@ -225,10 +225,13 @@ class Unwinder:
             return self._best_step(site, [rule], registers, stack)
         if stack.lacked is not None:
             return None
-        if is_guess and not (site.function and self._code.is_called(site.function.start) is False):
+        if not is_guess:
+            rules = self._sites.fallback(site)
+        elif site.function and self._code.is_called(site.function.start) is False:
+            # In a guess, they are trusted only for a trap stub that a table takes for a function.
+            rules = list(filter(None, [self._sites.way_out_by_trap(site)]))
+        else:
             return None
-        # In a guess, that is trusted only for a trap stub, which a table takes for a function.
-        rules = [rule for rule in self._sites.fallback(site) if rule.interrupted or not is_guess]
         step = self._best_step(site, rules, registers, stack)
         return step if step and step.fit > Fit.POSSIBLE else None
 
