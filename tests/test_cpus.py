@@ -39,7 +39,7 @@ def launch_command(name, *arguments):
     "unwinding",
     slow_for(["frame-pointers", "eh-frame", "debug-frame"], "frame-pointers", "debug-frame"),
 )
-@pytest.mark.parametrize("name", CPUS)
+@pytest.mark.parametrize("name", slow_for(CPUS, "i386", "arm", "cortex-m", "riscv32"))
 def test_stacks_are_exactly_right(name, unwinding):
     with port_guest(name, port_kernel(name, unwinding=unwinding)) as guest:
         if not is_riscv(name):
@@ -109,7 +109,9 @@ def test_a_trap_stub_without_tables_leads_back_to_a_leaf_and_its_caller(name, un
     assert {key for key in physical_stacks(recording()) if key[0][-1] == "spin"} == {(path, True)}
 
 
-@pytest.mark.parametrize("unwinding", ["frame-pointers", "eh-frame", "debug-frame"])
+@pytest.mark.parametrize(
+    "unwinding", slow_for(["frame-pointers", "eh-frame", "debug-frame"], "eh-frame", "debug-frame")
+)
 def test_arm_and_thumb_code_call_one_another(unwinding):
     with port_guest("arm-flat", port_kernel("arm-flat", "interworking.c", unwinding)) as guest:
         record(guest, "-r", 2000, samples=1000)

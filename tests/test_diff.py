@@ -180,7 +180,9 @@ def test_hostile_names_stay_text_in_every_output(diff, cli, page):
     assert f"| `{HOSTILE[0]}` |" in cli("diff", "before0", "after0", "--markdown").out
 
 
-@pytest.mark.parametrize("name", slow_for(TRIALS, "2 runs", "2 runs, functions 15%"))
+@pytest.mark.parametrize(
+    "name", slow_for(TRIALS, "2 runs", "2 runs, functions 15%", "3 runs", "equal length")
+)
 def test_in_simulation_at_most_one_unchanged_pair_in_twenty_gets_a_verdict(name):
     # Two runs a side come nearest to the limit, so it takes more pairs to tell if they keep it.
     pairs = 200 if TRIALS[name].runs == 2 else 60

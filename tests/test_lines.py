@@ -103,7 +103,7 @@ def check_against_llvm(program, reference=None, inlined="poke"):
     assert any(each.function.endswith(inlined) for stack in frames.values() for each in stack[:-1])
 
 
-@pytest.mark.parametrize("form", slow_for(FORMS, "gc-sections"))
+@pytest.mark.parametrize("form", slow_for(FORMS, "dwarf-4", "gc-sections"))
 @pytest.mark.parametrize("compiler", COMPILERS)
 def test_every_instruction_is_named_as_llvm_names_it(compiler, form):
     check_against_llvm(build(COMPILERS[compiler], *FORMS[form]))

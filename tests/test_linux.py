@@ -124,6 +124,7 @@ def test_a_busy_linux_is_named_and_unwound(suite):
     assert any(len(each.frames) > 2 and each.frames[0].line for each in profile.locations)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("suite", KERNELS)
 def test_orc_and_debug_frame_agree_in_compiled_code(suite):
     image, isa = Image(debian_kernel(suite).vmlinux), cpu_named("x86_64").instruction_set(64)

@@ -12,6 +12,7 @@ from typing import NamedTuple
 import pytest
 from support.guests import binutil
 from support.learning import record_after_learning
+from support.marks import slow_for
 from support.product import record, recording, run
 from support.userland import DYNAMIC, STATIC, Userland, arm64_userland
 
@@ -119,7 +120,7 @@ def test_debians_arm64_kernel_with_two_programs_at_one_address():
     assert share(reads(later), is_carried_on) >= 0.9
 
 
-@pytest.mark.parametrize("engine", ["direct", "stop"])
+@pytest.mark.parametrize("engine", slow_for(["direct", "stop"], "stop"))
 def test_two_dynamic_programs_and_a_static_one(guest, engine):
     def is_enough(profile):
         found = in_user_mode(profile)

@@ -32,7 +32,7 @@ def stacks_of(case, *arguments, kernel=None, **enough):
 
 
 @pytest.mark.parametrize("compiler", [(), GCC], ids=["clang", "gcc"])
-@pytest.mark.parametrize("unwinding", slow_for(UNWIND_FLAGS, "eh-frame", "debug-frame"))
+@pytest.mark.parametrize("unwinding", slow_for(UNWIND_FLAGS, "eh-frame", "debug-frame", "nothing"))
 def test_stacks_are_exactly_right(unwinding, compiler):
     with Guest("-kernel", phases_kernel(unwinding, compiler)) as guest:
         assert_stacks_are_right(guest, "direct", least=0.99)
