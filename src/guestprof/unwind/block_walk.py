@@ -120,10 +120,12 @@ class BlockWalker:
         self, parts: list[BlockPart], sp: int, registers: Registers, stack: Stack
     ) -> list[Walk]:
         """Return a walk from each of the parts that differ in their rules."""
-        tried, walks = [], []
+        tried, walks = [], list[Walk]()
         for part in parts:
             site = self._site_of_part(part)
-            if (site.rules, part.sp_shift) not in tried:
+            is_new = (site.rules, part.sp_shift) not in tried
+            # Inline assembly may have moved the stack pointer where the table shows no change.
+            if is_new or (not walks[-1].is_whole and self._sites.contradiction(site)):
                 tried.append((site.rules, part.sp_shift))
                 start = registers | {self._isa.sp: sp - part.sp_shift}
                 if part.at.is_return and self._isa.link is not None:
