@@ -73,6 +73,9 @@ class Snapshot(NamedTuple):
     stack: StackCopy | None
     # Only if its witnesses were unchanged both before and after this moment.
     survey: Survey | None = None
+    # What the host was doing for the vCPU, such as "device hpet". It is empty if the vCPU was
+    # running the guest's own code or was halted, and None unless the policy asks for it.
+    host: str | None = None
 
 
 class CodeAddress(NamedTuple):

@@ -44,6 +44,10 @@ def try_engine(
     try:
         if not isinstance(guest, engine_class.guest_type):
             raise GuestprofError("It is for another kind of guest.")
+        if policy.host and not engine_class.tells_host_activity:
+            raise GuestprofError(
+                "It cannot see what the host is doing, which --host asks for.", "Leave --host out."
+            )
         engine = engine_class(guest, policy, rate)
     except GuestGoneError:
         raise

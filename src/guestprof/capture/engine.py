@@ -37,6 +37,8 @@ class Engine(ABC, Generic[AnyGuest]):
     takes_stacks: ClassVar[bool] = True
     # Whether it pauses the whole guest even where no stacks are wanted.
     always_stops_guest: ClassVar[bool] = False
+    # Whether it fills in `Snapshot.host` where the policy asks for that.
+    tells_host_activity: ClassVar[bool] = False
 
     # Why it takes no samples for now, although the guest may be running. `tend` clears it.
     standing_aside: Notice | None = None
@@ -48,6 +50,9 @@ class Engine(ABC, Generic[AnyGuest]):
     def __init__(self, guest: AnyGuest, policy: CapturePolicy, rate: float | None = None) -> None:
         self.guest = guest
         self.rate = rate or self.default_rate
+        self.wants_host_activity = policy.host
+        # What `_open` has found that a reader of the recording should know.
+        self.notices: list[Notice] = []
         self.copier = StackCopier(policy) if policy.stacks and self.takes_stacks else None
         self.surveyor = Surveyor(guest.cpu, policy)
         # When `collect` is next to be called, on the host's monotonic clock.

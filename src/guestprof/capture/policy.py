@@ -24,6 +24,8 @@ class CapturePolicy:
     """
 
     stacks: bool = True
+    # Whether each snapshot says what the host was doing. It is fixed for a recording.
+    host: bool = False
     # How many bytes of each stack are copied.
     depth: int = FIRST_DEPTH
     # The addresses, in order, of words that point into another stack, as the top word of an

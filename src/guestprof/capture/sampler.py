@@ -67,6 +67,7 @@ class Sampler:
             rate=engine.rate,
             stacks=engine.copier is not None,
             obstacles=obstacles,
+            notices=engine.notices,
         )
         self._duration_ns = None if request.duration is None else int(request.duration * 1e9)
         self._totals = SamplingTotals()

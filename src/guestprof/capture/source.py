@@ -56,6 +56,8 @@ class Attached(NamedTuple):
     stacks: bool
     # What stood in the way of each better engine.
     obstacles: Sequence[Obstacle] = ()
+    # What a reader of the recording should know about the engine's samples.
+    notices: Sequence[Notice] = ()
 
 
 @dataclass

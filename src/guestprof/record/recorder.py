@@ -146,7 +146,7 @@ class Recorder:
         self._files = self._files or self._open_given()
         files = KernelFiles(self._files, guest.cpu, booted_from.boot_files, booted_from.folder)
         self._kernel_files, self._hint = files, files.hint()
-        for notice in files.notices:
+        for notice in (*attached.notices, *files.notices):
             self.circumstances.notices.append(notice)
             notify(info(notice.code, notice.text, notice.remedy))
         images = [image for image, _ in files.files]
