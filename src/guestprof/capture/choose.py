@@ -36,6 +36,12 @@ def engines_for(guest: Guest, policy: CapturePolicy) -> list[str]:
     return names
 
 
+def _is_meant_for(guest: Guest, name: str) -> bool:
+    if reason := _engine_class(name).why_not_meant_for(guest):
+        _log.debug("Engine %s is passed over: %s", name, reason)
+    return not reason
+
+
 def try_engine(
     guest: Guest, name: str, policy: CapturePolicy, rate: float | None = None
 ) -> Engine[Any] | Obstacle:
@@ -44,6 +50,8 @@ def try_engine(
     try:
         if not isinstance(guest, engine_class.guest_type):
             raise GuestprofError("It is for another kind of guest.")
+        if reason := engine_class.why_not_meant_for(guest):
+            raise GuestprofError(reason)
         if policy.host and not engine_class.tells_host_activity:
             raise GuestprofError(
                 "It cannot see what the host is doing, which --host asks for.", "Leave --host out."
@@ -65,7 +73,9 @@ def try_engine(
 
 def choose_engine(guest: Guest, wanted: str, policy: CapturePolicy, rate: float | None) -> Choice:
     """Return the engine named `wanted`, or for AUTO the first that works. Raises if none does."""
-    names = engines_for(guest, policy) if wanted == AUTO else [wanted]
+    names = [wanted]
+    if wanted == AUTO:
+        names = [name for name in engines_for(guest, policy) if _is_meant_for(guest, name)]
     _log.debug("The engines to try, in order: %s.", ", ".join(names))
     obstacles: list[Obstacle] = []
     for name in names:

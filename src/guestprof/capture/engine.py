@@ -63,6 +63,14 @@ class Engine(ABC, Generic[AnyGuest]):
             self._open(resources)
             self._resources = resources.pop_all()
 
+    @classmethod
+    def why_not_meant_for(cls, guest: AnyGuest) -> str | None:
+        """Return why the engine is not for a guest that is run in this way, or None if it is.
+
+        `auto` passes over such an engine without a word, since nothing is wrong. `doctor` says why.
+        """
+        return None
+
     @abstractmethod
     def _open(self, resources: ExitStack) -> None:
         """Get ready to sample. What is put in `resources` is undone when the engine is closed."""
@@ -82,6 +90,10 @@ class Engine(ABC, Generic[AnyGuest]):
     def restart(self, now_ns: int) -> None:
         """Note that sampling starts, or goes on after a pause."""
         self.due_ns = now_ns
+
+    def suspend(self, origin_ns: int) -> list[Tick]:
+        """Note that sampling stops for now, and return the ticks that `collect` has not had."""
+        return []
 
     def follow_vcpus(self) -> None:
         """Sample the vCPUs that the guest has now, after one was plugged in or taken out."""

@@ -8,6 +8,7 @@ from time import monotonic_ns
 from typing import Protocol
 
 from guestprof.capture.choose import choose_engine
+from guestprof.capture.engine import Tick
 from guestprof.capture.engines import AUTO
 from guestprof.capture.policy import CapturePolicy
 from guestprof.capture.source import Attached, Batch, Ended, SamplingTotals
@@ -89,6 +90,8 @@ class Sampler:
         with self._ending_on_error():
             self.guest.take_events()
             self._follow_guest()
+        if self._batch:
+            self.flush()
 
     def end(self, ending: Ended) -> None:
         """Have sampling end, unless it has already. Safe in a signal handler."""
@@ -144,14 +147,18 @@ class Sampler:
         if self._outlet.backlog > _LARGEST_BACKLOG:
             totals.failed += vcpus * self.engine.skip(now)
             return
-        for snapshots in self.engine.collect(now, totals.origin_ns):
-            if snapshots:
-                totals.ticks += 1
-            else:
-                # That is no failure if the guest has just been paused.
-                self._do_chores(now)
-                if not self._is_sampling:
-                    continue
+        ticks = self.engine.collect(now, totals.origin_ns)
+        if not all(ticks):
+            # An empty tick is no failure if the guest has just been paused.
+            self._add(list(filter(None, ticks)))
+            self._do_chores(now)
+            ticks = [each for each in ticks if not each and self._is_sampling]
+        self._add(ticks)
+
+    def _add(self, ticks: list[Tick]) -> None:
+        totals, vcpus = self._totals, len(self.guest.vcpu_numbers)
+        for snapshots in ticks:
+            totals.ticks += bool(snapshots)
             totals.failed += max(vcpus - len(snapshots), 0)
             self._batch += snapshots
             for snapshot in snapshots:
@@ -184,7 +191,9 @@ class Sampler:
         should_sample = self._is_wanted and not (self._is_paused or self.engine.standing_aside)
         if should_sample and not self._is_sampling:
             self.engine.restart(self._accounted_until)
-        self._is_sampling = should_sample
+        was_sampling, self._is_sampling = self._is_sampling, should_sample
+        if was_sampling and not should_sample:
+            self._add(self.engine.suspend(self._totals.origin_ns))
 
     def _account(self) -> None:
         """Count the time since the last call as time spent sampling, or paused, or neither."""
@@ -215,6 +224,11 @@ class Sampler:
     def post_ending(self) -> None:
         """Post the last batch, and then `ending`."""
         assert self.ending
+        self._account()
+        if self._is_sampling:
+            self._is_sampling = self._is_wanted = False
+            with suppress(GuestprofError):
+                self._add(self.engine.suspend(self._totals.origin_ns))
         self.flush()
         self._outlet.post(self.ending)
 

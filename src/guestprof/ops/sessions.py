@@ -1,9 +1,9 @@
 """The options and the result that every operation shares which records a guest."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from guestprof.analysis.quality import sampling_notes
-from guestprof.capture.engines import AUTO
+from guestprof.capture.engines import AUTO, wants_library
 from guestprof.capture.sampler import SamplingRequest
 from guestprof.capture.sampler_process import SamplerProcess
 from guestprof.capture.source import Qualities
@@ -129,6 +129,7 @@ def sample_into(
     """Sample a live guest into a sink, and close the sink."""
     request = SamplingRequest(engine=sampling.engine, rate=sampling.rate, duration=duration)
     source = SamplerProcess(request)
+    plan = replace(plan, with_library=wants_library(sampling.engine))
     sampled = sample_guest(
         plan, source, sink, files, observer, stacks=sampling.stacks, counting=counting
     )

@@ -46,17 +46,22 @@ def reached(
     start_on: str | None = None,
     start_timeout: float | None = None,
     notify: Notify = ignore,
+    *,
+    with_library: bool = False,
 ) -> Iterator[Target]:
     """Give the target for `open_guest`. A command's guest runs for the length of the block.
 
-    With `start_on`, the block begins once that guest's console has shown the text.
+    With `start_on`, the block begins once that guest's console has shown the text. With
+    `with_library`, its VMM is launched as it would be for a recording.
     """
     if not options.command:
         yield options.running()
         return
     from guestprof.vmm.launching import running_guest
 
-    with running_guest(options.command, start_on, start_timeout, notify) as target:
+    with running_guest(
+        options.command, start_on, start_timeout, notify, with_library=with_library
+    ) as target:
         yield target
 
 

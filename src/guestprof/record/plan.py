@@ -29,3 +29,5 @@ class SessionPlan:
     check: bool = False
     # Whether a launched guest's console is kept off our own input and output.
     is_quiet: bool = False
+    # Whether a launched VMM gets the library that an engine needs in order to sample from within.
+    with_library: bool = False

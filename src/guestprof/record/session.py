@@ -130,6 +130,7 @@ class Session(Generic[AnyJob]):
                 will_type=plan.send is not None,
                 is_quiet=plan.is_quiet,
                 keep_running=plan.keep_running,
+                with_library=plan.with_library,
             )
             cleanup.callback(self._launched.close)
             cleanup.callback(self._part_with_guest, self._launched)

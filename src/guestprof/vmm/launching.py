@@ -21,6 +21,7 @@ class LaunchedGuest:
 
     `watch` is given the console's output as it comes, on another thread. `will_type` says that we
     will type into the console, and `is_quiet` keeps it off our own input and output.
+    `with_library` is as for `start_vmm`.
     """
 
     def __init__(
@@ -31,6 +32,7 @@ class LaunchedGuest:
         will_type: bool = False,
         is_quiet: bool = True,
         keep_running: bool = False,
+        with_library: bool = False,
     ) -> None:
         if watch and lacks_console(command):
             raise GuestprofError(
@@ -39,7 +41,11 @@ class LaunchedGuest:
         console = self.console = Console(watch, will_type=will_type, is_quiet=is_quiet)
         try:
             self.vmm = start_vmm(
-                command, keep_running=keep_running, stdin=console.stdin, stdout=console.stdout
+                command,
+                keep_running=keep_running,
+                stdin=console.stdin,
+                stdout=console.stdout,
+                with_library=with_library,
             )
         except BaseException:
             console.close(vmm_lives_on=False)
@@ -83,6 +89,8 @@ def running_guest(
     start_on: str | None = None,
     start_timeout: float | None = None,
     notify: Notify = ignore,
+    *,
+    with_library: bool = False,
 ) -> Iterator[Target]:
     """Run a guest, with its console hidden, for the length of the block.
 
@@ -90,7 +98,8 @@ def running_guest(
     """
     shown = threading.Event()
     markers = Markers(start_on, None, None, shown.set, lambda: None)
-    with closing(LaunchedGuest(command, watch=markers.feed if start_on else None)) as launched:
+    watch = markers.feed if start_on else None
+    with closing(LaunchedGuest(command, watch=watch, with_library=with_library)) as launched:
         target = launched.vmm.wait_for_target(lambda: False)
         assert target
         wait = marker_wait(markers, start_on, start_timeout, notify) if start_on else None

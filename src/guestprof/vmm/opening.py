@@ -87,10 +87,18 @@ class StartedVmm(Protocol):
 
 
 def start_vmm(
-    command: Sequence[str], *, keep_running: bool, stdin: int | None, stdout: int | None
+    command: Sequence[str],
+    *,
+    keep_running: bool,
+    stdin: int | None,
+    stdout: int | None,
+    with_library: bool = False,
 ) -> StartedVmm:
-    """Run a command that is a VMM or starts one. Most callers want `launching.LaunchedGuest`."""
-    return Launch(command, keep_running=keep_running, stdin=stdin, stdout=stdout)
+    """Run a command that is a VMM or starts one. Most callers want `launching.LaunchedGuest`.
+
+    `with_library` has the library of engine `inside` loaded into it, where that can be done.
+    """
+    return Launch(command, keep_running, stdin, stdout, with_library=with_library)
 
 
 def may_build_guest(command: Sequence[str]) -> bool:

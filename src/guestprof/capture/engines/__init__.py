@@ -12,6 +12,8 @@ class EngineEntry(NamedTuple):
     name: str
     # Whether `--engine` offers it.
     is_for_users: bool = True
+    # Whether it works only if our library was loaded into the VMM when that was launched.
+    needs_library: bool = False
 
 
 # The best comes first.
@@ -24,3 +26,8 @@ ENGINES = (
 
 # In place of an engine's name, this asks for the best one that works.
 AUTO = "auto"
+
+
+def wants_library(engine: str) -> bool:
+    """Return whether a VMM that is launched for this engine, or for AUTO, should have it."""
+    return any(each.needs_library and engine in (each.name, AUTO) for each in ENGINES)

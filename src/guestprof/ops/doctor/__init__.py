@@ -43,7 +43,10 @@ def doctor(
         if options.files.sysroot:
             check_sysroot(findings, options.files.sysroot)
         if options.target:
-            with reached(options.target) as target, closing(open_guest(target)) as guest:
+            with (
+                reached(options.target, with_library=True) as target,
+                closing(open_guest(target)) as guest,
+            ):
                 engine = check_guest(
                     findings, guest, check() if is_built_later else files, resources
                 )

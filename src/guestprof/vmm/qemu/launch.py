@@ -45,7 +45,13 @@ class Launch:
     """
 
     def __init__(
-        self, command: Sequence[str], keep_running: bool, stdin: int | None, stdout: int | None
+        self,
+        command: Sequence[str],
+        keep_running: bool,
+        stdin: int | None,
+        stdout: int | None,
+        *,
+        with_library: bool = False,
     ) -> None:
         self._name = shlex.join(command[:1] if is_qemu(command[0]) else command)
         program = shutil.which(command[0])
