@@ -29,7 +29,8 @@ def _engine_class(name: str) -> type[Engine[Any]]:
 
 def engines_for(guest: Guest, policy: CapturePolicy) -> list[str]:
     """Return the names of the engines for this kind of guest, the best first."""
-    names = [name for name, _ in ENGINES if isinstance(guest, _engine_class(name).guest_type)]
+    names = [each.name for each in ENGINES]
+    names = [name for name in names if isinstance(guest, _engine_class(name).guest_type)]
     if not policy.stacks:
         # Without stacks, there is no reason to pause the guest.
         names.sort(key=lambda name: _engine_class(name).always_stops_guest)

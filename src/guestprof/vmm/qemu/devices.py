@@ -16,7 +16,7 @@ _RANGE = re.compile(
 # The root region of the ports answers for those that no device has.
 # Source (7.2, 10.0, 11.1): memory_map_init in system/physmem.c (7.2: softmmu/physmem.c).
 UNASSIGNED_PORTS = "io"
-# A guest can move its devices, so the map is read again at this age, and sooner if it has no answer.
+# A guest can move its devices, so the map is read again at this age, or sooner after a miss.
 _OLDEST_S, _OLDEST_WITHOUT_ANSWER_S = 2.0, 0.25
 
 
