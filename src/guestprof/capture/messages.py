@@ -4,15 +4,16 @@ One channel takes orders and questions to the sampler, and brings answers back. 
 events, so that an answer never waits behind a backlog of samples.
 """
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
+from guestprof.capture.columns import Column, flattened, restored
 from guestprof.capture.policy import CapturePolicy
 from guestprof.capture.sampler import SamplingRequest
 from guestprof.capture.source import Attached, Batch, Ended, Reason
 from guestprof.errors import GuestprofError
 from guestprof.guest.metrics import Table, VmmFamily
 from guestprof.guest.target import Target
-from guestprof.machine import CpuState, Paging, Privilege, Snapshot
+from guestprof.machine import CpuState, Paging
 
 
 class Attach(NamedTuple):
@@ -70,44 +71,23 @@ class LogLine(NamedTuple):
 
 
 class FlatBatch(NamedTuple):
-    """A batch whose snapshots are plain tuples.
+    """A batch whose snapshots are taken apart into columns of plain values.
 
-    The channel carries those many times faster than named ones, and the sampler must not stall.
+    The channel carries those many times faster than named tuples, and the sampler must not stall.
+    Every field travels, so a new one needs no change here.
     """
 
-    rows: list[tuple[Any, ...]]
+    snapshots: Column
     # The batch without its snapshots.
     rest: Batch
 
     @classmethod
     def of(cls, batch: Batch) -> "FlatBatch":
-        rows = []
-        for time_ns, cpu, state, *copies in batch.snapshots:
-            pc, sp, registers, bits, privilege, halted, space, variant, system = state
-            flat = (
-                pc,
-                sp,
-                registers,
-                bits,
-                int(privilege),
-                halted,
-                space and (*space,),
-                variant,
-                system,
-            )
-            rows.append((time_ns, cpu, flat, copies))
-        return cls(rows, batch._replace(snapshots=[]))
+        return cls(flattened(batch.snapshots), batch._replace(snapshots=[]))
 
     def restored(self) -> Batch:
-        snapshots = []
-        for time_ns, cpu, flat, copies in self.rows:
-            pc, sp, registers, bits, privilege, halted, space, variant, system = flat
-            paging = Paging(*space) if space else None
-            state = CpuState(
-                pc, sp, registers, bits, Privilege(privilege), halted, paging, variant, system
-            )
-            snapshots.append(Snapshot(time_ns, cpu, state, *copies))
-        return self.rest._replace(snapshots=snapshots)
+        """Return the batch that this was made of."""
+        return self.rest._replace(snapshots=list(restored(self.snapshots)))
 
 
 Report = Connected | FlatBatch | Ended | LogLine
