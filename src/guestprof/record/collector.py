@@ -15,12 +15,9 @@ from guestprof.locate.locator import Locator
 from guestprof.locate.mismatches import NO_FILE
 from guestprof.locate.nearby import NearbyFiles
 from guestprof.locate.placement import LocatedAddress, Placement
-from guestprof.locate.programs import ProcessMap
-from guestprof.machine import CODE_WINDOW, CodeAddress, CpuState, Privilege, Snapshot
+from guestprof.machine import CODE_WINDOW, CodeAddress, CpuState, Snapshot
 from guestprof.notices import REQUESTS_FOR_A_FILE, Notice
 from guestprof.profile.model import (
-    EXCEPTION_RETURN,
-    FIRMWARE,
     UNKNOWN,
     UNKNOWN_PROGRAM,
     USER,
@@ -29,7 +26,8 @@ from guestprof.profile.model import (
 )
 from guestprof.profile.sink import Sink
 from guestprof.record.feedback import PolicyFeedback
-from guestprof.record.kernel_memory import KernelMemory, is_filler
+from guestprof.record.kernel_memory import KernelMemory
+from guestprof.record.leaves import Leaf, Leaves
 from guestprof.record.locations import Locations, storable
 from guestprof.record.named_roots import NamedRoots
 from guestprof.record.user_stacks import UserStacks, is_on_behalf_of
@@ -48,8 +46,6 @@ _UNREADABLE = Notice(
 )
 _MOST_RETRIES = 8
 _MOST_REMEMBERED = 1 << 16
-# No supported CPU has programs from here on.
-_UPPER_HALF = 1 << 63
 
 
 class _Sample(NamedTuple):
@@ -62,9 +58,7 @@ class _Sample(NamedTuple):
     reason: str = ""
 
 
-def _walked(locations: list[int], walk: Walk | None, program: str | None) -> _Sample:
-    if walk is None:
-        return _Sample(locations, Ending.NOT_WALKED, program)
+def _walked(locations: list[int], walk: Walk, program: str | None) -> _Sample:
     ending = Ending.WHOLE if walk.is_whole else Ending.TRUNCATED
     return _Sample(locations, ending, program, walk.reason)
 
@@ -98,6 +92,7 @@ class Collector:
         self.locations = Locations(sink)
         self._walk_log, self._roots = WalkLog(), NamedRoots(root_functions)
         self._user = UserStacks(catalog, self.locations, feedback, self._walk_log, self._roots)
+        self._leaves = Leaves(self._cpu, self._code, self._user)
         # Surveys have a cost, so with one file they wait until it turns out to be a program.
         if catalog.has_sysroot or sum(bool(i.code) and i.is_linked for i, _ in files) > 1:
             feedback.survey()
@@ -144,66 +139,55 @@ class Collector:
         )
 
     def _sample_of(self, snapshot: Snapshot) -> _Sample:
-        state = snapshot.state
-        # A halted vCPU's PC is past the instruction that it waits in, like a return address.
-        at = CodeAddress(state.pc, is_return=state.halted)
-        is_user = state.privilege is Privilege.USER
-        isa = self._cpu.instruction_set(state.bits, state.variant)
+        """Identify a snapshot's code, walk its stack, and name both."""
         process = self._user.programs.process_map(snapshot.survey)
-        # Some kernels have their user code in their own file, and under a hypervisor a whole kernel
-        # may run in user mode.
-        found = (
-            None
-            if isa and isa.is_exception_return(state.pc)
-            else self._code.identify_sample(
-                at.lookup,
-                # The code is read just after the hold, by when its page tables may have been freed.
-                b"" if not is_user and state.paging and is_filler(snapshot.code) else snapshot.code,
-                search=not is_user or state.pc >= _UPPER_HALF,
-                isa=isa,
-                may_be_firmware=self._cpu.could_be_firmware(state),
-            )
-        )
-        if is_user and not found:
-            if confirmed := self._user.with_sampled_code(process, snapshot):
-                locations, walk = self._user.stack_of(confirmed, isa, snapshot)
-                return _walked(locations, walk, confirmed.program)
-            if process.loaded_at(state.pc):
-                # Code that belies the survey may be another program's.
-                process = ProcessMap()
-        label = "" if found else self._label(state, isa)
-        self._labelled[label] += 1
-        self._unreadable += label == UNKNOWN and not snapshot.code
-        if found and state.bits == 16:
-            self._sink.note_16_bit(at.lookup)
-        locations = [self._location(at, found, label, snapshot.code, is_user)]
-        if label in (USER, FIRMWARE):
-            return _Sample(locations, Ending.NOT_WALKED, process.program if is_user else None)
-        if snapshot.stack is None or isa is None:
-            self._went_by_space_alone |= process.program is not None
-            return _Sample(locations, Ending.NOT_WALKED, None if is_user else process.program)
-        stack = Stack(snapshot.stack, isa.word_size)
-        walk = self._roots.apply(self._walk(isa, snapshot, stack), at, self._code)
-        locations += (self._caller(caller, is_user) for caller in walk.callers)
+        leaf = self._leaves.identify(snapshot.state, snapshot.code, process)
+        if snapshot.stack is None or leaf.isa is None or not leaf.may_have_callers:
+            return self._named_alone(leaf, snapshot.state)
+        stack = Stack(snapshot.stack, leaf.isa.word_size)
+        if leaf.is_in_program:
+            walk = self._user.walk(leaf.process, leaf.isa, snapshot, stack)
+        else:
+            walk = self._walk(leaf.isa, snapshot, stack)
+        return self._named(leaf, walk, stack, snapshot.state)
+
+    def _named_alone(self, leaf: Leaf, state: CpuState) -> _Sample:
+        """Return the sample for a leaf whose stack was not walked."""
+        program = leaf.process.program
+        if not leaf.may_have_callers:
+            program = program if leaf.is_user else None
+        elif not leaf.is_in_program:
+            self._went_by_space_alone |= program is not None
+            program = None if leaf.is_user else program
+        return _Sample([self._leaf_location(leaf, state)], Ending.NOT_WALKED, program)
+
+    def _named(self, leaf: Leaf, walk: Walk, stack: Stack, state: CpuState) -> _Sample:
+        """Return the sample for a leaf and its callers."""
+        locations, process = [self._leaf_location(leaf, state)], leaf.process
+        if leaf.is_in_program:
+            walk = self._user.with_roots(process, leaf.at, walk)
+            locations += self._user.locations(process, walk.callers)
+            return _walked(locations, walk, process.program)
+        walk = self._roots.apply(walk, leaf.at, self._code)
+        locations += (self._caller(caller, leaf.is_user) for caller in walk.callers)
         if walk.entry:
             locations += self._user.beyond_kernel(process, walk.entry, stack)
         program = None
-        if process.program and not is_user and is_on_behalf_of(process, walk, stack, isa.word_size):
+        if process.program and not leaf.is_user and is_on_behalf_of(process, walk, stack):
             program = process.program
         elif self._feedback.policy.surveys and (walk.entry or walk.end is WalkEnd.ENTERED_BY_TRAP):
             program = UNKNOWN_PROGRAM
         return _walked(locations, walk, program)
 
-    def _label(self, state: CpuState, isa: InstructionSet | None) -> str:
-        """Return the name to show for sampled code that no file has."""
-        if isa and isa.is_exception_return(state.pc):
-            return EXCEPTION_RETURN
-        if state.privilege is Privilege.USER:
-            return USER
-        is_firmware = self._cpu.could_be_firmware(state)
-        return (
-            FIRMWARE if is_firmware and not self._code.locator.is_linked_at(state.pc) else UNKNOWN
-        )
+    def _leaf_location(self, leaf: Leaf, state: CpuState) -> int:
+        """Return a leaf's location, and count it for the warnings."""
+        if leaf.is_in_program:
+            return self._user.location(leaf.process, leaf.at, leaf.window)
+        self._labelled[leaf.label] += 1
+        self._unreadable += leaf.label == UNKNOWN and not leaf.window
+        if leaf.found and state.bits == 16:
+            self._sink.note_16_bit(leaf.at.lookup)
+        return self._location(leaf.at, leaf.found, leaf.label, leaf.window, leaf.is_user)
 
     def _walk(self, isa: InstructionSet, snapshot: Snapshot, stack: Stack) -> Walk:
         """Walk a stack, and again each time that a refused caller turns out to be in a file."""

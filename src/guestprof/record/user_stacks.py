@@ -1,12 +1,13 @@
 """Naming and unwinding user mode, in whichever address space a sample was taken."""
 
+from collections.abc import Iterable
 from functools import lru_cache
 
 from guestprof.arch.instruction_set import InstructionSet
 from guestprof.locate.catalog import Catalog
 from guestprof.locate.programs import LoadedFile, ProcessMap, ProgramFinder
 from guestprof.locate.user_code import UserCode
-from guestprof.machine import PAGE, CodeAddress, Snapshot
+from guestprof.machine import PAGE, CodeAddress, CpuState, Snapshot
 from guestprof.profile.model import USER
 from guestprof.record.feedback import PolicyFeedback
 from guestprof.record.locations import Locations
@@ -37,9 +38,11 @@ class UserStacks:
         self.programs = ProgramFinder(catalog, feedback.survey)
         self._unwinder = lru_cache(_MOST_UNWINDERS)(self._new_unwinder)
 
-    def with_sampled_code(self, process: ProcessMap, snapshot: Snapshot) -> ProcessMap | None:
+    def with_sampled_code(
+        self, process: ProcessMap, state: CpuState, window: bytes
+    ) -> ProcessMap | None:
         """Return the map as the code at the PC confirms or corrects it, if any file has that."""
-        pc, window = snapshot.state.pc, snapshot.code
+        pc = state.pc
         expected = process.loaded_at(pc)
         if expected and (found := self.programs.confirm(expected, pc, window)):
             loaded = tuple(found if each is expected else each for each in process.loaded)
@@ -47,36 +50,33 @@ class UserStacks:
         if not (found := self.programs.find_by_code(process, pc, window)):
             return None
         self._feedback.survey()
-        if snapshot.state.paging is None:
+        if state.paging is None:
             return ProcessMap((found,), None if found.files[0].is_library else found.name)
         return (
             ProcessMap((found,)) if expected else process._replace(loaded=(*process.loaded, found))
         )
 
-    def stack_of(
-        self, process: ProcessMap, isa: InstructionSet | None, snapshot: Snapshot
-    ) -> tuple[list[int], Walk | None]:
-        """Return the locations of a sample from user mode, and its walk if it had one."""
-        locations = [
-            self._location(process, CodeAddress(snapshot.state.pc, is_return=False), snapshot.code)
-        ]
-        if snapshot.stack is None or isa is None:
-            return locations, None
-        stack = Stack(snapshot.stack, isa.word_size)
+    def walk(
+        self, process: ProcessMap, isa: InstructionSet, snapshot: Snapshot, stack: Stack
+    ) -> Walk:
+        """Walk the stack of a sample whose code is in one of the files of `process`."""
         walk = self._unwinder(isa, process.loaded).walk(snapshot.state, snapshot.exact, stack)
         self._deepen_for(walk, stack)
         may_have_caller = walk.refused and (not process.code or process.may_run(walk.refused))
         if walk.ends_at_uncalled and may_have_caller:
             # A library for which we have no file may have called it.
             walk = walk._replace(end=WalkEnd.NOT_CODE)
-        at = CodeAddress(snapshot.state.pc, is_return=False)
-        walk = (
-            self._roots.apply(walk, at, UserCode(self._catalog, process.loaded))
-            if self._roots
-            else walk
-        )
-        locations += (self._location(process, caller) for caller in walk.callers)
-        return locations, walk
+        return walk
+
+    def with_roots(self, process: ProcessMap, leaf: CodeAddress, walk: Walk) -> Walk:
+        """Return a walk as a whole one, if it reaches a function that was named as a root."""
+        if not self._roots:
+            return walk
+        return self._roots.apply(walk, leaf, UserCode(self._catalog, process.loaded))
+
+    def locations(self, process: ProcessMap, frames: Iterable[CodeAddress]) -> list[int]:
+        """Return the location of each of some frames in a process."""
+        return [self.location(process, at) for at in frames]
 
     def beyond_kernel(self, process: ProcessMap, entry: Entry, stack: Stack) -> list[int]:
         """Return the locations of the user stack from which the kernel was entered.
@@ -97,7 +97,7 @@ class UserStacks:
         # A null is found anywhere, so it ends a stack only after several calls that fit.
         is_sure = walk.is_declared or (walk.is_whole and len(walk.callers) > 1)
         frames = [CodeAddress(entry.pc, is_return=False), *walk.callers] if is_sure else []
-        return [self._location(process, at) for at in frames]
+        return self.locations(process, frames)
 
     def _deepen_for(self, walk: Walk, stack: Stack) -> None:
         if walk.lacked is not None and (depth := stack.depth_to(walk.lacked)):
@@ -106,7 +106,8 @@ class UserStacks:
     def _new_unwinder(self, isa: InstructionSet, loaded: tuple[LoadedFile, ...]) -> Unwinder:
         return Unwinder(isa, UserCode(self._catalog, loaded), self._walk_log)
 
-    def _location(self, process: ProcessMap, at: CodeAddress, window: bytes = b"") -> int:
+    def location(self, process: ProcessMap, at: CodeAddress, window: bytes = b"") -> int:
+        """Return the location of an address in a process. `window` is as for `Locations`."""
         loaded = process.loaded_at(at.lookup)
         images = [self._catalog.image(file) for file in loaded.files] if loaded else []
         if not loaded or None in images:
@@ -114,14 +115,14 @@ class UserStacks:
         return self._locations.in_program(at, list(filter(None, images)), loaded.bias, window)
 
 
-def is_on_behalf_of(process: ProcessMap, walk: Walk, stack: Stack, word_size: int) -> bool:
+def is_on_behalf_of(process: ProcessMap, walk: Walk, stack: Stack) -> bool:
     """Return whether a kernel stack shows that it was entered from this process.
 
     The address space alone proves nothing, since a kernel's own threads borrow whichever ran last.
     """
     if walk.entry:
         return process.may_run(walk.entry.pc)
-    frame = range(walk.sp, walk.sp + _LARGEST_TRAP_FRAME, word_size) if walk.sp else ()
+    frame = range(walk.sp, walk.sp + _LARGEST_TRAP_FRAME, stack.word_size) if walk.sp else ()
     return any(
         word >= PAGE and process.may_run(word) for word in filter(None, map(stack.word, frame))
     )

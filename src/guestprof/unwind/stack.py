@@ -11,6 +11,7 @@ class Stack:
     """Reads words from the copied pieces of a stack, and notes what it was asked for in vain."""
 
     def __init__(self, pieces: StackCopy, word_size: int) -> None:
+        self.word_size = word_size
         self._pieces = [(start, len(data) - word_size, data) for start, data in pieces]
         self._word = struct.Struct("<Q" if word_size == 8 else "<I")
         self._mask = (1 << 8 * word_size) - 1
