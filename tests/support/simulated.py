@@ -37,6 +37,7 @@ def sampled(paths, stacks, rate=500, ended_by="marker", vcpus=1, idle=(), user=(
         stack=stacks,
         context=zeros,
         weight=zeros + 1,
+        host=zeros,
     )
     about = {"engine": "direct", "accelerator": "tcg", **about}
     circumstances = Circumstances(
@@ -67,7 +68,8 @@ def save(profile, path):
     for number, location in enumerate(profile.locations):
         writer.add_location(location, number not in profile.kernel_locations)
     stacks = [writer.add_stack(*stack) for stack in profile.stacks]
-    for time, cpu, privilege, idle, space, stack, _, weight in np.array(profile.samples).T.tolist():
+    rows = np.array(profile.samples).T.tolist()
+    for time, cpu, privilege, idle, space, stack, _, weight, _ in rows:
         writer.add_sample(time, cpu, privilege, idle, space, stacks[stack], 0, weight)
     writer.add_phases(profile.phases)
     writer.add_counters(profile.counters)

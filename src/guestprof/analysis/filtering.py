@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 
 from guestprof.analysis import reshaping
 from guestprof.analysis.filters import Filters
+from guestprof.analysis.host import is_host_location
 from guestprof.analysis.patterns import FrameMatcher, Matches, choose_names
 from guestprof.errors import GuestprofError
 from guestprof.notices import Notify, ignore
@@ -37,6 +38,8 @@ def filter_together(
 
     A function that has the minimum share in one profile is kept in all of them.
     """
+    if filters.host:
+        profiles = list(map(reshaping.with_host_frames, profiles))
     find = FrameMatcher(profiles, notify).find
     results = []
     for profile, roots, idle, focus, ignored, hide in zip(
@@ -88,6 +91,8 @@ def _with_idle_loops(profile: Profile, loops: Matches) -> Profile:
     """Return the profile with the samples inside the matched functions marked as idle."""
 
     def is_idle(locations: tuple[int, ...]) -> bool:
+        if is_host_location(profile.locations[locations[0]]):
+            locations = locations[1:]
         for depth, index in enumerate(locations):
             if depth and not profile.locations[index].is_return:
                 return False  # It was interrupted here, and the handler is real work.

@@ -20,7 +20,7 @@ _TEXT_FIELDS = (
     "idle_functions",
     "root_functions",
 )
-_SWITCH_FIELDS = ("idle", "drop_inlined", "fold_recursion")
+_SWITCH_FIELDS = ("host", "idle", "drop_inlined", "fold_recursion")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -34,6 +34,9 @@ class Filters:
     A field that is a tuple may be given as any collection, or as its only entry. A value of the
     wrong type raises TypeError, and one that has no meaning raises ValueError.
     """
+
+    # Put on each stack a last frame for what the host was doing, which the other fields can match.
+    host: bool = False
 
     # Keep the samples that have a matching frame, and drop those that have one of `ignore`.
     focus: tuple[str, ...] = ()

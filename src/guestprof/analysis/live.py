@@ -7,6 +7,7 @@ from itertools import takewhile
 from typing import NamedTuple
 
 from guestprof.analysis.functions import FunctionWeight
+from guestprof.analysis.host import frame_name
 from guestprof.analysis.patterns import compile_pattern
 from guestprof.machine import Privilege
 from guestprof.profile.model import (
@@ -85,6 +86,7 @@ class LiveCounts(Sink):
         self._places: list[_Place] = []
         self._place_numbers: dict[_Place, int] = {}
         self._stack: list[int] = []
+        self._host_function: int | None = None
         self._is_in_idle_loop = False
         self._recent: deque[_Counts] = deque()
         self._older: _Counts | None = None
@@ -116,6 +118,12 @@ class LiveCounts(Sink):
         self._is_in_idle_loop = any(place.is_idle_loop for place in (places[0], *called))
         return 0
 
+    def note_host(self, activity: str) -> None:
+        self._host_function = None
+        if activity:
+            frame = Frame(frame_name(activity))
+            self._host_function = self._functions.setdefault(frame, len(self._functions))
+
     def add_sample(
         self,
         time_ns: int,
@@ -132,8 +140,10 @@ class LiveCounts(Sink):
         counts = self._counts_at(time_ns)
         counts.vcpus[cpu, _IDLE if idle else _USER if privilege == Privilege.USER else _KERNEL] += 1
         if not idle:
-            counts.own[self._stack[0]] += 1
-            counts.total.update(set(self._stack))
+            host = self._host_function
+            functions = self._stack if host is None else [host, *self._stack]
+            counts.own[functions[0]] += 1
+            counts.total.update(set(functions))
 
     def _counts_at(self, time_ns: int) -> _Counts:
         """Return the counts of the present second, and merge those that are no longer recent."""

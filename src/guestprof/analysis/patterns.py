@@ -10,6 +10,7 @@ import warnings
 from collections.abc import Collection, Mapping, Sequence
 from pathlib import PurePosixPath
 
+from guestprof.analysis.host import HOST_FRAME_START
 from guestprof.analysis.named import shown_names
 from guestprof.errors import GuestprofError, UsageError
 from guestprof.notices import Notice, Notify
@@ -34,7 +35,7 @@ def compile_pattern(text: str, names: Collection[str]) -> re.Pattern[str]:
     """Return the expression for a pattern. `names` are those that it will be tried on."""
     if text not in names and "…" in text:
         return re.compile(_expression_for_shortened(text))
-    if text not in names and text not in _LABELS:
+    if text not in names and text not in _LABELS and not text.startswith(HOST_FRAME_START):
         try:
             with warnings.catch_warnings(action="ignore"):
                 expression = re.compile(text)

@@ -5,10 +5,13 @@ from collections.abc import Hashable, Sequence
 from itertools import chain
 from typing import NamedTuple, TypeVar
 
+from guestprof.analysis.host import is_host_location
 from guestprof.analysis.named import shown_names
 from guestprof.profile.model import FIRMWARE, UNKNOWN, USER, Frame, Location, Profile
 
 Key = TypeVar("Key", bound=Hashable)
+
+_HOST_MODULE = "[host]"
 
 
 class LineWeight(NamedTuple):
@@ -113,8 +116,16 @@ def address_weights(profile: Profile, with_idle: bool) -> list[AddressWeight]:
             own=0,
         )
 
-    keys = [[weightless_row(each)] for each in profile.locations]
-    own, _ = _weights_by_key(profile, with_idle, keys)
+    own = Counter[AddressWeight]()
+    for stack, weight in zip(profile.stacks, profile.weights(with_idle), strict=True):
+        if weight:
+            leaf, *outer = (profile.locations[each] for each in stack.locations[:2])
+            row = weightless_row(leaf)
+            if outer and is_host_location(leaf):
+                # The host's work is listed at the guest's address that it was done for.
+                caller = weightless_row(outer[0])
+                row = caller._replace(name=f"{caller.name} {row.name}")
+            own[row] += weight
     rows = [row._replace(own=weight) for row, weight in own.items()]
     return sorted(rows, key=lambda row: (-row.own, row.address, row.name))
 
@@ -139,6 +150,8 @@ def module_weights(profile: Profile, with_idle: bool) -> list[ModuleWeight]:
     """Return the weight of each file of code, hottest self first."""
 
     def name_and_path(location: Location) -> tuple[str, str | None]:
+        if is_host_location(location):
+            return _HOST_MODULE, None
         if location.mapping is None:
             label = location.frames[-1].function
             return label if label in (FIRMWARE, USER) else UNKNOWN, None

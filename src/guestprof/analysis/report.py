@@ -6,6 +6,7 @@ from typing import Generic, Literal, TypeVar, assert_never
 
 from guestprof.analysis import places, tree
 from guestprof.analysis.functions import FunctionWeight, chosen_function, hottest_functions
+from guestprof.analysis.host import HostWeight, host_weights
 from guestprof.analysis.named import NamedStacks, named_stacks
 from guestprof.analysis.neighbours import Neighbours, neighbours
 from guestprof.analysis.owners import OwnerKind, OwnerWeight, owner_weights
@@ -136,6 +137,8 @@ class Report:
     functions: list[FunctionWeight]
     # The spans of a trace, longest total first. Filters do not apply to them.
     spans: Rows[SpanStatistics]
+    # What the host was doing, heaviest first. None unless the profile shows that.
+    host: list[HostWeight] | None = None
 
 
 def make_report(profile: Profile, with_idle: bool, options: ViewOptions, notify: Notify) -> Report:
@@ -148,6 +151,7 @@ def make_report(profile: Profile, with_idle: bool, options: ViewOptions, notify:
         view=maker.view(),
         functions=maker.functions.rows if options.with_functions else [],
         spans=Rows(*_limited(spans, options.limit)),
+        host=host_weights(profile, with_idle) if profile.shows_host else None,
     )
 
 

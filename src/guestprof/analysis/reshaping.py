@@ -9,12 +9,15 @@ import numpy as np
 
 from guestprof.analysis.filters import SplitKind
 from guestprof.analysis.functions import hottest_functions
+from guestprof.analysis.host import frame_name, require_host
 from guestprof.analysis.named import named_stacks, shown_names
 from guestprof.analysis.patterns import Matches
 from guestprof.profile.model import HIDDEN, OTHER, UNKNOWN, Frame, Location, Profile, Stack
 
 # The most frames in one round of recursion that is folded.
 _LONGEST_CYCLE = 32
+# In place of the index of the location that a new one is made from.
+_ANY_IN_KERNEL = -1
 
 
 def label_location(name: str) -> Location:
@@ -43,12 +46,18 @@ class _LocationEditor:
         """Return the index of a location that has only this name."""
         return self._add(None, label_location(name))
 
+    def label_beside(self, index: int, name: str) -> int:
+        """Return the index of a label that is the kernel's if the location at `index` is."""
+        if index not in self._in_kernel:
+            return self.label(name)
+        return self._add(_ANY_IN_KERNEL, label_location(name))
+
     def _add(self, origin: int | None, location: Location) -> int:
         key = origin, location.frames
         if key not in self._added:
             self._added[key] = len(self._locations)
             self._locations.append(location)
-            if origin in self._in_kernel:
+            if origin in self._in_kernel or origin == _ANY_IN_KERNEL:
                 self._in_kernel.add(self._added[key])
         return self._added[key]
 
@@ -156,6 +165,25 @@ def _unrepeated(path: list[str]) -> list[int]:
                 del kept[-length:], positions[-length:]
                 break
     return positions
+
+
+def with_host_frames(profile: Profile) -> Profile:
+    """Return the profile with a last frame on each sample in which the host was at work."""
+    require_host(profile)
+    if profile.shows_host:
+        return profile
+    editor, samples = _LocationEditor(profile), profile.samples
+    # Each combination of stack and activity that occurs becomes a stack of its own.
+    count = len(profile.host_activities)
+    used, numbers = np.unique(samples.stack * count + samples.host, return_inverse=True)
+    stacks = []
+    for key in used.tolist():
+        stack, activity = profile.stacks[key // count], profile.host_activities[key % count]
+        if activity:
+            label = editor.label_beside(stack.locations[0], frame_name(activity))
+            stack = stack._replace(locations=(label, *stack.locations))
+        stacks.append(stack)
+    return replace(editor.result(stacks), samples=samples._replace(stack=numbers), shows_host=True)
 
 
 def split(profile: Profile, labels: Sequence[SplitKind]) -> Profile:

@@ -10,6 +10,7 @@ from guestprof.analysis.dump import Dump, VcpuDump
 from guestprof.analysis.dumped_stack import StackFrame, VcpuStack
 from guestprof.analysis.filters import Filters
 from guestprof.analysis.functions import FunctionWeight
+from guestprof.analysis.host import HostWeight
 from guestprof.analysis.listing import ListedInstruction, Listing
 from guestprof.analysis.neighbours import Neighbour
 from guestprof.analysis.owners import OwnerWeight
@@ -29,6 +30,7 @@ from guestprof.api.views import (
     callees,
     callers,
     functions,
+    host_activities,
     lines,
     modules,
     programs,
@@ -62,6 +64,7 @@ __all__ = [
     "FunctionWeight",
     "GuestprofError",
     "GuestprofWarning",
+    "HostWeight",
     "LineWeight",
     "ListedInstruction",
     "ListedLine",
@@ -86,6 +89,7 @@ __all__ = [
     "dump",
     "filtered",
     "functions",
+    "host_activities",
     "lines",
     "list_metrics",
     "load",

@@ -13,6 +13,7 @@ from guestprof.analysis import report
 from guestprof.analysis.annotation import Annotation, AnnotationTarget
 from guestprof.analysis.filters import checked_switch
 from guestprof.analysis.functions import FunctionWeight
+from guestprof.analysis.host import HostWeight, host_weights
 from guestprof.analysis.named import named_stacks
 from guestprof.analysis.neighbours import Neighbour
 from guestprof.analysis.owners import OwnerWeight
@@ -98,6 +99,12 @@ def threads(profile: Profile, *, idle: bool = False) -> list[OwnerWeight]:
     """Return the weight of each thread, as `report --threads` does."""
     with python_warnings() as notify:
         return _view(report.OwnerView, "threads", profile, idle, notify).rows
+
+
+def host_activities(profile: Profile, *, idle: bool = False) -> list[HostWeight]:
+    """Return the weight of each thing that the host did, in a profile recorded with `host`."""
+    checks.instance("profile", profile, Profile)
+    return host_weights(profile, checked_switch("idle", idle))
 
 
 def annotate(

@@ -88,6 +88,7 @@ _OPTIONS: tuple[Callable[[Any], Any], ...] = (
         callback=_time_range,
         help="Keep only these seconds of the recording; either end may be left out.",
     ),
+    _switch("--host", help="Show what the host was doing as a last frame. Needs `record --host`."),
     _switch("--idle", help="Count idle samples, and time outside spans, too."),
     idle_function_option,
     root_function_option,
@@ -114,7 +115,7 @@ _OPTIONS: tuple[Callable[[Any], Any], ...] = (
 # The flags whose values go unchanged into the fields of `Filters` that have the same names.
 _PLAIN_FILTERS = (
     *("focus", "ignore", "hide", "cpus", "threads", "programs", "phases"),
-    *("idle", "idle_functions", "root_functions", "fold_recursion", "drop_inlined"),
+    *("host", "idle", "idle_functions", "root_functions", "fold_recursion", "drop_inlined"),
 )
 
 
@@ -146,6 +147,7 @@ def reading_options(verb: Callable[..., Any]) -> Callable[..., Any]:
             symbols=tuple(map(split_bias, flags.pop("symbols"))),
             sysroot=flags.pop("sysroot"),
             files_are_spare=is_from_config("elves", "symbols", "sysroot"),
+            host_is_optional=is_from_config("host"),
             ssh=flags.pop("ssh"),
         )
         return verb(*arguments, reading=reading, **flags)

@@ -30,10 +30,10 @@ def _naming_files(
     )
 
 
-def _sampling(rate: float | None, engine: str, no_stacks: bool) -> "SamplingOptions":
+def _sampling(rate: float | None, engine: str, no_stacks: bool, host: bool) -> "SamplingOptions":
     from guestprof.ops.sessions import SamplingOptions
 
-    return SamplingOptions(engine=engine, rate=rate, stacks=not no_stacks)
+    return SamplingOptions(engine=engine, rate=rate, stacks=not no_stacks, host=host)
 
 
 # The verb gets `files: NamingFiles`.
@@ -65,6 +65,9 @@ sampling_flags = options.bundle(
     ),
     click.option(
         "--no-stacks", is_flag=True, help="Take PCs alone, without pausing where possible."
+    ),
+    click.option(
+        "--host", is_flag=True, help="Note what the host does for the guest, such as a TLB fill."
     ),
 )
 

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, BinaryIO, NamedTuple
 
 from guestprof.analysis.filtering import filter_together
 from guestprof.analysis.filters import Filters
+from guestprof.analysis.host import require_host
 from guestprof.analysis.quality import attributed, is_sampled_by_us, profile_notices
 from guestprof.errors import GuestprofError
 from guestprof.files import GivenPath
@@ -58,6 +59,8 @@ class ProfileOptions:
     sysroot: Path | None = None
     # Whether those are a project's usual files, to be used only by a profile that asks for some.
     files_are_spare: bool = False
+    # Whether `filters.host` is only a project's habit, which lapses where it was not recorded.
+    host_is_optional: bool = False
     # How to fetch an ssh:// URL. None leaves all to the user's own ssh configuration.
     ssh: "SshSettings | None" = None
 
@@ -78,7 +81,16 @@ def open_profiles(
     for source, profile in zip(sources, profiles, strict=True):
         for notice in profile_notices(profile):
             notify(attributed(notice, _label(source)) if len(sources) > 1 else notice)
-    return filter_together(profiles, options.filters, notify)
+    filters = options.filters
+    if options.host_is_optional and not all(each.host_activities for each in profiles):
+        filters = replace(filters, host=False)
+    if filters.host and len(sources) > 1:
+        for source, profile in zip(sources, profiles, strict=True):
+            try:
+                require_host(profile)
+            except GuestprofError as error:
+                raise GuestprofError(f"{_label(source)}: {error.cause}", error.remedy) from None
+    return filter_together(profiles, filters, notify)
 
 
 def _load(source: ProfileSource, options: ProfileOptions) -> Profile:

@@ -100,6 +100,8 @@ class SamplingOptions:
     # Samples a second for each vCPU. None leaves it to the engine.
     rate: float | None = None
     stacks: bool = True
+    # Whether each sample says what the host was doing for the guest.
+    host: bool = False
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -131,7 +133,14 @@ def sample_into(
     source = SamplerProcess(request)
     plan = replace(plan, with_library=wants_library(sampling.engine))
     sampled = sample_guest(
-        plan, source, sink, files, observer, stacks=sampling.stacks, counting=counting
+        plan,
+        source,
+        sink,
+        files,
+        observer,
+        stacks=sampling.stacks,
+        host=sampling.host,
+        counting=counting,
     )
     circumstances = sampled.circumstances
     return Recorded(

@@ -57,6 +57,8 @@ def report_json(report: Report) -> str:
             "files": [{**each._asdict(), "bias": hex(each.bias)} for each in profile.mappings],
         },
     }
+    if report.host is not None:
+        document["host"] = _rows(report.host, scale)
     return json.dumps(document, indent=2) + "\n"
 
 

@@ -44,7 +44,10 @@ class RecordingEncoder(Sink):
         self._last_time_us = 0
         self._kinds_of_root: dict[tuple[Ending, str], int] = {}
         self._in_16_bits: set[int] = set()
+        self._host_numbers = {"": 0}
         # What the next flush is to put out.
+        self._new_activities: list[str] = []
+        self._new_host: list[int] = []
         self._new_ends: list[tuple[int, str]] = []
         self._new_in_16_bits: list[str] = []
         self._new: dict[str, list[object]] = {name: [] for name in self._counts}
@@ -92,6 +95,12 @@ class RecordingEncoder(Sink):
         if address not in self._in_16_bits:
             self._in_16_bits.add(address)
             self._new_in_16_bits.append(hex(address))
+
+    def note_host(self, activity: str) -> None:
+        if activity not in self._host_numbers:
+            self._host_numbers[activity] = len(self._host_numbers)
+            self._new_activities.append(activity)
+        self._new_host.append(self._host_numbers[activity])
 
     def add_phases(self, phases: Sequence[Phase]) -> None:
         rows = [[each.name, each.start_ns, each.end_ns] for each in phases]
@@ -148,6 +157,11 @@ class RecordingEncoder(Sink):
         parts.append(_json_chunk(format.INFO, {**circumstances.as_json(), "unit": self._unit}))
         if any(self._new.values()):
             parts.append(_json_chunk(format.DEFINITIONS, self._new))
+        if self._new_host:
+            # This comes before its samples, so that a file that is cut short has none without it.
+            host = {"activities": self._new_activities, "samples": self._new_host}
+            parts.append(_json_chunk(format.HOST, host))
+            self._new_activities, self._new_host = [], []
         for kind, rows in ((format.NODES, self._new_nodes), (format.SAMPLES, self._new_samples)):
             if rows:
                 parts.append(format.pack_chunk(kind, format.pack_table(np.array(rows, np.int64))))

@@ -103,6 +103,8 @@ class Samples(NamedTuple):
     context: Column
     # In the profile's unit. A folded file with fractions makes this column, and its sums, floats.
     weight: Column
+    # An index into the profile's `host_activities`. It is 0 where the profile has none.
+    host: Column
 
     @classmethod
     def of(cls, table: Column) -> "Samples":
@@ -226,6 +228,11 @@ class Profile:
     root_labels: int = 0
     # The run addresses in named code that x86 ran in a 16-bit mode.
     in_16_bits: frozenset[int] = frozenset()
+    # What the host may have been doing for the guest, such as "device hpet". The first is "", for
+    # the guest's own code. The list is empty unless that was recorded.
+    host_activities: list[str] = field(default_factory=list)
+    # Whether those have been put on the stacks, as innermost frames.
+    shows_host: bool = False
 
     @property
     def total(self) -> int:

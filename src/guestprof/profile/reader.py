@@ -161,6 +161,9 @@ class _Loader:
         self._phases: list[Phase] = []
         self._counters: dict[str, CounterSeries] = {}
         self._spans: list[SpanStatistics] = []
+        self._host_activities: list[str] = []
+        self._host: list[int] = []
+        self._sample_count = 0
         self._nodes: list[tuple[int, int]] = []
         self._samples: list[Column] = [np.zeros((version1.SAMPLE_COLUMNS, 0), np.int64)]
 
@@ -188,6 +191,8 @@ class _Loader:
         elif kind == format.MODES:
             addresses = _expect(json.loads(content), dict).get("16", ())
             self._in_16_bits.update(int(each, 16) for each in addresses)
+        elif kind == format.HOST:
+            self._note_host(json.loads(content))
         elif kind == format.COUNTERS:
             self._count(json.loads(content))
         elif kind == format.DEFINITIONS:
@@ -203,7 +208,22 @@ class _Loader:
             new = version1.SampleRow[Column](*table)
             _require((new.node >= 0) & (new.node < len(self._nodes)) & (new.weight >= 0))
             _require((new.context >= 0) & (new.context < len(self._contexts)))
+            count = self._sample_count + len(new.node)
+            if self._host_activities and len(self._host) < count:
+                raise ValueError("a sample lacks its host activity")
             self._samples.append(table)
+            self._sample_count = count
+
+    def _note_host(self, new: Any) -> None:
+        activities = self._host_activities or [""]
+        activities = activities + [_expect(each, str) for each in new["activities"]]
+        numbers = [_expect(each, int) for each in new["samples"]]
+        if len(self._host) < self._sample_count:
+            raise ValueError("a sample lacks its host activity")
+        if numbers and not 0 <= min(numbers) <= max(numbers) < len(activities):
+            raise IndexError("a reference leads nowhere")
+        self._host_activities = activities
+        self._host += numbers
 
     def _define(self, new: Any) -> None:
         for row in new["mappings"]:
@@ -243,6 +263,9 @@ class _Loader:
             stack=stack_indexes,
             context=stored.context,
             weight=stored.weight,
+            host=np.array(self._host[: self._sample_count], np.int64)
+            if self._host_activities
+            else np.zeros_like(stored.weight),
         )
         return Profile(
             samples=samples,
@@ -258,6 +281,7 @@ class _Loader:
             spans=self._spans,
             kernel_locations=frozenset(self._in_kernel),
             in_16_bits=frozenset(self._in_16_bits),
+            host_activities=self._host_activities,
         )
 
     def _stack(self, node: int) -> Stack:

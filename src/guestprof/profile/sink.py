@@ -50,6 +50,10 @@ class Sink(Protocol):
     def add_stack(self, locations: Sequence[int], ending: Ending, reason: str = "") -> int:
         """Define a stack, innermost first. Its number is good at least for the next sample."""
 
+    def note_host(self, activity: str) -> None:
+        """Say what the host was doing at the next sample. Call it for every sample or none."""
+        return
+
     def add_sample(
         self,
         time_ns: int,

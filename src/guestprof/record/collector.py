@@ -115,6 +115,8 @@ class Collector:
             state = snapshot.state
             self._memory.space = state.paging
             sample = self._sample_of(snapshot)
+            if snapshot.host is not None:
+                self._sink.note_host(snapshot.host)
             self._sink.add_sample(
                 time_ns=snapshot.time_ns,
                 cpu=snapshot.cpu,

@@ -71,6 +71,7 @@ class Recorder:
         observer: Observer,
         *,
         stacks: bool = True,
+        host: bool = False,
         counting: CountingPlan | None = None,
         opens_files_late: bool = False,
         on_indexed: Callable[[int, int], None] | None = None,
@@ -81,7 +82,7 @@ class Recorder:
         if files.sysroot:
             self._sysroot = open_sysroot(files.sysroot, on_indexed or observer.indexed)
         self._files = [] if opens_files_late else self._open_given()
-        self._feedback = PolicyFeedback(CapturePolicy(stacks=stacks), source.set_policy)
+        self._feedback = PolicyFeedback(CapturePolicy(stacks=stacks, host=host), source.set_policy)
         # These four are made once the source has attached.
         self._kernel_files: KernelFiles | None = None
         self._catalog: Catalog | None = None

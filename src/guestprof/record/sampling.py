@@ -38,6 +38,7 @@ def sample_guest(
     observer: Observer,
     *,
     stacks: bool = True,
+    host: bool = False,
     counting: CountingPlan | None = None,
 ) -> Sampled:
     """Run a session that samples a guest, and close the source and the sink."""
@@ -55,6 +56,7 @@ def sample_guest(
             files,
             observer,
             stacks=stacks,
+            host=host,
             counting=counting,
             opens_files_late=may_build_guest(plan.command),
             on_indexed=on_indexed,
