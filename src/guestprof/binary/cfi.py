@@ -50,9 +50,17 @@ class CfiTable:
         """Return the rule at a link address. It is cached, as every process asks for it again."""
         return self._cached(address)
 
-    def _rule_at(self, address: int) -> Rule | None:
+    def function_start(self, address: int) -> int | None:
+        """Return the start of the function that holds a link address, if it has an entry."""
+        entry = self._entry_at(address)
+        return entry.start if entry else None
+
+    def _entry_at(self, address: int) -> _Entry | None:
         index = bisect_right(self._entries, address, key=lambda entry: entry.start) - 1
-        if index < 0 or address >= (entry := self._entries[index]).end:
+        return self._entries[index] if index >= 0 and address < self._entries[index].end else None
+
+    def _rule_at(self, address: int) -> Rule | None:
+        if not (entry := self._entry_at(address)):
             return None
         with suppress(ValueError):
             common = self._common(entry.common_at)

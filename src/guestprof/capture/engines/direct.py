@@ -2,6 +2,7 @@
 
 from contextlib import ExitStack
 from time import monotonic_ns
+from typing import TYPE_CHECKING
 
 from guestprof.capture.engine import PolledEngine, Tick
 from guestprof.capture.privilege import PrivilegeChecker
@@ -15,6 +16,9 @@ from guestprof.vmm.qemu.layout import Layout, LayoutFinder
 from guestprof.vmm.qemu.link import while_waiting
 from guestprof.vmm.qemu.memory import memory_in_process
 
+if TYPE_CHECKING:
+    from guestprof.vmm.qemu.activity.held import HeldActivity
+
 
 class DirectEngine(PolledEngine[QemuGuest]):
     """Holds one vCPU's thread with ptrace while its stack is copied, and without stacks, nothing.
@@ -26,6 +30,7 @@ class DirectEngine(PolledEngine[QemuGuest]):
     guest_type = QemuGuest
     summary = "it reads QEMU's process, and agreed with the monitor"
     default_rate = 500
+    tells_host_activity = True
 
     def _open(self, resources: ExitStack) -> None:
         self.qualities = Qualities(is_biased=False, is_exact=False)
@@ -38,6 +43,13 @@ class DirectEngine(PolledEngine[QemuGuest]):
         self._process = self.guest.process
         self.memory = memory_in_process(vm, self._process)
         self._privileges = PrivilegeChecker(self.guest.cpu, self.memory)
+        self._activity: HeldActivity | None = None
+        if self.wants_host_activity:
+            # Imported late, since it brings a disassembler.
+            from guestprof.vmm.qemu.activity import held
+
+            self._activity = held.HeldActivity(vm, self._process)
+            self.notices += self._activity.notices
         self._vcpu_resources = resources.enter_context(ExitStack())
         self.follow_vcpus()
 
@@ -50,7 +62,7 @@ class DirectEngine(PolledEngine[QemuGuest]):
         self._finder = LayoutFinder(vm, self._process, self.memory)
         self._cores = CoreChooser(vm.local.pid, set(vm.threads))
         resources.callback(self._cores.close)
-        if self.copier:
+        if self.copier or self._activity:
             for thread in dict.fromkeys(vm.threads):
                 self._threads[thread] = TracedThread(vm.local.pid, thread, "QEMU")
                 resources.callback(self._threads[thread].close)
@@ -60,32 +72,38 @@ class DirectEngine(PolledEngine[QemuGuest]):
     def _find_layouts(self) -> None:
         with self.guest.searching():
             self._layouts = self._finder.find(lambda: self.guest.registers_held(self._threads))
+        if self._activity:
+            self._activity.follow_vcpus([each.halted_at for each in self._layouts])
 
     def sample(self, time_ns: int) -> Tick:
         snapshots = []
         # vCPUs of another architecture come last, and have no layout.
         vcpus = zip(self._vm.numbers, self._vm.threads, self._layouts, strict=False)
-        for cpu, thread_id, layout in vcpus:
+        for index, (cpu, thread_id, layout) in enumerate(vcpus):
+            stack = moment = None
             if self.copier or self.surveyor.is_on:
                 # What can be done before the hold is done for the state that it is likely to find.
                 likely = self._state(layout)
                 self.surveyor.prepare(self.memory, likely)
             if self.copier:
+                self.copier.look_ahead(self.memory, likely)
+            if thread := self._threads.get(thread_id):
                 # A halted vCPU is held too. Looking first would count as idle both those that are
                 # and those that become so before the hold.
-                thread = self._threads[thread_id]
-                self.copier.look_ahead(self.memory, likely)
                 start = monotonic_ns()
                 if not thread.hold():
                     return []
                 try:
                     state = self._state(layout)
-                    stack = self.copier.copy(self.memory, state)
+                    if self.copier:
+                        stack = self.copier.copy(self.memory, state)
+                    if self._activity and not state.halted:
+                        moment = self._activity.copy(index, thread_id)
                 finally:
                     thread.release()
                 self.held_ns += monotonic_ns() - start
             else:
-                state, stack = self._state(layout), None
+                state = self._state(layout)
             if layout.missing and (
                 not layout.registers.size or self._vm.cpu.uses_every_group(state)
             ):
@@ -97,7 +115,10 @@ class DirectEngine(PolledEngine[QemuGuest]):
                 survey = self.surveyor.confirm(self.memory, corrected)
                 # A halted vCPU is in no block, so its PC is exact.
                 exact = corrected.halted
-                snapshots.append(Snapshot(time_ns, cpu, corrected, exact, code, stack, survey))
+                host = self._activity.label(moment) if self._activity else None
+                snapshots.append(
+                    Snapshot(time_ns, cpu, corrected, exact, code, stack, survey, host)
+                )
         return snapshots
 
     def _state(self, layout: Layout) -> CpuState:

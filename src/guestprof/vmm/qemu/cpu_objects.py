@@ -116,6 +116,17 @@ def _first_in_a_cluster(data: bytes, address: int) -> re.Match[bytes] | None:
     return next(filter(None, (_IN_A_CLUSTER.match(data, at) for at in starts)), None)
 
 
+def find_running_flag(process: ProcessMemory, thread: int, halted_flag: int) -> int | None:
+    """Return the address of the flag that is set while a vCPU's thread is running that vCPU.
+
+    Source (7.2, 10.0, 11.1): cpu_exec_start in cpu-common.c (7.2: cpus-common.c).
+    """
+    start = halted_flag - _THREAD_TO_HALTED
+    pattern = re.escape(struct.pack("<i", thread)) + b"(?=" + _AFTER_THREAD_ID.pattern + b")"
+    data = process.read(start, _THREAD_TO_HALTED)
+    return max((start + each.end() for each in re.finditer(pattern, data, re.DOTALL)), default=None)
+
+
 def check_pc_is_stored(vm: Vm, process: ProcessMemory, halted_flags: list[int]) -> None:
     """Raise UnavailableError unless QEMU stores the PC before every translated block.
 
