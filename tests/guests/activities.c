@@ -87,8 +87,21 @@ NOINLINE void run_new_code(void)
     }
 }
 
+#ifdef WITH_SECOND_CPU
+void start_second_cpu(void (*work)(void));
+
+NOINLINE void spin(void)
+{
+    for (;;)
+        __asm__ volatile("");
+}
+#endif
+
 void kernel_main(void)
 {
+#ifdef WITH_SECOND_CPU
+    start_second_cpu(spin);
+#endif
     /* The count is volatile, or the loop would use vector registers, which are not turned on. */
     for (volatile uint64_t i = 0; i < ENTRIES; i++) {
         device_directory[i] = (3ul << 30) + (i << 21) + LARGE + PRESENT_WRITABLE;

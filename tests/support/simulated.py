@@ -69,7 +69,9 @@ def save(profile, path):
         writer.add_location(location, number not in profile.kernel_locations)
     stacks = [writer.add_stack(*stack) for stack in profile.stacks]
     rows = np.array(profile.samples).T.tolist()
-    for time, cpu, privilege, idle, space, stack, _, weight, _ in rows:
+    for time, cpu, privilege, idle, space, stack, _, weight, host in rows:
+        if profile.host_activities:
+            writer.note_host(profile.host_activities[host])
         writer.add_sample(time, cpu, privilege, idle, space, stacks[stack], 0, weight)
     writer.add_phases(profile.phases)
     writer.add_counters(profile.counters)

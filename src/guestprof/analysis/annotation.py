@@ -1,7 +1,7 @@
 """One function's weight, laid against its source lines and its instructions."""
 
 import logging
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -9,13 +9,14 @@ from pathlib import Path
 from typing import NamedTuple
 
 from guestprof.analysis.functions import FunctionWeight, chosen_function
+from guestprof.analysis.host import is_host_frame
 from guestprof.analysis.listing import Listing, listings
-from guestprof.analysis.named import named_stacks, shown_names
+from guestprof.analysis.named import NamedStacks, named_stacks, shown_names
 from guestprof.analysis.neighbours import neighbours
 from guestprof.analysis.places import LineWeight, Site, line_weights, sites_of
 from guestprof.analysis.quality import how_to_get_lines, is_sampled_by_us, precision_notes
 from guestprof.errors import GuestprofError, UsageError
-from guestprof.notices import Notice, Notify
+from guestprof.notices import Level, Notice, Notify
 from guestprof.profile.model import Profile
 from guestprof.symbolize.sources import SourceFile, read_source
 
@@ -85,6 +86,11 @@ def make_annotation(
     """Annotate a function. It is an error if neither its lines nor its instructions are known."""
     stacks = named_stacks(profile, with_idle)
     function = neighbours(stacks, chosen_function(options.function, stacks)).function
+    if is_host_frame(function.name):
+        raise GuestprofError(
+            f"{function.name} is the host's work, and has no code in the guest.",
+            f"`guestprof report --host --callers '{function.name}'` shows whom it was done for.",
+        )
     sites = sites_of(function.name, profile, with_idle)
     frame_names = frozenset(
         frame.function for frame, name in shown_names(profile).items() if name == function.name
@@ -105,11 +111,24 @@ def make_annotation(
         function=function,
         sources=sources,
         listings=instructions,
-        notes=precision_notes(profile),
+        notes=[*_host_notes(function, stacks), *precision_notes(profile)],
         frame_names=frame_names,
         profile=profile,
         with_idle=with_idle,
     )
+
+
+def _host_notes(function: FunctionWeight, stacks: NamedStacks) -> list[Notice]:
+    """Return a note that lists the host's frames above a function, if there are any."""
+    weights = Counter[str]()
+    for path, weight in stacks.weights.items():
+        if is_host_frame(path[-1]) and function.name in path:
+            weights[path[-1]] += weight
+    shares = ", ".join(
+        f"{name} {weight / function.total:.1%}" for name, weight in weights.most_common()
+    )
+    text = f"That total includes the host's work: {shares}."
+    return [Notice("host-work", text, level=Level.NOTE)] if weights else []
 
 
 def _built_by(profile: Profile, sites: Sequence[Site]) -> float | None:

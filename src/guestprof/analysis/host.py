@@ -25,18 +25,26 @@ def frame_name(activity: str) -> str:
     return f"{HOST_FRAME_START} {activity}]"
 
 
+def activity_in(name: str) -> str:
+    """Return the activity that a frame of this name stands for."""
+    return name.removeprefix(HOST_FRAME_START).removesuffix("]").strip()
+
+
+def is_host_frame(name: str) -> bool:
+    """Return whether a name is that of such a frame."""
+    return name.startswith(HOST_FRAME_START)
+
+
 def is_host_location(location: Location) -> bool:
     """Return whether a location is such a frame, and no code of the guest's."""
-    return not location.address and location.frames[-1].function.startswith(HOST_FRAME_START)
+    return not location.address and is_host_frame(location.frames[-1].function)
 
 
 def require_host(profile: Profile) -> None:
     """Raise GuestprofError unless the profile says what the host was doing."""
     if not profile.host_activities:
-        is_recording = profile.origin == "recording"
-        kind = "a recording that was made without it" if is_recording else "another tool's file"
         raise GuestprofError(
-            f"--host cannot be used on {kind}, which does not say what the host was doing.",
+            "--host cannot be used: the profile does not say what the host was doing.",
             "Record with `guestprof record --host`, or leave the flag out.",
         )
 
@@ -50,6 +58,11 @@ def host_weights(profile: Profile, with_idle: bool) -> list[HostWeight]:
     np.add.at(sums, samples.host, weight)
     rows = map(HostWeight, profile.host_activities, sums.tolist())
     return sorted((row for row in rows if row.name and row.total), key=_heaviest_first)
+
+
+def host_noun(profile: Profile) -> str:
+    """Return what to call the host: under TCG all of its work is the emulator's."""
+    return "emulator" if profile.recording.accelerator == "tcg" else "host"
 
 
 def by_kind(rows: list[HostWeight]) -> list[HostWeight]:

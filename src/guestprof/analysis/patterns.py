@@ -10,7 +10,7 @@ import warnings
 from collections.abc import Collection, Mapping, Sequence
 from pathlib import PurePosixPath
 
-from guestprof.analysis.host import HOST_FRAME_START
+from guestprof.analysis.host import is_host_frame
 from guestprof.analysis.named import shown_names
 from guestprof.errors import GuestprofError, UsageError
 from guestprof.notices import Notice, Notify
@@ -35,7 +35,7 @@ def compile_pattern(text: str, names: Collection[str]) -> re.Pattern[str]:
     """Return the expression for a pattern. `names` are those that it will be tried on."""
     if text not in names and "…" in text:
         return re.compile(_expression_for_shortened(text))
-    if text not in names and text not in _LABELS and not text.startswith(HOST_FRAME_START):
+    if text not in names and text not in _LABELS and not is_host_frame(text):
         try:
             with warnings.catch_warnings(action="ignore"):
                 expression = re.compile(text)
@@ -128,7 +128,10 @@ class FrameMatcher:
                         matches.setdefault(index, set()).update(here)
                         is_used = True
             if not is_used:
-                self._notify(Notice("pattern-unmatched", f"{flag} '{text}' matches no function."))
+                lacks_host = is_host_frame(text) and not self._profiles[0].shows_host
+                remedy = "The host's frames are there only with --host." if lacks_host else ""
+                cause = f"{flag} '{text}' matches no function."
+                self._notify(Notice("pattern-unmatched", cause, remedy))
         return found
 
 

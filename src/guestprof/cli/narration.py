@@ -70,7 +70,9 @@ def summarise(recorded: Recorded) -> None:
         terminal.tell(notice)
 
 
-def say_written(destination: Path) -> None:
+def say_written(destination: Path, *, with_host: bool = False) -> None:
     """Say where a recording is, and how to read it."""
     name = "" if destination == DEFAULT_RECORDING else f" {terminal.quoted(destination)}"
-    terminal.say(f"Wrote {destination}. Next: guestprof report{name}")
+    terminal.say(
+        f"Wrote {destination}. Next: guestprof report{name}{' --host' if with_host else ''}"
+    )

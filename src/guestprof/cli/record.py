@@ -58,6 +58,6 @@ def record(
     )
     recorded = operation.record(wanted, Narrator(session))
     summarise(recorded)
-    say_written(output)
+    say_written(output, with_host=sampling.host)
     if recorded.failure:
         raise recorded.failure

@@ -19,6 +19,8 @@
   // Returns as much of a name as fits in a box of this width.
   function fitLabel(name, pixels) {
     const room = Math.floor((pixels - 6) / character);
+    // The colour of a frame of the host's says whose it is.
+    if (name.length > room) name = name.replace(/^\[host: (.*)\]$/, "$1");
     const letters = [...name];
     if (letters.length <= room) return name;
     return room >= 3 ? letters.slice(0, room - 1).join("") + "…" : "";

@@ -7,6 +7,7 @@ from importlib.resources import files
 from textwrap import wrap
 from typing import NamedTuple
 
+from guestprof.analysis.host import activity_in, is_host_frame
 from guestprof.analysis.named import is_label
 from guestprof.analysis.tree import CallNode
 from guestprof.output.amounts import amount
@@ -152,13 +153,17 @@ def _frame(box: _Box, whole: int, y: int, style: Style) -> str:
 def _fit(name: str, width: float) -> str:
     """Return as much of a name as fits a frame of this width, which may be nothing."""
     room = int((width - 6) / _CHARACTER_WIDTH)
+    if len(name) > room and is_host_frame(name):
+        name = activity_in(name)  # Its colour says the rest.
     if len(name) <= room:
         return name
     return name[: room - 1] + "…" if room >= 3 else ""
 
 
 def _colour(box: _Box) -> str:
-    """Return a warm colour that depends on the name alone, or grey for the root and labels."""
+    """Return a warm colour that depends on the name alone, blue for the host, or grey."""
+    if is_host_frame(box.name):
+        return "#9dbff2"
     if box.depth == 0 or is_label(box.name):
         return "#c9ced6"
     seed = zlib.crc32(box.name.encode())

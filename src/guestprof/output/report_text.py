@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import NamedTuple, assert_never
 
 from guestprof.analysis.functions import FunctionWeight
-from guestprof.analysis.host import HostWeight, by_kind
+from guestprof.analysis.host import HostWeight, by_kind, host_noun
 from guestprof.analysis.neighbours import Neighbour, Neighbours
 from guestprof.analysis.owners import OwnerWeight
 from guestprof.analysis.places import AddressWeight, LineWeight, ModuleWeight
@@ -53,7 +53,7 @@ def report_text(report: Report, *, width: int | None = None, style_heading: Styl
     scale = Scale.of(profile, report.with_idle)
     lines = [printable(headline(profile, report.with_idle)), ""]
     if report.host is not None and scale.whole:
-        lines += [*_host_lines(report.host, scale, profile.recording.accelerator), ""]
+        lines += [*_host_lines(report.host, scale, host_noun(profile)), ""]
     if scale.whole:
         lines += table_lines(_view_table(report.view, scale), _left_out(report.view))
     elif profile.total:
@@ -68,12 +68,11 @@ def report_text(report: Report, *, width: int | None = None, style_heading: Styl
     return "\n".join(lines) + "\n"
 
 
-def _host_lines(rows: list[HostWeight], scale: Scale, accelerator: str) -> list[str]:
+def _host_lines(rows: list[HostWeight], scale: Scale, host: str) -> list[str]:
     """Return how much of the profile is the host's work, with a line for each kind of it."""
     share = percent(sum(row.total for row in rows), scale.whole)
-    whose = "emulator's" if accelerator == "tcg" else "host's"
     return [
-        f"{share} of these samples are the {whose} own work{':' if rows else '.'}",
+        f"{share} of these samples are the {host}'s own work{':' if rows else '.'}",
         *(f"{percent(total, scale.whole):>8}  {printable(name)}" for name, total in by_kind(rows)),
     ]
 

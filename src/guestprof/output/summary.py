@@ -1,5 +1,6 @@
 """The headline and the title that every view of a profile starts with."""
 
+from guestprof.analysis.host import host_noun, host_weights
 from guestprof.analysis.quality import is_sampled_by_us
 from guestprof.output.amounts import amount
 from guestprof.output.text import percent
@@ -42,6 +43,9 @@ def headline(profile: Profile, with_idle: bool, noun: str | None = None) -> str:
         if profile.origin == "tracing-flame":
             idle = f"{amount(profile.idle, profile.unit)} ({share}) idle or outside spans"
         parts.append(idle + ("" if with_idle else " (left out)"))
+    if profile.host_activities and (shown := profile.total - (0 if with_idle else profile.idle)):
+        share = percent(sum(row.total for row in host_weights(profile, with_idle)), shown)
+        parts.append(f"{share} the {host_noun(profile)}'s work")
     if not about.stacks:
         parts.append("no stacks")
     elif is_sampled_by_us(profile) and profile.walked_weight():

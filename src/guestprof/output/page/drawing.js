@@ -20,7 +20,7 @@ function clearCanvas(canvas) {
   return [context, width, height];
 }
 
-const HUES = { kernel: 26, user: 176, match: 280 };
+const HUES = { kernel: 26, user: 176, host: 218, match: 280 };
 
 // Returns the colour for a kind of frame: label, or a key of HUES. `shade`, from 0 to 1, tells
 // neighbours apart.

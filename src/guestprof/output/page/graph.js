@@ -131,6 +131,7 @@ class Graph {
       const name = this.name(box), flags = this.flags(box);
       let kind = flags & IS_USER ? "user" : "kernel";
       if (!box.parent || /^\[.*\]$/.test(name)) kind = "label";
+      if (isHostFrame(name)) kind = "host";
       if (this.model.matches[box.id]) kind = "match";
       context.globalAlpha = box.depth < this.zoomed.depth ? 0.5 : 1;
       context.fillStyle = colour(kind, flags & IS_INLINED, (box.id * GOLDEN_STEP) % 1);
@@ -139,7 +140,9 @@ class Graph {
       if (room < 3) continue;
       context.fillStyle = ink;
       context.font = flags & IS_INLINED ? `italic ${font}` : font;
-      context.fillText(name.length > room ? `${name.slice(0, room - 1)}…` : name, x + 4, y + ROW_HEIGHT / 2);
+      // The colour of a frame of the host's says whose it is.
+      const text = name.length > room ? name.replace(/^\[host: (.*)\]$/, "$1") : name;
+      context.fillText(text.length > room ? `${text.slice(0, room - 1)}…` : text, x + 4, y + ROW_HEIGHT / 2);
     }
     if (this.pointed) {
       const [x, y, width] = this.rectangle(this.pointed);

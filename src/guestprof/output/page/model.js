@@ -6,6 +6,9 @@ const FLAG_BITS = 2, ALL_FLAGS = 3, IS_USER = 1, IS_INLINED = 2;
 // A sample's mode is 0 in the kernel, 1 in user mode, and this if it is idle.
 const IDLE_MODE = 2;
 
+// Returns whether a name stands for the host's work, as in analysis/host.py.
+const isHostFrame = (name) => name.startsWith("[host:");
+
 // Holds the data, the selection (a range of ticks, and the vCPUs that are on) and the search.
 class Model {
   constructor(data) {

@@ -13,6 +13,7 @@ function showLegend(model) {
   const keys = [
     model.hasModes && ["kernel", colour("kernel")],
     flags & IS_USER && ["user", colour("user")],
+    model.functions.some(isHostFrame) && ["host", colour("host")],
     flags & IS_INLINED && [element("i", {}, "inlined"), colour("kernel", true)],
   ];
   byId("legend").replaceChildren(...keys.filter(Boolean).map(([words, swatch]) => (

@@ -38,10 +38,10 @@ _FUNCTIONS = {
     # accel/tcg/tb-maint.c (7.2: also translate-all.c).
     INVALIDATING: r"tb_invalidate_phys_\w+|tb_phys_invalidate|(do_)?tb_flush(__\w+)?"
     r"|page_collection_(un)?lock",
-    # accel/tcg/cputlb.c.
-    TLB_FLUSH: r"tlb_flush\w*",
     # Each target's `tlb_fill` or `tlb_fill_align` in its TCGCPUOps, and accel/tcg/cputlb.c.
     TLB_FILL: r"(\w+_cpu_)?tlb_fill(_align)?|tlb_set_page\w*",
+    # accel/tcg/cputlb.c. A fill calls some of these too, to drop the entry that it replaces.
+    TLB_FLUSH: r"tlb_flush\w*",
     # Each target's `do_interrupt` in its TCGCPUOps, and target/i386/tcg/seg_helper.c.
     TRAP: r"\w+_cpu_do_interrupt|do_interrupt_(all|x86_hardirq)",
     # accel/tcg/cpu-exec.c.
