@@ -67,6 +67,15 @@ def test_a_function_that_was_jumped_to_on_a_fresh_stack_is_a_root(cpu, case, roo
     assert stacks == {((root, "spin"), True)}
 
 
+@pytest.mark.parametrize(
+    ("port", "case", "root"),
+    [("i386-flat", "UNDECODABLE", ["boot_label"]), ("cortex-m", "FROM_RESET", [])],
+)
+def test_a_stack_ends_in_boot_code_that_no_table_describes(port, case, root):
+    kernel = port_kernel(port, "roots.c", "debug-frame", (f"-D{case}",))
+    assert stack_at(port, kernel, "spin") == ["spin", "could_return", *root]
+
+
 def test_without_evidence_a_stack_is_truncated_until_the_user_names_its_root():
     stacks, _ = record_case("aarch64", "IN_THE_MIDDLE")
     assert stacks == {(("could_return", "spin"), False)}
@@ -96,11 +105,22 @@ def test_a_zero_that_inline_assembly_has_pushed_does_not_end_a_stack(engine):
 
 @on_releases(7, NEWEST)
 def test_a_cortex_m_task_and_its_exceptions(release):
-    returning = "[exception return]"
-    record_case("cortex-m", "TASK", "-r", 2000, leaf=returning)
+    kernel = port_kernel("cortex-m", "roots.c", "debug-frame", ("-DTASK",))
+    with closing(Image(kernel)) as image:
+        last_instruction = image.symbols.named("serve_trap")[0].end - 2
+
+    def returning(profile):
+        # No block starts there, so these are samples whose PC is the mark of an exception return.
+        leaves = (profile.locations[each.locations[0]].address for each in profile.stacks)
+        weights = zip(leaves, profile.weights(), strict=True)
+        return sum(weight for address, weight in weights if address == last_instruction)
+
+    with port_guest("cortex-m", kernel) as guest:
+        record(guest, "-r", 2000, until=lambda profile: returning(profile) >= 10)
     # Such a sample has no code by which to find the kernel's file, so another has to come first.
-    stacks = dropwhile(lambda each: each[0][-1] == returning, stacks_in_order(recording()))
-    assert {each for each in stacks if each[0][-1] == returning} == {(("task", returning), True)}
+    stacks = set(dropwhile(lambda each: each[0][-1][0] == "[", stacks_in_order(recording())))
+    assert not any("[exception return]" in names for names, _ in stacks)
+    assert (("task", "serve_trap"), True) in stacks
     assert "[unknown]" not in own_shares()
     spinning = {each for each in physical_stacks(recording()) if each[0][-1] == "spin"}
     assert spinning == {(("task", "spin"), True), (("task", "serve_trap", "spin"), True)}
@@ -139,6 +159,18 @@ def test_a_stack_goes_on_from_an_arm_handler_into_another_mode(cpu, release):
     assert stacks == {(names[2:], False)}
 
 
+@on_releases(7)
+@pytest.mark.parametrize(
+    ("port", "source", "case", "root"),
+    [("arm-flat", "kept_pc.c", "BANKED", "_start"), ("cortex-m", "roots.c", "TASK", "task")],
+)
+def test_dump_reads_the_stack_pointer_that_the_stub_omits(port, source, case, root, release):
+    kernel = port_kernel(port, source, "debug-frame", (f"-D{case}", "-DSPINS_IN_HANDLER"))
+    with port_guest(port, kernel, ready="in the handler") as guest:
+        (vcpu,) = api.dump(qmp=str(guest.qmp)).vcpus
+    assert not vcpu.stacks[-1].is_truncated and vcpu.stacks[-1].frames[-1].function == root
+
+
 def test_a_riscv_stub_that_has_not_saved_the_pc_is_walked_from_the_cpus_register():
     kernel = port_kernel("riscv64-flat", "kept_pc.c", "debug-frame", ("-DKEPT",))
     names = stack_at("riscv64-flat", kernel, "stub")
@@ -174,13 +206,6 @@ def test_a_stack_goes_on_from_a_system_call_into_the_program(cpu, base):
         names[3:],
     }
     assert report("--programs")["programs"][0]["name"] == "caller"
-
-
-def test_a_compilers_routine_that_saves_registers_hides_no_caller():
-    isa = cpu_named("riscv64").instruction_set(64)
-    (call,) = isa.decode(bytes.fromhex("ef020010"), 0x1000)  # jal t0, +0x100
-    assert call.flow is Flow.NEXT and call.target is None
-    assert isa.calls_ending_at(bytes.fromhex("ef020010"), 0x1004) == []
 
 
 def test_the_start_of_a_stripped_kernel_is_its_root():

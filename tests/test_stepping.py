@@ -8,14 +8,17 @@ the depth of a recursion, has a test of its own.
 
 import logging
 import re
+import subprocess
 from collections import Counter
 from contextlib import closing
+from pathlib import Path
 from typing import NamedTuple
 
 import pytest
 from support import stepping
 from support.gdb_stub import GdbStub
 from support.guests import GCC, SOURCES, UNWIND_FLAGS, build, has_leaves
+from support.marks import slow_for
 from support.phases import POSSIBLE_STACKS
 from support.ports import CPUS, port_guest, port_kernel
 from support.product import cases_guest, cases_kernel, record
@@ -240,6 +243,41 @@ def test_a_trap_from_a_leaf(flags, target, unwinding):
     ]
     # No stub has more than four such instructions at either end.
     assert all(in_stub[4:-4])
+
+
+def kernel_with_helpers(target, unwinding, compiler, *flags):
+    """Build helpers.c with GCC, and link it with the helpers in GCC's own library."""
+    code = Path("helpers.o").absolute()
+    flags = ("-Os", "-g", "-ffreestanding", "-fno-pic", *flags, *UNWIND_FLAGS[unwinding])
+    subprocess.run([compiler, *flags, "-c", SOURCES / "helpers.c", "-o", code], check=True)
+    library = subprocess.check_output([compiler, "-print-libgcc-file-name"], text=True).strip()
+    return port_kernel(target, None, unwinding, (str(code), library))
+
+
+@pytest.mark.parametrize("unwinding", slow_for(["nothing", "debug-frame"], "debug-frame"))
+def test_riscv_routines_that_make_and_leave_frames(unwinding):
+    flags = ("riscv64-linux-gnu-gcc", "-msave-restore", "-mcmodel=medany", "-fno-jump-tables")
+    kernel = kernel_with_helpers("riscv64-flat", unwinding, *flags)
+    guest = Stepped("riscv64-flat", kernel, until="calls_each")
+    assert len([name for name in guest.trace.entered if name.startswith("__riscv_")]) >= 4
+    name_at, moments = guest.trace.symbols.name_at, guest.trace.in_block
+    for number, (moment, _, walk) in enumerate(list(guest.walks())[-len(moments) :]):
+        # In a block, a function that has jumped to leave its frame may still be shown as a caller.
+        is_leaving = name_at(moment.registers.pc).startswith("__riscv_restore")
+        if is_leaving and len(walk.callers) > len(moment.callers):
+            assert name_at(walk.callers[0].lookup) in ("chooses", "calls_each")
+            moments[number] = moment._replace(callers=(walk.callers[0], *moment.callers))
+    guest.check()
+
+
+@pytest.mark.parametrize("unwinding", slow_for(["nothing", "debug-frame"], "debug-frame"))
+def test_thumb_1_helpers_that_choose_a_case(unwinding):
+    flags = ("arm-linux-gnueabihf-gcc", "-mcpu=cortex-m0", "-mthumb", "-mfloat-abi=soft")
+    kernel = kernel_with_helpers("cortex-m", unwinding, *flags)
+    guest = Stepped("cortex-m", kernel, until="calls_each")
+    (helper,) = (name for name in guest.trace.left if name.startswith("__gnu_thumb1_case"))
+    # Its last instructions have the case's address in place of the return address.
+    guest.check(Cut(helper, NO_RETURN_ADDRESS, leaf=helper))
 
 
 def stepped_case(target, unwinding, case, **plan):

@@ -171,7 +171,8 @@ class Instruction(NamedTuple):
     address: int
     size: int
     flow: Flow
-    # Of a call, jump or branch. None when it is indirect.
+    # Of a call, jump or branch. None when it is indirect. With the flow NEXT, it is a routine that
+    # makes the function's frame and comes straight back.
     target: int | None
     effects: tuple[Effect, ...]
 

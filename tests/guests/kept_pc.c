@@ -86,6 +86,11 @@ extern char table[];
 
 void handler(void)
 {
+#ifdef SPINS_IN_HANDLER
+    console_write("in the handler\n");
+    while (sink != 1)
+        spin(), sink = 2;
+#endif
 #ifdef READ_PC
     uintptr_t pc;
     __asm__ volatile(READ_PC : "=r"(pc));

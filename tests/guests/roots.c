@@ -34,6 +34,12 @@ __asm__(".text; .type switch_to, %function; switch_to: mov sp, r1; bx r0");
 __asm__(".text; switch_to: mv sp, a1; jr a0");
 #endif
 
+#ifdef UNDECODABLE /* As in boot code that changes mode, no jump that can be followed leads to the call. */
+void boot_label(void);
+__asm__(".text; boot_label: mov $fresh_stack + 4008, %esp; and $-16, %esp; ljmp $8, $1f; .byte 15, 4\n"
+        "1: mov $0x55555554, %ebp; 2: call could_return; jmp 2b");
+#endif
+
 #ifdef PUSHED_ZERO
 NOINLINE void pushes_zero(void)
 {
@@ -46,6 +52,11 @@ void task_exit(void) { sink = 0; }
 
 void serve_trap(void)
 {
+#ifdef SPINS_IN_HANDLER
+    console_write("in the handler\n");
+    while (sink != 1)
+        spin(), sink = 2;
+#endif
     spin();
     sink++;
 }
@@ -69,6 +80,10 @@ void kernel_main(const char *command_line)
     switch_to(could_return, fresh_stack + 1024);
 #elif defined(IN_THE_MIDDLE)
     switch_to(could_return, fresh_stack + 1000);
+#elif defined(UNDECODABLE)
+    switch_to(boot_label, fresh_stack + 2000);
+#elif defined(FROM_RESET) /* For Cortex-M, whose reset handler may jump to main. */
+    __asm__ volatile("mvn lr, 0; b could_return" : : : "lr");
 #elif defined(PUSHED_ZERO)
     while (sink != 1)
         pushes_zero();

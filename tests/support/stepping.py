@@ -139,7 +139,7 @@ def _decode(cpu, code, registers):
     name, operands = decoded.mnemonic.removeprefix("c."), decoded.op_str.split(", ")
     if cpu.capstone_arch == capstone.CS_ARCH_RISCV:
         # capstone leaves out the link register if it is `ra`, and gives targets as distances.
-        is_call = name in ("jal", "jalr") and (len(operands) == 1 or operands[0] == "ra")
+        is_call = name in ("jal", "jalr") and (len(operands) == 1 or operands[0] in ("ra", "t0"))
         is_direct = name == "j" or name.startswith("b")
         target = registers.pc + int(operands[-1], 0) if is_direct else None
     else:
@@ -328,9 +328,15 @@ class Stepper:
                 self._note_in_block(callers, f"after {instruction.text}")
             self.trace.left.add(self._symbols.name_at(before.pc))
             self._frames.pop()
+        elif instruction.text == "bx lr":
+            # A helper of the compiler's has returned to a case of a switch statement.
+            assert self._symbols.name_at(pc) == self._symbols.name_at(frame.caller.address)
+            self.trace.left.add(self._symbols.name_at(before.pc))
+            self._frames.pop()
         elif self._symbols.name_at(pc) != self._symbols.name_at(before.pc):
             # A tail call, which changes the function and keeps the callers.
-            assert pc in self._symbols.addresses.values(), f"{instruction.text} led to {pc:#x}"
+            is_expected = pc in self._symbols.addresses.values() or pc == instruction.target
+            assert is_expected, f"{instruction.text} led to {pc:#x}"
             self.trace.left.add(self._symbols.name_at(before.pc))
             self.trace.entered.add(self._symbols.name_at(pc))
         self._block = self._now

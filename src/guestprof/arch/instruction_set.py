@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping
 from typing import Protocol
 
-from guestprof.machine import Effect, Expression, Instruction, Privilege, Rule
+from guestprof.machine import Effect, Expression, Instruction, Privilege, Read, Rule
 
 # A section's name to its address and content.
 Sections = Callable[[str], tuple[int, bytes] | None]
@@ -22,6 +22,8 @@ class InstructionSet(ABC):
     fp: int
     # Where a call leaves its return address, if not on the stack.
     link: int | None = None
+    # Where the call of a routine that makes a frame leaves its return address, if there are any.
+    routine_link: int | None = None
     # What has become of the registers that are followed, once a call has returned.
     after_call: tuple[Effect, ...] = ()
     # Whether unwind tables can be trusted in prologues and epilogues.
@@ -34,6 +36,8 @@ class InstructionSet(ABC):
     other_stack_pointers: tuple[int, ...] = ()
     # What a call adds to its return address, as Thumb does.
     mode_bit = 0
+    # What the link register holds after a reset, which is the first function's return address.
+    link_at_reset = 0
     # The bits of a return address that a signature may fill.
     signature_bits = 0
     longest_call: int
@@ -65,6 +69,13 @@ class InstructionSet(ABC):
     def far_call_targets(self, code: bytes, address: int) -> set[int]:
         """The targets of calls through a register that `code` has just loaded with a constant."""
         return set()
+
+    def routine_from(self, read: Read, address: int) -> list[Instruction]:
+        """Return the instructions from an address to the end of a routine that makes a frame.
+
+        The result is empty if the code there is no such routine.
+        """
+        return []
 
     def saved_user_sp(self, trap: Rule) -> Expression | None:
         """The address of user mode's stack pointer, in a frame that it entered the kernel by."""

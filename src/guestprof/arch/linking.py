@@ -14,6 +14,8 @@ USER_SP = 102
 OTHER_SP, OTHER_LINK, IS_BANKED = 103, 104, 105
 # The `Paging` of the interrupted code, where the handler runs with none but may stay on its stack.
 OTHER_SCHEME, OTHER_ROOT = 106, 107
+# On Cortex-M, the address of the vector table's entry for the exception that is being served.
+ACTIVE_VECTOR = 108
 
 
 def lose(register: int | None) -> tuple[Effect, ...]:

@@ -18,6 +18,7 @@ from guestprof.locate.placement import LocatedAddress, Placement
 from guestprof.machine import CODE_WINDOW, CodeAddress, CpuState, Snapshot
 from guestprof.notices import REQUESTS_FOR_A_FILE, Notice
 from guestprof.profile.model import (
+    EXCEPTION_RETURN,
     UNKNOWN,
     UNKNOWN_PROGRAM,
     USER,
@@ -144,6 +145,9 @@ class Collector:
         """Identify a snapshot's code, walk its stack, and name both."""
         process = self._user.programs.process_map(snapshot.survey)
         leaf = self._leaves.identify(snapshot.state, snapshot.code, process)
+        if leaf.label == EXCEPTION_RETURN:
+            # Every handler returns through the same PC, so this depends on the other registers.
+            leaf = self._leaves.at_handler_exit(leaf, snapshot.state, self._memory.read)
         if snapshot.stack is None or leaf.isa is None or not leaf.may_have_callers:
             return self._named_alone(leaf, snapshot.state)
         stack = Stack(snapshot.stack, leaf.isa.word_size)

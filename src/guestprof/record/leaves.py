@@ -7,10 +7,11 @@ from guestprof.arch.instruction_set import InstructionSet
 from guestprof.locate.code import GuestCode
 from guestprof.locate.placement import LocatedAddress
 from guestprof.locate.programs import ProcessMap
-from guestprof.machine import CodeAddress, CpuState, Privilege
+from guestprof.machine import CodeAddress, CpuState, Privilege, Read
 from guestprof.profile.model import EXCEPTION_RETURN, FIRMWARE, UNKNOWN, USER
 from guestprof.record.kernel_memory import is_filler
 from guestprof.record.user_stacks import UserStacks
+from guestprof.unwind.handler_exit import handler_exit
 
 # No supported CPU has programs from here on.
 _UPPER_HALF = 1 << 63
@@ -45,6 +46,14 @@ class Leaves:
 
     def __init__(self, cpu: Cpu, code: GuestCode, user: UserStacks) -> None:
         self._cpu, self._code, self._user = cpu, code, user
+
+    def at_handler_exit(self, leaf: Leaf, state: CpuState, read: Read) -> Leaf:
+        """Return the leaf of an exception return as the handler's own, if that can be told."""
+        address = handler_exit(leaf.isa, self._code, read, state) if leaf.isa else None
+        if address is None or not (found := self._code.find(address)):
+            return leaf
+        at = CodeAddress(address, is_return=False)
+        return leaf._replace(at=at, window=b"", found=found, label="")
 
     def identify(self, state: CpuState, window: bytes, process: ProcessMap) -> Leaf:
         """Return the leaf for a vCPU's PC and mode. Its other registers play no part."""

@@ -103,6 +103,8 @@ def parts_of_block(isa: InstructionSet, code: Code, start: int) -> list[BlockPar
     clues = _Clues(isa)
     parts = [BlockPart(CodeAddress(start, is_return=False))]
     for each in isa.decode(code.read(start, _LONGEST_BLOCK), start):
+        if each.flow is Flow.NEXT and each.target is not None:
+            break  # The routine that it calls is another block.
         for effect in each.effects:
             clues.apply(effect)
         if each.flow is Flow.CALL:

@@ -114,7 +114,7 @@ class BlockWalker:
                 # Its first step must be the better vouched for, or any stale slot would be a rival.
                 is_doubtful, fit = _repeats_a_caller(best[0]), best[0].first_fit
                 best += [walk for walk in winners if is_doubtful or walk.first_fit > fit]
-        return _common_part(best)
+        return common_part(best)
 
     def _walks_from_parts(
         self, parts: list[BlockPart], sp: int, registers: Registers, stack: Stack
@@ -179,7 +179,7 @@ def _repeats_a_caller(walk: Walk) -> bool:
     return walk.first_fit is Fit.POSSIBLE and walk.callers[:1] == walk.callers[1:2]
 
 
-def _common_part(walks: list[Walk]) -> Walk:
+def common_part(walks: list[Walk]) -> Walk:
     """Return what walks that are equally believable agree on."""
     first = walks[0]
     if all(walk.callers == first.callers for walk in walks):

@@ -34,6 +34,10 @@ class _Exits(NamedTuple):
     anywhere: bool
 
 
+def _runs_into(function: Function, other: Function) -> bool:
+    return function.start < other.start and function.end == other.end
+
+
 class CallChecker:
     """Judges return addresses by the call before them, and remembers each function's jumps."""
 
@@ -80,7 +84,8 @@ class CallChecker:
             elif function not in reached:
                 reached.add(function)
                 exits = self._exits_of(function)
-                if callee and callee in exits.functions:
+                # A routine with several entries has a symbol for each, and they end together.
+                if callee and (callee in exits.functions or _runs_into(function, callee)):
                     return Fit.TAIL_CALL
                 waiting += exits.functions
                 fit = Fit.POSSIBLE if exits.anywhere else fit

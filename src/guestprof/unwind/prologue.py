@@ -5,7 +5,7 @@ one, so prologues, epilogues and frameless leaves keep their callers. Elsewhere 
 """
 
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from guestprof.arch.instruction_set import InstructionSet
@@ -15,6 +15,7 @@ from guestprof.machine import (
     OUTERMOST,
     Action,
     CodeAddress,
+    Effect,
     Expression,
     Flow,
     Function,
@@ -30,6 +31,7 @@ LARGEST_FUNCTION = 1 << 16
 _LONGEST_WAY_OUT = 3000
 _RETPOLINE_TRAP = 16
 _READ_AHEAD = 1024
+_CASE_HELPER = 32
 _EXITS = (Flow.RETURN, Flow.TRAP_RETURN, Flow.USER_RETURN)
 
 
@@ -60,6 +62,7 @@ class PrologueAnalyzer:
     def __init__(self, isa: InstructionSet, code: Code) -> None:
         self._isa, self._code = isa, code
         self._analyses: dict[Function, Analysis] = {}
+        self._case_helpers: dict[int, bool] = {}
 
     def rules(self, at: CodeAddress, function: Function | None) -> list[Rule]:
         """Return the rules that may hold at an address, the most trusted first."""
@@ -71,6 +74,8 @@ class PrologueAnalyzer:
         if values and values.is_constant(self._isa.sp):
             return [OUTERMOST]  # The stack starts here.
         behind = self._rule_from_entry(values, analysis.changed) if values else None
+        if behind and onward and behind != onward and self._only_leaves_a_frame(function):
+            behind = None
         found = [behind, onward] if function.is_called else [onward, behind]
         if behind and not analysis.can_return:
             found += self._as_trap_handler(behind)
@@ -84,6 +89,40 @@ class PrologueAnalyzer:
             # Assembly that is only ever jumped to, such as a thread's start.
             rules.append(OUTERMOST)
         return rules
+
+    def _only_leaves_a_frame(self, function: Function) -> bool:
+        """Return whether it is an epilogue that functions share, and jump to with their frames."""
+        if self._isa.link is None or self.analysis_of(function).at_return:
+            return False
+        rule = self.rule_from_exit(CodeAddress(function.start, is_return=False), function)
+        if rule is None or rule.pc is None or rule.interrupted:
+            return False
+        return rule.pc[0] == rule.sp[0] == self._isa.sp and rule.sp[1] > 0
+
+    def _effects_of(self, instruction: Instruction) -> Sequence[Effect]:
+        """Return an instruction's effects, with those of any routine that it has make a frame."""
+        if instruction.flow is Flow.NEXT and instruction.target is not None:
+            path = self._isa.routine_from(self._code.read, instruction.target)
+            return [effect for each in path for effect in each.effects] or instruction.effects
+        return instruction.effects
+
+    def _selects_a_case(self, call: Instruction) -> bool:
+        """Return whether a call is of a helper that returns to a case of a switch statement.
+
+        GCC has such helpers for Thumb-1. A table follows the call, and no instruction.
+        """
+        link = self._isa.link
+        if not self._isa.mode_bit or call.target is None:
+            return False
+        if call.target not in self._case_helpers:
+            values, has_changed_link = Values(), False
+            for each in self._isa.decode(self._code.read(call.target, _CASE_HELPER), call.target):
+                values = values.after(each.effects)
+                if each.flow is not Flow.NEXT:
+                    has_changed_link = each.flow is Flow.RETURN and values.of(link) is None
+                    break
+            self._case_helpers[call.target] = has_changed_link
+        return self._case_helpers[call.target]
 
     def values_at(self, at: CodeAddress, function: Function) -> Values | None:
         """Return what has become of the function's first registers, if any path reaches `at`."""
@@ -156,7 +195,10 @@ class PrologueAnalyzer:
                 known[each.address] = values
                 if each.flow is Flow.CALL:
                     at_return[each.end] = values.after(self._isa.after_call)
-                    after_calls.append((each.end, at_return[each.end]))
+                    if self._selects_a_case(each):
+                        can_return = True  # Its cases are not followed, so that is not ruled out.
+                    else:
+                        after_calls.append((each.end, at_return[each.end]))
                     if inside := retpoline_target(each, function):
                         paths.append((inside, values.after(each.effects)))
                     break
@@ -172,7 +214,7 @@ class PrologueAnalyzer:
                     ends_trap |= each.flow is Flow.TRAP_RETURN
                     break
                 reads_trap_pc |= any(effect.base == TRAP_PC for effect in each.effects)
-                values = values.after(each.effects)
+                values = values.after(self._effects_of(each))
             if at_indirect_jump and not (paths or after_calls or has_swept):
                 # The cases of a switch are reached only through its table.
                 values = min(
@@ -214,13 +256,15 @@ class PrologueAnalyzer:
                 elif each.flow is Flow.CALL:
                     if function and (inside := retpoline_target(each, function)):
                         paths.appendleft((inside, values.after(each.effects)))
-                    elif self._may_fall_through(each.end, function):
+                    elif self._may_fall_through(each.end, function) and not self._selects_a_case(
+                        each
+                    ):
                         paths.append((each.end, values.after(isa.after_call)))
                 elif each.flow is Flow.NEXT:
                     is_switch = any(e[:2] == (Action.LOAD, isa.sp) for e in each.effects)
                     if is_switch and not self._prepared_trap_return(values):
                         break  # What follows is another stack's business.
-                    values = values.after(each.effects)
+                    values = values.after(self._effects_of(each))
                     if self._may_fall_through(each.end, function):
                         continue
                 elif each.target is not None and self._code.is_code(each.target):

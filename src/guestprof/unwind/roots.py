@@ -14,6 +14,8 @@ from guestprof.unwind.walk import WalkEnd
 
 # So many words above a frame are searched for the return address of a caller's own frame.
 _WORDS_ABOVE = 24
+# Boot code takes fewer bytes than this of its stack, for alignment and arguments.
+_BOOT_FRAME = 32
 
 
 class Roots:
@@ -27,7 +29,10 @@ class Roots:
     ) -> WalkEnd | None:
         """Return why the stack ends at `site`, whose first rule has led to no caller."""
         rule, isa = site.rules[0], self._isa
-        if rule.pc is None or not function.is_called or self._sites.contradiction(site):
+        if not function.is_called:
+            is_root = self._has_set_up_stack(site, function, registers[isa.sp])
+            return WalkEnd.NEVER_CALLED if is_root else None
+        if rule.pc is None or self._sites.contradiction(site):
             return None
         analysis, is_called = self._sites.analysis(function), self._code.is_called(function.start)
         if analysis.ends_trap or self._sites.way_out_by_trap(site):
@@ -51,13 +56,31 @@ class Roots:
             return WalkEnd.NEVER_RETURNS
         return None
 
+    def _has_set_up_stack(self, site: Site, label: Function, sp: int | None) -> bool:
+        """Return whether assembly that cannot be followed has made its call at a stack's top.
+
+        Boot code changes the CPU's mode midway, so no one decoder gets through it. The address
+        that it has loaded into the stack pointer is still among its bytes.
+        """
+        if sp is None or self._code.is_called(label.start) is not False:
+            return False
+        analysis, at = self._sites.analysis(label), site.at.address
+        if not site.at.is_return or at in analysis.at_return or analysis.ends_trap:
+            return False
+        if any(rule != self._isa.frame_record_rule for rule in site.rules):
+            return False
+        start = max(label.start, at - PAGE)
+        body = self._code.read(start, at - start)
+        tops = range(sp, min(sp + _BOOT_FRAME, 1 << 32), 4)
+        return any(top.to_bytes(4, "little") in body for top in tops)
+
     def _is_seed(self, return_address: int | None) -> bool:
         """Return whether this is what a new thread's stack begins with.
 
-        That is a null, or the function to run when the thread's own has returned.
+        That is a null, what a reset leaves, or the function to run after the thread's own.
         """
-        if not return_address:
-            return return_address == 0
+        if not return_address or return_address == self._isa.link_at_reset:
+            return return_address is not None
         address = return_address & ~self._isa.mode_bit
         function = self._code.function_at(address)
         return function is not None and function.start == address

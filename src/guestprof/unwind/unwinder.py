@@ -16,6 +16,7 @@ from guestprof.unwind.calls import CallChecker, Fit
 from guestprof.unwind.code import Code
 from guestprof.unwind.recovery import Frame, Recovery
 from guestprof.unwind.roots import Roots
+from guestprof.unwind.routines import RoutineWalker
 from guestprof.unwind.sites import Site, Sites
 from guestprof.unwind.stack import Registers, Stack
 from guestprof.unwind.walk import Entry, Walk, WalkEnd
@@ -52,6 +53,7 @@ class Unwinder:
         self._carried = (*isa.frame_bases, *isa.other_stack_pointers)
         walk_from_guess = partial(self._walk_from, is_guess=True)
         self._blocks = BlockWalker(isa, code, self._sites, walk_from_guess, self._code_address)
+        self._routines = RoutineWalker(isa, code, self._sites, self._walk_from)
         # Shared by the unwinders of a CPU that has several instruction sets.
         self._siblings = {isa: self}
 
@@ -79,6 +81,8 @@ class Unwinder:
             return self._walk_from(
                 Site(CodeAddress(state.pc, False), None, [step], []), registers, stack
             )
+        if self._isa.routine_link and (walk := self._routines.walk(state, exact, registers, stack)):
+            return walk
         if state.halted:
             # The PC is already past the instruction that halts, which may be its function's last.
             site = self._sites.at_pc(state.pc - 1)

@@ -62,6 +62,7 @@ class ArmCode(LinkingCode):
         self.frame_record_rule = Rule((fp, 4, 0), (fp, 8), ((fp, (fp, 0, 0)),))
         self._is_thumb, self._is_microcontroller = is_thumb, is_microcontroller
         self.mode_bit = int(is_thumb)
+        self.link_at_reset = 0xFFFF_FFFF if is_microcontroller else 0
         self.other_stack_pointers = (OTHER_SP,) if is_microcontroller else ()
         self.trap_rule = self.trap_rule._replace(saved=((IS_BANKED, (IS_BANKED, 0)),))
         self._mode = capstone.CS_MODE_THUMB if is_thumb else capstone.CS_MODE_ARM
@@ -203,7 +204,7 @@ class ArmCode(LinkingCode):
         return code_of_kind(not self._is_thumb, False) if is_other else None
 
     def is_exception_return(self, pc: int) -> bool:
-        return self._is_microcontroller and pc >= _EXCEPTION_RETURN
+        return self._is_microcontroller and _EXCEPTION_RETURN <= pc != self.link_at_reset
 
     def hides_interrupted_stack(self, saved: int, registers: Mapping[int, int | None]) -> bool:
         is_elsewhere = self.is_exception_return(saved) and saved & _ON_PROCESS_STACK

@@ -6,7 +6,7 @@ from guestprof.arch.aarch64.tables import long_descriptors
 from guestprof.arch.arm.tables import short_descriptors
 from guestprof.arch.descriptor import Cpu
 from guestprof.arch.instruction_set import InstructionSet
-from guestprof.arch.linking import OTHER_LINK, OTHER_SP, TRAP_STATUS
+from guestprof.arch.linking import ACTIVE_VECTOR, OTHER_LINK, OTHER_SP, TRAP_STATUS
 from guestprof.arch.paging import TableFormat
 from guestprof.arch.parking import is_in_waiting_loop
 from guestprof.machine import CpuState, Paging, Privilege
@@ -61,12 +61,15 @@ class CortexM(Cpu):
     name = "cortex-m"
     elf_machines = ("EM_ARM",)
 
-    def state(self, general: tuple[int, ...], *, halted: bool, other_sp: int = 0) -> CpuState:
+    def state(
+        self, general: tuple[int, ...], *, halted: bool, other_sp: int = 0, vector: int = 0
+    ) -> CpuState:
         """Return the state for the values of the registers in `GENERAL`.
 
-        `other_sp` is whichever of the two stack pointers is not in use, or zero if it is not known.
+        `other_sp` is whichever of the two stack pointers is not in use, and `vector` is the address
+        of the active exception's entry in the vector table. Each is zero if it is not known.
         """
-        system = ((OTHER_SP, other_sp),) if other_sp else ()
+        system = tuple(each for each in ((OTHER_SP, other_sp), (ACTIVE_VECTOR, vector)) if each[1])
         pc, sp = general[_PC], general[_SP]
         return CpuState(pc, sp, general, 32, Privilege.KERNEL, halted, None, system=system)
 

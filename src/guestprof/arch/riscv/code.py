@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from guestprof.arch.linking import TRAP_PC, TRAP_STATUS, LinkingCode, lose, signed
-from guestprof.machine import CONSTANT, Action, Effect, Flow, Instruction, Privilege, Rule
+from guestprof.machine import CONSTANT, Action, Effect, Flow, Instruction, Privilege, Read, Rule
 
 _LINK, _SP, _ALTERNATE_LINK, _FP = 1, 2, 5, 8
 
@@ -16,6 +16,9 @@ _EBREAK = 0x0010_0073
 # sepc, mepc, sstatus and mstatus.
 _TRAP_REGISTERS = {0x141: TRAP_PC, 0x341: TRAP_PC, 0x100: TRAP_STATUS, 0x300: TRAP_STATUS}
 _PREVIOUS_PRIVILEGES = 0x1900
+# `jr t0`, in both sizes.
+_ROUTINE_RETURNS = (0x8282, 0x0002_8067)
+_LONGEST_ROUTINE = 32
 
 # Flow, the distance to a direct target, and effects.
 _Meaning = tuple[Flow, int | None, tuple[Effect, ...]]
@@ -35,12 +38,31 @@ def _jump(link: int, distance: int | None) -> _Meaning:
     if link == _ALTERNATE_LINK:
         # A call of the compiler's routine that saves registers (-msave-restore). It comes straight
         # back, with a frame made.
-        return Flow.NEXT, None, lose(_SP)
+        return Flow.NEXT, distance, lose(_SP)
     return (Flow.CALL, distance, lose(_LINK)) if link == _LINK else (Flow.JUMP, distance, ())
 
 
 def _jump_to_register(link: int, base: int) -> _Meaning:
     return (Flow.RETURN, None, ()) if (link, base) == (0, _LINK) else _jump(link, None)
+
+
+def _with_constants(word: int, constants: dict[int, int]) -> tuple[Effect, ...]:
+    """Return the effect of a shift, a sum or a difference whose last operand is in `constants`.
+
+    There is none for any other instruction.
+    """
+    result = word >> 7 & 31
+    if word & 3 == 3:
+        first, second, kind = word >> 15 & 31, word >> 20 & 31, word & 0xFE00_707F
+        is_shift, sign = kind == 0x1013, {0x33: 1, 0x4000_0033: -1}.get(kind)
+    else:
+        first, second, kind = result, word >> 2 & 31, word & 0xF003
+        is_shift, sign = kind == 0x0002, 1 if kind == 0x9002 else None
+    if is_shift and first in constants:
+        return (Effect(Action.SET, result, CONSTANT, constants[first] << second),)
+    if sign and second in constants:
+        return (Effect(Action.SET, result, first, sign * constants[second]),)
+    return ()
 
 
 class RiscvCode(LinkingCode):
@@ -53,7 +75,7 @@ class RiscvCode(LinkingCode):
     """
 
     longest_call = 8
-    sp, fp, link = _SP, _FP, _LINK
+    sp, fp, link, routine_link = _SP, _FP, _LINK, _ALTERNATE_LINK
 
     def __init__(self, bits: int) -> None:
         super().__init__((8, 9, *range(18, 28)))
@@ -87,6 +109,31 @@ class RiscvCode(LinkingCode):
                     continue  # The second half of a pair that has been read whole.
                 targets.append(last.target)
         return list(dict.fromkeys(targets))
+
+    def routine_from(self, read: Read, address: int) -> list[Instruction]:
+        """These routines share their tails, and keep their frame's size in a register meanwhile."""
+        path: list[Instruction] = []
+        constants: dict[int, int] = {}
+        while len(path) < _LONGEST_ROUTINE:
+            code = read(address, 4)
+            if not (each := next(self.decode(code, address), None)):
+                break
+            word = int.from_bytes(code[: each.size], "little")
+            if word in _ROUTINE_RETURNS:
+                return [*path, each]
+            path.append(each._replace(effects=_with_constants(word, constants) or each.effects))
+            for action, register, base, offset in path[-1].effects:
+                if action is not Action.STORE and register is not None:
+                    constants.pop(register, None)
+                    if base == CONSTANT:
+                        constants[register] = offset
+            if each.flow is Flow.JUMP and each.target is not None:
+                address = each.target
+            elif each.flow is Flow.NEXT and each.target is None:
+                address = each.end
+            else:
+                break
+        return []
 
     def may_return_from_trap(self, code: bytes) -> bool:
         return any(word.to_bytes(4, "little") in code for word in _TRAP_RETURNS)

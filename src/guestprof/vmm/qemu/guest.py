@@ -149,10 +149,13 @@ class QemuGuest(Guest):
             raise reader
         return reader
 
-    def _preferred_to_stub(self) -> StublessReader | None:
+    def _preferred_to_stub(self, *, for_stacks: bool = False) -> StublessReader | None:
         """Return the reader that needs only QMP, unless the stub is to be used."""
         vm = self.vm
-        if not (vm.qmp and (isinstance(vm.cpu, MonitoredCpu) or vm.should_avoid_stub())):
+        shows_more = for_stacks and vm.cpu.stub_hides_interrupted_stack
+        if not (
+            vm.qmp and (isinstance(vm.cpu, MonitoredCpu) or shows_more or vm.should_avoid_stub())
+        ):
             return None
         try:
             return self.stubless()
@@ -178,7 +181,7 @@ class QemuGuest(Guest):
         if not self._is_stopped and time.monotonic() > self._map_expiry:
             self._map_memory()
         with ctrl_z_deferred():
-            reader = self._preferred_to_stub()
+            reader = self._preferred_to_stub(for_stacks=self._is_stopped)
             return [state for _, state in (reader.read() if reader else self.vm.read_registers())]
 
     @contextmanager
@@ -217,7 +220,7 @@ class QemuGuest(Guest):
     def stopped(self) -> Iterator[str]:
         vm = self.vm
         self._map_memory()
-        reader = self._preferred_to_stub()
+        reader = self._preferred_to_stub(for_stacks=True)
         run_state = vm.qmp.current_run_state() if vm.qmp else None
         with ctrl_z_deferred(), ExitStack() as holding:
             if reader and vm.must_not_stop():

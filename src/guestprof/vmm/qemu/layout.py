@@ -182,7 +182,8 @@ class _Search:
             raise _disagreement(vcpu)
         data = read_copy(layout.registers_at, _HALTED_TO_END)
         if (at := self._cpu.find_unreported(data, registers)) is not None:
-            codes = f"{layout.registers.format}{at - layout.registers.size}xI"
+            codes = f"{layout.registers.format}{at - layout.registers.size}x"
+            codes += "".join(field.code for field in self._cpu.unreported)
             layout = layout._replace(registers=struct.Struct(codes))
         return layout
 

@@ -30,6 +30,7 @@ _CACHED_CPSR_BITS = 0xFE0F_FDE0
 # Source (7.2, 10.0, 11.1): CPUArchState in target/arm/cpu.h, and BANK_* in internals.h.
 _BANK_COUNT = 8
 _BANKS = (Field("I"), skip(8 * _BANK_COUNT), *[Field("I")] * (2 * _BANK_COUNT))
+_OF_MODES = ("spsr", *(f"{name}_{bank}" for name in ("sp", "lr") for bank in range(_BANK_COUNT)))
 
 # In the structure `v7m`, both banks of `ccr` have the bit STKALIGN, and few others. These are the
 # distances from there to `other_sp` and to `exception`.
@@ -105,6 +106,18 @@ class QemuCortexM(QemuCpu):
     current_pc_since = (7, 2)
     # Source (7.2, 10.0, 11.1): `regs` of CPUArchState in target/arm/cpu.h.
     structures = (Structure((7, 2), (fields("I", GENERAL),)),)
+    # other_sp, vecbase[2], exception and secure, in the structure `v7m`. The source is the same.
+    unreported = (
+        Field("I"),
+        skip(8),
+        Field("I"),
+        Field("I"),
+        skip(68),
+        Field("I"),
+        skip(20),
+        Field("I"),
+    )
+    stub_hides_interrupted_stack = True
 
     def state_from_stub(self, registers: Registers, *, halted: bool) -> CpuState:
         general = tuple(registers[name] for name in GENERAL)
@@ -127,8 +140,11 @@ class QemuCortexM(QemuCpu):
 
     def state_from_process(self, values: tuple[int, ...]) -> CpuState:
         halted, general = self._split(values)
-        unreported = values[1 + len(GENERAL) :]
-        return self.arch.state(general, halted=bool(halted), other_sp=sum(unreported))
+        if not (unreported := values[1 + len(GENERAL) :]):
+            return self.arch.state(general, halted=bool(halted))
+        other_sp, table, secure_table, exception, is_secure = unreported
+        vector = (secure_table if is_secure else table) + 4 * exception if exception else 0
+        return self.arch.state(general, halted=bool(halted), other_sp=other_sp, vector=vector)
 
 
 class QemuArm(QemuCpu):
@@ -136,7 +152,7 @@ class QemuArm(QemuCpu):
 
     arch: Arm = Arm()
     target = stub_architecture = "arm"
-    has_variants = True
+    has_variants = stub_hides_interrupted_stack = True
 
     # Source (7.2, 10.0, 11.1): the registers' definitions in target/arm/helper.c. SCTLR has the
     # longer name only in 11.1.
@@ -168,12 +184,29 @@ class QemuArm(QemuCpu):
 
     def state_from_stub(self, registers: Registers, *, halted: bool) -> CpuState:
         banked = tuple(registers.get(name, 0) & 0xFFFF_FFFF for name in _BANKED)
-        return self.arch.state(
+        state = self.arch.state(
             tuple(registers[name] for name in GENERAL),
             cpsr=registers["cpsr"],
             space=_address_space(banked),
             halted=halted,
         )
+        if "spsr" not in registers:
+            return state
+        spsr, *banks = (registers[name] for name in _OF_MODES)
+        system = banked_registers(registers["cpsr"], spsr, banks[:_BANK_COUNT], banks[_BANK_COUNT:])
+        return state._replace(system=system)
+
+    def registers_of_modes(self, data: bytes, cpsr: int) -> Registers:
+        """Return what a stub omits of the other modes, given the start of CPUArchState.
+
+        The result is empty unless one form of the structure has the reported mode in its place.
+        """
+        for structure in self.structures:
+            codes = "<" + "".join(field.code for field in structure.groups[0])
+            _, mode, *rest = struct.unpack_from(codes, data)[len(GENERAL) :]
+            if mode == cpsr & ~_CACHED_CPSR_BITS:
+                return dict(zip(_OF_MODES, rest, strict=True))
+        return {}
 
     def state_from_process(self, values: tuple[int, ...]) -> CpuState:
         halted, core, controls, tables = self._split(values)

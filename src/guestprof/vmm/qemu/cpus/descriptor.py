@@ -78,6 +78,10 @@ class QemuCpu(ABC):
     current_pc_since: tuple[int, int] | None = None
     # The forms that QEMU's structure may have. All give the same values. See `layout.py`.
     structures: tuple[Structure, ...]
+    # Fields that are good to have, and that not every QEMU reports. See `find_unreported`.
+    unreported: FieldGroup = ()
+    # Whether a stub may omit the stack pointer of the code that a handler has interrupted.
+    stub_hides_interrupted_stack = False
 
     @property
     def field_groups(self) -> tuple[FieldGroup, ...]:
@@ -93,9 +97,9 @@ class QemuCpu(ABC):
         return registers
 
     def find_unreported(self, data: bytes, registers: Registers) -> int | None:
-        """Return where CPUArchState, which `data` begins with, has a word that is good to have.
+        """Return where CPUArchState, which `data` begins with, has the fields of `unreported`.
 
-        Not every QEMU reports it, so it is in no group. If found, it follows the groups' values.
+        If they are found, their values follow those of the groups.
         """
         return None
 

@@ -19,7 +19,7 @@ from guestprof.guest.memory import GuestMemory
 from guestprof.host.process_memory import ProcessMemory
 from guestprof.machine import Read
 from guestprof.vmm.qemu.cpu_objects import CANNOT_FIND
-from guestprof.vmm.qemu.cpus.arm import QemuCortexM
+from guestprof.vmm.qemu.cpus.arm import QemuArm, QemuCortexM
 from guestprof.vmm.qemu.cpus.descriptor import Registers
 from guestprof.vmm.qemu.stubless.hidden import HiddenRegisters, packed
 
@@ -35,7 +35,7 @@ _LARGEST_DESCRIPTION, _LARGEST_OFFSET, _CHUNK = 256, 1 << 16, 1 << 20
 # CPUArchState begins with regs[16], xregs[32] and pc. Each system register is an array of 64-bit
 # words, one for each exception level. These are distances from ttbr0_el.
 # Source (7.2, 10.0, 11.1): CPUArchState in target/arm/cpu.h.
-_XREGS = 64
+_XREGS, _END_OF_BANKS = 64, 512
 _FROM_TTBR0 = {"TTBR0": 0, "TTBR1": 32, "TCR": 80}
 
 
@@ -160,11 +160,13 @@ class HiddenArm(_WithSystemRegisters):
 
     def rest(self, shown: Registers, read: Read, address: int) -> Registers:
         suffixes = {1: "", 3: "_S"}
-        return {
+        system = {
             name.replace("TCR", "TTBCR") + suffixes[level]: value & 0xFFFF_FFFF
             for (name, level), value in self._by_level(read, address).items()
             if level in suffixes
         }
+        data = read(address, _END_OF_BANKS).ljust(_END_OF_BANKS, b"\0")
+        return {**system, **QemuArm().registers_of_modes(data, shown["cpsr"])}
 
 
 class HiddenAarch64(_WithSystemRegisters):
