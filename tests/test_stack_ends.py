@@ -53,6 +53,19 @@ def stack_at(port, kernel, function):
     return [*names, "[truncated]"] if stack.is_truncated else names
 
 
+def kernel_with_program(port, source, base):
+    """Return a kernel that runs caller.c at `base`, and the flags with which QEMU loads that."""
+    Path("link.ld").write_text(f"SECTIONS {{ . = {base}; .text : {{ *(.text*) }} }}")
+    flags = (*PORTS[port].flags, "-O2", "-g", "-nostdlib", "-fno-pic", "-T", "link.ld")
+    command = [*ZIG, *flags, SOURCES / "programs/caller.c", "-o", "caller"]
+    subprocess.run(command, check=True, timeout=200)
+    entry = address_of("caller", "_start")
+    defines = (f"-DUSER_BASE={base:#x}u", f"-DUSER_ENTRY={entry:#x}u")
+    kernel = port_kernel(port, source, flags=defines)
+    loading = ("-m", "1100M", "-device", f"loader,file={Path('caller').absolute()}")
+    return kernel, loading
+
+
 def reasons():
     rows = report("--stack-ends")["stack_ends"]
     return {(row["name"], row["reason"]) for row in rows}
@@ -189,14 +202,7 @@ def test_a_machine_mode_handler_on_a_virtual_stack_is_walked_through_the_kernels
 )
 def test_a_stack_goes_on_from_a_system_call_into_the_program(cpu, base):
     port = FLAT[cpu]
-    Path("link.ld").write_text(f"SECTIONS {{ . = {base}; .text : {{ *(.text*) }} }}")
-    flags = (*PORTS[port].flags, "-O2", "-g", "-nostdlib", "-fno-pic", "-T", "link.ld")
-    command = [*ZIG, *flags, SOURCES / "programs/caller.c", "-o", "caller"]
-    subprocess.run(command, check=True, timeout=200)
-    entry = address_of("caller", "_start")
-    defines = (f"-DUSER_BASE={base:#x}u", f"-DUSER_ENTRY={entry:#x}u")
-    kernel = port_kernel(port, "system_calls.c", flags=defines)
-    loading = ("-m", "1100M", "-device", f"loader,file={Path('caller').absolute()}")
+    kernel, loading = kernel_with_program(port, "system_calls.c", base)
     names = ("_start", "user_outer", "user_leaf", "stub", "handler", "spin")
     with port_guest(port, kernel, *loading) as guest:
         record(guest, until=lambda profile: physical_stacks(profile)[names, True] >= 30)
@@ -206,6 +212,20 @@ def test_a_stack_goes_on_from_a_system_call_into_the_program(cpu, base):
         names[3:],
     }
     assert report("--programs")["programs"][0]["name"] == "caller"
+
+
+@on_releases(NEWEST)
+def test_a_kernel_with_page_tables_of_its_own_works_for_the_program_that_owns_its_stack(release):
+    kernel, loading = kernel_with_program("riscv64-flat", "own_tables.c", 0xC0000000)
+    with port_guest("riscv64-flat", kernel, *loading) as guest:
+        record(guest, "-e", "caller", until=has_leaves("serve_call", "own_work", least=30))
+    rows = {
+        name: report("--programs", "--focus", name)["programs"]
+        for name in ("serve_call", "own_work")
+    }
+    assert rows["serve_call"][0]["name"] == "caller"
+    # Its stack points to the same process, but no program names it.
+    assert "caller" not in {row["name"] for row in rows["own_work"]}
 
 
 def test_the_start_of_a_stripped_kernel_is_its_root():

@@ -58,6 +58,8 @@ class Survey(NamedTuple):
     witnesses: tuple[int, ...] = ()
     # (start, end) of all that user mode may run.
     code: tuple[tuple[int, int], ...] = ()
+    # Whether this is not the space that the vCPU is in, but the one that its kernel stack serves.
+    owns_stack: bool = False
 
 
 class Snapshot(NamedTuple):

@@ -19,6 +19,8 @@ class Cpu(ABC):
     name: str
     # The machines of the ELF files whose code it can run.
     elf_machines: tuple[str, ...]
+    # Whether it is usual for its kernels to leave a program's page tables at each trap.
+    kernels_leave_user_space = False
 
     @abstractmethod
     def page_tables(self, space: Paging, address: int) -> tuple[TableFormat, int] | None:

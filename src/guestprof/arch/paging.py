@@ -248,6 +248,25 @@ def user_runs(tables: TableFormat, read: Read, root: int, end: int) -> list[tupl
     return runs
 
 
+def last_pages(tables: TableFormat, read: Read, root: int, count: int) -> list[int]:
+    """Return the physical addresses of the small pages at the end of what a root table maps."""
+    table = root
+    for level in tables.levels:
+        entries = _unpack(read(table, level.entries * tables.entry_size), tables.entry_size)
+        last = [entry for entry in entries if entry][-count:]
+        found = [
+            ((entry & kind.address_mask) << kind.address_shift, kind.page_size)
+            for entry in last
+            if (kind := _kind_of(entry, level))
+        ]
+        if level is tables.levels[-1]:
+            return [address for address, _ in found]
+        if not found or found[-1][1]:
+            break
+        table = found[-1][0]
+    return []
+
+
 def _ends_of_rows(indexes: list[int]) -> Iterator[int]:
     """Yield the indexes, but for the middle of each long row of consecutive ones."""
     for _, group in groupby(enumerate(indexes), key=lambda each: each[1] - each[0]):

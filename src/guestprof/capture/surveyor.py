@@ -12,6 +12,7 @@ from time import monotonic_ns
 from guestprof.arch.descriptor import Cpu
 from guestprof.arch.paging import Use
 from guestprof.capture.policy import CapturePolicy
+from guestprof.capture.stack_owners import StackOwners
 from guestprof.guest.memory import GuestMemory
 from guestprof.machine import PAGE, CpuState, Paging, Privilege, Survey
 
@@ -47,7 +48,7 @@ class Surveyor:
         self.is_on = policy.surveys
         # If this is false, every sample gets a new survey, however long that takes.
         self.is_rationed = is_rationed
-        self._cpu = cpu
+        self._cpu, self._owners = cpu, StackOwners(cpu)
         self._spaces: dict[Paging, _Space] = {}
         self._asked_for = policy.witnesses
         self._surveys = 0
@@ -61,6 +62,38 @@ class Surveyor:
 
     def prepare(self, memory: GuestMemory, state: CpuState) -> bool:
         """Bring the space's survey up to date if there is time. Return whether it has one."""
+        is_ready = self._prepare(memory, state)
+        if is_ready and (owner := self._owner(memory, state, may_search=True)):
+            self._prepare(memory, state._replace(paging=owner))
+        return is_ready and state.paging in self._spaces
+
+    def _owner(self, memory: GuestMemory, state: CpuState, *, may_search: bool) -> Paging | None:
+        """Return the space that a kernel is working for, while it is in one with no user code."""
+        if not (self._cpu.kernels_leave_user_space and state.privilege is Privilege.KERNEL):
+            return None
+        own = self._spaces.get(state.paging) if state.paging else None
+        if not own or own.survey.code:
+            return None
+        start = self._save_up()
+        has_time = self._savings > 0 or not self.is_rationed
+        owner = self._owners.owner(memory, state, may_search=may_search and has_time)
+        self._savings -= monotonic_ns() - start
+        return owner
+
+    def _owners_space(self, memory: GuestMemory, state: CpuState) -> _Space | None:
+        """Return the space that a kernel is working for, if it has a survey that still holds."""
+        owner = self._owner(memory, state, may_search=False)
+        space = self._spaces.get(owner) if owner else None
+        return space if space and _is_unchanged(memory, space) else None
+
+    def _save_up(self) -> int:
+        """Add the share of the time that has passed to what surveys may take. Return the time."""
+        now = monotonic_ns()
+        self._savings = min(self._savings + _SHARE * (now - self._saved_at), _SAVINGS_NS)
+        self._saved_at = now
+        return now
+
+    def _prepare(self, memory: GuestMemory, state: CpuState) -> bool:
         if not self.is_on or state.halted or state.paging is None:
             return False
         space, now = self._spaces.get(state.paging), monotonic_ns()
@@ -69,8 +102,7 @@ class Surveyor:
             del self._spaces[state.paging]
         if space and now < space.expiry and _covers_pc(space, state) and self.is_rationed:
             return True
-        self._savings = min(self._savings + _SHARE * (now - self._saved_at), _SAVINGS_NS)
-        self._saved_at = now
+        now = self._save_up()
         if self._savings <= 0 and self.is_rationed:
             return space is not None
         if len(self._spaces) >= _MOST_SPACES:
@@ -85,12 +117,16 @@ class Surveyor:
         """Return the survey that `prepare` made before the sample, if that still holds."""
         if not self.is_on or state.halted or state.paging is None:
             return None
+        if owner := self._owners_space(memory, state):
+            return _hand_over(owner)._replace(owns_stack=True)
         space = self._spaces.get(state.paging)
         return _hand_over(space) if space and _is_unchanged(memory, space) else None
 
     def of_stopped(self, memory: GuestMemory, state: CpuState) -> Survey | None:
         """Return the survey of the space that a stopped vCPU is in, if there is time for one."""
         is_ready = self.prepare(memory, state)
+        if is_ready and (owner := self._owners_space(memory, state)):
+            return _hand_over(owner)._replace(owns_stack=True)
         return _hand_over(self._spaces[state.paging]) if is_ready and state.paging else None
 
     def _survey(self, memory: GuestMemory, space: Paging) -> tuple[Survey, dict[int, bytes]]:

@@ -51,6 +51,8 @@ class ProcessMap(NamedTuple):
     code: tuple[tuple[int, int], ...] = ()
     # (address, content) of the surveyed pages that no file accounts for.
     unclaimed: tuple[tuple[int, bytes], ...] = ()
+    # Whether the sample's kernel stack is known to serve this space.
+    owns_stack: bool = False
 
     def loaded_at(self, address: int) -> LoadedFile | None:
         return next((each for each in self.loaded if address in each.addresses), None)
@@ -92,7 +94,8 @@ class ProgramFinder:
             if len(self._maps) >= _MOST_SURVEYS:
                 del self._maps[next(iter(self._maps))]
             self._maps[survey.number] = self._resolve(survey, dict(survey.pages))
-        return self._maps.get(survey.number, ProcessMap())
+        known = self._maps.get(survey.number, ProcessMap())
+        return known._replace(owns_stack=True) if survey.owns_stack else known
 
     def confirm(self, loaded: LoadedFile, pc: int, window: bytes) -> LoadedFile | None:
         """Keep those of the files that have the bytes which a sample brought, if any has."""

@@ -120,6 +120,8 @@ def is_on_behalf_of(process: ProcessMap, walk: Walk, stack: Stack) -> bool:
 
     The address space alone proves nothing, since a kernel's own threads borrow whichever ran last.
     """
+    if process.owns_stack:
+        return True
     if walk.entry:
         return process.may_run(walk.entry.pc)
     frame = range(walk.sp, walk.sp + _LARGEST_TRAP_FRAME, stack.word_size) if walk.sp else ()

@@ -37,6 +37,7 @@ class Riscv(Cpu):
     """
 
     elf_machines = ("EM_RISCV",)
+    kernels_leave_user_space = True
 
     def __init__(self, bits: int) -> None:
         self.name = f"riscv{bits}"
