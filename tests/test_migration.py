@@ -2,10 +2,13 @@
 
 import os
 import random
+import select
 import signal
+import socket
+import threading
 import time
 from collections import Counter
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 import psutil
@@ -16,11 +19,14 @@ from support.product import ENGINES, fails, record, recorder, recording, run
 from support.qemu import Guest, wait_until
 from support.qemu_releases import on_releases
 
+from guestprof.errors import GuestGoneError
 from guestprof.guest.address import Address
 from guestprof.guest.target import Target
+from guestprof.host import new_threads
 from guestprof.host.children import is_alive
 from guestprof.vmm.qemu.vm import Vm
 
+SLOW = pytest.mark.slow
 WAYS = {"qmp": ["qmp"], "gdb": ["gdb"], "both": ["qmp", "gdb"]}
 
 
@@ -80,6 +86,33 @@ def held(guest, way):
         yield
 
 
+@pytest.fixture
+def no_tracing(monkeypatch):
+    """This process may not trace QEMU, as under Yama, and so cannot delay a migration."""
+    monkeypatch.setattr(new_threads, "_seize", lambda _: False)
+
+
+@contextmanager
+def relayed(path, on_request=lambda _: None, on_reply=lambda _: None):
+    """Give a socket that leads to one of QEMU's, as a tunnel from another machine does."""
+
+    def serve():
+        with suppress(OSError), listener.accept()[0] as near, socket.socket(socket.AF_UNIX) as far:
+            far.connect(str(path))
+            while ready := select.select([near, far], [], [], 60)[0]:
+                if not (data := ready[0].recv(1 << 16)):
+                    break
+                watcher, receiver = (on_request, far) if ready[0] is near else (on_reply, near)
+                watcher(data)
+                receiver.sendall(data)
+
+    address = f"relay-{path.name}"
+    with socket.create_server(address, family=socket.AF_UNIX) as listener:
+        listener.settimeout(60)
+        threading.Thread(target=serve, daemon=True).start()
+        yield address
+
+
 @pytest.mark.parametrize("engine", ENGINES)
 def test_a_recording_waits_out_a_migration_and_goes_on_if_the_source_is_resumed(engine):
     with guest_with_disk() as guest:
@@ -133,7 +166,88 @@ def test_with_the_stub_alone_a_migration_ends_the_recording(start):
 
 @on_releases(10)
 @pytest.mark.parametrize("way", WAYS)
-def test_a_whole_migration_within_a_hold_is_not_undone(way, release):
+def test_a_migration_that_begins_within_a_hold_waits_for_its_end(way, release):
+    with guest_with_disk(gdb=True) as guest:
+        with held(guest, way):
+            begin_migration(guest)
+            time.sleep(0.1)
+            assert guest.monitor.execute("query-migrate")["status"] == "setup"
+        finish_migration(guest)
+        assert guest.status == "postmigrate" and state_that_was_sent() == "running"
+
+
+def test_a_thread_that_qemu_waits_for_is_let_go_within_a_hold():
+    """QEMU starts a vCPU's thread, or one that flushes a disk, and does nothing until that runs."""
+    with (
+        guest_with_disk("-smp", "1,maxcpus=2") as guest,
+        Vm(Target(qmp=Address(str(guest.qmp)))) as vm,
+        vm.held(),
+    ):
+        slot = guest.monitor.execute("query-hotpluggable-cpus")[0]
+        vm.qmp.execute("device_add", {"driver": slot["type"], **slot["props"]})
+        assert len(vm.qmp.execute("query-cpus-fast")) == 2
+
+
+def test_a_signal_reaches_qemu_within_a_hold():
+    with guest_with_disk() as guest, suppress(GuestGoneError), held(guest, "qmp"):
+        guest.process.terminate()
+        wait_until(lambda: not is_alive(psutil.Process(guest.pid)), "QEMU to end")
+
+
+@pytest.mark.parametrize("release", [10], indirect=True)
+@pytest.mark.parametrize("way", ["gdb", "both"])
+@pytest.mark.parametrize(
+    ("before", "stage", "state", "code"),
+    [
+        ("cont", "postmigrate", "paused", "resumed-after-migration"),
+        ("cont", "finish-migrate", "postmigrate", "migrated-while-stopped"),
+        pytest.param(
+            "info status", "postmigrate", "postmigrate", "migrated-while-stopped", marks=SLOW
+        ),
+    ],
+)
+def test_a_migration_that_cannot_be_delayed_ends_with_the_source_stopped_and_a_warning(
+    before, stage, state, code, way, release
+):
+    """The migration gets to `stage` just before QEMU is given the command `before`."""
+
+    def migrate_once(request):
+        if is_due.is_set() and before.encode().hex().encode() in request:
+            is_due.clear()
+            begin_migration(guest)
+            wait_until(lambda: guest.status == stage, stage)
+            has_migrated.set()
+
+    def note_reply(_):
+        if has_migrated.is_set():
+            has_answered.set()
+
+    is_due, has_migrated, has_answered = (threading.Event() for _ in range(3))
+    with guest_with_disk(gdb=True) as guest, ExitStack() as relays:
+        wait = {"capability": "pause-before-switchover", "state": stage == "finish-migrate"}
+        guest.monitor.execute("migrate-set-capabilities", capabilities=[wait])
+        flags = ["--gdb", relays.enter_context(relayed(guest.gdb, migrate_once, note_reply))]
+        if way == "both":
+            flags += ["--qmp", relays.enter_context(relayed(guest.qmp))]
+        with recorder(*flags, "--engine", "stop", "-e", phases_kernel()) as call:
+            call.file.wait_for(samples=1)
+            is_due.set()
+            assert has_answered.wait(60)
+            if stage == "finish-migrate":
+                assert guest.status == stage
+                wait_for_migration(guest, "pre-switchover")
+                guest.monitor.execute("migrate-continue", state="pre-switchover")
+                finish_migration(guest)
+            wait_until(lambda: "A migration " in call.stderr, "the warning")
+            if way == "gdb":
+                call.wait(timeout=60)
+        assert guest.status == state
+    assert code in [each.code for each in recording().recording.notices]
+
+
+@on_releases(10)
+@pytest.mark.parametrize("way", WAYS)
+def test_a_whole_migration_within_a_hold_is_not_undone(way, release, no_tracing):
     with guest_with_disk(gdb=True) as guest:
         with held(guest, way):
             begin_migration(guest)
@@ -144,7 +258,7 @@ def test_a_whole_migration_within_a_hold_is_not_undone(way, release):
 @on_releases(10)
 @pytest.mark.parametrize("way", WAYS)
 @pytest.mark.parametrize("stage", ["finish-migrate", "postmigrate"])
-def test_the_watchdog_does_not_resume_a_guest_that_has_migrated(way, stage, release):
+def test_the_watchdog_does_not_resume_a_guest_that_has_migrated(way, stage, release, no_tracing):
     with guest_with_disk(gdb=True) as guest:
         child = os.fork()
         if child == 0:
@@ -171,7 +285,7 @@ def test_the_watchdog_does_not_resume_a_guest_that_has_migrated(way, stage, rele
 @pytest.mark.parametrize("release", [10], indirect=True)
 @pytest.mark.parametrize(
     ("engine", "rounds"),
-    [("stop", 5), *(pytest.param(each, 100, marks=pytest.mark.slow) for each in ENGINES)],
+    [("stop", 5), *(pytest.param(each, 100, marks=SLOW) for each in ENGINES)],
 )
 def test_migrations_at_full_speed(engine, rounds, release):
     def wait_for_more_stops():
@@ -182,7 +296,7 @@ def test_migrations_at_full_speed(engine, rounds, release):
 
     chance, endings, log = random.Random(1), Counter(), Path("changes").absolute()
     with (
-        guest_with_disk("-m", 128, "-trace", "runstate_set", "-D", log) as guest,
+        guest_with_disk("-trace", "runstate_set", "-D", log) as guest,
         recorder("--qmp", guest.qmp, "--engine", engine) as call,
     ):
         call.file.wait_for(samples=1)
@@ -197,7 +311,4 @@ def test_migrations_at_full_speed(engine, rounds, release):
             endings[guest.status, state_that_was_sent()] += 1
             guest.monitor.execute("cont")
     print(f"{recording().total} samples; the source's state and the one that it sent: {endings}")
-    assert {state for state, _ in endings} == {"postmigrate"}
-    # On a busy host a guest can migrate within one sample of engine stop, which then has to say so.
-    codes = [each.code for each in recording().recording.notices]
-    assert ("postmigrate", "paused") not in endings or "migrated-while-stopped" in codes
+    assert endings == {("postmigrate", "running"): rounds}

@@ -20,16 +20,6 @@ _FOR_MIGRATION = Notice(
     "Engine stop takes no samples while the guest migrates, since a stop could spoil that.",
     "The other engines do not stop the guest.",
 )
-_WITHIN_A_SAMPLE = Notice(
-    "migrated-while-stopped",
-    "A migration began and ended within one sample, so its destination may have started paused.",
-    "Resume it with `cont` in its monitor.",
-)
-_RESUMED_SOURCE = Notice(
-    "resumed-after-migration",
-    "A migration ended just as a sample did. The source ran for a moment, and is paused again.",
-    "Check the destination, which may need `cont` and may have found its disks locked.",
-)
 _FOR_DEBUGGER = Notice(
     "aside-for-debugger",
     "Engine stop takes no samples while a debugger has the gdb stub.",
@@ -75,7 +65,17 @@ class StopEngine(PolledEngine[QemuGuest]):
         self.memory = self.guest.open_memory()
         self._next_look_ns = monotonic_ns() + _LOOK_EVERY_NS
 
+    def _tell_of_harm(self) -> bool:
+        """Stand aside with a warning if a stop has spoilt a migration, and return whether so."""
+        harm, self._stub.harm = self._stub.harm, None
+        if harm and self.guest.vm.qmp:
+            self._stand_aside(harm)
+        elif harm:
+            self.standing_aside = harm  # With the stub alone, the guest's pause ends the recording.
+        return harm is not None
+
     def tend(self) -> None:
+        self._tell_of_harm()
         vm = self.guest.vm
         if not vm.qmp or monotonic_ns() < self._next_look_ns or self.guest.is_suspended():
             return
@@ -128,12 +128,7 @@ class StopEngine(PolledEngine[QemuGuest]):
                     exact = self.qualities.is_exact
                     snapshots.append(Snapshot(time_ns, cpu, state, exact, code, stack, survey))
         self.held_ns += (monotonic_ns() - start) * self.guest.info.vcpus
-        qmp = self.guest.vm.qmp
-        if self._stub.has_resumed_migrated_guest:
-            self._stand_aside(_RESUMED_SOURCE)
-            return []
-        if self._stub.is_paused and qmp and qmp.current_run_state() == "postmigrate":
-            self._stand_aside(_WITHIN_A_SAMPLE)
+        if self._tell_of_harm():
             return []
         if reads_code_at_once:
             return snapshots

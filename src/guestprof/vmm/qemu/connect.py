@@ -5,7 +5,7 @@ import logging
 import os
 import stat
 import time
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 
 import psutil
 
@@ -78,6 +78,13 @@ def open_stub(
 
     Connecting stops the guest, so with `qmp`, this raises GuestBusyError during a migration.
     """
+    with qmp.migration_delay.applied() if qmp else nullcontext():
+        return _open_stub(address, owner, qmp)
+
+
+def _open_stub(
+    address: Address, owner: RunningQemu | None, qmp: Qmp | None
+) -> tuple[GuardedStub, RunningQemu | None]:
     owner = owner or owner_of(address)
     sockets = owner.sockets_at(address) if qmp and owner else 0
     is_known = sockets == 1  # One that was started through QMP is not on the command line.

@@ -2,7 +2,8 @@
 
 The stub's `c` starts the guest whatever its state. In a migration's last stage, QEMU has handed the
 disks over, so the guest's next write aborts it, and after that stage two copies of the guest would
-run. The monitor's `cont` refuses the first case, so it is used wherever it can be.
+run. The monitor's `cont` refuses the first case, so `c` is used only where no migration can
+be that far.
 Source (7.2, 10.0, 11.1): gdb_continue in gdbstub/system.c (7.2: gdbstub/gdbstub.c), and qmp_cont in
 monitor/qmp-cmds.c.
 """
@@ -11,8 +12,15 @@ import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
+from guestprof.notices import Notice
 from guestprof.vmm.qemu.link import Link
-from guestprof.vmm.qemu.migration import is_under_way, migrating_error
+from guestprof.vmm.qemu.migration import (
+    RESUMED_SOURCE,
+    SENT_OUR_PAUSE,
+    is_under_way,
+    migrating_error,
+)
+from guestprof.vmm.qemu.migration_delay import MigrationDelay
 from guestprof.vmm.qemu.qmp import Qmp
 from guestprof.vmm.qemu.stub import Stub, decode_hex, packet
 
@@ -26,26 +34,33 @@ _STOP_IF_RUNNING = b"+\x03"
 class GuardedStub(Stub):
     """A `Stub` that raises GuestBusyError where it would stop a guest that is migrating.
 
-    With `qmp`, it asks before each hold. Without, it can ask only within a hold.
+    With `qmp`, it asks before each hold. Without, it can ask only within a hold. A migration that
+    begins after the question is delayed until the hold has ended, if QEMU may be traced.
     """
 
     def __init__(self, link: Link, qmp: Qmp | None) -> None:
         super().__init__(link)
         self._qmp = qmp
+        self._delay = qmp.migration_delay if qmp else MigrationDelay(link.process)
         self._has_met_migration = False
-        # Whether our `cont` came just after a migration's end, so that we stopped the guest again.
-        self.has_resumed_migrated_guest = False
+        # What a hold of ours has done to a migration, if anything.
+        self.harm: Notice | None = None
+
+    def finish_connecting(self, was_running: bool) -> None:
+        with self._delay.applied():
+            super().finish_connecting(was_running)
 
     @contextmanager
     def held(self, requests: Sequence[str] = ()) -> Iterator[list[bytes]]:
-        if not self._is_held:
-            if self._qmp:
-                self.drain()
-                self.is_paused = self._qmp.state_before_stop() != "running"
-            elif self._has_met_migration:
-                raise migrating_error()
-        with super().held(requests) as replies:
-            yield replies
+        with self._delay.applied():
+            if not self._is_held:
+                if self._qmp:
+                    self.drain()
+                    self.is_paused = self._qmp.state_before_stop() != "running"
+                elif self._has_met_migration:
+                    raise migrating_error()
+            with super().held(requests) as replies:
+                yield replies
 
     def _release(self) -> None:
         if not self._must_resume:
@@ -61,16 +76,24 @@ class GuardedStub(Stub):
         The stub's monitor is used, since the time from the question to `cont` is then shortest.
         """
         (status,) = self._at_once("info status")
-        if status.strip().endswith("paused"):
-            status, refusal = self._at_once("info status", "cont")
-            if not refusal and "postmigrate" in status:
-                # The whole last stage fell between the two requests. This undoes what it can.
-                self._at_once("info status")
-                self.has_resumed_migrated_guest = True
-                return False
-            if not refusal:
-                return True
-        return qmp.resume_own_stop()
+        if status.strip().endswith("paused") and (is_running := self._cont()) is not None:
+            return is_running
+        is_running = qmp.resume_own_stop()
+        if qmp.run_state().endswith("migrate"):
+            self.harm = SENT_OUR_PAUSE
+        return is_running
+
+    def _cont(self) -> bool | None:
+        """Resume the guest, and return whether it runs. None means that QEMU refused."""
+        status, refusal = self._at_once("info status", "cont")
+        if refusal:
+            return None
+        if "postmigrate" in status:
+            # The whole last stage has passed since we last asked. This undoes what it can.
+            self._at_once("info status")
+            self.harm = RESUMED_SOURCE
+            return False
+        return True
 
     def _at_once(self, *commands: str) -> list[str]:
         """Stop the guest if it runs, run monitor commands, and return what each prints.
@@ -93,12 +116,26 @@ class GuardedStub(Stub):
         self._has_met_migration = is_under_way(found[1] if found else None)
         # The states are "finish-migrate" and "postmigrate".
         if "migrate" in status:
+            self.harm = SENT_OUR_PAUSE
             self._leave(is_running=False)
-        elif self._has_met_migration:
-            self._leave(is_running=not self.hmp("cont"))
-        else:
+        elif self._delay.is_in_force and not self._has_met_migration:
             # Only after its own `c` does a stub report that someone else has paused the guest.
+            # After `cont`, that shows at the next hold.
             super()._release()
+            self._await_acknowledgement()
+        else:
+            is_running = self._cont()
+            if is_running is None and "migrate" in self._at_once("info status")[0]:
+                self.harm = SENT_OUR_PAUSE
+            self._leave(is_running=bool(is_running))
+
+    def _await_acknowledgement(self) -> None:
+        """Wait until QEMU has taken `c`, which it obeys before it next lets go of its big lock.
+
+        Source (7.2, 10.0, 11.1): gdb_read_byte in gdbstub/gdbstub.c.
+        """
+        while b"+" not in self._buffer:
+            self._buffer += self.link.receive()
 
     def _leave(self, *, is_running: bool) -> None:
         """End the hold without sending `c`."""

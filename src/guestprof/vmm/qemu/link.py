@@ -52,7 +52,7 @@ class Link:
     ) -> None:
         """Connect with `plan` already in force, since connecting to a stub pauses the guest."""
         self.address = address
-        self._process = process
+        self.process = process
         failure = OSError("no such address")
         for family, endpoint in address.endpoints():
             self._socket = socket.socket(family)
@@ -91,7 +91,7 @@ class Link:
                 # A traced thread that has ended may be one vCPU's. QEMU's own end shows here too.
                 with suppress(GuestGoneError):
                     callback()
-            if is_suspended(self._process):
+            if is_suspended(self.process):
                 deadline = time.monotonic() + timeout
             elif time.monotonic() >= deadline:
                 raise SilenceError(

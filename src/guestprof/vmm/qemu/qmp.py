@@ -12,6 +12,7 @@ from guestprof.errors import GuestBusyError, GuestGoneError, GuestprofError
 from guestprof.host.watchdog import Veto, cleanup_plan
 from guestprof.vmm.qemu.link import REPLY_TIMEOUT_S, Link
 from guestprof.vmm.qemu.migration import is_under_way, migrating_error
+from guestprof.vmm.qemu.migration_delay import MigrationDelay
 
 _RESUME = cleanup_plan(
     send=b'{"execute": "cont"}\n',
@@ -36,6 +37,7 @@ class Qmp:
 
     def __init__(self, link: Link, received: bytes) -> None:
         self.link = link
+        self.migration_delay = MigrationDelay(link.process)
         self._text = received.decode(errors="replace")
         self._decoder = json.JSONDecoder()
         self._state_is_known = False
@@ -133,22 +135,23 @@ class Qmp:
         Raises GuestBusyError if it is migrating, or if a debugger would see the stop. A debugger
         that attaches meanwhile expects the guest to be stopped, so then it is left so.
         """
-        if self.state_before_stop() != "running":
-            yield
-            return
-        if has_debugger():
-            raise GuestBusyError(
-                "A debugger has let the guest run, and would see a stop.",
-                "Interrupt the guest in the debugger first.",
-            )
-        self.link.watchdog.arm(_RESUME)
-        self.execute("stop")
-        try:
-            yield
-        finally:
-            if not has_debugger():
-                self.resume_own_stop()
-            self.link.watchdog.disarm()
+        with self.migration_delay.applied():
+            if self.state_before_stop() != "running":
+                yield
+                return
+            if has_debugger():
+                raise GuestBusyError(
+                    "A debugger has let the guest run, and would see a stop.",
+                    "Interrupt the guest in the debugger first.",
+                )
+            self.link.watchdog.arm(_RESUME)
+            self.execute("stop")
+            try:
+                yield
+            finally:
+                if not has_debugger():
+                    self.resume_own_stop()
+                self.link.watchdog.disarm()
 
     def _next_message(self) -> dict[str, Any]:
         while (message := self._take_message()) is None:

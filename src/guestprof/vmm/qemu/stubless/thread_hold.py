@@ -6,11 +6,10 @@ held while it has QEMU's big lock, and then the monitor cannot answer until it i
 
 import time
 from collections.abc import Callable, Collection
-from contextlib import suppress
-from pathlib import Path
 from typing import TypeVar
 
 from guestprof.host.ptrace import TracedThread
+from guestprof.host.thread_states import has_busy_thread
 from guestprof.vmm.qemu.link import while_waiting
 
 _LOOK_EVERY_S = 0.001
@@ -38,7 +37,7 @@ class ThreadHold:
         deadline = time.monotonic() + _LONGEST_WAIT_S
 
         def release_if_stuck() -> None:
-            if self._held and (time.monotonic() > deadline or not _has_busy_thread(self._pid)):
+            if self._held and (time.monotonic() > deadline or not has_busy_thread(self._pid)):
                 self.release()
 
         with while_waiting(release_if_stuck, every_s=_LOOK_EVERY_S):
@@ -49,12 +48,3 @@ class ThreadHold:
         """Let go of the threads that are held, if any."""
         while self._held:
             self._held.pop().release()
-
-
-def _has_busy_thread(pid: int) -> bool:
-    """Return whether a thread of a process runs or waits for a disk, and so may yet answer."""
-    for path in Path(f"/proc/{pid}/task").glob("*/stat"):
-        with suppress(OSError):
-            if path.read_bytes().rpartition(b")")[2].lstrip()[:1] in (b"R", b"D"):
-                return True
-    return False
