@@ -109,7 +109,6 @@ class StopEngine(PolledEngine[QemuGuest]):
         return []
 
     def _sample(self, time_ns: int) -> Tick:
-        start = monotonic_ns()
         memory, snapshots = self.memory, []
         # Code is read after the stop, unless that would need another stop, or the program that the
         # code belongs to could have ended by then.
@@ -127,7 +126,7 @@ class StopEngine(PolledEngine[QemuGuest]):
                     survey = self.surveyor.of_stopped(memory, state)
                     exact = self.qualities.is_exact
                     snapshots.append(Snapshot(time_ns, cpu, state, exact, code, stack, survey))
-        self.held_ns += (monotonic_ns() - start) * self.guest.info.vcpus
+        self.held_ns += self._stub.last_hold_ns * self.guest.info.vcpus
         if self._tell_of_harm():
             return []
         if reads_code_at_once:

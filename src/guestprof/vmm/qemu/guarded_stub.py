@@ -11,6 +11,7 @@ monitor/qmp-cmds.c.
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from time import monotonic_ns
 
 from guestprof.notices import Notice
 from guestprof.vmm.qemu.link import Link
@@ -45,6 +46,8 @@ class GuardedStub(Stub):
         self._has_met_migration = False
         # What a hold of ours has done to a migration, if anything.
         self.harm: Notice | None = None
+        # From the last request to stop until the guest ran again, without what we asked before it.
+        self.last_hold_ns = 0
 
     def finish_connecting(self, was_running: bool) -> None:
         with self._delay.applied():
@@ -59,8 +62,10 @@ class GuardedStub(Stub):
                     self.is_paused = self._qmp.state_before_stop() != "running"
                 elif self._has_met_migration:
                     raise migrating_error()
+            start = monotonic_ns()
             with super().held(requests) as replies:
                 yield replies
+            self.last_hold_ns = monotonic_ns() - start
 
     def _release(self) -> None:
         if not self._must_resume:
