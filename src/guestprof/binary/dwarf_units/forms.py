@@ -29,9 +29,10 @@ _LEB128_FORMS = frozenset((0x0F, 0x15, 0x1A, 0x1B, 0x22, RNGLISTX, 0x1F01, 0x1F0
 _BLOCK_LENGTHS = {0x0A: 1, 0x03: 2, 0x04: 4, 0x09: 0, 0x18: 0}
 
 # A code, a tag, whether there are children, and pairs of an attribute and a form up to two zeros.
+# The atomic group is not written as `*+`, which Python 3.11.2, as in Debian 12, matches wrongly.
 _NUMBER = rb"[\x80-\xff]*[\x00-\x7f]"
 _ABBREVIATION = re.compile(
-    rb"(?!\0)(N)(N[\0\1](?:(?!\0)N(?:\x21N|N))*+)\0\0".replace(b"N", _NUMBER)
+    rb"(?!\0)(N)(N[\0\1](?>(?:(?!\0)N(?:\x21N|N))*))\0\0".replace(b"N", _NUMBER)
 )
 
 
