@@ -13,6 +13,8 @@ Numbers = NDArray[np.float64]
 
 # From this many degrees of freedom on, Student's quantiles are within 0.001 of the normal ones.
 _AS_GOOD_AS_NORMAL = 10_000
+# With fewer degrees of freedom, the continued fraction needs a few hundred terms at most.
+_MOST_TERMS = 10_000
 # A series that is correlated more than this has a trend, and the formula would run away.
 _MOST_CORRELATION = 0.9
 
@@ -55,18 +57,23 @@ def _t_tail(t: float, freedom: float) -> float:
 def _incomplete_beta(a: float, b: float, x: float) -> float:
     """Return the regularised incomplete beta function.
 
-    It is summed as a hypergeometric series, on the side where the terms fall from the first.
+    Its continued fraction is evaluated by Lentz's method, on the side where that converges quickly.
     """
     if x <= 0:
         return 0.0
     if x > (a + 1) / (a + b + 2):
         return 1 - _incomplete_beta(b, a, 1 - x)
-    total, term, n = 1.0, 1.0, 0
-    while term > 1e-16 * total:
-        term *= x * (a + b + n) / (a + 1 + n)
-        total, n = total + term, n + 1
+    # The fraction so far, and the ratios of its last two numerators and denominators.
+    fraction, above, below = 1.0, 1.0, 0.0
+    for n in range(1, _MOST_TERMS):
+        m = n // 2
+        term = x * (-(a + m) * (a + b + m) if n % 2 else m * (b - m)) / ((a + n - 1) * (a + n))
+        above, below = 1 + term / above, 1 / (1 + term * below)
+        fraction *= above * below
+        if n % 2 and abs(above * below - 1) < 1e-15:
+            break
     log_beta = math.lgamma(a) + math.lgamma(b) - math.lgamma(a + b)
-    return total * math.exp(a * math.log(x) + b * math.log1p(-x) - log_beta) / a
+    return math.exp(a * math.log(x) + b * math.log1p(-x) - log_beta) / (a * fraction)
 
 
 def confidence_for_each(confidence: float, comparisons: int) -> float:
