@@ -6,6 +6,7 @@ import subprocess
 import sys
 import tempfile
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 
 import psutil
@@ -106,15 +107,19 @@ def forking(ordinary_signals):
 
 @pytest.fixture(scope="session")
 def cache_home(tmp_path_factory):
-    return tmp_path_factory.mktemp("cache")
+    """The product's cache. The workers of one run share it, so that a kernel is indexed once."""
+    own = tmp_path_factory.getbasetemp()
+    folder = (own.parent if "PYTEST_XDIST_WORKER" in os.environ else own) / "cache"
+    folder.mkdir(exist_ok=True)
+    return folder
 
 
-def _started_by_test(mark):
+def _started_by_test(mark, earlier_pids):
     """Every process of a test inherits its TMPDIR, whatever becomes of its parent."""
     found = []
-    for process in psutil.process_iter():
+    for pid in set(psutil.pids()) - earlier_pids:
         with suppress(psutil.Error):
-            if process.pid != os.getpid() and process.environ().get("TMPDIR") == mark:
+            if (process := psutil.Process(pid)).environ().get("TMPDIR") == mark:
                 found.append(process)
     return found
 
@@ -126,12 +131,13 @@ def private_place(tmp_path, cache_home, monkeypatch):
     monkeypatch.setenv("XDG_CACHE_HOME", str(cache_home))
     with tempfile.TemporaryDirectory(prefix="t", dir="/tmp") as folder:
         monkeypatch.setenv("TMPDIR", folder)
+        left_behind = partial(_started_by_test, folder, set(psutil.pids()))
         yield Path(folder)
         try:
-            wait_until(lambda: not _started_by_test(folder), "the test's processes to end")
+            wait_until(lambda: not left_behind(), "the test's processes to end")
             assert not list(Path(folder).glob("guestprof-*"))
         finally:
-            for process in _started_by_test(folder):
+            for process in left_behind():
                 with suppress(psutil.Error):
                     process.kill()
 

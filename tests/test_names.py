@@ -204,10 +204,12 @@ def test_lines_agree_with_addr2line(flag):
     )
 
 
-def test_a_rebuilt_file_or_a_damaged_cache_gives_no_old_lines(cache_home):
+def test_a_rebuilt_file_or_a_damaged_cache_gives_no_old_lines(monkeypatch):
     def line_of_first():
         return Namer(Image(Path("program"))).frames(address_of("program", "first"))[-1].line
 
+    cache_home = Path("cache").absolute()
+    monkeypatch.setenv("XDG_CACHE_HOME", str(cache_home))
     _link(_PROGRAM)
     assert line_of_first() == 3
     _link("\n\n" + _PROGRAM)

@@ -1,5 +1,6 @@
 """guestprof in a process that is forked with its imports done, which saves most of each start."""
 
+import gc
 import multiprocessing
 import multiprocessing.forkserver
 import os
@@ -28,6 +29,7 @@ def start():
 def _main(arguments, environment, outputs):
     from guestprof.cli.main import main
 
+    gc.freeze()  # A collection would otherwise visit, and so copy, every page of the imports.
     os.environ.clear()
     os.environ.update(environment)
     tempfile.tempdir = None
