@@ -48,6 +48,7 @@ def test_debug_says_why_an_engine_was_not_used():
             told = record(guest, "--debug", samples=1)
             quiet = record(guest, samples=1)
     logged = [line for line in told.splitlines() if line.startswith("debug: capture: ")]
+    logged = [line for line in logged if "is passed over" not in line]
     assert "The engines to try, in order: direct, stop, monitor." in logged[0]
     assert "Engine direct cannot be used" in logged[1] and "already tracing" in logged[1]
     assert "Engine stop works. Its samples are biased" in logged[2]

@@ -29,8 +29,8 @@ class Engine(ABC, Generic[AnyGuest]):
     the guest.
     """
 
-    # The class of the guests that it is for.
-    guest_type: ClassVar[type[Guest]]
+    # The class of the guests that it is for, or several.
+    guest_type: ClassVar[type[Guest] | tuple[type[Guest], ...]]
     # How it samples, as a clause that begins with "it".
     summary: str
     default_rate: ClassVar[float]

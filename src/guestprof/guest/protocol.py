@@ -35,6 +35,8 @@ class GuestInfo(NamedTuple):
     # Every image and disk that it was started with, `kernel` first, and the folder it started in.
     boot_files: tuple[Path, ...] = ()
     folder: Path | None = None
+    # What messages call the VMM.
+    vmm_name: str = ""
 
 
 class ClockRates(NamedTuple):

@@ -4,22 +4,27 @@ import ctypes
 import errno
 import os
 import signal
+import time
 from contextlib import suppress
 from enum import Enum, auto
 from functools import cache
+from pathlib import Path
 from time import monotonic_ns
-from typing import Any
+from typing import Any, NamedTuple
 
 from guestprof.errors import GuestGoneError
 from guestprof.host.permission import refusal
 
 # Requests and an event, as ptrace(2) names them after PTRACE_.
 _CONT, _DETACH, _SEIZE, _INTERRUPT, _LISTEN = 7, 17, 0x4206, 0x4207, 0x4208
-_EVENT_STOP = 128
+_GETREGS, _EVENT_STOP = 12, 128
+# The words of x86-64's `struct user_regs_struct`, and the places of rsi, rdi and orig_rax in it.
+_X86_64_WORDS, _RSI, _RDI, _ORIG_RAX = 27, 13, 14, 15
 # __WALL, which makes waitpid see threads as well as processes.
 _ALL_THREADS = 0x4000_0000
 # For how long we poll for a stop before we sleep.
 _SPIN_NS = 150_000
+_POLL_S = 20e-6
 
 
 class _Stop(Enum):
@@ -31,6 +36,14 @@ class _Stop(Enum):
     SUSPENDED = auto()
     # It got a signal, which has been passed on. It runs again.
     SIGNALLED = auto()
+
+
+class SystemCall(NamedTuple):
+    """A system call with its first two arguments. The number is negative for a thread in none."""
+
+    number: int
+    first: int
+    second: int
 
 
 @cache
@@ -49,14 +62,23 @@ class TracedThread:
     """
 
     def __init__(self, pid: int, thread: int, name: str = "the VMM") -> None:
-        self._thread = thread
+        self._thread, self._name = thread, name
+        self._is_main = thread == pid
         # Whether it runs on another core than we do, so that it can stop while we spin.
         self.has_own_core = False
         self._ptrace = _ptrace()
         if self._ptrace(_SEIZE, thread, 0, 0) < 0:
             if ctypes.get_errno() == errno.ESRCH:
-                raise GuestGoneError
+                raise self._gone()
             raise refusal(name, pid, ctypes.get_errno())
+
+    @property
+    def thread(self) -> int:
+        """The thread's id."""
+        return self._thread
+
+    def _gone(self) -> GuestGoneError:
+        return GuestGoneError(f"{self._name} has exited.")
 
     def hold(self) -> bool:
         """Stop the thread until `release`. Return False instead if its process is suspended."""
@@ -69,6 +91,13 @@ class TracedThread:
     def release(self) -> None:
         """Let a held thread run on."""
         self._ptrace(_CONT, self._thread, 0, 0)
+
+    def system_call(self) -> SystemCall:
+        """Return the system call that a held thread was in. It is for x86-64 hosts alone."""
+        words = (ctypes.c_long * _X86_64_WORDS)()
+        if self._ptrace(_GETREGS, self._thread, 0, ctypes.addressof(words)) < 0:
+            raise self._gone()
+        return SystemCall(words[_ORIG_RAX], words[_RDI], words[_RSI])
 
     def tend(self) -> None:
         """Pass on the signals that the thread has got. It waits for that, so call this often."""
@@ -87,16 +116,26 @@ class TracedThread:
             while monotonic_ns() < deadline:
                 if status := self._wait(os.WNOHANG):
                     return status
-        return self._wait(0)
+        return self._await_main_thread() if self._is_main else self._wait(0)
+
+    def _await_main_thread(self) -> int:
+        """Poll, since its end is not reported until we have seen to the others that we trace."""
+        while not (status := self._wait(os.WNOHANG)):
+            with suppress(OSError):
+                stat = Path(f"/proc/{self._thread}/stat").read_bytes()
+                if stat.rpartition(b")")[2].split()[0] == b"Z":
+                    raise self._gone()
+            time.sleep(_POLL_S)
+        return status
 
     def _wait(self, flags: int) -> int:
         """Return the thread's status, which is zero if WNOHANG finds no change."""
         try:
             thread, status = os.waitpid(self._thread, _ALL_THREADS | flags)
         except ChildProcessError:
-            raise GuestGoneError from None
+            raise self._gone() from None
         if thread and not os.WIFSTOPPED(status):
-            raise GuestGoneError
+            raise self._gone()
         return status
 
     def _handle(self, status: int) -> _Stop:

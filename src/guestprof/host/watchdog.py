@@ -43,8 +43,18 @@ class Veto(NamedTuple):
     objection: bytes
 
 
+class SharedBits(NamedTuple):
+    """Bits of one byte in the first page of a file that is shared through mmap."""
+
+    # One of the descriptors that the watchdog was made with.
+    descriptor: int
+    offset: int
+    mask: int
+
+
 def cleanup_plan(
     *,
+    clear: Sequence[SharedBits] = (),
     terminate: Sequence[int] = (),
     deliver: Delivery | None = None,
     outlive: int | None = None,
@@ -54,13 +64,15 @@ def cleanup_plan(
 ) -> CleanupPlan:
     """Return a plan. Each of its steps is optional, and they are taken in this order.
 
-    1. Send SIGTERM to the processes `terminate` and to all their descendants.
+    1. Clear the bits `clear`. Send SIGTERM to the processes `terminate` and their descendants.
     2. Make the delivery `deliver`.
     3. Wait for the process `outlive` to end.
     4. Remove the folder `remove`.
     5. Write `send` to the connection that the watchdog was made with, if `unless` allows it.
     """
     steps: dict[str, object] = {"terminate": list(terminate), "outlive": outlive}
+    if clear:
+        steps["clear"] = clear
     if deliver:
         steps["deliver"] = {
             "claim": str(deliver.claim),
@@ -85,9 +97,12 @@ class Watchdog:
     """Our end of one watchdog process, which starts with no plan.
 
     It shares `connection`, and so keeps that open after our death until it has sent on it.
+    It also shares `descriptors`, for a plan to name.
     """
 
-    def __init__(self, connection: socket.socket | None = None) -> None:
+    def __init__(
+        self, connection: socket.socket | None = None, descriptors: Sequence[int] = ()
+    ) -> None:
         self._file = tempfile.TemporaryFile(buffering=0)  # noqa: SIM115 - closed in close()
         self.disarm()
         shared = [self._file.fileno()]
@@ -101,7 +116,7 @@ class Watchdog:
             stdin=subprocess.PIPE,
             stdout=subprocess.DEVNULL,
             stderr=subprocess.DEVNULL,
-            pass_fds=shared,
+            pass_fds=[*shared, *descriptors],
             cwd="/",
             start_new_session=True,
         )

@@ -5,6 +5,7 @@ file with the plan, and optionally that of a connection. `watchdog.cleanup_plan`
 """
 
 import json
+import mmap
 import os
 import shutil
 import signal
@@ -105,6 +106,9 @@ def main() -> None:
     plan_file, *connections = map(int, sys.argv[1:])
     sys.stdin.buffer.read()
     plan = json.loads(os.pread(plan_file, 65536, 0).partition(b"\n")[0])
+    for descriptor, offset, mask in plan.get("clear", ()):
+        with suppress(OSError), mmap.mmap(descriptor, mmap.PAGESIZE) as page:
+            page[offset] &= ~mask
     if plan.get("terminate"):
         terminate(plan["terminate"])
     if plan.get("deliver"):

@@ -11,16 +11,17 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple, Protocol
 
-from guestprof.errors import GuestprofError
+from guestprof.errors import GuestBusyError, GuestprofError
 from guestprof.guest.protocol import Guest
 from guestprof.guest.saved import SavedGuest
 from guestprof.guest.target import Target
 from guestprof.notices import Notify
 from guestprof.vmm.command_end import CommandEnd
+from guestprof.vmm.kvm.discovery import boot_files, processes_with_vcpus, runs_kvm_guest
 from guestprof.vmm.qemu.arguments import is_qemu, may_write_to_stdout
 from guestprof.vmm.qemu.connect import ADD_QMP
 from guestprof.vmm.qemu.cpus import QEMU_CPUS
-from guestprof.vmm.qemu.discovery import running_qemus
+from guestprof.vmm.qemu.discovery import RunningQemu, running_qemus
 from guestprof.vmm.qemu.guest import QemuGuest
 from guestprof.vmm.qemu.launch import Launch
 
@@ -35,7 +36,7 @@ def open_guest(target: Target) -> Guest:
     """Connect to a guest, and leave it running or paused as it was. The caller closes it."""
     wanted = ", ".join(f"{key} {value}" for key, value in target._asdict().items() if value)
     _log.debug("Opening the guest at: %s.", wanted)
-    guest = SavedGuest(target.saved) if target.saved else QemuGuest(target)
+    guest = SavedGuest(target.saved) if target.saved else _open_live(target)
     info = guest.info
     _log.debug(
         "The guest has %d %s vCPU(s) under %s. Its VMM has version %s and process %s, "
@@ -48,6 +49,26 @@ def open_guest(target: Target) -> Guest:
         info.kernel or "no file that we can see",
     )
     return guest
+
+
+def _open_live(target: Target) -> Guest:
+    """Open a guest through QEMU's sockets, or if none is free and KVM runs it, its process."""
+    pid = target.pid
+    if not pid or target.qmp or target.gdb or not runs_kvm_guest(pid):
+        return QemuGuest(target)
+    if any(qemu.pid == pid and _has_socket(qemu) for qemu in running_qemus()):
+        try:
+            return QemuGuest(target)
+        except GuestBusyError as error:
+            _log.debug("QEMU is reached through its process alone: %s", error.cause)
+    # Imported late: it brings a disassembler along.
+    from guestprof.vmm.kvm.guest import KvmGuest
+
+    return KvmGuest(pid)
+
+
+def _has_socket(qemu: RunningQemu) -> bool:
+    return bool(qemu.arguments.addresses("QMP socket") or qemu.arguments.addresses("gdb stub"))
 
 
 class StartedVmm(Protocol):
@@ -122,12 +143,12 @@ class RunningVmm(NamedTuple):
 
 def running_vmms() -> list[RunningVmm]:
     """Return the VMMs on this machine that we may inspect."""
-    found = []
+    found = {pid: RunningVmm(pid, boot_files(pid).kernel, "") for pid in processes_with_vcpus()}
     for qemu in running_qemus():
-        arguments = qemu.arguments
-        has_socket = arguments.addresses("QMP socket") or arguments.addresses("gdb stub")
-        found.append(RunningVmm(qemu.pid, arguments.kernel, "" if has_socket else ADD_QMP))
-    return found
+        can_be_reached = _has_socket(qemu) or qemu.pid in found
+        missing_flags = "" if can_be_reached else ADD_QMP
+        found[qemu.pid] = RunningVmm(qemu.pid, qemu.arguments.kernel, missing_flags)
+    return list(found.values())
 
 
 def installed_vmms() -> dict[str, str]:

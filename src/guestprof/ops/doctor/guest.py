@@ -29,7 +29,8 @@ def check_guest(
     """Check a guest without recording it, and return the best engine that works, if any does."""
     about, is_running = guest.info, guest.is_running()
     machine = f"{about.cpu}, {about.accelerator}, {about.vcpus} vCPU(s)"
-    findings.add("ok", "guest", f"Guest: QEMU {about.vmm_version}, {machine}.")
+    vmm = f"{about.vmm_name} {about.vmm_version}".strip()
+    findings.add("ok", "guest", f"Guest: {vmm}, {machine}.")
     if not is_running:
         text = f"The guest is paused, and is left so. {about.how_to_resume}"
         findings.add("note", "guest-paused", text.strip())

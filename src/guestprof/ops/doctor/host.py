@@ -25,7 +25,7 @@ def check_host(findings: Findings, *, needs_vmm: bool) -> None:
     if obstacle := tracing_obstacle(VMM_NAME):
         findings.add("note", "tracing", str(obstacle))
     else:
-        findings.add("ok", "tracing", "Tracing is allowed, which engine direct needs.")
+        findings.add("ok", "tracing", "Tracing is allowed, which engines direct and kvm need.")
     try:
         compiler = find_compiler()
     except GuestprofError as error:

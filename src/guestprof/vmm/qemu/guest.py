@@ -63,6 +63,7 @@ class QemuGuest(Guest):
             cpu=self.cpu.name,
             vcpus=len(vm.threads),
             accelerator=vm.accelerator,
+            vmm_name="QEMU",
             vmm_version=".".join(map(str, vm.version)),
             pid=vm.local.pid if vm.local else None,
             vcpu_threads=tuple(vm.threads),

@@ -1,0 +1,1 @@
+"""x86-64 guests under Linux's KVM, whichever virtual machine monitor (VMM) runs them."""

@@ -1,0 +1,124 @@
+"""Finding the processes that have KVM vCPUs, and what /proc shows of their threads."""
+
+import json
+import os
+import re
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+from typing import NamedTuple
+
+import psutil
+
+from guestprof.host.ptrace import SystemCall
+
+# What /proc/PID/fd shows for a vCPU, with the id that the VMM gave it.
+# Source (Linux 6.1): create_vcpu_fd in virt/kvm/kvm_main.c.
+_VCPU_LINK = re.compile(r"anon_inode:kvm-vcpu:(\d+)")
+# The system call ioctl on x86-64, and its request KVM_RUN.
+_IOCTL, _KVM_RUN = 16, 0xAE80
+# PF_IO_WORKER and PF_USER_WORKER, in the flags of /proc's `stat`. They mark a thread that the
+# kernel has put into a process. It never stops for a tracer, and KVM's shows as being in KVM_RUN.
+# Source (Linux 6.12): include/linux/sched.h, and vhost_task_create in kernel/vhost_task.c.
+_KERNEL_WORKER, _FLAGS_FIELD = 0x4010, 6
+_KERNEL_FLAGS = ("--kernel", "-kernel", "-k")
+_LARGEST_CONFIG = 1 << 20
+
+
+def vcpu_descriptors(pid: int) -> dict[int, int]:
+    """Return each of a process's descriptors that is a vCPU, with that vCPU's id.
+
+    The result is also empty if the process has ended or is hidden from us.
+    """
+    found = {}
+    with suppress(OSError):
+        for name in os.listdir(f"/proc/{pid}/fd"):
+            with suppress(OSError):
+                if link := _VCPU_LINK.fullmatch(os.readlink(f"/proc/{pid}/fd/{name}")):
+                    found[int(name)] = int(link[1])
+    return found
+
+
+def processes_with_vcpus() -> list[int]:
+    """Return the processes that we may inspect and that run a KVM guest.
+
+    One that only holds a vCPU, as a recorder does, has no descriptor of the machine itself.
+    """
+    return [pid for pid in psutil.pids() if runs_kvm_guest(pid)]
+
+
+def runs_kvm_guest(pid: int) -> bool:
+    """Return whether a process has made a KVM machine with at least one vCPU."""
+    if not vcpu_descriptors(pid):
+        return False
+    with suppress(OSError):
+        for link in Path(f"/proc/{pid}/fd").iterdir():
+            with suppress(OSError):
+                if os.readlink(link) == "anon_inode:kvm-vm":
+                    return True
+    return False
+
+
+def descriptor_run_by(call: SystemCall) -> int | None:
+    """Return the vCPU's descriptor if a system call is KVM_RUN, and otherwise None."""
+    is_run = call.number == _IOCTL and call.second & 0xFFFF_FFFF == _KVM_RUN
+    return call.first & 0xFFFF_FFFF if is_run else None
+
+
+def possible_vcpu_threads(pid: int) -> Iterator[int]:
+    """Yield the threads that are running or are asleep in KVM_RUN, without disturbing any."""
+    with suppress(OSError):
+        for task in list(Path(f"/proc/{pid}/task").iterdir()):
+            with suppress(OSError, ValueError):
+                fields = (task / "stat").read_bytes().rpartition(b")")[2].split()
+                if int(fields[_FLAGS_FIELD]) & _KERNEL_WORKER:
+                    continue
+                words = (task / "syscall").read_text().split()
+                if words != ["running"]:
+                    number, first, second = (int(word, 0) for word in words[:3])
+                    if descriptor_run_by(SystemCall(number, first, second)) is None:
+                        continue
+                yield int(task.name)
+
+
+class BootFiles(NamedTuple):
+    """What a VMM's command line shows of its guest's files, and the folder that it runs in."""
+
+    kernel: Path | None = None
+    # Every file that it names, the kernel first.
+    files: tuple[Path, ...] = ()
+    folder: Path | None = None
+
+
+def boot_files(pid: int) -> BootFiles:
+    """Return the files on the command line of a VMM whose flags we do not otherwise know.
+
+    A wrong guess costs nothing, since a file is used only if its code is found in the guest.
+    """
+    try:
+        process = psutil.Process(pid)
+        words, folder = process.cmdline()[1:], Path(process.cwd())
+    except psutil.Error:
+        return BootFiles()
+    kernel, files = None, []
+    parts = [part for word in words for part in re.split("[=,]", word)]
+    for before, part in zip(["", *parts], parts, strict=False):
+        if not os.path.isfile(path := folder / part):
+            continue
+        if before in _KERNEL_FLAGS:
+            kernel = path
+        elif before == "--config-file" and (configured := _kernel_in_config(path)):
+            kernel = folder / configured
+        else:
+            files.append(path)
+    return BootFiles(kernel, tuple(dict.fromkeys([kernel, *files] if kernel else files)), folder)
+
+
+def _kernel_in_config(path: Path) -> str | None:
+    """Return the kernel that a configuration of Firecracker's names.
+
+    Source (Firecracker 1.17): BootSourceConfig in src/vmm/src/vmm_config/boot_source.rs.
+    """
+    with suppress(OSError, ValueError, LookupError, TypeError), path.open("rb") as file:
+        return str(json.loads(file.read(_LARGEST_CONFIG))["boot-source"]["kernel_image_path"])
+    return None

@@ -1,0 +1,130 @@
+"""Holding the threads that run a VMM's vCPUs, and reading their registers meanwhile."""
+
+import platform
+import sys
+from collections.abc import Iterable
+from contextlib import suppress
+from time import monotonic
+
+from guestprof.errors import GuestGoneError, UnavailableError
+from guestprof.host.descriptors import copy_descriptor
+from guestprof.host.ptrace import TracedThread
+from guestprof.host.watchdog import SharedBits, Watchdog, cleanup_plan
+from guestprof.vmm.kvm.discovery import descriptor_run_by, vcpu_descriptors
+from guestprof.vmm.kvm.run_page import HLT, Exit, RunPage
+
+
+class RunPages:
+    """The page of each vCPU that a process has now. Their words are put back even if we are killed.
+
+    `name` is what messages call the process.
+    """
+
+    def __init__(self, pid: int, name: str) -> None:
+        if sys.platform != "linux" or platform.machine() != "x86_64":
+            raise UnavailableError(
+                "Only on x86-64 does KVM show a vCPU's registers to another process.",
+                "Use QEMU, with a QMP socket.",
+            )
+        self.pid, self.name = pid, name
+        # Both go by the descriptor's number in the VMM.
+        self.ids = vcpu_descriptors(pid)
+        self._pages: dict[int, RunPage] = {}
+        self._to_clear: dict[int, SharedBits] = {}
+        try:
+            for number in self.ids:
+                self._pages[number] = RunPage(copy_descriptor(pid, number, name))
+        except BaseException:
+            for page in self._pages.values():
+                page.close()
+            raise
+        self._watchdog = Watchdog(descriptors=[each.descriptor for each in self._pages.values()])
+
+    def ask(self, number: int) -> RunPage | None:
+        """Call `RunPage.ask` for a descriptor of the VMM's, and return its page if we have it."""
+        if (page := self._pages.get(number)) and not page.is_asking:
+            self._to_clear[number] = page.bits_to_clear_after_asking()
+            self._watchdog.arm(cleanup_plan(clear=list(self._to_clear.values())))
+            page.ask()
+        return page
+
+    def stop_asking(self) -> None:
+        """Put every word back. Do so before the threads are let go, so that no recorder follows."""
+        for page in self._pages.values():
+            page.stop_asking()
+        self._to_clear.clear()
+        self._watchdog.disarm()
+
+    def close(self) -> None:
+        self.stop_asking()
+        self._watchdog.close()
+        for page in self._pages.values():
+            page.close()
+
+
+class VcpuThread:
+    """A traced thread that may run a vCPU. Which one is learnt when it is first found in KVM_RUN.
+
+    A thread has only one tracer, so no other recorder can be using the same word.
+    """
+
+    def __init__(self, pages: RunPages, thread: int) -> None:
+        self.traced = TracedThread(pages.pid, thread, pages.name)
+        self._pages = pages
+        self._page: RunPage | None = None
+        # The VMM's descriptor of its vCPU, once that is known.
+        self.descriptor: int | None = None
+        # Since when every hold has found the VMM waiting for something, and the vCPU not halted.
+        self.waiting_since: float | None = None
+        self._last: Exit | None = None
+
+    def read(self) -> Exit | None:
+        """Return the held thread's last exit, or None if that is not known yet."""
+        last = self._page.read() if self._page else None
+        if last and last != self._last:
+            self._last, self.waiting_since = last, None
+            return last
+        call = self.traced.system_call()
+        descriptor = descriptor_run_by(call)
+        if descriptor is not None and not last:
+            self._page, self.descriptor = self._pages.ask(descriptor), descriptor
+        if descriptor is not None or call.number < 0 or (last and last.reason == HLT):
+            self.waiting_since = None
+        elif self.waiting_since is None:
+            self.waiting_since = monotonic()
+        return last
+
+    def look(self) -> Exit | None:
+        """Hold the thread just for `read`."""
+        if not self.traced.hold():
+            return None
+        try:
+            return self.read()
+        finally:
+            self.traced.release()
+
+
+def tend_all(threads: Iterable[VcpuThread]) -> None:
+    """Call `TracedThread.tend` for all, since a VMM cannot end until each has been seen to."""
+    has_one_gone = False
+    for thread in threads:
+        try:
+            thread.traced.tend()
+        except GuestGoneError:
+            has_one_gone = True
+    if has_one_gone:
+        raise GuestGoneError
+
+
+def descriptor_of_thread(pages: RunPages, thread: int) -> int | None:
+    """Hold a thread once, and return the vCPU's descriptor if it was in KVM_RUN."""
+    with suppress(GuestGoneError):
+        traced = TracedThread(pages.pid, thread, pages.name)
+        try:
+            if traced.hold():
+                call = traced.system_call()
+                traced.release()
+                return descriptor_run_by(call)
+        finally:
+            traced.close()
+    return None
