@@ -42,7 +42,7 @@ from guestprof.record.observer import Observer
 from guestprof.record.recorder import NamingFiles, Recorder
 
 RAM_MB = 256
-SAMPLES_PER_BATCH, SAMPLES_PER_FLUSH = 8, 1000
+SAMPLES_PER_BATCH, SAMPLES_PER_FLUSH = 40, 1000
 # The figures are for the samples up to each of these counts, from the one before.
 STAGES = (2000, 10_000)
 

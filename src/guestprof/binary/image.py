@@ -164,7 +164,10 @@ class Image:
 
     def piece_at(self, address: int) -> Piece | None:
         """Return the whole section of code that holds a link address."""
-        return next((piece for piece in self.code if piece.start <= address < piece.end), None)
+        for piece in self.code:
+            if 0 <= address - piece.start < len(piece.data):
+                return piece
+        return None
 
     def code_in(self, start: int, end: int) -> list[Piece]:
         """Return the parts of a range that the file has code for."""

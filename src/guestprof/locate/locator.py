@@ -1,6 +1,7 @@
 """Keeping track of which file each piece of a running kernel's code comes from."""
 
 from collections.abc import Callable, Collection, Sequence
+from functools import lru_cache
 
 from guestprof.arch.instruction_set import InstructionSet
 from guestprof.binary.image import Image
@@ -19,6 +20,7 @@ from guestprof.machine import CODE_WINDOW, PAGE, Read
 from guestprof.notices import Notice
 
 _SEARCHES_PER_PAGE = 3
+_MOST_WINDOWS, _MOST_SETTLED = 1 << 13, 1 << 15
 # A function is compared in at least so many bytes, if it has them. A few at the edge of a page may
 # all be one patched operand.
 _LEAST_OF_FUNCTION = 128
@@ -58,6 +60,10 @@ class Locator:
         self._evidence = Evidence(forced=set(self.placements))
         self._overlays = Overlays(self.images)
         self._searches_by_page: dict[int, int] = {}
+        # Answers of `find` that cannot change while the version is this one.
+        self._settled_version, self._settled = 0, dict[int, LocatedAddress]()
+        # One window of code holds many PCs.
+        self._likeness = lru_cache(_MOST_WINDOWS)(matching.likeness)
         self._log = DecisionLog(__name__, most_per_subject=_LOGGED_PER_REGION)
 
         to_find = [image for image, bias in files if bias is None and image.is_linked]
@@ -142,8 +148,15 @@ class Locator:
 
     def find(self, address: int) -> LocatedAddress | None:
         """Locate a return address or a call's target, whose bytes came with no sample."""
+        if self._settled_version != self.version or len(self._settled) > _MOST_SETTLED:
+            self._settled_version, self._settled = self.version, {}
+        if found := self._settled.get(address):
+            return found
         placement = next((each for each in self.placements if each.covers(address)), None)
-        return self._find_in(placement, address) if placement else None
+        found = self._find_in(placement, address) if placement else None
+        if found and _is_settled(found, address):
+            self._settled[address] = found
+        return found
 
     def forget_page(self, page: int) -> None:
         """Allow new searches in a page, because other code has been loaded there."""
@@ -185,7 +198,7 @@ class Locator:
         has_instruction = any(window[address % CODE_WINDOW :][:4])
         if has_instruction and matching.is_blank_at(image, link_address):
             return False
-        return matching.likeness(image, start, window) >= matching.ALIKE or (
+        return self._likeness(image, start, window) >= matching.ALIKE or (
             matching.is_label_intact(image, link_address, start, window)
         )
 
@@ -381,6 +394,16 @@ class Locator:
             if image.code:
                 reasons.append(_where_in_file(image, address, window))
         return "; ".join(reasons) or "it lies outside the files that have been placed"
+
+
+def _is_settled(found: LocatedAddress, address: int) -> bool:
+    """Return whether an answer awaits no further look at the guest's memory."""
+    placement, symbol = found
+    if placement.image.module_at(address - placement.bias):
+        return False
+    if symbol is None or placement.is_certain:
+        return True
+    return placement.checked.get(max(symbol.start + placement.bias, address & -PAGE), False)
 
 
 def _where_in_file(image: Image, address: int, window: bytes) -> str:

@@ -175,7 +175,8 @@ class Collector:
             locations += self._user.locations(process, walk.callers)
             return _walked(locations, walk, process.program)
         walk = self._roots.apply(walk, leaf.at, self._code)
-        locations += (self._caller(caller, leaf.is_user) for caller in walk.callers)
+        known = {} if leaf.is_user else self._callers
+        locations += [known.get(at) or self._caller(at, leaf.is_user) for at in walk.callers]
         if walk.entry:
             locations += self._user.beyond_kernel(process, walk.entry, stack)
         program = None

@@ -103,4 +103,4 @@ class KernelMemory:
 
 def is_filler(data: bytes) -> bool:
     """Return whether some bytes are all the same, as in memory that has been freed or not used."""
-    return data.count(data[:1]) == len(data) or not data
+    return data == data[:1] * len(data)

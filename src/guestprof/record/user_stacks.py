@@ -18,6 +18,7 @@ from guestprof.unwind.walk import Entry, Walk, WalkEnd
 from guestprof.unwind.walk_log import WalkLog
 
 _MOST_UNWINDERS = 64
+_MOST_REMEMBERED = 1 << 14
 # How far into its outermost frame a kernel stack may hold the PC that user mode was left at.
 _LARGEST_TRAP_FRAME = 512
 
@@ -37,6 +38,8 @@ class UserStacks:
         self._catalog, self._locations, self._feedback = catalog, locations, feedback
         self.programs = ProgramFinder(catalog, feedback.survey)
         self._unwinder = lru_cache(_MOST_UNWINDERS)(self._new_unwinder)
+        self._confirm = lru_cache(_MOST_REMEMBERED)(self.programs.confirm)
+        self._location = lru_cache(_MOST_REMEMBERED)(self._new_location)
 
     def with_sampled_code(
         self, process: ProcessMap, state: CpuState, window: bytes
@@ -44,7 +47,9 @@ class UserStacks:
         """Return the map as the code at the PC confirms or corrects it, if any file has that."""
         pc = state.pc
         expected = process.loaded_at(pc)
-        if expected and (found := self.programs.confirm(expected, pc, window)):
+        if expected and (found := self._confirm(expected, pc, window)):
+            if found == expected:
+                return process
             loaded = tuple(found if each is expected else each for each in process.loaded)
             return process._replace(loaded=loaded)
         if not (found := self.programs.find_by_code(process, pc, window)):
@@ -76,7 +81,7 @@ class UserStacks:
 
     def locations(self, process: ProcessMap, frames: Iterable[CodeAddress]) -> list[int]:
         """Return the location of each of some frames in a process."""
-        return [self.location(process, at) for at in frames]
+        return [self._location(process.loaded, at, b"") for at in frames]
 
     def beyond_kernel(self, process: ProcessMap, entry: Entry, stack: Stack) -> list[int]:
         """Return the locations of the user stack from which the kernel was entered.
@@ -108,7 +113,10 @@ class UserStacks:
 
     def location(self, process: ProcessMap, at: CodeAddress, window: bytes = b"") -> int:
         """Return the location of an address in a process. `window` is as for `Locations`."""
-        loaded = process.loaded_at(at.lookup)
+        return self._location(process.loaded, at, window)
+
+    def _new_location(self, files: tuple[LoadedFile, ...], at: CodeAddress, window: bytes) -> int:
+        loaded = ProcessMap(files).loaded_at(at.lookup)
         images = [self._catalog.image(file) for file in loaded.files] if loaded else []
         if not loaded or None in images:
             return self._locations.labelled(at, USER, window, is_user=True)

@@ -6,6 +6,8 @@ from guestprof.machine import CONSTANT, PAGE, Expression, StackCopy
 
 Registers = dict[int, int | None]
 
+_WORDS = {4: struct.Struct("<I"), 8: struct.Struct("<Q")}
+
 
 class Stack:
     """Reads words from the copied pieces of a stack, and notes what it was asked for in vain."""
@@ -13,7 +15,7 @@ class Stack:
     def __init__(self, pieces: StackCopy, word_size: int) -> None:
         self.word_size = word_size
         self._pieces = [(start, len(data) - word_size, data) for start, data in pieces]
-        self._word = struct.Struct("<Q" if word_size == 8 else "<I")
+        self._word = _WORDS[word_size]
         self._mask = (1 << 8 * word_size) - 1
         # The last address that was asked for and had not been copied.
         self.lacked: int | None = None
@@ -41,6 +43,20 @@ class Stack:
 
     def word(self, address: int) -> int | None:
         return self.evaluate((CONSTANT, address, 0), {})
+
+    def piece_at(self, address: int | None) -> tuple[int, bytes]:
+        """Return a piece that holds an address, if reading it directly gives what `word` would.
+
+        Otherwise the result is empty. That includes while `log` is set, which would miss the reads.
+        """
+        if address is not None and self.log is None:
+            for index, (start, _, data) in enumerate(self._pieces):
+                if 0 <= address - start < len(data):
+                    for other, _, earlier in self._pieces[:index]:
+                        if -len(earlier) < other - start < len(data):
+                            return 0, b""
+                    return start, data
+        return 0, b""
 
     def depth_to(self, address: int) -> int | None:
         """Return the address's distance from the start of a piece that ends a little before it."""

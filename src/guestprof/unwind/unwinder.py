@@ -14,6 +14,7 @@ from guestprof.unwind.banked import interrupted_registers, is_banked
 from guestprof.unwind.block_walk import BlockWalker
 from guestprof.unwind.calls import CallChecker, Fit
 from guestprof.unwind.code import Code
+from guestprof.unwind.known_steps import KnownSteps
 from guestprof.unwind.recovery import Frame, Recovery
 from guestprof.unwind.roots import Roots
 from guestprof.unwind.routines import RoutineWalker
@@ -56,6 +57,7 @@ class Unwinder:
         self._routines = RoutineWalker(isa, code, self._sites, self._walk_from)
         # Shared by the unwinders of a CPU that has several instruction sets.
         self._siblings = {isa: self}
+        self.known_steps = KnownSteps(isa, self._sites, self._carried)
 
     def walk(self, state: CpuState, exact: bool, stack: Stack) -> Walk:
         """Return the callers of the code that a vCPU is running.
@@ -97,10 +99,21 @@ class Unwinder:
     ) -> Walk:
         """Walk outwards from `site`. `is_guess` says that the vCPU may not really be there."""
         callers: list[CodeAddress] = []
-        first_fit, sp_register, seen, unwinder = Fit.NONE, self._isa.sp, set(), self
+        seen: set[tuple[int, int]] = set()
+        first_fit, sp_register, unwinder = Fit.NONE, self._isa.sp, self
         # Where a trap leaves its PC in a register, the frames may be needed again.
         first, frames, keeps_frames = registers, list[Frame](), self._isa.link is not None
-        while len(callers) < DEEPEST:
+        kept_frames = frames if keeps_frames else None
+        while True:
+            if unwinder is self and (
+                reached := self.known_steps.follow(
+                    site, registers, stack, callers, most=DEEPEST, seen=seen, frames=kept_frames
+                )
+            ):
+                site, registers, fit = reached
+                first_fit, is_guess = first_fit or fit, False
+            if len(callers) >= DEEPEST:
+                return Walk(callers, WalkEnd.TOO_DEEP, first_fit)
             stack.lacked = None
             step = unwinder._best_step(site, site.rules, registers, stack)
             if step is None:
@@ -145,8 +158,9 @@ class Unwinder:
             if self._isa.link is not None and not rule.interrupted:
                 registers[self._isa.link] = None
             callers.append(CodeAddress(pc, is_return=not rule.interrupted))
-            site, is_guess = unwinder._sites.at(callers[-1]), False
-        return Walk(callers, WalkEnd.TOO_DEEP, first_fit)
+            callee, site, is_guess = site, unwinder._sites.at(callers[-1]), False
+            if unwinder is self and not (next_unwinder or rule.interrupted) and rule.pc:
+                self.known_steps.add(callee, rule, site, stack.evaluate(rule.pc, inner))
 
     def _best_step(
         self, site: Site, rules: list[Rule], registers: Registers, stack: Stack
