@@ -37,6 +37,7 @@ class Method(NamedTuple):
     rate: int
     stacks: bool
     unwinding: str = "eh-frame"
+    host: bool = False
 
 
 METHODS = [
@@ -61,7 +62,7 @@ class Ours:
         self._writer = RecordingWriter(self._path)
         files = NamingFiles(elves=[GivenPath(kernel)])
         self._recorder = Recorder(
-            self._source, self._writer, files, Observer(), stacks=method.stacks
+            self._source, self._writer, files, Observer(), stacks=method.stacks, host=method.host
         )
         self._recorder.attach(Target(qmp=Address(str(guest.qmp))))
         while not self._recorder.attached:
