@@ -184,6 +184,16 @@ def test_dump_reads_the_stack_pointer_that_the_stub_omits(port, source, case, ro
     assert not vcpu.stacks[-1].is_truncated and vcpu.stacks[-1].frames[-1].function == root
 
 
+@pytest.mark.parametrize(
+    ("case", "callers"),
+    [("BY_VARIABLE", ["trapping_leaf", "kernel_main", "_start"]), ("BY_SCRATCH", ["[truncated]"])],
+)
+def test_a_riscv_stub_that_saves_registers_in_a_structure_and_has_its_own_stack(case, callers):
+    kernel = port_kernel("riscv64-flat", "kept_pc.c", "debug-frame", (f"-D{case}",))
+    names = stack_at("riscv64-flat", kernel, "spin")
+    assert names == ["spin", "uses_registers", "handler", "stub", *callers]
+
+
 def test_a_riscv_stub_that_has_not_saved_the_pc_is_walked_from_the_cpus_register():
     kernel = port_kernel("riscv64-flat", "kept_pc.c", "debug-frame", ("-DKEPT",))
     names = stack_at("riscv64-flat", kernel, "stub")

@@ -26,9 +26,26 @@ NOINLINE void uses_registers(void)
 #else
 #define FRAME "addi sp, sp, -16; sw ra, 0(sp); sw sp, 8(sp); call handler; lw ra, 0(sp); lw sp, 8(sp)"
 #endif
+#ifndef KEPT /* It saves them in a structure, and goes to a stack of its own. */
+uintptr_t context[3], *current = context;
+__attribute__((aligned(16))) uintptr_t handler_stack[4096];
+#ifdef BY_SCRATCH
+#define FIND "csrr t0, mscratch;"
+#else
+#define FIND "ld t0, current;"
+#endif
+#undef FRAME
+#undef READ_PC
+#define FRAME FIND "sd ra, 0(t0); sd sp, 8(t0); csrr t1, mepc; addi t1, t1, 4; sd t1, 16(t0);" \
+    "la sp, handler_stack + 4096; call handler;" \
+    FIND "ld t1, 16(t0); csrw mepc, t1; ld ra, 0(t0); ld sp, 8(t0); addi sp, sp, -16"
+#define SET_SCRATCH "la t0, context; csrw mscratch, t0;"
+#else
+#define SET_SCRATCH
+#endif
 /* The ports have left machine mode, so their own stub's weak handler is what installs ours. */
 __asm__(".text; .balign 4; stub: " FRAME "; addi sp, sp, 16; mret\n"
-        ".globl serve_trap; serve_trap: la t0, stub; csrw mtvec, t0; ret");
+        ".globl serve_trap; serve_trap:" SET_SCRATCH "la t0, stub; csrw mtvec, t0; ret");
 #define INSTALL take_trap()
 
 #elif defined(__aarch64__)

@@ -32,6 +32,10 @@ class InstructionSet(ABC):
     preserved: tuple[int, ...]
     # Those of them that a frame's address is ever worked out from.
     frame_bases: tuple[int, ...]
+    # Registers that are the same in every frame of a kernel, and that its variables are found by.
+    fixed_registers: tuple[int, ...] = ()
+    # Whether `decode` follows loads from anywhere, and not only from the frame.
+    follows_every_load = False
     # The stack pointers of the CPU's other modes, which are the same in every frame of a handler.
     other_stack_pointers: tuple[int, ...] = ()
     # What a call adds to its return address, as Thumb does.
@@ -69,6 +73,10 @@ class InstructionSet(ABC):
     def far_call_targets(self, code: bytes, address: int) -> set[int]:
         """The targets of calls through a register that `code` has just loaded with a constant."""
         return set()
+
+    def following_every_load(self) -> "InstructionSet | None":
+        """Return the same code with `follows_every_load` set, if there is such a decoder."""
+        return None
 
     def routine_from(self, read: Read, address: int) -> list[Instruction]:
         """Return the instructions from an address to the end of a routine that makes a frame.

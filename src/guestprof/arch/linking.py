@@ -49,7 +49,7 @@ class LinkingCode(InstructionSet):
     def access(
         self, is_load: bool, register: int | None, base: int, offset: int
     ) -> tuple[Effect, ...]:
-        """Return the effects of a load or store. Only the slots of the frame are followed."""
-        if base not in (self.sp, self.fp):
+        """Return the effects of a load or store. As a rule, only the frame is followed."""
+        if base not in (self.sp, self.fp) and not self.follows_every_load:
             return lose(register) if is_load else ()
         return (Effect(Action.LOAD if is_load else Action.STORE, register, base, offset),)

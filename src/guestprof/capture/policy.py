@@ -12,7 +12,7 @@ FIRST_DEPTH = 16 * 1024
 GREATEST_DEPTH = 256 * 1024
 
 _MOST_LINKS = 256
-_MOST_USER_LINKS = 4
+_MOST_USER_LINKS = _MOST_VARIABLES = 4
 _MOST_WITNESSES = 16
 
 
@@ -34,6 +34,9 @@ class CapturePolicy:
     # The offsets within a page at which kernel stacks hold user mode's stack pointer. Every thread
     # has its own kernel stack, so only the offset is the same from one to the next.
     user_links: tuple[int, ...] = ()
+    # The addresses of variables that lead to a stack, as a pointer to the current thread does. The
+    # memory around each is copied, and `links` are followed from there too.
+    variables: tuple[int, ...] = ()
     # Whether address spaces are surveyed, to tell which program each runs.
     surveys: bool = False
     # Pages that every survey has among its witnesses, as they tell similar programs apart.
@@ -54,6 +57,11 @@ class CapturePolicy:
         if offset in self.user_links or len(self.user_links) == _MOST_USER_LINKS:
             return self
         return replace(self, user_links=(*self.user_links, offset))
+
+    def with_variable(self, address: int) -> Self:
+        if address in self.variables or len(self.variables) == _MOST_VARIABLES:
+            return self
+        return replace(self, variables=(*self.variables, address))
 
     def with_surveys(self, witness: int | None = None) -> Self:
         if witness is None or witness in self.witnesses:

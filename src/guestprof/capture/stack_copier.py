@@ -11,6 +11,8 @@ from guestprof.machine import PAGE, CpuState, Paging, Privilege, StackCopy
 _BELOW_SP = 128
 # For one sample, this many stacks of the kernel's are copied at most, and as many of user mode's.
 _MOST_STACKS = 4
+# A variable may be one member of a structure that has all the saved registers.
+_AROUND_VARIABLE = 320
 # No supported CPU has user addresses from here on.
 _END_OF_USER_SPACE = 1 << 56
 
@@ -33,6 +35,10 @@ class StackCopier:
         pieces = [self._copy_from(memory, state.paging, state.sp)]
         if state.system:
             pieces += self._interrupted_stacks(memory, state, has_own=bool(pieces[0][1]))
+        most = _MOST_STACKS + len(self.policy.variables)
+        for address in self.policy.variables:
+            start = max(address - _AROUND_VARIABLE, address & -PAGE)
+            pieces.append((start, memory.read(state.paging, start, 2 * _AROUND_VARIABLE)))
         word, known = state.bits // 8, self.policy.links
         for start, data in pieces:  # The list grows as links are followed.
             last = start + len(data) - word
@@ -45,7 +51,7 @@ class StackCopier:
             for link in links:
                 sp = int.from_bytes(data[link - start : link - start + word], "little")
                 is_copied = any(0 <= sp - other < len(held) for other, held in pieces)
-                if not is_copied and len(pieces) < _MOST_STACKS:
+                if not is_copied and len(pieces) < most:
                     pieces.append(self._copy_from(memory, state.paging, sp))
         if self.policy.user_links and state.privilege is Privilege.KERNEL and not state.halted:
             pieces += self._user_stacks(memory, state, pieces)

@@ -207,7 +207,9 @@ class Collector:
             is_user_code = partial(self._is_user_code, snapshot.state.pc)
             if walk.refused is None or not self._code.look_again(isa, walk.refused, is_user_code):
                 break
-        if walk.lacked is not None:
+        if walk.lacked is not None and walk.lacks_variable:
+            self._feedback.lacked_variable(walk.lacked)
+        elif walk.lacked is not None:
             # Once more, noting each word that is read, to find the one that led out of the copy.
             stack.log = {}
             self._unwinders[isa].walk(snapshot.state, snapshot.exact, stack)

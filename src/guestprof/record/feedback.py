@@ -28,6 +28,11 @@ class PolicyFeedback:
         reason = "The word at %#x points into another stack, which is copied too from here on."
         self._change(self.policy.with_link(link), reason, link)
 
+    def lacked_variable(self, address: int) -> None:
+        """Have the memory copied around a variable by which a stub finds the saved registers."""
+        reason = "A trap's stub keeps registers by way of %#x, which is copied too from here on."
+        self._change(self.policy.with_variable(address), reason, address)
+
     def lacked_user_stack(self, saved_sp: int) -> None:
         """Have user stacks copied, given one address at which the kernel saved a stack pointer."""
         reason = "Kernel stacks hold user mode's stack pointer at %#x in a page, so it is followed."

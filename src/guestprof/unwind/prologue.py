@@ -262,6 +262,7 @@ class PrologueAnalyzer:
                         paths.append((each.end, values.after(isa.after_call)))
                 elif each.flow is Flow.NEXT:
                     is_switch = any(e[:2] == (Action.LOAD, isa.sp) for e in each.effects)
+                    is_switch &= not isa.follows_every_load
                     if is_switch and not self._prepared_trap_return(values):
                         break  # What follows is another stack's business.
                     values = values.after(self._effects_of(each))

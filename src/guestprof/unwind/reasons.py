@@ -28,6 +28,7 @@ class WalkEnd(Enum):
     NO_MATCHING_CALL = "its return address follows no call that could lead to it"
     BAD_TRAP_FRAME = "what should be its trap frame holds no valid PC and privilege"
     FROM_PROCESS_STACK = "it interrupted a task, and the process stack pointer is not known"
+    SAVED_ELSEWHERE = "it is a trap's stub, and the registers that it has saved were not found"
     AMBIGUOUS_BLOCK = "the vCPU may be at several places in its block, whose stacks differ"
     LOOP = "the next frame is one that was reached before"
     TOO_DEEP = "the stack has more frames than are kept"

@@ -18,6 +18,7 @@ from guestprof.unwind.known_steps import KnownSteps
 from guestprof.unwind.recovery import Frame, Recovery
 from guestprof.unwind.roots import Roots
 from guestprof.unwind.routines import RoutineWalker
+from guestprof.unwind.saved_context import Context, SavedContexts
 from guestprof.unwind.sites import Site, Sites
 from guestprof.unwind.stack import Registers, Stack
 from guestprof.unwind.walk import Entry, Walk, WalkEnd
@@ -39,6 +40,12 @@ class _Step(NamedTuple):
     next_unwinder: "Unwinder | None" = None
 
 
+def _short_of(context: Context, callers: list[CodeAddress]) -> Walk:
+    """Return the walk that ends at a stub whose saved registers were not found."""
+    end = WalkEnd.SAVED_ELSEWHERE if context.lacked is None else WalkEnd.STACK_NOT_COPIED
+    return Walk(callers, end, lacked=context.lacked, lacks_variable=context.is_fixed)
+
+
 class Unwinder:
     """Walks stacks that begin in one instruction set.
 
@@ -55,6 +62,7 @@ class Unwinder:
         walk_from_guess = partial(self._walk_from, is_guess=True)
         self._blocks = BlockWalker(isa, code, self._sites, walk_from_guess, self._code_address)
         self._routines = RoutineWalker(isa, code, self._sites, self._walk_from)
+        self._contexts = SavedContexts(isa, code, self._sites)
         # Shared by the unwinders of a CPU that has several instruction sets.
         self._siblings = {isa: self}
         self.known_steps = KnownSteps(isa, self._sites, self._carried)
@@ -120,8 +128,16 @@ class Unwinder:
                 step = unwinder._step_despite_table(site, registers, stack, is_guess=is_guess)
             if step is None and keeps_frames:
                 step = unwinder._step_by_recovery(site, frames, first, registers, stack)
+            context = None
+            if step is None and keeps_frames:
+                context = self._contexts.at(site, frames, first, registers, stack)
+                if context and (found := context.rule) and found.pc:
+                    step = _Step(Fit.TRAP, found, found.pc[1], found.sp[1])
             if step is None:
-                walk = unwinder._end_at(site, callers, registers, stack)
+                if context:
+                    walk = _short_of(context, callers)
+                else:
+                    walk = unwinder._end_at(site, callers, registers, stack)
                 return walk._replace(first_fit=first_fit, sp=registers[sp_register])
             fit, rule, pc, sp, from_user, next_unwinder = step
             banked = None

@@ -52,6 +52,8 @@ class Walk(NamedTuple):
     entry: Entry | None = None
     # NO_SYMBOL or NO_UNWIND_TABLE, if that is what led to `end`.
     cause: WalkEnd | None = None
+    # Whether `lacked` is in a variable of the kernel's, to which no word of a stack leads.
+    lacks_variable: bool = False
 
     @property
     def reason(self) -> str:

@@ -75,6 +75,8 @@ class RiscvCode(LinkingCode):
     """
 
     longest_call = 8
+    # gp and tp.
+    fixed_registers = (3, 4)
     sp, fp, link, routine_link = _SP, _FP, _LINK, _ALTERNATE_LINK
 
     def __init__(self, bits: int) -> None:
@@ -109,6 +111,14 @@ class RiscvCode(LinkingCode):
                     continue  # The second half of a pair that has been read whole.
                 targets.append(last.target)
         return list(dict.fromkeys(targets))
+
+    def following_every_load(self) -> "RiscvCode":
+        other = RiscvCode(8 * self.word_size)
+        other.follows_every_load = True
+        other.after_call = tuple(
+            each for each in self.after_call if each.register not in self.fixed_registers
+        )
+        return other
 
     def routine_from(self, read: Read, address: int) -> list[Instruction]:
         """These routines share their tails, and keep their frame's size in a register meanwhile."""
@@ -172,8 +182,9 @@ class RiscvCode(LinkingCode):
         if code == _AUIPC:
             return _set(result, CONSTANT, address + signed(word & -0x1000, 32))
         if code == _LUI:
-            # Which constant does not matter: a stack that starts at one has nothing before it.
-            return _set(result, CONSTANT)
+            # Otherwise the constant does not matter: a stack that starts at one has no more frames.
+            value = signed(word & -0x1000, 32) % (1 << 8 * self.word_size)
+            return _set(result, CONSTANT, value if self.follows_every_load else 0)
         if word in _TRAP_RETURNS or word == _EBREAK:
             return Flow.DEAD_END if word == _EBREAK else Flow.TRAP_RETURN, None, ()
         if code == _SYSTEM and (result, kind) == (0, 1) and word >> 20 in _TRAP_REGISTERS:
