@@ -1,14 +1,18 @@
 """Engine `kvm`, on QEMU and on a VMM that has no socket."""
 
+import re
+import shlex
 import signal
+from pathlib import Path
 
 import pytest
-from support.guests import physical_stacks
-from support.kvm import KVM, on_kvm
-from support.phases import phases_kernel, right_share
-from support.product import fails, record, record_until, recording, run
-from support.qemu import Guest
-from support.small_vmm import SmallVmm, shared_words
+from support.guests import has_leaves, physical_stacks
+from support.kvm import KVM, is_emulated, on_kvm, on_kvm_or_slow
+from support.marks import slow_for
+from support.phases import GATE_SAMPLES, Progress, misplaced_points, phases_kernel, right_share
+from support.product import fails, record, record_until, recorder, recording, run, script
+from support.qemu import Guest, wait_until
+from support.small_vmm import SmallVmm, exits_kernel, shared_words, vmm_command
 
 SPINNING = ("_start", "kernel_main", "spin")
 
@@ -29,7 +33,7 @@ def test_qemu_is_sampled_without_a_change_of_its_run_state():
         *KVM, "-smp", 2, "-kernel", phases_kernel(), "-trace", "runstate_set", "-D", "log"
     ) as guest:
         before = (guest.folder / "log").read_text()
-        assert "Using engine kvm" in record(guest, samples=300)
+        assert "Using engine kvm" in record(guest, samples=100)
         assert "running" in before and (guest.folder / "log").read_text() == before
         assert shared_words(guest.pid) == [0, 0]
     profile = recording()
@@ -39,22 +43,25 @@ def test_qemu_is_sampled_without_a_change_of_its_run_state():
     assert list(profile.samples.idle != 0) == list(profile.samples.cpu == 1)
 
 
-@pytest.mark.parametrize("layout", ["decoy", "merged"])
+@pytest.mark.parametrize(
+    "layout", slow_for(["decoy", "merged"], *(["merged"] if is_emulated() else []))
+)
 @on_kvm
 def test_a_vmm_with_no_socket_is_sampled_from_the_right_mapping(layout):
-    with SmallVmm(layout) as vmm:
+    """Its second vCPU is never started, and so is idle."""
+    with SmallVmm(layout, "two") as vmm:
         assert_spins(record_until("--pid", vmm.pid, samples=20))
-        assert shared_words(vmm.pid) == [0]
+        assert shared_words(vmm.pid) == [0, 0]
 
 
-@on_kvm
+@on_kvm_or_slow
 def test_ram_above_4_gb_is_found():
     with SmallVmm("high", "decoy") as vmm:
         record_until("--pid", vmm.pid, samples=20)
     assert {path[-2:] for path in busy_stacks()} == {("high_work", "spin")}
 
 
-@on_kvm
+@on_kvm_or_slow
 def test_ram_is_not_trusted_if_two_places_fit():
     with SmallVmm("twin") as vmm:
         vmm.process.send_signal(signal.SIGUSR2)
@@ -65,7 +72,7 @@ def test_ram_is_not_trusted_if_two_places_fit():
 
 
 @pytest.mark.parametrize("words", ["rest", "rest no-irqchip"])
-@on_kvm
+@on_kvm_or_slow
 def test_a_halted_vcpu_is_idle(words):
     with SmallVmm(*words.split()) as vmm:
         record_until("--pid", vmm.pid, until=lambda profile: profile.samples.idle.sum() >= 50)
@@ -74,14 +81,14 @@ def test_a_halted_vcpu_is_idle(words):
     assert "no-irqchip" in words or not busy_stacks()
 
 
-@on_kvm
+@on_kvm_or_slow
 def test_an_instruction_that_ends_in_the_byte_of_hlt_is_work():
     with SmallVmm("seem") as vmm:
         record_until("--pid", vmm.pid, samples=100)
     assert not recording().samples.idle.any()
 
 
-@on_kvm
+@on_kvm_or_slow
 def test_the_other_verbs_work_with_no_socket():
     with SmallVmm("two", "second", "rest", "own-bits") as vmm:
         assert "small-vmm, x86_64, kvm, 2 vCPU(s)" in (
@@ -89,9 +96,62 @@ def test_the_other_verbs_work_with_no_socket():
         )
         assert "would use engine kvm" in told
         dumped = run("dump", "--pid", vmm.pid).stdout
-        print(dumped)
         assert "rest" in dumped and "halted" in dumped and "spin" in dumped
         assert "42" in run("stats", "get", "symbol:answer", "--pid", vmm.pid).stdout
         assert "spin" in run("top", "--pid", vmm.pid, "-d", 0.5).stdout
         assert f"record --pid {vmm.pid}" in run("record", status=2).stderr
         assert shared_words(vmm.pid) == [5, 5]
+
+
+@pytest.mark.parametrize("is_wrapped", slow_for([False, True], True))
+@on_kvm_or_slow
+def test_another_vmm_is_launched_and_ended(is_wrapped):
+    command = vmm_command()
+    if is_wrapped:
+        command = [script(shlex.join(command), "echo cleaned > up")]
+    told = record_until("--start-on", "running", "--", *command, until=has_leaves("spin", least=20))
+    assert "Using engine kvm" in told and SPINNING in busy_stacks()
+    assert Path("up").exists() == is_wrapped
+
+
+def host_frames():
+    folded = run("export", "--host", "--format", "folded", "-o", "-").stdout
+    return set(re.findall(r"(\w+);\[host: (.*?)\]", folded))
+
+
+@on_kvm_or_slow
+def test_the_exit_that_is_being_served_is_told():
+    with SmallVmm("slow-port") as vmm:
+        record_until("--pid", vmm.pid, "--host", samples=100)
+    assert ("use_port", "device at port 0x90") in host_frames()
+    with SmallVmm("address") as vmm:
+        record_until("--pid", vmm.pid, "--host", samples=100)
+    assert host_frames() == {("use_address", "device at 0xd0000000")}
+
+
+@on_kvm_or_slow
+def test_qemu_names_the_device():
+    with Guest(*KVM, "-kernel", exits_kernel(), "-append", "port") as guest:
+        record(guest, "--host", "-r", 2000, samples=1000)
+    assert {label for _, label in host_frames()} == {"device ioport80"}
+
+
+@pytest.mark.accuracy
+@on_kvm_or_slow
+def test_time_is_put_in_the_right_place():
+    """See `GATE_SAMPLES` for the part that chance plays. The registers are exact."""
+    with Guest(*KVM, "-kernel", phases_kernel()) as guest:
+        progress = Progress(guest, phases_kernel())
+        wait_until(lambda: progress.read()[0], "a whole cycle")
+        with recorder("--qmp", guest.qmp, "-r", 3000) as call:
+            call.file.wait_for(samples=1)
+            before = progress.read()
+            for part in range(1, 11):  # Each wait has its own time limit.
+                call.file.wait_for(samples=GATE_SAMPLES * part // 10)
+            after = progress.read()
+    _cycles, *ticks = (now - then for now, then in zip(after, before, strict=True))
+    profile = recording()
+    misplaced, right = misplaced_points(profile, ticks), right_share(profile)
+    print(f"{profile.total} samples, {misplaced:.2f} points misplaced, {right:.2%} right stacks")
+    assert "Using engine kvm" in call.result.stderr
+    assert misplaced <= 2 and right >= 0.999

@@ -171,7 +171,9 @@ int main(int count, char **arguments)
     enter_at(first, load(arguments[2], ram));
     pthread_t thread;
     if (has("two")) {
-        pthread_create(&thread, NULL, run_vcpu, (void *)(intptr_t)new_vcpu(1));
+        int second = new_vcpu(1);
+        enter_at(second, load(arguments[2], ram)); /* As Firecracker does, though it has to wait. */
+        pthread_create(&thread, NULL, run_vcpu, (void *)(intptr_t)second);
         run_vcpu((void *)(intptr_t)first);
     }
     pthread_create(&thread, NULL, run_vcpu, (void *)(intptr_t)first);

@@ -42,6 +42,11 @@ def is_emulated():
     return False
 
 
+def on_kvm_or_slow(test):
+    """As `on_kvm`, but the test is `slow` where it would be emulated, which takes a minute each."""
+    return pytest.mark.slow(on_kvm(test)) if is_emulated() else test
+
+
 def on_kvm(test):
     """Decorate a test that needs KVM. Put this below any marks."""
     if not is_emulated():

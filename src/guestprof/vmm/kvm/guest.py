@@ -12,6 +12,7 @@ from guestprof.guest.memory import GuestMemory
 from guestprof.guest.moment import RUNNING
 from guestprof.guest.protocol import Guest, GuestInfo
 from guestprof.host.children import is_alive
+from guestprof.host.permission import tracing_obstacle
 from guestprof.host.process_memory import ProcessMemory
 from guestprof.host.signals import ctrl_z_deferred
 from guestprof.machine import CpuState, Paging
@@ -33,6 +34,17 @@ _PAUSED_AFTER_S = 0.05
 _RAM_SEARCH_SHARE = 0.02
 
 
+def _open_process(pid: int, name: str) -> ProcessMemory:
+    """Open a VMM's memory. Unlike for QEMU, launching it does not get round Yama."""
+    try:
+        return ProcessMemory(pid, name)
+    except UnavailableError as error:
+        if tracing_obstacle(name):
+            remedy = "Run guestprof as root, or run `sudo sysctl kernel.yama.ptrace_scope=0`."
+            raise UnavailableError(error.cause, remedy) from error
+        raise
+
+
 class KvmGuest(Guest):
     """The `Guest` protocol over a VMM's process. It needs leave to trace that process.
 
@@ -52,7 +64,7 @@ class KvmGuest(Guest):
         self._held: list[Exit] | None = None
         self._next_search = self._next_ram_search = 0.0
         with ExitStack() as resources:
-            self._source = ProcessMemory(pid, self.name)
+            self._source = _open_process(pid, self.name)
             resources.callback(self._source.close)
             self._pages = RunPages(pid, self.name)
             resources.callback(lambda: self._pages.close())

@@ -11,11 +11,11 @@ import capstone
 
 from guestprof.guest.memory import GuestMemory
 from guestprof.machine import PAGE, CpuState, Privilege
-from guestprof.vmm.kvm.registers import cpu_state
+from guestprof.vmm.kvm.registers import cpu_state, is_as_first_set_up
 from guestprof.vmm.kvm.run_page import HLT, INTR, Exit
 
 _HLT = b"\xf4"
-# A vCPU that has not been started is at the reset vector.
+# A vCPU that has not been started is at the reset vector, unless the VMM has moved it.
 _RESET_VECTOR = 0xFFFF_FFF0
 _MODES = {16: capstone.CS_MODE_16, 32: capstone.CS_MODE_32, 64: capstone.CS_MODE_64}
 # Decoding starts at each of the first so many of the bytes that are read before the PC.
@@ -32,7 +32,9 @@ def is_halted(last: Exit, state: CpuState, memory: GuestMemory) -> bool:
     """Return whether a vCPU was waiting for an interrupt, or for its start, at this exit."""
     if last.reason != INTR or state.privilege is not Privilege.KERNEL:
         return last.reason == HLT
-    if state.bits == 16 and state.pc == _RESET_VECTOR:
+    if (state.bits == 16 and state.pc == _RESET_VECTOR) or is_as_first_set_up(
+        last.regs, last.sregs
+    ):
         return True
     window = memory.code_window(state._replace(halted=True))
     if not window or window[(state.pc - 1) % len(window)] != _HLT[0]:

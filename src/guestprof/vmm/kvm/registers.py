@@ -36,8 +36,9 @@ _SREGS = struct.Struct(
     "24x"  # ldt
     "QH6x"  # gdt: base and limit
     "16x"  # idt
-    "Q8xQQ8xQ"  # cr0, cr3, cr4 and efer
+    "Q8xQQ8xQQ"  # cr0, cr3, cr4, efer and apic_base
 )
+_FLAGS_AT_RESET, _IS_BOOT_CPU = 2, 1 << 8
 
 
 class SystemRegisters(NamedTuple):
@@ -56,11 +57,24 @@ class SystemRegisters(NamedTuple):
     cr3: int
     cr4: int
     efer: int
+    apic_base: int
 
 
 def system_registers(sregs: bytes) -> SystemRegisters:
     """Return the fields in the bytes of `struct kvm_sregs`."""
     return SystemRegisters._make(_SREGS.unpack_from(sregs))
+
+
+def is_as_first_set_up(regs: bytes, sregs: bytes) -> bool:
+    """Return whether these are the registers of a secondary vCPU that has never been started.
+
+    Some VMMs give every vCPU the kernel's entry point, with at most rbx, rsi, rsp and rbp set.
+    Source (Firecracker 1.17): setup_regs in src/vmm/src/arch/x86_64/regs.rs.
+    """
+    rax, _rbx, rcx, rdx, _rsi, rdi, _rsp, _rbp, *numbered, _ip, flags = _REGS.unpack_from(regs)
+    if flags != _FLAGS_AT_RESET or any((rax, rcx, rdx, rdi, *numbered)):
+        return False
+    return not system_registers(sregs).apic_base & _IS_BOOT_CPU
 
 
 def cpu_state(regs: bytes, sregs: bytes, *, halted: bool = False) -> CpuState:

@@ -17,6 +17,7 @@ from guestprof.host.children import end_processes, family_of, is_alive, wait_for
 from guestprof.host.watchdog import Watchdog, cleanup_plan
 from guestprof.notices import Notify, ignore, info
 from guestprof.vmm.command_end import CommandEnd
+from guestprof.vmm.kvm.discovery import runs_kvm_guest
 from guestprof.vmm.qemu.arguments import is_qemu
 from guestprof.vmm.qemu.discovery import describe_process, is_qemu_process, owner_of
 from guestprof.vmm.qemu.launch_folder import LaunchFolder
@@ -41,7 +42,8 @@ class Launch:
     """A command that is QEMU or starts it. This is QEMU's `vmm.opening.StartedVmm`.
 
     The guest waits at reset until `start_guest`. If we die, a watchdog ends the command and QEMU,
-    or with `keep_running` sees that the guest runs.
+    or with `keep_running` sees that the guest runs. Another VMM that runs a KVM guest is followed
+    as a QEMU that went round our shim is, so its guest does not wait.
     """
 
     def __init__(
@@ -125,6 +127,8 @@ class Launch:
                 give_up = min(give_up, now + (0 if has_failed else _GRACE_S))
                 if now >= give_up and not (self.is_running() or is_cancelled()):
                     raise self.early_exit()
+            elif self.qemu is None and (other := self._find_other_vmm(now > next_search)):
+                return self._stray_target(other)
             elif self.qemu is None and now > next_search:
                 # It must be seen twice, since it may be on its way to the shim.
                 seen = self._find_vm()
@@ -154,6 +158,14 @@ class Launch:
                     return process
         return None
 
+    def _find_other_vmm(self, among_descendants: bool) -> psutil.Process | None:
+        """Return the command, or a descendant of it, that runs a KVM guest and is not QEMU."""
+        if among_descendants or runs_kvm_guest(self._process.pid):
+            for process in family_of(self._process):
+                if runs_kvm_guest(process.pid) and not is_qemu_process(process):
+                    return process
+        return None
+
     def _try_our_socket(self, is_cancelled: Callable[[], bool]) -> Target | None:
         """Return the target if QEMU answers on the socket that we added."""
         address = Address(str(self.socket))
@@ -179,7 +191,8 @@ class Launch:
             ) from None
         except psutil.Error:
             raise self.early_exit() from None
-        if arguments.addresses("QMP socket") or arguments.addresses("gdb stub"):
+        has_socket = arguments.addresses("QMP socket") or arguments.addresses("gdb stub")
+        if has_socket or runs_kvm_guest(qemu.pid):
             return Target(pid=qemu.pid)
         raise GuestprofError(
             f"`{self._name}` starts QEMU with a cleared environment, or in some other way that "
@@ -305,7 +318,7 @@ class Launch:
             waited = time.monotonic() - began
             if is_cancelled():
                 return "guestprof was interrupted"
-            if qemu_was_ended and self._find_vm():
+            if qemu_was_ended and (self._find_vm() or self._find_other_vmm(True)):
                 return "it started another"
             if qemu_was_ended and waited > _AFTER_QUIT_S:
                 return f"it had not finished {_AFTER_QUIT_S:g} s later"

@@ -1,0 +1,79 @@
+"""Measures how long each engine that serves KVM holds a vCPU, and how accurate it is.
+
+The engines take turns in short windows, each on its own copy of the guest that times itself. Only
+the guest whose turn it is runs. Run it with `./dev bench kvm` while nothing else runs.
+"""
+
+import argparse
+import tempfile
+from contextlib import ExitStack, closing
+from pathlib import Path
+
+from sampling import Method, Ours
+from support.kvm import KVM, is_emulated
+from support.phases import Progress, misplaced_points, phases_kernel, right_share
+from support.qemu import Guest, wait_until
+
+WINDOW_S = 1.0
+# The others are compared with the first.
+METHODS = [Method("stop", 1000, True), Method("kvm", 1000, True)]
+
+
+class Side:
+    """One method with its guest, which is paused between its windows."""
+
+    def __init__(self, method, resources):
+        self.method, kernel = method, phases_kernel()
+        self._guest = resources.enter_context(Guest(*KVM, "-kernel", kernel))
+        self._progress = Progress(self._guest, kernel)
+        wait_until(lambda: self._progress.read()[0], "a whole cycle")
+        folder = Path(resources.enter_context(tempfile.TemporaryDirectory()))
+        self.sampler = resources.enter_context(closing(Ours(self._guest, kernel, method, folder)))
+        # The guest's clock counts a pause too, so the truth is taken before there is any.
+        self.ticks = self._ticks_over(cycles=20)
+        self._guest.monitor.execute("stop")
+
+    def _ticks_over(self, cycles):
+        first, *before = self._progress.read()
+        wait_until(lambda: self._progress.read()[0] >= first + cycles, "the guest to work")
+        _, *after = self._progress.read()
+        return [now - then for now, then in zip(after, before, strict=True)]
+
+    def window(self):
+        self._guest.monitor.execute("cont")
+        self.sampler.sample_for(WINDOW_S)
+        self._guest.monitor.execute("stop")
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--windows", type=int, default=15, help="windows for each engine")
+    arguments = parser.parse_args()
+    if is_emulated():
+        raise SystemExit("This benchmark needs a /dev/kvm that works.")
+    print("| Engine | Hz | Samples | Misplaced | Right stacks | Held a sample | Of `stop`'s |")
+    print("|---|--:|--:|--:|--:|--:|--:|")
+    with ExitStack() as resources:
+        sides = [Side(method, resources) for method in METHODS]
+        for _ in range(arguments.windows):
+            for side in sides:
+                side.window()
+        first = None
+        for side in sides:
+            profile = side.sampler.profile()
+            held_us = 1e6 * profile.recording.held / profile.total
+            cells = [
+                f"`{side.method.engine}`",
+                f"{profile.recording.achieved_rate:,.0f}",
+                f"{profile.total:,}",
+                f"{misplaced_points(profile, side.ticks):.1f}",
+                f"{right_share(profile):.2%}",
+                f"{held_us:,.0f} µs",
+                f"1/{first / held_us:.1f}" if first else "",
+            ]
+            first = first or held_us
+            print(f"| {' | '.join(cells)} |")
+
+
+if __name__ == "__main__":
+    main()

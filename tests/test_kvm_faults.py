@@ -1,0 +1,140 @@
+"""What must not harm a guest under engine `kvm`."""
+
+import os
+import random
+import signal
+import subprocess
+import time
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+import psutil
+import pytest
+from support.guests import address_of, has_leaves, physical_stacks
+from support.kvm import KVM, on_kvm_or_slow
+from support.product import GUESTPROF, GrowingRecording, fails, recorder, recording, sampler_of
+from support.qemu import Guest, wait_until
+from support.small_vmm import SmallVmm, exits_kernel, shared_words
+
+from guestprof.host.children import is_alive
+
+
+@contextmanager
+def started_recorder(pid, *flags):
+    """Give a recorder's process, for the test to kill."""
+    Path("guestprof.data").unlink(missing_ok=True)
+    command = [*GUESTPROF, "record", "--pid", str(pid), *map(str, flags)]
+    process = subprocess.Popen(command, stdin=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
+    try:
+        yield process
+    finally:
+        process.kill()
+        process.wait(timeout=30)
+
+
+def assert_is_left_alone(pid, words):
+    """The VMM has no tracer and has its own words, and its guest is at work."""
+
+    def tracers():
+        statuses = (each.read_text() for each in Path(f"/proc/{pid}/task").glob("*/status"))
+        return {each.partition("TracerPid:")[2].split()[0] for each in statuses}
+
+    wait_until(lambda: tracers() == {"0"}, "the tracer to go")
+    wait_until(lambda: shared_words(pid) == words, "the words to be put back")
+    before = spins(pid)
+    wait_until(lambda: spins(pid) > before, "the guest to work")
+
+
+def spins(pid):
+    """Return the guest's count. The small VMM's RAM is its one mapping of 16 MB."""
+    spans = (line.split()[0] for line in Path(f"/proc/{pid}/maps").read_text().splitlines())
+    ranges = [[int(part, 16) for part in span.split("-")] for span in spans]
+    (ram,) = [start for start, end in ranges if end - start == 16 << 20]
+    with open(f"/proc/{pid}/mem", "rb", buffering=0) as memory:
+        count = os.pread(memory.fileno(), 8, ram + address_of(exits_kernel(), "spins"))
+    return int.from_bytes(count, "little")
+
+
+@pytest.mark.parametrize("victim", ["recorder", "sampler"])
+@on_kvm_or_slow
+def test_a_kill_leaves_the_vmm_as_it_was(victim):
+    with SmallVmm("own-bits") as vmm, started_recorder(vmm.pid, "-r", 5000) as process:
+        GrowingRecording().wait_for()
+        assert shared_words(vmm.pid) == [7]
+        (process if victim == "recorder" else sampler_of(process)).kill()
+        assert_is_left_alone(vmm.pid, [5])
+    assert recording().total
+
+
+@pytest.mark.slow
+@pytest.mark.timeout(3600)
+@pytest.mark.parametrize("batch", range(10))
+@on_kvm_or_slow
+def test_50_kills_at_random_moments(batch):
+    chance = random.Random(batch)
+    with SmallVmm("two", "rest", "second") as vmm:
+        for _ in range(50):
+            with started_recorder(vmm.pid, "-r", 5000) as process:
+                sampler = wait_until(lambda: sampler_of(process), "the sampler")
+                if chance.random() < 0.7:
+                    wait_until(lambda: any(shared_words(vmm.pid)), "the first hold")
+                time.sleep(chance.uniform(0, 0.15))
+                family = [sampler, *sampler.children()]
+                for victim in chance.choice([[process], [sampler], [process, sampler]]):
+                    with suppress(psutil.NoSuchProcess):
+                        victim.kill()
+                wait_until(lambda family=family: not any(map(is_alive, family)), "them to end")
+            assert_is_left_alone(vmm.pid, [0, 0])
+            if Path("guestprof.data").exists():
+                recording()
+
+
+@on_kvm_or_slow
+def test_a_second_recorder_is_refused_a_pause_is_waited_out_and_an_exit_ends_it():
+    with SmallVmm("two", "second", "rest") as vmm, recorder("--pid", vmm.pid) as call:
+        call.file.wait_for()
+        assert "already tracing" in fails("record", "--pid", vmm.pid, "-o", "second")
+        assert shared_words(vmm.pid) == [3, 3]
+        vmm.process.send_signal(signal.SIGUSR1)
+        so_far = call.file.wait_for(until=lambda profile: profile.recording.paused).total
+        vmm.process.send_signal(signal.SIGUSR1)
+        call.file.wait_for(samples=so_far + 100)
+        vmm.process.kill()
+        vmm.process.wait(timeout=60)
+        wait_until(lambda: not call.is_running, "the recorder to end")
+    assert recording().recording.ended_by == "guest exit"
+
+
+@on_kvm_or_slow
+def test_a_recording_goes_on_through_a_reset_a_debugger_and_a_migration():
+    def goes_on():
+        own = sum(n for (path, _), n in physical_stacks(recording()).items() if path[-1] == "spin")
+        call.file.wait_for(until=has_leaves("spin", least=own + 50))
+
+    def migration():
+        return guest.monitor.execute("query-migrate").get("status")
+
+    with (
+        Guest(*KVM, "-m", 16, "-kernel", exits_kernel(), gdb=True) as guest,
+        recorder("--qmp", guest.qmp) as call,
+    ):
+        call.file.wait_for()
+        guest.monitor.execute("system_reset")
+        wait_until(lambda: guest.console.count("running") == 2, "the second boot")
+        goes_on()
+        orders = (f"target remote {guest.gdb}", "bt", "detach")
+        gdb = [
+            "gdb-multiarch",
+            "-nx",
+            "-batch",
+            exits_kernel(),
+            *(f"-ex={each}" for each in orders),
+        ]
+        assert "spin" in subprocess.check_output(gdb, text=True, timeout=300)
+        goes_on()
+        guest.monitor.execute("migrate", uri="exec:cat > /dev/null")
+        wait_until(lambda: migration() == "completed", "the migration")
+        assert guest.status == "postmigrate"
+        guest.monitor.execute("cont")
+        goes_on()
+    assert "Using engine kvm" in call.result.stderr
