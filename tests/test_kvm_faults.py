@@ -12,11 +12,21 @@ import psutil
 import pytest
 from support.guests import address_of, has_leaves, physical_stacks
 from support.kvm import KVM, on_kvm_or_slow
-from support.product import GUESTPROF, GrowingRecording, fails, recorder, recording, sampler_of
+from support.product import (
+    GUESTPROF,
+    GrowingRecording,
+    fails,
+    record_until,
+    recorder,
+    recording,
+    sampler_of,
+)
 from support.qemu import Guest, wait_until
 from support.small_vmm import SmallVmm, exits_kernel, shared_words
 
 from guestprof.host.children import is_alive
+
+SEEMING = ("_start", "kernel_main", "seem_to_rest")
 
 
 @contextmanager
@@ -103,6 +113,31 @@ def test_a_second_recorder_is_refused_a_pause_is_waited_out_and_an_exit_ends_it(
         vmm.process.wait(timeout=60)
         wait_until(lambda: not call.is_running, "the recorder to end")
     assert recording().recording.ended_by == "guest exit"
+
+
+@on_kvm_or_slow
+def test_a_seccomp_filter_does_not_kill_a_thread_that_is_held_in_its_sleep():
+    def has_seen_sleeps(profile):
+        return profile.samples.idle.sum() >= 50
+
+    with SmallVmm("seccomp", "rest", "no-irqchip") as vmm:
+        record_until("--pid", vmm.pid, until=has_seen_sleeps)
+        assert vmm.process.poll() is None
+
+
+@on_kvm_or_slow
+def test_a_guest_that_may_be_confidential_is_not_touched():
+    with SmallVmm("private") as vmm:
+        assert "SEV or TDX" in fails("record", "--pid", vmm.pid)
+
+
+@on_kvm_or_slow
+def test_a_recording_goes_on_in_a_machine_that_is_made_anew():
+    """Only after the reboot is the guest told to go into `seem_to_rest`."""
+    with SmallVmm() as vmm, recorder("--pid", vmm.pid) as call:
+        call.file.wait_for()
+        vmm.process.send_signal(signal.SIGHUP)
+        call.file.wait_for(until=lambda profile: physical_stacks(profile)[SEEMING, True] >= 50)
 
 
 @on_kvm_or_slow

@@ -12,15 +12,21 @@
  *     decoy        each byte of the kernel also lies in another mapping, where RAM would have it
  *     twin         on SIGUSR2, RAM is copied into such a mapping
  *     own-bits     we ask KVM for the general registers and the pending events ourselves
+ *     seccomp      restart_syscall kills a vCPU's thread, as in Cloud Hypervisor
+ *     private      a file is open that has the name of a confidential guest's memory
  *
- * SIGUSR1 pauses the guest, and resumes it.
+ * SIGUSR1 pauses the guest, and resumes it. With one vCPU, SIGHUP reboots it as Cloud Hypervisor
+ * does: the thread ends, and a new machine gets the same descriptors, and RAM in another place.
+ * Its kernel is also given the word "seem".
  */
 #define _GNU_SOURCE
 #include <elf.h>
 #include <err.h>
 #include <errno.h>
 #include <fcntl.h>
+#include <linux/filter.h>
 #include <linux/kvm.h>
+#include <linux/seccomp.h>
 #include <pthread.h>
 #include <signal.h>
 #include <stdint.h>
@@ -29,13 +35,15 @@
 #include <string.h>
 #include <sys/ioctl.h>
 #include <sys/mman.h>
+#include <sys/prctl.h>
+#include <sys/syscall.h>
 #include <unistd.h>
 
 enum { MB = 1 << 20, RAM = 16 * MB, START_INFO = 0x6000, COMMAND_LINE = 0x7000 };
 
 static int kvm, vm;
 static char *ram, words[1024] = " ";
-static volatile sig_atomic_t is_paused;
+static volatile sig_atomic_t is_paused, must_reboot;
 
 static int has(const char *word)
 {
@@ -119,13 +127,28 @@ static void serve_port(struct kvm_run *run)
         usleep(1000);
 }
 
+static void forbid_restart_syscall(void)
+{
+    struct sock_filter code[] = {
+        BPF_STMT(BPF_LD | BPF_W | BPF_ABS, 0),
+        BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, SYS_restart_syscall, 0, 1),
+        BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_KILL_PROCESS),
+        BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ALLOW),
+    };
+    struct sock_fprog filter = {sizeof code / sizeof *code, code};
+    must(prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0), "prctl");
+    must(prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, &filter), "seccomp");
+}
+
 static void *run_vcpu(void *descriptor)
 {
     int vcpu = (intptr_t)descriptor, size = CALL(kvm, KVM_GET_VCPU_MMAP_SIZE, 0);
     struct kvm_run *run = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_SHARED, vcpu, 0);
     if (has("own-bits"))
         run->kvm_valid_regs = KVM_SYNC_X86_REGS | KVM_SYNC_X86_EVENTS;
-    for (;;) {
+    if (has("seccomp"))
+        forbid_restart_syscall();
+    while (!must_reboot) {
         while (is_paused)
             usleep(100000);
         if (ioctl(vcpu, KVM_RUN, 0) < 0) {
@@ -139,24 +162,22 @@ static void *run_vcpu(void *descriptor)
             errx(1, "the guest left KVM_RUN for reason %d", run->exit_reason);
         }
     }
+    munmap(run, size);
+    return NULL;
 }
 
 static void on_signal(int number)
 {
     if (number == SIGUSR1)
         is_paused = !is_paused;
+    else if (number == SIGHUP)
+        must_reboot = 1;
     else if (has("twin"))
         memcpy(new_mapping(RAM), ram, RAM), must(write(1, "copied\n", 7), "write");
 }
 
-int main(int count, char **arguments)
+static void run_machine(const char *kernel)
 {
-    if (count < 3)
-        errx(2, "usage: vmm --kernel FILE [WORD...]");
-    for (int i = 3; i < count; i++)
-        strcat(strcat(words, arguments[i]), " ");
-    signal(SIGUSR1, on_signal), signal(SIGUSR2, on_signal);
-    kvm = must(open("/dev/kvm", O_RDWR), "/dev/kvm");
     vm = CALL(kvm, KVM_CREATE_VM, 0);
     CALL(vm, KVM_SET_TSS_ADDR, 0xfffbd000ul);
     if (!has("no-irqchip"))
@@ -166,20 +187,40 @@ int main(int count, char **arguments)
     if (has("high"))
         add_ram(1, 1ul << 32, new_mapping(RAM));
     if (has("decoy"))
-        load(arguments[2], new_mapping(RAM));
+        load(kernel, new_mapping(RAM));
     int first = new_vcpu(0);
-    enter_at(first, load(arguments[2], ram));
+    enter_at(first, load(kernel, ram));
     pthread_t thread;
     if (has("two")) {
         int second = new_vcpu(1);
-        enter_at(second, load(arguments[2], ram)); /* As Firecracker does, though it has to wait. */
+        enter_at(second, load(kernel, ram)); /* As Firecracker does, though it has to wait. */
         pthread_create(&thread, NULL, run_vcpu, (void *)(intptr_t)second);
         run_vcpu((void *)(intptr_t)first);
     }
     pthread_create(&thread, NULL, run_vcpu, (void *)(intptr_t)first);
-    sigset_t all;
+    sigset_t all, before;
     sigfillset(&all);
     sigdelset(&all, SIGTERM);
-    pthread_sigmask(SIG_BLOCK, &all, NULL); /* So that our signals end the vCPU's KVM_RUN. */
+    pthread_sigmask(SIG_BLOCK, &all, &before); /* So that our signals end the vCPU's KVM_RUN. */
     pthread_join(thread, NULL);
+    pthread_sigmask(SIG_SETMASK, &before, NULL);
+    usleep(100000); /* The old machine is to be seen for a while with no thread. */
+    close(first), close(vm);
+    memset(ram, 0, RAM);
+}
+
+int main(int count, char **arguments)
+{
+    if (count < 3)
+        errx(2, "usage: vmm --kernel FILE [WORD...]");
+    for (int i = 3; i < count; i++)
+        strcat(strcat(words, arguments[i]), " ");
+    signal(SIGUSR1, on_signal), signal(SIGUSR2, on_signal), signal(SIGHUP, on_signal);
+    kvm = must(open("/dev/kvm", O_RDWR), "/dev/kvm");
+    if (has("private"))
+        memfd_create("[kvm-gmem]", 0);
+    for (;; must_reboot = 0) {
+        run_machine(arguments[2]);
+        strcat(words, "seem ");
+    }
 }

@@ -17,9 +17,12 @@ from guestprof.host.permission import refusal
 
 # Requests and an event, as ptrace(2) names them after PTRACE_.
 _CONT, _DETACH, _SEIZE, _INTERRUPT, _LISTEN = 7, 17, 0x4206, 0x4207, 0x4208
-_GETREGS, _EVENT_STOP = 12, 128
+_PEEKUSER, _POKEUSER, _GETREGS, _EVENT_STOP = 3, 6, 12, 128
 # The words of x86-64's `struct user_regs_struct`, and the places of rsi, rdi and orig_rax in it.
 _X86_64_WORDS, _RSI, _RDI, _ORIG_RAX = 27, 13, 14, 15
+# The offset of rax there, and the result that it holds in a call that restart_syscall is to resume.
+# Source (Linux 6.1): arch_do_signal_or_restart in arch/x86/kernel/signal.c.
+_RAX_OFFSET, _ERESTART_RESTARTBLOCK = 80, 516
 # __WALL, which makes waitpid see threads as well as processes.
 _ALL_THREADS = 0x4000_0000
 # For how long we poll for a stop before we sleep.
@@ -98,6 +101,15 @@ class TracedThread:
         if self._ptrace(_GETREGS, self._thread, 0, ctypes.addressof(words)) < 0:
             raise self._gone()
         return SystemCall(words[_ORIG_RAX], words[_RDI], words[_RSI])
+
+    def awaits_restart_syscall(self) -> bool:
+        """Return whether a held thread was in a timed sleep. It is for x86-64 hosts alone."""
+        result = self._ptrace(_PEEKUSER, self._thread, _RAX_OFFSET, 0)
+        return result == -_ERESTART_RESTARTBLOCK and self.system_call().number >= 0
+
+    def fail_system_call(self, error_number: int) -> None:
+        """Have the call that a held thread was in return an error. It is for x86-64 hosts alone."""
+        self._ptrace(_POKEUSER, self._thread, _RAX_OFFSET, -error_number)
 
     def tend(self) -> None:
         """Pass on the signals that the thread has got. It waits for that, so call this often."""

@@ -169,7 +169,10 @@ class KvmEngine(PolledEngine[QemuGuest | KvmGuest]):
         vcpus = self._vcpus().values()
         for vcpu in vcpus:
             vcpu.traced.has_own_core = vcpu.traced.thread in on_other_cores
-        tend_all(vcpus)
+        if isinstance(self.guest, KvmGuest):
+            self.guest.tend()
+        else:
+            tend_all(vcpus)
 
     def spare_cores(self) -> set[int]:
         return self._cores.spare

@@ -15,6 +15,9 @@ from guestprof.host.ptrace import SystemCall
 # What /proc/PID/fd shows for a vCPU, with the id that the VMM gave it.
 # Source (Linux 6.1): create_vcpu_fd in virt/kvm/kvm_main.c.
 _VCPU_LINK = re.compile(r"anon_inode:kvm-vcpu:(\d+)")
+# And for AMD's secure processor, and for a guest's private memory, which SEV-SNP and TDX use.
+# Source (Linux 6.12): __kvm_gmem_create in virt/kvm/guest_memfd.c.
+_CONFIDENTIAL_LINK = re.compile(r"^/dev/sev$|\[kvm-gmem]")
 # The system call ioctl on x86-64, and its request KVM_RUN.
 _IOCTL, _KVM_RUN = 16, 0xAE80
 # PF_IO_WORKER and PF_USER_WORKER, in the flags of /proc's `stat`. They mark a thread that the
@@ -25,18 +28,35 @@ _KERNEL_FLAGS = ("--kernel", "-kernel", "-k")
 _LARGEST_CONFIG = 1 << 20
 
 
+def _open_files(pid: int) -> dict[int, str]:
+    """Return what each of a process's descriptors is, or nothing if it has ended or is hidden."""
+    found = {}
+    with suppress(OSError):
+        for name in os.listdir(f"/proc/{pid}/fd"):
+            with suppress(OSError):
+                found[int(name)] = os.readlink(f"/proc/{pid}/fd/{name}")
+    return found
+
+
 def vcpu_descriptors(pid: int) -> dict[int, int]:
     """Return each of a process's descriptors that is a vCPU, with that vCPU's id.
 
     The result is also empty if the process has ended or is hidden from us.
     """
-    found = {}
+    links = {number: _VCPU_LINK.fullmatch(name) for number, name in _open_files(pid).items()}
+    return {number: int(link[1]) for number, link in links.items() if link}
+
+
+def may_be_confidential(pid: int) -> bool:
+    """Return whether a VMM has a file open that a guest with encrypted registers needs."""
+    return any(map(_CONFIDENTIAL_LINK.search, _open_files(pid).values()))
+
+
+def has_seccomp_filter(thread: int) -> bool:
+    """Return whether a thread's system calls are filtered."""
     with suppress(OSError):
-        for name in os.listdir(f"/proc/{pid}/fd"):
-            with suppress(OSError):
-                if link := _VCPU_LINK.fullmatch(os.readlink(f"/proc/{pid}/fd/{name}")):
-                    found[int(name)] = int(link[1])
-    return found
+        return b"\nSeccomp:\t2" in Path(f"/proc/{thread}/status").read_bytes()
+    return False
 
 
 def processes_with_vcpus() -> list[int]:
@@ -49,14 +69,8 @@ def processes_with_vcpus() -> list[int]:
 
 def runs_kvm_guest(pid: int) -> bool:
     """Return whether a process has made a KVM machine with at least one vCPU."""
-    if not vcpu_descriptors(pid):
-        return False
-    with suppress(OSError):
-        for link in Path(f"/proc/{pid}/fd").iterdir():
-            with suppress(OSError):
-                if os.readlink(link) == "anon_inode:kvm-vm":
-                    return True
-    return False
+    names = _open_files(pid).values()
+    return "anon_inode:kvm-vm" in names and any(map(_VCPU_LINK.fullmatch, names))
 
 
 def descriptor_run_by(call: SystemCall) -> int | None:

@@ -26,7 +26,8 @@ from guestprof.vmm.kvm.vcpus import RunPages, VcpuThread, descriptor_of_thread, 
 _log = logging.getLogger(__name__)
 
 _SEARCH_EVERY_S = 0.25
-# For how long we wait for every vCPU to enter KVM_RUN, where its thread and registers show.
+# For how long we wait for every vCPU to enter KVM_RUN, where its thread and registers show, and for
+# a VMM that has no vCPU left to make new ones.
 _PATIENCE_S = 2.0
 # A guest counts as paused once the VMM has kept all its vCPUs waiting for this long.
 _PAUSED_AFTER_S = 0.05
@@ -63,6 +64,9 @@ class KvmGuest(Guest):
         self._traced: dict[int, VcpuThread] | None = None
         self._held: list[Exit] | None = None
         self._next_search = self._next_ram_search = 0.0
+        self._had_vcpus_at = time.monotonic()
+        # Whether the threads or the machine have changed since `refresh_vcpus` last said so.
+        self._has_changed = False
         with ExitStack() as resources:
             self._source = _open_process(pid, self.name)
             resources.callback(self._source.close)
@@ -70,9 +74,10 @@ class KvmGuest(Guest):
             resources.callback(lambda: self._pages.close())
             self._ram = RamFinder(pid, self._source.read)
             deadline = time.monotonic() + _PATIENCE_S
-            while not self._find_threads() and time.monotonic() < deadline:
+            self._search()
+            while len(self.threads) < len(self.vcpu_numbers) and time.monotonic() < deadline:
                 time.sleep(0.005)
-                self._follow_descriptors()
+                self._search()
             self._resources = resources.pop_all()
         files = boot_files(pid)
         self.info = GuestInfo(
@@ -94,52 +99,65 @@ class KvmGuest(Guest):
     def _gone(self) -> GuestGoneError:
         return GuestGoneError(f"{self.name} has exited.")
 
-    def _follow_descriptors(self) -> bool:
-        """Map the vCPUs that the VMM has now, and return whether they are others than before."""
-        ids = vcpu_descriptors(self.pid)
-        if not ids:
-            raise self._gone()
-        if ids == self._pages.ids:
-            return False
-        self._stop_tracing()
-        pages = RunPages(self.pid, self.name)
-        self._pages.close()
-        self._pages, self.threads = pages, {}
-        return True
+    def _search(self) -> None:
+        """Find the vCPUs that the VMM has now, and the thread of each.
 
-    def _find_threads(self) -> bool:
-        """Look for the thread of each vCPU that has none, and return whether all now have one."""
-        ids = self._pages.ids
+        For a reboot, a VMM may end the threads and make its machine anew. That has other pages and
+        other RAM, although its descriptors may have the same numbers.
+        """
+        self._next_search = time.monotonic() + _SEARCH_EVERY_S
+        ids = vcpu_descriptors(self.pid)
+        if ids:
+            self._had_vcpus_at = time.monotonic()
+        if time.monotonic() > self._had_vcpus_at + _PATIENCE_S or not is_alive(self._process):
+            raise self._gone()
+        if ids != self._pages.ids:
+            self._forget_threads()
+        if len(self.threads) == len(set(ids.values())):
+            return
+        is_new_machine = not self.threads
+        self._find_threads(ids)
+        if ids != self._pages.ids or (is_new_machine and self.threads):
+            pages = RunPages(self.pid, self.name)
+            self._pages.close()
+            self._pages, self._ram = pages, RamFinder(self.pid, self._source.read)
+            self._next_ram_search = 0.0
+
+    def _search_if_due(self) -> None:
+        if time.monotonic() >= self._next_search:
+            self._search()
+
+    def _find_threads(self, ids: dict[int, int]) -> None:
+        """Look for the thread of each vCPU that has none. `ids` has the vCPUs by descriptor."""
         with ctrl_z_deferred():
             for thread in possible_vcpu_threads(self.pid):
-                if (
-                    len(self.threads) < len(self.vcpu_numbers)
-                    and thread not in self.threads.values()
-                ):
-                    descriptor = descriptor_of_thread(self._pages, thread)
+                if len(self.threads) == len(set(ids.values())):
+                    break
+                if thread not in self.threads.values():
+                    descriptor = descriptor_of_thread(self.pid, thread, self.name)
                     if descriptor is not None and descriptor in ids:
                         _log.debug("Thread %d runs vCPU %d.", thread, ids[descriptor])
-                        self.threads[ids[descriptor]] = thread
-        return len(self.threads) == len(self.vcpu_numbers)
+                        self.threads[ids[descriptor]], self._has_changed = thread, True
+
+    def _forget_threads(self) -> None:
+        self._stop_tracing()
+        self._has_changed |= bool(self.threads)
+        self.threads = {}
 
     def refresh_vcpus(self, *, at_once: bool = False) -> bool:
-        if not at_once and time.monotonic() < self._next_search:
-            return False
-        self._next_search = time.monotonic() + _SEARCH_EVERY_S
-        before = dict(self.threads)
-        has_changed = self._follow_descriptors()
-        with suppress(psutil.Error):
-            if at_once and not set(self.threads.values()) <= {
-                t.id for t in self._process.threads()
-            }:
-                # The VMM may have made its machine anew, as for a reboot.
-                self._stop_tracing()
-                self._pages.ids = {}
-                self._ram = RamFinder(self.pid, self._source.read)
-                has_changed = self._follow_descriptors()
-        if len(self.threads) < len(self.vcpu_numbers):
-            self._find_threads()
-        return has_changed or self.threads != before
+        if at_once:  # A thread has ended.
+            self._forget_threads()
+            self._search()
+        self._search_if_due()
+        has_changed, self._has_changed = self._has_changed, False
+        return has_changed
+
+    def tend(self) -> None:
+        """Within `tracing`, pass on the threads' signals, and let go of all if one has ended."""
+        try:
+            tend_all((self._traced or {}).values())
+        except GuestGoneError:
+            self._forget_threads()
 
     @contextmanager
     def tracing(self) -> Iterator[None]:
@@ -171,18 +189,19 @@ class KvmGuest(Guest):
 
     def is_running(self) -> bool:
         """Return whether the guest runs. Only a tracer sees that a VMM has paused it."""
-        if self._traced:
-            with suppress(GuestGoneError):
-                tend_all(self._traced.values())
+        self.tend()
         if not is_alive(self._process):
             raise self._gone()
+        try:
+            vcpus = list(self.traced_vcpus().values()) if self._traced is not None else []
+            if all(each.waiting_since for each in vcpus):
+                for each in vcpus:
+                    each.look()
+        except GuestGoneError:
+            self._forget_threads()
         if not self.threads:
-            self.refresh_vcpus()
+            self._search_if_due()
             return bool(self.threads)
-        vcpus = list(self.traced_vcpus().values()) if self._traced is not None else []
-        if vcpus and all(each.waiting_since for each in vcpus):
-            for each in vcpus:
-                each.look()
         long_ago = time.monotonic() - _PAUSED_AFTER_S
         return not vcpus or any((each.waiting_since or long_ago) >= long_ago for each in vcpus)
 
@@ -209,7 +228,7 @@ class KvmGuest(Guest):
     def exits(self) -> list[Exit]:
         """Within `tracing`, return each vCPU's last exit, and look for RAM by them."""
         deadline = time.monotonic() + _PATIENCE_S
-        self.refresh_vcpus()
+        self._search_if_due()
         while True:
             exits = [vcpu.look() for _, vcpu in sorted(self.traced_vcpus().items())]
             if all(exits) and len(exits) == len(self.vcpu_numbers):
@@ -220,7 +239,7 @@ class KvmGuest(Guest):
                     "If the guest is paused or suspended, resume it.",
                 )
             time.sleep(0.001)
-            self.refresh_vcpus()
+            self._search_if_due()
         for last in filter(None, exits):
             self.look_for_ram(last, at_once=not self.has_found_ram)
         return list(filter(None, exits))

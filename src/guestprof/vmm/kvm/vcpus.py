@@ -1,5 +1,6 @@
 """Holding the threads that run a VMM's vCPUs, and reading their registers meanwhile."""
 
+import errno
 import platform
 import sys
 from collections.abc import Iterable
@@ -10,7 +11,12 @@ from guestprof.errors import GuestGoneError, UnavailableError
 from guestprof.host.descriptors import copy_descriptor
 from guestprof.host.ptrace import TracedThread
 from guestprof.host.watchdog import SharedBits, Watchdog, cleanup_plan
-from guestprof.vmm.kvm.discovery import descriptor_run_by, vcpu_descriptors
+from guestprof.vmm.kvm.discovery import (
+    descriptor_run_by,
+    has_seccomp_filter,
+    may_be_confidential,
+    vcpu_descriptors,
+)
 from guestprof.vmm.kvm.run_page import HLT, Exit, RunPage
 
 
@@ -25,6 +31,13 @@ class RunPages:
             raise UnavailableError(
                 "Only on x86-64 does KVM show a vCPU's registers to another process.",
                 "Use QEMU, with a QMP socket.",
+            )
+        if may_be_confidential(pid):
+            # Source (Linux 6.14): kvm_sync_valid_fields in arch/x86/kvm/x86.c.
+            raise UnavailableError(
+                f"The guest of {name} has private memory, as under SEV or TDX. Asking KVM for the "
+                "registers of such a guest would end it.",
+                "Run it as an ordinary guest.",
             )
         self.pid, self.name = pid, name
         # Both go by the descriptor's number in the VMM.
@@ -62,6 +75,21 @@ class RunPages:
             page.close()
 
 
+class _VmmThread(TracedThread):
+    """A traced thread that is not killed for it by its seccomp filter.
+
+    Linux resumes a sleep that a hold has interrupted with restart_syscall, which the filter of a
+    vCPU's thread may forbid. So that sleep fails with EINTR instead, as it does after any signal.
+    Source (Cloud Hypervisor 54): vcpu_thread_rules in vmm/src/seccomp_filters.rs.
+    """
+
+    def hold(self) -> bool:
+        is_held = super().hold()
+        if is_held and self.awaits_restart_syscall() and has_seccomp_filter(self.thread):
+            self.fail_system_call(errno.EINTR)
+        return is_held
+
+
 class VcpuThread:
     """A traced thread that may run a vCPU. Which one is learnt when it is first found in KVM_RUN.
 
@@ -69,7 +97,7 @@ class VcpuThread:
     """
 
     def __init__(self, pages: RunPages, thread: int) -> None:
-        self.traced = TracedThread(pages.pid, thread, pages.name)
+        self.traced = _VmmThread(pages.pid, thread, pages.name)
         self._pages = pages
         self._page: RunPage | None = None
         # The VMM's descriptor of its vCPU, once that is known.
@@ -116,10 +144,10 @@ def tend_all(threads: Iterable[VcpuThread]) -> None:
         raise GuestGoneError
 
 
-def descriptor_of_thread(pages: RunPages, thread: int) -> int | None:
+def descriptor_of_thread(pid: int, thread: int, name: str) -> int | None:
     """Hold a thread once, and return the vCPU's descriptor if it was in KVM_RUN."""
     with suppress(GuestGoneError):
-        traced = TracedThread(pages.pid, thread, pages.name)
+        traced = _VmmThread(pid, thread, name)
         try:
             if traced.hold():
                 call = traced.system_call()
