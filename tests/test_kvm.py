@@ -1,18 +1,20 @@
 """Engine `kvm`, on QEMU and on a VMM that has no socket."""
 
+import os
 import re
 import shlex
+import shutil
 import signal
 from pathlib import Path
 
 import pytest
 from support.guests import has_leaves, physical_stacks
-from support.kvm import KVM, is_emulated, on_kvm, on_kvm_or_slow
+from support.kvm import KVM, in_emulated_host, is_emulated, on_kvm, on_kvm_or_slow
 from support.marks import slow_for
 from support.phases import GATE_SAMPLES, Progress, misplaced_points, phases_kernel, right_share
 from support.product import fails, record, record_until, recorder, recording, run, script
 from support.qemu import Guest, wait_until
-from support.small_vmm import SmallVmm, exits_kernel, shared_words, vmm_command
+from support.small_vmm import SmallVmm, exits_kernel, shared_words, vmm_command, vmm_program
 
 SPINNING = ("_start", "kernel_main", "spin")
 
@@ -112,6 +114,24 @@ def test_another_vmm_is_launched_and_ended(is_wrapped):
     told = record_until("--start-on", "running", "--", *command, until=has_leaves("spin", least=20))
     assert "Using engine kvm" in told and SPINNING in busy_stacks()
     assert Path("up").exists() == is_wrapped
+
+
+@pytest.mark.slow
+@in_emulated_host
+def test_under_yama_a_launched_vmm_is_sampled_unless_a_wrapper_forks():
+    scope = Path("/proc/sys/kernel/yama/ptrace_scope")
+    Path("/dev/kvm").chmod(0o666)
+    Path().chmod(0o777)
+    vmm = [shutil.copy(vmm_program(), "."), "--kernel", shutil.copy(exits_kernel(), ".")]
+    user = {"user": 1000, "env": os.environ | {"HOME": os.getcwd()}, "timeout": 600}
+    flags = ("record", "--start-on", "running", "-d", 5, "--")
+    scope.write_text("1")
+    try:
+        assert "Using engine kvm" in run(*flags, *vmm, **user).stderr
+        assert SPINNING in busy_stacks()
+        assert "with `exec`" in fails(*flags, script(shlex.join(vmm), "true"), **user)
+    finally:
+        scope.write_text("0")
 
 
 def host_frames():

@@ -49,15 +49,20 @@ def on_kvm_or_slow(test):
 
 def on_kvm(test):
     """Decorate a test that needs KVM. Put this below any marks."""
-    if not is_emulated():
+    return in_emulated_host(test) if is_emulated() else test
+
+
+def in_emulated_host(test):
+    """Decorate a test that runs there even where /dev/kvm works, as one that changes its host."""
+    if kvm_host.IS_INSIDE:
         return test
 
     @functools.wraps(test)
-    def in_emulated_host(**parameters):
+    def send(**parameters):
         module = Path(test.__code__.co_filename).stem
         kvm_host.shared().run(module, test.__name__, parameters, _EMULATED_TIMEOUT_S)
 
-    return pytest.mark.timeout(2 * _EMULATED_TIMEOUT_S)(in_emulated_host)
+    return pytest.mark.timeout(2 * _EMULATED_TIMEOUT_S)(send)
 
 
 if __name__ == "__main__" and is_emulated():

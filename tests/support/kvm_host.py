@@ -32,6 +32,8 @@ _PACKAGES = ("python3", "qemu-system-x86", "gcc", "libc6-dev", "gdb-minimal", "d
 _MODULES = ("virtio", "virtio_ring", "virtio_pci_modern_dev", "virtio_pci_legacy_dev")
 _MODULES += ("virtio_pci", "virtio_blk", "irqbypass", "ccp", "kvm", "kvm-amd")
 _READY = "the agent is ready"
+# Whether this process runs in that host.
+IS_INSIDE = "GUESTPROF_TEST_IN_HOST" in os.environ
 
 _INIT = f"""#!/bin/busybox sh
 /bin/busybox mkdir -p /dev /disk
@@ -43,7 +45,7 @@ cd /disk; mkdir -p proc sys dev tmp root checkout
 mount -t proc proc proc; mount -t sysfs sys sys; mount -t devtmpfs dev dev; mount -t tmpfs tmp tmp
 mkdir dev/pts dev/shm; mount -t devpts pts dev/pts; mount -t tmpfs shm dev/shm
 ln -s /proc/self/fd dev/fd; mount --bind /checkout checkout; ip link set lo up
-export HOME=/root PATH=/usr/bin:/bin OPENBLAS_NUM_THREADS=1
+export HOME=/root PATH=/usr/bin:/bin OPENBLAS_NUM_THREADS=1 GUESTPROF_TEST_IN_HOST=1
 export PYTHONPATH=/checkout/src:/checkout/tests:/wheels
 chroot . python3 -m support.kvm_agent /dev/ttyS1 '{_READY}'
 poweroff -f

@@ -85,7 +85,7 @@ target_options = target_flags(
     click.argument("command", nargs=-1, type=click.UNPROCESSED, metavar="[-- COMMAND]"),
     qmp_help="QEMU's QMP socket: PATH, unix:PATH, HOST:PORT or tcp:HOST:PORT.",
     gdb_help="QEMU's gdb stub, in the same forms.",
-    pid_help="A running QEMU; its sockets are read from its command line.",
+    pid_help="A running QEMU, whose command line names its sockets, or any VMM that uses KVM.",
 )
 
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON in place of text.")

@@ -3,8 +3,10 @@
 In each function, `name` is what the message calls that process.
 """
 
+import ctypes
 import os
 import sys
+from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
@@ -13,6 +15,7 @@ from guestprof.errors import UnavailableError
 _PTRACE_SCOPE = Path("/proc/sys/kernel/yama/ptrace_scope")
 # Its values: trace any process of one's own, only descendants, only as root, or nothing.
 _ANY, _DESCENDANTS, _ONLY_ROOT, _NOTHING = range(4)
+_PR_SET_PTRACER = 0x59616D61
 
 
 def tracing_obstacle(name: str) -> UnavailableError | None:
@@ -33,6 +36,18 @@ def tracing_obstacle(name: str) -> UnavailableError | None:
     return UnavailableError(
         f"Yama's ptrace_scope is {scope}.", remedies.get(scope, "Only a reboot can lower it.")
     )
+
+
+def invitation_to_trace() -> Callable[[], object] | None:
+    """Return a `preexec_fn` with which our other children may trace a new one, if they need that.
+
+    Yama lets only ancestors trace a process. The leave lasts through exec, but not through fork.
+    """
+    if sys.platform != "linux" or not tracing_obstacle(""):
+        return None
+    prctl = ctypes.CDLL(None).prctl
+    arguments = [ctypes.c_ulong(each) for each in (_PR_SET_PTRACER, os.getpid(), 0, 0, 0)]
+    return lambda: prctl(*arguments)
 
 
 def refusal(name: str, pid: int, error_number: int) -> UnavailableError:

@@ -147,8 +147,8 @@ class Session(Generic[AnyJob]):
         if not launched.vmm.holds_guest:
             raise GuestprofError(
                 "--start-at needs a guest that waits for guestprof to start it.",
-                "Leave out -S, -incoming and -preconfig, and have no wrapper clear the "
-                "environment.",
+                "Only QEMU can. Leave out -S, -incoming and -preconfig, and have no wrapper clear "
+                "the environment.",
             )
         start = StartAt(function, self._files.elves, self._files.symbols)
         timeout, notify = self._plan.start_timeout, self._observer.notify

@@ -36,12 +36,15 @@ _RAM_SEARCH_SHARE = 0.02
 
 
 def _open_process(pid: int, name: str) -> ProcessMemory:
-    """Open a VMM's memory. Unlike for QEMU, launching it does not get round Yama."""
+    """Open a VMM's memory. Launching it gets round Yama only if no wrapper forks in between."""
     try:
         return ProcessMemory(pid, name)
     except UnavailableError as error:
         if tracing_obstacle(name):
-            remedy = "Run guestprof as root, or run `sudo sysctl kernel.yama.ptrace_scope=0`."
+            remedy = (
+                f"Put {name} itself after `--`, or a script that starts it with `exec`. "
+                "Or else run `sudo sysctl kernel.yama.ptrace_scope=0`."
+            )
             raise UnavailableError(error.cause, remedy) from error
         raise
 

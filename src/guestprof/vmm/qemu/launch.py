@@ -215,7 +215,7 @@ class Launch:
             remedy = "See its own message above, if it gave one."
         else:
             remedy = "It has to run qemu-system-* on this machine, and not in a container."
-        return GuestprofError(f"{ended} without starting QEMU.", remedy)
+        return GuestprofError(f"{ended} without starting QEMU or a KVM guest.", remedy)
 
     def _adopt(self, pid: int, reason: str) -> None:
         """Take a process for our QEMU, to be ended or left running. Raises psutil's errors."""

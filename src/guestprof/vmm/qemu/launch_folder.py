@@ -22,6 +22,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from guestprof.files import make_private_directory
+from guestprof.host.permission import invitation_to_trace
 from guestprof.host.watchdog import Delivery, bare_python
 from guestprof.vmm.qemu.arguments import is_qemu
 from guestprof.vmm.qemu.diversion import diverting_environment
@@ -77,7 +78,10 @@ class LaunchFolder:
             return subprocess.Popen(words, stdin=stdin, stdout=stdout)
         _log.debug("%s is taken for a wrapper.", program)
         environment = diverting_environment(shim, self.path / "bin")
-        return subprocess.Popen(command, stdin=stdin, stdout=stdout, env=environment)
+        # It may be another VMM. Between fork and exec it makes one system call, and takes no lock.
+        return subprocess.Popen(
+            command, stdin=stdin, stdout=stdout, env=environment, preexec_fn=invitation_to_trace()
+        )
 
     def refuse_claims(self) -> None:
         """Have every later QEMU run as it would without us."""
