@@ -16,7 +16,7 @@ from support import forked
 from support.browser import chromium, watched_page
 from support.linux import HOME
 from support.product import GUESTPROF
-from support.qemu import wait_until
+from support.qemu import Guest, wait_until
 from support.qemu_releases import RELEASES, path_with
 
 from guestprof.cli.main import main
@@ -140,6 +140,14 @@ def private_place(tmp_path, cache_home, monkeypatch):
             for process in left_behind():
                 with suppress(psutil.Error):
                     process.kill()
+
+
+@pytest.fixture(autouse=True)
+def library_for_engine_inside(request, monkeypatch):
+    """In a test of engine `inside`, every guest has its library, as a launched one would."""
+    engine = request.node.callspec.params.get("engine") if hasattr(request.node, "callspec") else ""
+    if str(engine).startswith("inside"):
+        monkeypatch.setattr(Guest, "always_has_library", True)
 
 
 @pytest.fixture

@@ -144,7 +144,7 @@ def test_time_in_sbi_calls_is_the_firmwares():
     )
 
 
-@pytest.mark.parametrize("engine", ["auto", "stop"])
+@pytest.mark.parametrize("engine", ["inside", "stop"])
 @pytest.mark.parametrize("name", ["aarch64-flat", "arm-flat", "riscv64-flat", "riscv32-flat"])
 def test_user_mode_is_told_from_the_kernel_mode_that_the_recording_began_in(name, engine):
     command = launch_command(name, "-kernel", port_kernel(name, "user.c"))

@@ -165,7 +165,7 @@ def test_a_debugger_that_attaches_within_a_dumps_stop_finds_the_guest_stopped():
             assert guest.status == "paused"
 
 
-@pytest.mark.parametrize("engine", ["direct", "stop", slow("monitor")])
+@pytest.mark.parametrize("engine", ["inside", "direct", "stop", slow("monitor")])
 def test_a_debugger_that_comes_later_is_served_and_sampling_goes_on(engine):
     with Guest("-kernel", phases_kernel(), gdb=True) as guest:
         with recorder("--qmp", guest.qmp, "--engine", engine) as call:

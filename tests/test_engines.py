@@ -187,7 +187,8 @@ def test_no_stacks_never_stops_the_guest_for_a_sample():
 
 
 @pytest.mark.parametrize(
-    ("engine", "threads"), [*((each, "multi") for each in ENGINES), ("direct", "single")]
+    ("engine", "threads"),
+    [*((each, "multi") for each in ENGINES), ("inside", "single"), ("direct", "single")],
 )
 def test_four_vcpus_with_one_busy_are_three_quarters_idle(engine, threads):
     with cases_guest("last-call", "-smp", 4, "-accel", f"tcg,thread={threads}") as guest:
@@ -353,7 +354,8 @@ def test_doctor_says_what_works_and_what_does_not():
     assert "qemu-system-x86_64: version" in run("doctor").stdout
     with cases_guest("far", gdb=True) as guest:
         told = run("doctor", "--qmp", guest.qmp).stdout
-        assert all(f"Engine {engine} works" in told for engine in ENGINES)
+        assert all(f"Engine {engine} works" in told for engine in ("direct", "stop", "monitor"))
+        assert "needs a QEMU that guestprof has started" in told
         assert "bias 0x2000200000" in told and "would use engine direct" in told
         assert "monitor cannot be used" in run("doctor", "--gdb", guest.gdb).stdout
         assert (

@@ -8,6 +8,7 @@ import time
 from pathlib import Path
 
 import pytest
+from support.library import assert_library_is_at_rest
 from support.phases import assert_makes_progress, phases_kernel
 from support.product import ENGINES, recording, run, sampler_of, wait_for_samples
 from support.qemu import Guest, wait_until
@@ -22,7 +23,7 @@ SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGKILL, signal.SIGSTOP)
 
 @pytest.fixture(scope="module")
 def guest():
-    with Guest("-kernel", phases_kernel()) as guest:
+    with Guest("-kernel", phases_kernel(), inside=True) as guest:
         yield guest
 
 
@@ -48,6 +49,8 @@ def signal_at_random(start, guest, engine, number, chance):
         recorder.terminate()
     status = recorder.wait(timeout=60)
     assert_makes_progress(guest)
+    if engine == "inside":
+        assert_library_is_at_rest(guest)
     assert "Traceback" not in Path("log").read_text()
     if has_samples:
         about = recording().recording
@@ -68,7 +71,16 @@ def test_two_hundred_kills(start, guest, half):
     chance = random.Random(half)
     for count in range(100):
         number = chance.choice([*SIGNALS, *[signal.SIGKILL] * 3])
-        signal_at_random(start, guest, ENGINES[count % 3], number, chance)
+        signal_at_random(start, guest, ENGINES[count % len(ENGINES)], number, chance)
+
+
+@pytest.mark.slow
+@pytest.mark.timeout(1800)
+@pytest.mark.parametrize("part", range(5))
+def test_five_hundred_kills_under_engine_inside(start, guest, part):
+    chance = random.Random(part)
+    for _ in range(100):
+        signal_at_random(start, guest, "inside", signal.SIGKILL, chance)
 
 
 @pytest.mark.parametrize("engine", ENGINES)

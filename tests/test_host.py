@@ -18,7 +18,7 @@ from support.qemu_releases import on_releases
 
 from guestprof import api
 
-ENGINES = ("direct",)
+ENGINES = ("inside", "direct")
 LOCK, OTHER_VCPU = "waiting for QEMU's lock", "running another vCPU"
 
 
@@ -109,9 +109,8 @@ def test_other_cpus(engine, release, cpu, device):
         assert function == "phase_ports" or f"device {device}" not in activities
 
 
-@pytest.mark.parametrize("engine", ENGINES)
-def test_vcpus_that_share_a_thread_are_not_given_each_others_work(engine):
-    """The second vCPU spins in code that needs no device and no helper."""
+def test_vcpus_that_share_a_thread_are_not_given_each_others_work():
+    """The second vCPU spins in code that needs no device and no helper. Only `direct` can tell."""
 
     def has_all(profile):
         first, second = activities_by_function(profile), activities_by_function(profile, cpu=1)
@@ -120,6 +119,6 @@ def test_vcpus_that_share_a_thread_are_not_given_each_others_work(engine):
 
     kernel = build("activities.c", "second_cpu.S", flags=("-DWITH_SECOND_CPU",), compiler=GCC)
     one_thread = ("-smp", 2, "-accel", "tcg,thread=single")
-    profile = record_launched(engine, kernel, *one_thread, until=has_all)
+    profile = record_launched("auto", kernel, *one_thread, until=has_all)
     spinning = activities_by_function(profile, cpu=1)["spin"]
     assert not any(each.startswith(("device", "helper", "TLB flush")) for each in spinning)

@@ -69,7 +69,7 @@ def test_a_wrapper_that_calls_qemu_by_name(kind):
         "background": lambda: [script("cd build", f"{qemu} &")],
         "daemonize": lambda: [script("cd build", f"{qemu} -daemonize")],
     }[kind]()
-    assert "Using engine direct" in record_until("--", *command, until=HAS_BOOTED)
+    assert "Using engine inside" in record_until("--", *command, until=HAS_BOOTED)
     assert own_shares()["never_returns"]
     assert Path("cleaned").exists() == (kind == "script")
 
@@ -105,7 +105,7 @@ def test_a_wrapper_that_starts_qemu_as_another_user(monkeypatch):
 
 def test_a_qemu_that_renames_its_process_is_still_found():
     command = qemu_command("last-call", "-name", "guest,process=my-os")
-    assert "Using engine direct" in run("record", "-d", 0.2, "--", *command).stderr
+    assert "Using engine inside" in run("record", "-d", 0.2, "--", *command).stderr
 
 
 def test_we_wait_while_qemu_waits_for_a_client_of_its_own(start):
@@ -124,7 +124,7 @@ def test_commands_that_give_no_guest():
     assert not Path("guestprof.data").exists()
 
 
-@pytest.mark.parametrize("engine", ["direct", "stop"])
+@pytest.mark.parametrize("engine", ["inside", "direct", "stop"])
 def test_the_guests_exit_ends_the_recording(engine):
     command = qemu_command("exit", "-device", "isa-debug-exit,iobase=0xf4")
     run("record", "--engine", engine, "--", *command)

@@ -67,8 +67,9 @@ def is_in_kernel(profile):
     return (profile.samples.privilege == 0) & (profile.samples.idle == 0)
 
 
+@pytest.mark.parametrize("engine", ["inside", pytest.param("direct", marks=pytest.mark.slow)])
 @pytest.mark.parametrize("suite", KERNELS)
-def test_a_busy_linux_is_named_and_unwound(suite):
+def test_a_busy_linux_is_named_and_unwound(suite, engine):
     linux = debian_kernel(suite)
     image = Image(linux.vmlinux)
     with Guest(*linux.arguments(), ready=READY) as guest:
@@ -85,7 +86,7 @@ def test_a_busy_linux_is_named_and_unwound(suite):
             f'memsave {text:#x} {len(image.code[0].data)} "{Path("text").absolute()}"'
         )
     bias = text - address_of(linux.vmlinux, "_stext")
-    assert "Using engine direct" in told and "warning" not in told
+    assert f"Using engine {engine}" in told and "warning" not in told
     profile = recording()
     assert [each.bias for each in profile.mappings] == [bias]
     graph = CallGraph(image, Path("text").read_bytes())

@@ -26,7 +26,7 @@ CALLERS = {"leaf": "{}_middle", "middle": "main", "sort": "main", "read": "main"
 
 @pytest.fixture(scope="module")
 def guest():
-    with Userland() as guest:
+    with Userland(inside=True) as guest:
         yield guest
 
 
@@ -120,7 +120,7 @@ def test_debians_arm64_kernel_with_two_programs_at_one_address():
     assert share(reads(later), is_carried_on) >= 0.9
 
 
-@pytest.mark.parametrize("engine", slow_for(["direct", "stop"], "stop"))
+@pytest.mark.parametrize("engine", slow_for(["inside", "direct", "stop"], "stop"))
 def test_two_dynamic_programs_and_a_static_one(guest, engine):
     def is_enough(profile):
         found = in_user_mode(profile)

@@ -74,7 +74,7 @@ def test_direct_puts_time_where_the_guest_spent_it(name, release):
 @on_releases(NEWEST)
 def test_launching_draws_no_warning_from_qemu(release):
     told = record_until("--", QEMU, *HEADLESS, "-kernel", phases_kernel())
-    assert "Using engine direct" in told and "deprecated" not in told and f"{QEMU}:" not in told
+    assert "Using engine inside" in told and "deprecated" not in told and f"{QEMU}:" not in told
 
 
 @on_releases(7, NEWEST)

@@ -41,7 +41,7 @@ def test_a_hang_up_ends_the_recording_whole(start):
     assert recording().recording.ended_by == "interrupt"
 
 
-@pytest.mark.parametrize("engine", ["direct", "stop"])
+@pytest.mark.parametrize("engine", ["inside", "direct", "stop"])
 def test_the_samplers_death_leaves_the_guest_running_and_is_told(engine, start):
     with Guest("-kernel", phases_kernel()) as guest:
         recorder = start("record", "--qmp", guest.qmp, "--engine", engine, "-r", 50_000)
@@ -128,14 +128,14 @@ def is_suspended(pid):
     )
 
 
-@pytest.mark.parametrize("arguments", [(), ("--no-stacks",), ("--engine", "stop")])
-def test_a_suspended_qemu_stays_so_and_is_not_sampled(arguments, start):
+@pytest.mark.parametrize("engine", ["inside", "direct", "direct --no-stacks", "stop"])
+def test_a_suspended_qemu_stays_so_and_is_not_sampled(engine, start):
     with Guest("-kernel", phases_kernel()) as guest:
-        recorder = start("record", "--qmp", guest.qmp, *arguments)
+        recorder = start("record", "--qmp", guest.qmp, "--engine", *engine.split())
         wait_for_samples()
         guest.process.send_signal(signal.SIGSTOP)
         wait_until(lambda: is_suspended(guest.pid), "QEMU to stop")
-        wait_until(lambda: "paused" in Path("log").read_text() or "stop" in arguments, "the notice")
+        wait_until(lambda: "paused" in Path("log").read_text() or engine == "stop", "the notice")
         progress = psutil.Process(guest.pid).cpu_times().user
         time.sleep(1)
         assert psutil.Process(guest.pid).cpu_times().user == progress

@@ -109,7 +109,7 @@ def test_without_evidence_a_stack_is_truncated_until_the_user_names_its_root():
     assert record_case("aarch64", "IN_THE_MIDDLE", *flags)[0] == {(("could_return", "spin"), True)}
 
 
-@pytest.mark.parametrize("engine", ["direct", "stop"])
+@pytest.mark.parametrize("engine", ["inside", "direct", "stop"])
 def test_a_zero_that_inline_assembly_has_pushed_does_not_end_a_stack(engine):
     flags = ("--engine", engine)
     stacks, _ = record_case("i386", "PUSHED_ZERO", *flags, leaf="pushes_zero", unwinding="eh-frame")

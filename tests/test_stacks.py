@@ -64,7 +64,7 @@ def test_direct_puts_time_where_the_guest_spent_it():
         assert_direct_is_accurate(guest, kernel)
 
 
-@pytest.mark.parametrize("engine", slow_for(["direct", "stop"], "stop"))
+@pytest.mark.parametrize("engine", slow_for(["inside", "direct", "stop"], "stop"))
 @pytest.mark.parametrize("unwinding", ["eh-frame", "frame-pointers"])
 @pytest.mark.parametrize(
     ("case", "handler"),
@@ -91,7 +91,7 @@ def test_a_stack_goes_on_through_an_interrupt(case, handler, unwinding, engine):
         return len(in_handler(profile)) >= 20
 
     # The guest's timer stands still during a stop, so quick stops would leave it no time to fire.
-    flags = "--engine", engine, "-r", {"direct": 1000, "stop": 200}[engine]
+    flags = "--engine", engine, "-r", 200 if engine == "stop" else 1000
     with cases_guest(case, kernel=cases_kernel(unwinding)) as guest:
         if case == "own-stack":  # The way to a second stack has to be learned.
             _, counted = record_after_learning(
@@ -154,7 +154,7 @@ def test_an_assembly_label_names_its_code_and_keeps_its_caller():
     assert share(stacks, (*MAIN, "label_without_size")) > 0.95
 
 
-@pytest.mark.parametrize("engine", ["direct", "stop"])
+@pytest.mark.parametrize("engine", ["inside", "direct", "stop"])
 @pytest.mark.parametrize("case", ["chain-loops", "chain-unmapped", "chain-device", "stack-device"])
 def test_a_broken_chain_is_truncated_and_no_device_is_read(case, engine):
     trace = Path("trace").absolute()

@@ -29,7 +29,7 @@ from guestprof.vmm.qemu.layout import LayoutFinder
 EXIT_DEVICE = ("-device", "isa-debug-exit,iobase=0xf4")
 
 
-@pytest.mark.parametrize("engine", ["direct", "stop"])
+@pytest.mark.parametrize("engine", ["inside", "direct", "stop"])
 def test_nothing_before_the_function_is_recorded(engine):
     flags = ("--engine", engine, "-r", 1000, "--start-at", "kernel_main")
     told = record_until(*flags, "--", *qemu_command("last-call"), until=has_leaves("never_returns"))

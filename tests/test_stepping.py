@@ -1,16 +1,17 @@
 """The unwinder at every instruction of real guests, against the stack that stepping has kept.
 
-Each guest is checked as engine `stop` sees it, with the exact PC, and as engine `direct` does, with
-the PC of the block's start. A wrong frame always fails, and so does a stack that is called whole
-too soon. A truncated stack fails unless the test lists a `Cut` for it. The one known miscount, of
-the depth of a recursion, has a test of its own.
+Each guest is checked as engine `stop` sees it, with the exact PC, as engine `direct` does, with the
+PC of the block's start, and as engine `inside` does, from the block's end. A wrong frame always
+fails, and so does a stack that is called whole too soon. A truncated stack fails unless the test
+lists a `Cut` for it. The one known miscount, of the depth of a recursion, has a test of its own.
 """
 
 import logging
 import re
 import subprocess
 from collections import Counter
-from contextlib import closing
+from contextlib import closing, contextmanager
+from functools import cache, partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -30,7 +31,8 @@ from guestprof.binary.image import Image
 from guestprof.locate.code import GuestCode
 from guestprof.locate.given import GivenFile
 from guestprof.locate.locator import Locator
-from guestprof.machine import CpuState, Privilege
+from guestprof.machine import CodeAddress, CpuState, Privilege
+from guestprof.unwind.rewind import Rewinder
 from guestprof.unwind.stack import Stack
 from guestprof.unwind.unwinder import Unwinder
 from guestprof.unwind.walk import WalkEnd
@@ -91,23 +93,51 @@ class Stepped:
             return code_of_kind(is_thumb=registers.is_thumb, is_microcontroller=is_microcontroller)
         return cpu_named(self._cpu).instruction_set(stepping.CPUS[self._cpu].bits)
 
-    def walks(self):
-        """Yield each moment, whether its PC is exact, and the unwinder's walk."""
-        bits, unwinders = stepping.CPUS[self._cpu].bits, {}
+    @contextmanager
+    def _walker(self):
+        """Give the kernel's code, and a function that walks a moment's stack."""
+
+        def walk(moment, is_exact):
+            pc, sp, general, *_ = moment.registers
+            state = CpuState(pc, sp, general, bits, Privilege.KERNEL, halted=False, paging=None)
+            unwinder = unwinder_for(self._instruction_set(moment.registers))
+            return unwinder.walk(state, is_exact, Stack(moment.stack, bits // 8))
+
+        bits = stepping.CPUS[self._cpu].bits
         with closing(Image(self._kernel)) as image:
             # With no guest memory to read, the code comes from the file.
             code = GuestCode(Locator([GivenFile(image, 0)], no_memory, print), no_memory)
+            unwinder_for = cache(partial(Unwinder, code=code))
+            yield code, walk
+
+    def walks(self):
+        """Yield each moment, whether its PC is exact, and the unwinder's walk."""
+        with self._walker() as (_, walk):
             for is_exact, moments in (True, self.trace.exact), (False, self.trace.in_block):
                 for moment in moments:
-                    pc, sp, general, *_ = moment.registers
-                    isa = self._instruction_set(moment.registers)
-                    if isa not in unwinders:
-                        unwinders[isa] = Unwinder(isa, code)
-                    state = CpuState(
-                        pc, sp, general, bits, Privilege.KERNEL, halted=False, paging=None
-                    )
-                    stack = Stack(moment.stack, bits // 8)
-                    yield moment, is_exact, unwinders[isa].walk(state, is_exact, stack)
+                    yield moment, is_exact, walk(moment, is_exact)
+
+    def check_rewinding(self):
+        """Assert that the callers of each block are told rightly from the stack after it.
+
+        Returns for how many they are told at all. The rewinder may give no answer, as after a
+        return into another instruction set. The recorder then walks from within the block.
+        """
+        faults, told = [], 0
+        with self._walker() as (code, walk):
+            rewinder_for = cache(partial(Rewinder, code=code))
+            for block, after in self.trace.blocks:
+                if not (later := walk(after, True)).is_whole:
+                    continue
+                rewinder = rewinder_for(self._instruction_set(block.registers))
+                at = CodeAddress(after.registers.pc, is_return=False)
+                found = rewinder.rewind(block.registers.pc, at, later, is_next=True)
+                place = f"{self.trace.symbols.describe(block.registers.pc)}, `{block.instruction}`"
+                told += found is not None
+                if found and list(map(tuple, found.callers)) != list(map(tuple, block.callers)):
+                    faults.append(f"{place}: found {found.callers}, true {block.callers}")
+        assert not faults, "\n".join(faults[:20])
+        return told
 
     def check(self, *cuts):
         """Assert that every stack is right. Return how many each of `cuts` accounts for."""
@@ -128,6 +158,7 @@ class Stepped:
                 f"  true  {[symbols.describe(address) for address, _ in true]}"
             )
         assert not faults, f"{len(faults)} stacks are not right:\n" + "\n".join(faults[:20])
+        assert self.check_rewinding() or cuts
         return used
 
     def _cut_for(self, cuts, moment, is_exact, walk):

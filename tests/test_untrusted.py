@@ -90,7 +90,7 @@ def test_random_registers_stacks_and_page_tables_reach_nothing_but_ram(name):
     assert recording("data").total == 400 and len(reads) > 100
 
 
-@pytest.mark.parametrize("engine", ["direct", "stop"])
+@pytest.mark.parametrize("engine", ["inside", "direct", "stop"])
 def test_a_real_guest_that_scrambles_its_stack_and_tables_has_no_device_read(engine):
     trace = Path("trace").absolute()
     with Guest("-kernel", build("scrambler.c"), "-D", trace) as guest:

@@ -51,7 +51,7 @@ def last_samples(profile):
 
 
 @on_releases(NEWEST)
-@pytest.mark.parametrize("engine", ["direct", "stop"])
+@pytest.mark.parametrize("engine", ["inside", "direct", "stop"])
 @pytest.mark.parametrize("machine", FUNCTIONS)
 def test_every_cluster_is_sampled(machine, engine, release):
     if (machine, engine, release) == ("sifive_u", "direct", 7):
@@ -147,14 +147,14 @@ def test_a_vcpu_that_is_plugged_in_is_sampled_under_qemus_number(engine, release
 
 
 @on_releases(NEWEST)
-@pytest.mark.parametrize("flags", ["direct", "direct --no-stacks", "stop"])
-def test_the_recording_goes_on_when_a_vcpu_is_taken_out(flags, release):
+@pytest.mark.parametrize("engine", ["inside", "direct", "direct --no-stacks", "stop"])
+def test_the_recording_goes_on_when_a_vcpu_is_taken_out(engine, release):
     def only_the_first_is_left(profile):
         return not profile.samples.cpu[-20:].any()
 
     with pluggable_guest("-append", "alone") as guest:
         plug(guest, 1)
-        with recorder("--qmp", guest.qmp, "--engine", *flags.split()) as call:
+        with recorder("--qmp", guest.qmp, "--engine", *engine.split()) as call:
             call.file.wait_for(until=lambda profile: 1 in profile.samples.cpu)
             unplug(guest, 1)
             call.file.wait_for(samples=40, until=only_the_first_is_left)

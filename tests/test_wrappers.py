@@ -59,7 +59,7 @@ def test_probes_are_passed_over_and_a_qemu_run_by_its_path_waits_for_us():
         process = Path("/proc", Path("pid").read_text().strip())
         assert b"\0-S\0" in (process / "cmdline").read_bytes()
         assert b"GUESTPROF_SHIM" not in (process / "environ").read_bytes()
-    assert "Using engine direct" in call.result.stderr
+    assert "Using engine inside" in call.result.stderr
     assert "loader_hook" not in Path("maps").read_text() and not Path("complaints").read_text()
 
 

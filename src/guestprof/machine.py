@@ -78,6 +78,11 @@ class Snapshot(NamedTuple):
     # What the host was doing for the vCPU, such as "device hpet". It is empty if the vCPU was
     # running the guest's own code or was halted, and None unless the policy asks for it.
     host: str | None = None
+    # The same vCPU at the end of its block or a few blocks on, if that is when `stack` was copied.
+    # It is exact, and has no stack of its own. See `unwind/rewind.py`.
+    later: "Snapshot | None" = None
+    # Whether it is certain that no other block has run before `later`.
+    later_is_next: bool = False
 
 
 class CodeAddress(NamedTuple):

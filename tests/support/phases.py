@@ -36,10 +36,10 @@ def phases_kernel(unwinding="eh-frame", compiler=()):
     return build("phases.c", flags=UNWIND_FLAGS[unwinding], compiler=compiler)
 
 
-def right_share(profile):
+def right_share(profile, possible=POSSIBLE_STACKS):
     """Of all busy samples, those whose stack is whole and is a path of the call graph."""
     stacks = physical_stacks(profile)
-    right = sum(n for (path, is_whole), n in stacks.items() if is_whole and path in POSSIBLE_STACKS)
+    right = sum(n for (path, is_whole), n in stacks.items() if is_whole and path in possible)
     return right / stacks.total()
 
 
@@ -47,7 +47,7 @@ def assert_stacks_are_right(guest, engine, least):
     """Record the phases guest, and require that share of right stacks on a host of any speed."""
     # `direct` gets up to 0.1% wrong. Of 700 draws that is 0.7, and the chance of more than the 7
     # that 99% allows is 1 in a million. `stop` has exact registers, and gets none wrong.
-    rate, draws = {"direct": (2000, 700), "stop": (500, 200)}[engine]
+    rate, draws = (500, 200) if engine == "stop" else (2000, 700)
     flags = "--engine", engine, "-r", rate
     record(guest, *flags, until=lambda profile: without_repeats(profile).total >= draws)
     assert right_share(without_repeats(recording())) >= least, engine

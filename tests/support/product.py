@@ -18,7 +18,7 @@ from support.guests import UNWIND_FLAGS, build
 from support.qemu import HEADLESS, QEMU, Guest, wait_until
 
 GUESTPROF = (sys.executable, "-m", "guestprof")
-ENGINES = ("direct", "stop", "monitor")
+ENGINES = ("inside", "direct", "stop", "monitor")
 
 
 def run(*arguments, status=0, timeout=120, **options):

@@ -1,6 +1,7 @@
 """A QEMU that a test starts and ends, with a QMP client that owes nothing to the product."""
 
 import json
+import os
 import re
 import shutil
 import socket
@@ -9,6 +10,9 @@ import tempfile
 import time
 from functools import cache
 from pathlib import Path
+
+from guestprof.vmm.qemu.inside import LIBRARY_LINK, SOCKET
+from guestprof.vmm.qemu.inside.build import compiled_library
 
 QEMU = "qemu-system-x86_64"
 HEADLESS = ("-nic", "none", "-display", "none")
@@ -88,10 +92,25 @@ class Monitor:
         self._socket.close()
 
 
-class Guest:
-    """`qmp` and `gdb` are sockets for the product. `monitor` is the test's own."""
+def with_library(folder):
+    """Return the variables with which a QEMU whose QMP socket is in `folder` loads the library."""
+    (folder / LIBRARY_LINK).symlink_to(compiled_library())
+    return {"LD_PRELOAD": str(folder / LIBRARY_LINK), "GUESTPROF_INSIDE": str(folder / SOCKET)}
 
-    def __init__(self, *arguments, ready="running", qmp=True, gdb=False, program=QEMU):
+
+class Guest:
+    """`qmp` and `gdb` are sockets for the product. `monitor` is the test's own.
+
+    With `inside`, QEMU has the library of that engine, as one that `--keep-running` has left does.
+    """
+
+    # conftest.py sets this for a test whose parameter `engine` is "inside".
+    always_has_library = False
+
+    def __init__(
+        self, *arguments, ready="running", qmp=True, gdb=False, program=QEMU, inside=False
+    ):
+        inside = inside or self.always_has_library
         self.folder = Path(tempfile.mkdtemp(prefix="guest-"))
         self.qmp, self.gdb = self.folder / "qmp", self.folder / "gdb"
         self._console = self.folder / "console"
@@ -102,7 +121,10 @@ class Guest:
         command = [program, *HEADLESS, "-serial", "file:console", *map(str, arguments)]
         for flag, name in sockets:
             command += [flag, f"unix:{name},server=on,wait=off"]
-        self.process = subprocess.Popen(command, cwd=self.folder, stdin=subprocess.DEVNULL)
+        environment = os.environ | (with_library(self.folder) if inside else {})
+        self.process = subprocess.Popen(
+            command, cwd=self.folder, stdin=subprocess.DEVNULL, env=environment
+        )
         self.pid = self.process.pid
         try:
             self.monitor = Monitor(self.folder / "control")

@@ -189,6 +189,8 @@ class Trace:
     # moved on by any number of that block's instructions, from none to all. QEMU may also store
     # one register later than another, which stepping cannot show.
     in_block: list[Moment] = field(default_factory=list)
+    # As engine `inside` sees it: the start of a block with its callers, and the guest after it.
+    blocks: list[tuple[Moment, Moment]] = field(default_factory=list)
     # The names of the functions that were stepped into, and of those that were stepped out of.
     entered: set[str] = field(default_factory=set)
     left: set[str] = field(default_factory=set)
@@ -299,7 +301,7 @@ class Stepper:
         """
         assert len(self.trace.exact) < _MOST_STEPS, "the guest did not reach its endless loop"
         before, frame, instruction = self._now, self._frames[-1], self._instruction()
-        callers = tuple(each.caller for each in reversed(self._frames) if each.caller)
+        callers = self._callers()
         self.trace.exact.append(Moment(before, self._copy_stack(), callers, instruction.text))
         self._note_in_block(callers, instruction.text)
         frame.visited.add(before.pc)
@@ -339,7 +341,13 @@ class Stepper:
             assert is_expected, f"{instruction.text} led to {pc:#x}"
             self.trace.left.add(self._symbols.name_at(before.pc))
             self.trace.entered.add(self._symbols.name_at(pc))
+        if not starts_stack:
+            after = Moment(self._now, self._copy_stack(), self._callers(), instruction.text)
+            self.trace.blocks.append((Moment(self._block, (), callers, instruction.text), after))
         self._block = self._now
+
+    def _callers(self):
+        return tuple(each.caller for each in reversed(self._frames) if each.caller)
 
     def _enter(self, caller, outer_sp):
         self._frames.append(_Frame(caller, outer_sp))

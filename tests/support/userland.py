@@ -83,7 +83,7 @@ def arm64_userland():
 
 
 class Userland(Guest):
-    def __init__(self):
+    def __init__(self, **options):
         kernel, initramfs = linux.debian_kernel(), build_folder() / "userland"
         self.vmlinux, self.sysroot = kernel.vmlinux, sysroot()
         Path(initramfs).write_bytes(ssh_guest.archive(self.sysroot))
@@ -92,6 +92,7 @@ class Userland(Guest):
             *("-chardev", "socket,id=keys,path=keys,server=on,wait=off", "-serial", "chardev:keys"),
             *("-drive", "driver=null-co,read-zeroes=on,if=virtio"),
             ready=linux.READY,
+            **options,
         )
         self._keys, self._lines = socket.socket(socket.AF_UNIX), 0
         self._keys.connect(str(self.folder / "keys"))

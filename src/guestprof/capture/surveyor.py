@@ -21,6 +21,8 @@ _MOST_SPACES, _MOST_PAGES = 1024, 256
 _LOWEST_WITNESSES = 3
 # A young process is still loading, so it is surveyed again each time that its age has doubled.
 _SHORTEST_LIFE_NS, _LONGEST_LIFE_NS = 2_000_000, 1_000_000_000
+# This is too short for an emulated program to end and another to be loaded in its place.
+_LATEST_SURVEY_NS = 3_000_000
 # Rationed surveys get this share of the time, and may save up this much of it.
 _SHARE, _SAVINGS_NS = 0.15, 50_000_000
 
@@ -41,7 +43,7 @@ class Surveyor:
     """Surveys the address spaces that vCPUs are sampled in, once the policy asks for that.
 
     For a vCPU that runs on, call `prepare` before the sample and `confirm` after it. For one that
-    is stopped, call `of_stopped`.
+    is stopped, call `of_stopped`, and for a sample that was taken without us, `after_the_fact`.
     """
 
     def __init__(self, cpu: Cpu, policy: CapturePolicy, is_rationed: bool = True) -> None:
@@ -128,6 +130,16 @@ class Surveyor:
         if is_ready and (owner := self._owners_space(memory, state)):
             return _hand_over(owner)._replace(owns_stack=True)
         return _hand_over(self._spaces[state.paging]) if is_ready and state.paging else None
+
+    def after_the_fact(self, memory: GuestMemory, state: CpuState, taken_ns: int) -> Survey | None:
+        """Return the survey of the space that a sample was in at `taken_ns`, if that is certain.
+
+        It is if the space's program was seen both before and after, or else very soon after.
+        """
+        if not (self.prepare(memory, state) and state.paging):
+            return None
+        space = self._spaces[state.paging]
+        return _hand_over(space) if space.born - taken_ns < _LATEST_SURVEY_NS else None
 
     def _survey(self, memory: GuestMemory, space: Paging) -> tuple[Survey, dict[int, bytes]]:
         """Return a new survey of a space, and the evidence by which to check it later."""

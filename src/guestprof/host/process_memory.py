@@ -14,15 +14,18 @@ from guestprof.host.permission import refusal, tracing_obstacle
 class ProcessMemory:
     """The memory of a virtual machine monitor's process, which messages call `name`.
 
-    It is opened for reading alone, so no fault of ours can write to it.
+    It is opened for reading alone, so no fault of ours can write to it. A `descriptor` that
+    the process has opened for us is taken over, and needs no right to trace the process.
     """
 
-    def __init__(self, pid: int, name: str = "the VMM") -> None:
+    def __init__(self, pid: int, name: str = "the VMM", descriptor: int | None = None) -> None:
         if sys.platform != "linux" and (obstacle := tracing_obstacle(name)):
             raise obstacle
         self._pid, self._name = pid, name
-        with self._errors_explained():
-            self.descriptor = os.open(f"/proc/{pid}/mem", os.O_RDONLY)
+        if descriptor is None:
+            with self._errors_explained():
+                descriptor = os.open(f"/proc/{pid}/mem", os.O_RDONLY)
+        self.descriptor = descriptor
 
     @contextmanager
     def _errors_explained(self) -> Iterator[None]:

@@ -12,7 +12,8 @@ from pathlib import Path
 _PR_SET_TIMERSLACK = 29
 # The number of this system call on each host. The C library may have no function for it.
 _SCHED_SETATTR = {"x86_64": 314, "aarch64": 274, "riscv64": 274}
-_SLICE_NS = 300_000
+# The sampler's time slice, and the shortest that Linux gives.
+_SLICE_NS, SHORTEST_SLICE_NS = 300_000, 100_000
 # Places among the fields of /proc's `stat` that follow the name.
 _STATE, _PROCESSOR = 0, 36
 
@@ -24,21 +25,32 @@ def be_prompt() -> None:
     libc, word = ctypes.CDLL(None), ctypes.c_ulong
     # By default a sleep may last 50 µs longer, and so end together with one of the guest's.
     libc.prctl(_PR_SET_TIMERSLACK, word(1), word(0), word(0), word(0))
-    # From Linux 6.12, a task that asks for short slices goes first when it wakes.
+    ask_for_slices(0, _SLICE_NS)
+
+
+def ask_for_slices(thread: int, slice_ns: int) -> None:
+    """Set the time slice of a thread, or for 0 of the calling one. A length of 0 is the default.
+
+    From Linux 6.12, a thread that wakes goes before those whose slices are longer.
+    """
+    libc, word = ctypes.CDLL(None), ctypes.c_ulong
     number = _SCHED_SETATTR.get(platform.machine())
-    if number and os.sched_getscheduler(0) == os.SCHED_OTHER:
+    if number and os.sched_getscheduler(thread) == os.SCHED_OTHER:
+        nice = os.getpriority(os.PRIO_PROCESS, thread)
         # struct sched_attr: size, policy, flags, nice, priority, runtime, deadline, period.
-        request = struct.pack("=IIQiIQQQ", 48, os.SCHED_OTHER, 0, os.nice(0), 0, _SLICE_NS, 0, 0)
-        libc.syscall(word(number), word(0), request, word(0))
+        request = struct.pack("=IIQiIQQQ", 48, os.SCHED_OTHER, 0, nice, 0, slice_ns, 0, 0)
+        libc.syscall(word(number), word(thread), request, word(0))
 
 
 class CoreChooser:
     """Keeps the sampler off the cores that run vCPUs, where all its time would be the guest's.
 
     The host's scheduler does not: it wakes us beside a vCPU whenever the recorder is busy.
+    `followers` are other threads that work for the sampler, and are moved along with it.
     """
 
-    def __init__(self, pid: int, threads: Iterable[int]) -> None:
+    def __init__(self, pid: int, threads: Iterable[int], followers: Iterable[int] = ()) -> None:
+        self._moved = (0, *followers)
         self._paths = {each: Path(f"/proc/{pid}/task/{each}/stat") for each in threads}
         self._allowed = os.sched_getaffinity(0)
         # The cores on which no vCPU was running at the last look. Empty if there were none.
@@ -52,7 +64,7 @@ class CoreChooser:
             busy = {each: int(f[_PROCESSOR]) for each, f in fields.items() if f[_STATE] == b"R"}
             spare = self._allowed - set(busy.values())
             if spare != self.spare:
-                os.sched_setaffinity(0, spare or self._allowed)
+                self._move_to(spare or self._allowed)
         except (OSError, IndexError):
             return set()
         self.spare = spare
@@ -61,7 +73,11 @@ class CoreChooser:
     def close(self) -> None:
         """Allow this thread all the cores that it had at first."""
         with suppress(OSError):
-            os.sched_setaffinity(0, self._allowed)
+            self._move_to(self._allowed)
+
+    def _move_to(self, cores: set[int]) -> None:
+        for thread in self._moved:
+            os.sched_setaffinity(thread, cores)
 
 
 @contextmanager

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable, Collection, Sequence
-from functools import partial
+from functools import lru_cache, partial
 from typing import NamedTuple
 
 from guestprof.arch.instruction_set import InstructionSet
@@ -15,6 +15,8 @@ from guestprof.locate.locator import Locator
 from guestprof.locate.mismatches import NO_FILE
 from guestprof.locate.nearby import NearbyFiles
 from guestprof.locate.placement import LocatedAddress, Placement
+from guestprof.locate.programs import LoadedFile
+from guestprof.locate.user_code import UserCode
 from guestprof.machine import CODE_WINDOW, CodeAddress, CpuState, Snapshot
 from guestprof.notices import REQUESTS_FOR_A_FILE, Notice
 from guestprof.profile.model import (
@@ -32,6 +34,7 @@ from guestprof.record.leaves import Leaf, Leaves
 from guestprof.record.locations import Locations, storable
 from guestprof.record.named_roots import NamedRoots
 from guestprof.record.user_stacks import UserStacks, is_on_behalf_of
+from guestprof.unwind.rewind import Rewinder
 from guestprof.unwind.stack import Stack
 from guestprof.unwind.unwinder import Unwinder
 from guestprof.unwind.walk import Walk, WalkEnd
@@ -46,6 +49,7 @@ _UNREADABLE = Notice(
     "Give the file with its bias, as in `--elf FILE@0`.",
 )
 _MOST_RETRIES = 8
+_MOST_REWINDERS = 64
 _MOST_REMEMBERED = 1 << 16
 
 
@@ -100,6 +104,7 @@ class Collector:
         # The unwinders and the callers' locations hold for this version of what is known of code.
         self._version = self._code.version
         self._unwinders: dict[InstructionSet, Unwinder] = {}
+        self._catalog, self._rewinder = catalog, lru_cache(_MOST_REWINDERS)(self._new_rewinder)
         self._callers: dict[CodeAddress, int] = {}
         self._contexts: dict[str | None, int] = {None: 0}
         self._went_by_space_alone = False
@@ -151,11 +156,44 @@ class Collector:
         if snapshot.stack is None or leaf.isa is None or not leaf.may_have_callers:
             return self._named_alone(leaf, snapshot.state)
         stack = Stack(snapshot.stack, leaf.isa.word_size)
-        if leaf.is_in_program:
-            walk = self._user.walk(leaf.process, leaf.isa, snapshot, stack)
-        else:
-            walk = self._walk(leaf.isa, snapshot, stack)
+        if not (later := snapshot.later):
+            return self._named(leaf, self._walk_in(leaf, snapshot, stack), stack, snapshot.state)
+        walk = self._rewound(leaf, snapshot, later, stack)
+        if walk is None:
+            # The sample moves on by a few blocks, to where its callers are known.
+            survey = snapshot.survey if later.state.paging == snapshot.state.paging else None
+            return self._sample_of(later._replace(stack=snapshot.stack, survey=survey))
         return self._named(leaf, walk, stack, snapshot.state)
+
+    def _walk_in(self, leaf: Leaf, snapshot: Snapshot, stack: Stack) -> Walk:
+        """Walk a snapshot's stack through the kernel's code or a program's, as `leaf` is in."""
+        isa = self._cpu.instruction_set(snapshot.state.bits, snapshot.state.variant)
+        assert isa
+        if leaf.is_in_program:
+            return self._user.walk(leaf.process, isa, snapshot, stack)
+        return self._walk(isa, snapshot, stack)
+
+    def _rewound(
+        self, leaf: Leaf, snapshot: Snapshot, later: Snapshot, stack: Stack
+    ) -> Walk | None:
+        """Return the walk for a snapshot whose stack was copied later, if its callers show."""
+        later_walk, is_next = self._walk_in(leaf, later, stack), snapshot.later_is_next
+        rewinder = self._rewinder(
+            leaf.isa, leaf.process.loaded if leaf.is_in_program else self._code.version
+        )
+        at = CodeAddress(later.state.pc, is_return=later.state.halted)
+        if walk := rewinder.rewind(snapshot.state.pc, at, later_walk, is_next=is_next):
+            return walk
+        # Only in its last block before the copy did the vCPU have the snapshot's other registers.
+        if not is_next:
+            return None
+        walk = self._walk_in(leaf, snapshot, stack)
+        is_believable = walk.is_declared or (walk.is_whole and walk.callers)
+        return walk if is_believable or not later_walk.is_whole else None
+
+    def _new_rewinder(self, isa: InstructionSet, code: tuple[LoadedFile, ...] | int) -> Rewinder:
+        """Return a rewinder for a program's files, or for a version of the kernel's code."""
+        return Rewinder(isa, self._code if isinstance(code, int) else UserCode(self._catalog, code))
 
     def _named_alone(self, leaf: Leaf, state: CpuState) -> _Sample:
         """Return the sample for a leaf whose stack was not walked."""

@@ -30,7 +30,7 @@ from guestprof.machine import (
 from guestprof.unwind.code import Code
 
 # A translated block ends within the page after the one that it starts in.
-_LONGEST_BLOCK = 4096
+LONGEST_BLOCK = 4096
 
 # Two values that are equal.
 Clue = tuple[Expression, Expression]
@@ -102,7 +102,7 @@ def parts_of_block(isa: InstructionSet, code: Code, start: int) -> list[BlockPar
     """Return, in order, the parts of the block that begins at `start`."""
     clues = _Clues(isa)
     parts = [BlockPart(CodeAddress(start, is_return=False))]
-    for each in isa.decode(code.read(start, _LONGEST_BLOCK), start):
+    for each in isa.decode(code.read(start, LONGEST_BLOCK), start):
         if each.flow is Flow.NEXT and each.target is not None:
             break  # The routine that it calls is another block.
         for effect in each.effects:

@@ -17,13 +17,13 @@ SYSTEM = tuple(
 )
 
 PSTATE_AARCH32 = 0x10
-_SCTLR_MMU_ON = 1
+SCTLR_MMU_ON = 1
 # The table's address in a TTBR, without the address space's id above it and the CnP bit below.
-_TTBR_ADDRESS = (1 << 48) - 2
+TTBR_ADDRESS = (1 << 48) - 2
 _WORD = (1 << 64) - 1
 
 # Page sizes as bits, by their codes in TCR's fields TG0 and TG1.
-_GRANULES = ({0: 12, 1: 16, 2: 14}, {2: 12, 3: 16, 1: 14})
+GRANULES = ({0: 12, 1: 16, 2: 14}, {2: 12, 3: 16, 1: 14})
 
 _CODE = Aarch64Code()
 _WFE = 0xD503205F
@@ -61,8 +61,8 @@ class Aarch64(Cpu):
         # Level 0 uses the registers of level 1.
         sctlr, ttbr0, ttbr1, tcr = system[max(level, 1) - 1 :: 3]
         space = None
-        if sctlr & _SCTLR_MMU_ON:
-            space = Paging((ttbr1 & _TTBR_ADDRESS) << 64 | tcr, ttbr0 & _TTBR_ADDRESS)
+        if sctlr & SCTLR_MMU_ON:
+            space = Paging((ttbr1 & TTBR_ADDRESS) << 64 | tcr, ttbr0 & TTBR_ADDRESS)
         privilege = Privilege.KERNEL if level else Privilege.USER
         bits = 32 if pstate & PSTATE_AARCH32 else 64
         return CpuState(pc, general[_SP], general, bits, privilege, halted, space)
@@ -71,7 +71,7 @@ class Aarch64(Cpu):
         half = address >> 55 & 1
         # TCR has 16 bits for each half, with the fields TnSZ and TGn.
         tcr = (space.scheme & _WORD) >> 16 * half
-        address_bits, page_bits = 64 - (tcr & 63), _GRANULES[half].get(tcr >> 14 & 3)
+        address_bits, page_bits = 64 - (tcr & 63), GRANULES[half].get(tcr >> 14 & 3)
         if address < 0 or not page_bits or not 25 <= address_bits <= 52:
             return None
         # The bits above those in use must be all alike, but for the top byte, which may be a tag.

@@ -19,10 +19,10 @@ SYSTEM = ("SCTLR", "TTBR0", "TTBR1", "TTBCR")
 
 CPSR_MODE, CPSR_THUMB = 0x1F, 0x20
 _WFE, _ALWAYS = 0xE320F002, 0xE
-_USER_MODE = 0x10
-_BANKS = {_USER_MODE: 0, 0x1F: 0, 0x13: 1, 0x17: 2, 0x1B: 3, 0x12: 4, 0x11: 5}
-_SCTLR_MMU_ON = 1
-_TTBCR_LONG_DESCRIPTORS = 1 << 31
+USER_MODE = 0x10
+BANKS = {USER_MODE: 0, 0x1F: 0, 0x13: 1, 0x17: 2, 0x1B: 3, 0x12: 4, 0x11: 5}
+SCTLR_MMU_ON = 1
+TTBCR_LONG_DESCRIPTORS = 1 << 31
 
 
 def address_space(sctlr: int, ttbr0: int, ttbr1: int, ttbcr: int) -> Paging | None:
@@ -30,7 +30,7 @@ def address_space(sctlr: int, ttbr0: int, ttbr1: int, ttbcr: int) -> Paging | No
 
     Its `scheme` has TTBCR in its low 32 bits, and TTBR1 above them.
     """
-    return Paging(ttbr1 << 32 | ttbcr, ttbr0) if sctlr & _SCTLR_MMU_ON else None
+    return Paging(ttbr1 << 32 | ttbcr, ttbr0) if sctlr & SCTLR_MMU_ON else None
 
 
 def banked_registers(
@@ -41,7 +41,7 @@ def banked_registers(
     `sps` and `links` are those of the user and system modes, and then of SVC, abort, undefined, IRQ
     and FIQ mode.
     """
-    own, other = _BANKS.get(cpsr & CPSR_MODE), _BANKS.get(spsr & CPSR_MODE)
+    own, other = BANKS.get(cpsr & CPSR_MODE), BANKS.get(spsr & CPSR_MODE)
     if not own or other is None:
         return ()
     banked = ((OTHER_SP, sps[other]), (OTHER_LINK, links[other])) if other != own else ()
@@ -93,7 +93,7 @@ class Arm(Cpu):
         self, general: tuple[int, ...], *, cpsr: int, space: Paging | None, halted: bool
     ) -> CpuState:
         """Return the state for the values of the registers in `GENERAL`."""
-        privilege = Privilege.USER if cpsr & CPSR_MODE == _USER_MODE else Privilege.KERNEL
+        privilege = Privilege.USER if cpsr & CPSR_MODE == USER_MODE else Privilege.KERNEL
         variant = 1 if cpsr & CPSR_THUMB else 0
         return CpuState(general[_PC], general[_SP], general, 32, privilege, halted, space, variant)
 
@@ -104,7 +104,7 @@ class Arm(Cpu):
         # TTBR0's tables cover addresses of so many bits. TTBR1's cover the rest, or the top part.
         lower_bits = 32 - (ttbcr & 7)
         is_upper = address >> lower_bits != 0
-        if ttbcr & _TTBCR_LONG_DESCRIPTORS:
+        if ttbcr & TTBCR_LONG_DESCRIPTORS:
             upper_bits = 32 - (ttbcr >> 16 & 7)
             if upper_bits < 32:
                 is_upper = address >= (1 << 32) - (1 << upper_bits)

@@ -18,6 +18,7 @@ class EngineEntry(NamedTuple):
 
 # The best comes first.
 ENGINES = (
+    EngineEntry("inside", needs_library=True),
     EngineEntry("kvm"),
     EngineEntry("direct"),
     EngineEntry("stop"),

@@ -86,6 +86,16 @@ class QemuGuest(Guest):
         """QEMU's own memory. Raises UnavailableError if we may not read it."""
         return open_process(self.vm)
 
+    def adopt_process(self, descriptor: int) -> None:
+        """Take over a descriptor of QEMU's memory that QEMU has opened, for lack of our own."""
+        assert self.vm.local
+        given = ProcessMemory(self.vm.local.pid, "QEMU", descriptor)
+        if vars(self).setdefault("process", given) is not given:
+            given.close()
+        else:
+            self._memory = None
+            self._stubless.clear()
+
     def open_memory(self, *, prefer_stub: bool = False) -> GuestMemory:
         """Return the guest's memory as it is mapped now, by the quickest way that is open to us.
 

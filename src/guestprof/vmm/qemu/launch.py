@@ -74,6 +74,8 @@ class Launch:
         self._watchdog = Watchdog()
         self._update_plan([])
         try:
+            if with_library:
+                self._folder.add_library()
             self._process = self._folder.start(
                 program, command, keep_running=keep_running, stdin=stdin, stdout=stdout
             )

@@ -10,6 +10,7 @@ these names for itself:
     claim, pid      Locked by the one QEMU that has been given our flags; a link to its id.
     qmp, qmp.conf   The sampler's QMP socket, and the file that makes QEMU open it.
     gate, gate.conf A second QMP socket, to start the guest through while the sampler has the first.
+    inside*         The files of engine `inside`, which `inside/__init__.py` describes.
 """
 
 import fcntl
@@ -21,11 +22,14 @@ from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
+from guestprof.errors import GuestprofError
 from guestprof.files import make_private_directory
 from guestprof.host.permission import invitation_to_trace
 from guestprof.host.watchdog import Delivery, bare_python
 from guestprof.vmm.qemu.arguments import is_qemu
 from guestprof.vmm.qemu.diversion import diverting_environment
+from guestprof.vmm.qemu.inside import LIBRARY_LINK, OBSTACLE
+from guestprof.vmm.qemu.inside.build import compiled_library
 
 _log = logging.getLogger(__name__)
 
@@ -56,6 +60,13 @@ class LaunchFolder:
         self._claim = self.path / "pid"
         self._wanted = (self.path / "wanted").open("w")
         fcntl.flock(self._wanted, fcntl.LOCK_EX)
+
+    def add_library(self) -> None:
+        """Have QEMU load the library of engine `inside`, or else leave word of why it cannot."""
+        try:
+            (self.path / LIBRARY_LINK).symlink_to(compiled_library().absolute())
+        except GuestprofError as error:
+            (self.path / OBSTACLE).write_text(json.dumps([error.cause, error.remedy]))
 
     def start(
         self,

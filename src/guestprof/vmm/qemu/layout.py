@@ -55,19 +55,38 @@ class Layout(NamedTuple):
             return None
         return (halted[0], *self.registers.unpack(data), *self.missing)
 
+    def places(self) -> list[tuple[int, int]]:
+        """Return the distance from the halted flag and the size of each value that was found."""
+        found, at = [(0, 1)], self.registers_at - self.halted_at
+        for code in re.findall(r"\d*[a-zA-Z]", self.registers.format):
+            size = struct.calcsize(f"<{code}")
+            if not code.endswith("x"):
+                found.append((at, size))
+            at += size
+        return found
+
 
 class LayoutFinder:
     """Finds the layouts, and finds more of them when asked again later in the guest's life.
 
     It is for the vCPUs that `vm` lists when it is made. Making one does not stop the guest, and
-    raises UnavailableError if this QEMU's memory is of no use for sampling.
+    raises UnavailableError if this QEMU's memory is of no use for sampling. That includes a PC that
+    is not kept up to date there, unless `needs_pc` is false.
     """
 
-    def __init__(self, vm: Vm, process: ProcessMemory, memory: GuestMemory) -> None:
+    def __init__(
+        self, vm: Vm, process: ProcessMemory, memory: GuestMemory, *, needs_pc: bool = True
+    ) -> None:
         self._vm, self._process = vm, process
         # For each vCPU, the addresses that its halted flag may have.
         self._flags = find_halted_flags(vm, process, memory)
-        check_pc_is_stored(vm, process, self._flags[0])
+        self.pc_is_current = True
+        try:
+            check_pc_is_stored(vm, process, self._flags[0])
+        except UnavailableError:
+            if needs_pc:
+                raise
+            self.pc_is_current = False
         # The forms that have not disagreed, beginning with the likeliest for this release.
         structures = sorted(
             vm.cpu.structures, key=lambda each: (each.since <= vm.version, each.since), reverse=True

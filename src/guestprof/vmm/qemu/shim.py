@@ -102,6 +102,52 @@ def prepare(folder: str, arguments: list[str]) -> list[str]:
     return added
 
 
+def preload_library(folder: str, program: str, arguments: list[str]) -> None:
+    """Have QEMU load the library of engine `inside`, if the recorder has put that in the folder.
+
+    `inside/library/start.c` reads the variables, and takes them out again.
+    """
+    library = os.path.join(folder, "inside.so")
+    if not os.path.exists(library):
+        return
+    own = os.environ.get("LD_PRELOAD")
+    added = {"LD_PRELOAD": f"{own}:{library}" if own else library}
+    if complaint := complaint_about(program, os.environ | added):
+        with open(os.path.join(folder, "inside-obstacle"), "w") as file:
+            json.dump([f"This QEMU does not start with its library: {complaint}", ""], file)
+        return
+    added["GUESTPROF_INSIDE"] = os.path.join(folder, "inside")
+    if own is not None:
+        added["GUESTPROF_INSIDE_PRELOAD"] = own
+    if "-daemonize" in arguments or "--daemonize" in arguments:
+        added["GUESTPROF_INSIDE_DAEMON"] = "1"
+    os.environ.update(added)
+
+
+def complaint_about(program: str, environment: dict[str, str]) -> str | None:
+    """Return what goes wrong when QEMU is asked for its version in this environment, if anything.
+
+    A build with the address sanitizer, for one, aborts beside any other preloaded library. A script
+    is not tried, since it may do anything with its arguments.
+    """
+    import subprocess
+
+    with suppress(OSError, subprocess.TimeoutExpired), open(program, "rb") as file:
+        if file.read(4) == b"\x7fELF":
+            result = subprocess.run(
+                [program, "--version"],
+                env=environment,
+                stdin=subprocess.DEVNULL,
+                capture_output=True,
+                text=True,
+                errors="replace",
+                timeout=_PATIENCE_S,
+            )
+            if result.returncode or "inside.so" in result.stderr:
+                return result.stderr.partition("\n")[0] or f"status {result.returncode}."
+    return None
+
+
 def clean_environment(folder: str) -> None:
     """Take out what led to us, so that it does not divert the real QEMU again."""
     hooks = os.path.join(os.path.dirname(__file__), "loader_hook", "")
@@ -117,6 +163,7 @@ def main() -> None:
     folder, program, name, *arguments = sys.argv[1:]
     clean_environment(folder)
     if not is_only_asking(arguments) and claim(folder):
+        preload_library(folder, program, arguments)
         arguments += prepare(folder, arguments)
     # Python ignores these signals, and QEMU would inherit that.
     for number in (signal.SIGPIPE, signal.SIGXFSZ):

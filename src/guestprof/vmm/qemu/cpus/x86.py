@@ -23,7 +23,7 @@ from guestprof.vmm.qemu.cpus.descriptor import (
 )
 
 # Bits of `hflags`. Source (7.2, 10.0, 11.1): the HF_*_SHIFT in target/i386/cpu.h.
-_HF_CPL, _HF_CS32, _HF_LMA, _HF_CS64 = 3, 1 << 4, 1 << 14, 1 << 15
+HF_CPL, HF_CS32, HF_LMA, HF_CS64 = 3, 1 << 4, 1 << 14, 1 << 15
 # In a segment's flags, this marks 32-bit code. Source (7.2, 10.0, 11.1): DESC_B_SHIFT, there too.
 _DESC_B = 1 << 22
 
@@ -82,7 +82,7 @@ class QemuX86(MonitoredCpu):
             self._possible_hflags = -1
         else:
             self.stub_architecture, prefix, general = "i386", "e", GENERAL[:8]
-            self._possible_hflags = ~(_HF_CS64 | _HF_LMA)
+            self._possible_hflags = ~(HF_CS64 | HF_LMA)
         self.structures = (Structure((7, 2), _field_groups(general, bits // 8)),)
         # Source (7.2, 10.0, 11.1): i386-64bit.xml and i386-32bit.xml in gdb-xml/ (11.1:
         # gdbstub/gdb-xml/).
@@ -152,8 +152,8 @@ class QemuX86(MonitoredCpu):
             general,
             ip=ip,
             cs_base=cs_base,
-            bits=64 if hflags & _HF_CS64 else 32 if hflags & _HF_CS32 else 16,
-            ring=hflags & _HF_CPL,
-            space=address_space(cr0, cr3, cr4, is_long_mode=bool(hflags & _HF_LMA)),
+            bits=64 if hflags & HF_CS64 else 32 if hflags & HF_CS32 else 16,
+            ring=hflags & HF_CPL,
+            space=address_space(cr0, cr3, cr4, is_long_mode=bool(hflags & HF_LMA)),
             halted=bool(halted),
         )

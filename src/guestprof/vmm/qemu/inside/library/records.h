@@ -1,0 +1,52 @@
+/* What the library tells the recorder, through memory that they share. records.py reads these
+ * structures, and must be changed with them. */
+#pragma once
+
+#include "plan.h"
+
+enum { TICK_RING_SIZE = 4 << 20, VISIT_RING_SIZE = 32 << 20, HEADER_SIZE = 64 << 10 };
+
+/* The start of the shared memory, which the two rings follow. Positions in a ring count bytes, and
+ * only grow. The recorder writes the first two words, and the library the rest. */
+struct header {
+    word ticks_read, visits_read;
+    word ticks_written, visits_written;
+    /* Ticks that came late, that never came, and that found a ring full. */
+    word late, missed, dropped;
+    /* The time that the vCPUs have spent in the library. */
+    word held_ns;
+    /* For each vCPU, the number of its latest visit that has ended. */
+    word served[MOST_VCPUS];
+};
+
+/* A record begins with its size in bytes. The size 0 says that the next is at the ring's start. */
+
+/* When a tick's values were read: in the last block before the visit, in one of the last few, or
+ * not at all or too late, so that the visit's own have to serve. */
+enum timing { LAST_BLOCK, RECENT_BLOCK, VOID };
+
+/* One vCPU at the moment of a sample, as another thread saw it. Its values follow. */
+struct tick {
+    word size, time_ns, vcpu;
+    /* The number of the visit that goes with it, or 0 if none does. */
+    word visit;
+    word timing;
+};
+
+/* One vCPU between two blocks, soon after a tick. Its values follow, and then pieces. */
+struct visit {
+    word size, vcpu, number;
+    /* Set if the vCPU's own stack lay in no region of the plan. */
+    word has_missed;
+    /* The start of the block that was running at the tick, if that was asked for and is known. */
+    word has_block_pc, block_pc;
+};
+
+enum role { CODE, STACK, TICK_CODE, TICK_STACK, HOST_REGISTERS, HOST_STACK };
+
+/* Some memory, which follows, padded to a whole word. */
+struct piece {
+    word role, address, size;
+};
+
+static inline word padded(word size) { return (size + sizeof(word) - 1) & -sizeof(word); }
