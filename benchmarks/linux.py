@@ -1,7 +1,7 @@
-"""Measures what `direct` costs Debian's kernel at 1,000 Hz with stacks, in alternating windows.
+"""Measures what `inside` and `direct` cost Debian's kernel at 1,000 Hz with stacks.
 
 One vCPU starts `cat /proc/meminfo` over and over, and its speed is the kernel's own count of the
-pages that it frees. Run it with `./dev bench linux` while nothing else runs.
+pages that it frees, in alternating windows. Run it with `./dev bench linux` on a quiet host.
 """
 
 import argparse
@@ -11,17 +11,14 @@ import time
 from contextlib import closing
 from pathlib import Path
 
-from sampling import Method, Ours
+from sampling import Method, Ours, busy_cores
 from support.linux import READY, debian_kernel
 from support.qemu import Guest
 
 from guestprof.binary.image import Image
-from guestprof.capture.clock import Clock
 from guestprof.guest.address import Address
 from guestprof.guest.target import Target
 from guestprof.guest_os.variables import GuestVariables
-from guestprof.host.ptrace import TracedThread
-from guestprof.host.scheduling import CoreChooser
 from guestprof.locate.given import GivenFile
 from guestprof.vmm.opening import open_guest
 
@@ -50,30 +47,6 @@ def busiest_counter(guest, vmlinux):
     return lambda: events()[index]
 
 
-def bare_holds(guest):
-    """Return a function that stops and releases the vCPU's thread at RATE, and reads nothing.
-
-    That is the least that any way of taking stacks must cost.
-    """
-    vcpu = guest.monitor.execute("query-cpus-fast")[0]["thread-id"]
-
-    def work(seconds):
-        end = time.monotonic() + seconds
-        with (
-            closing(TracedThread(guest.pid, vcpu)) as thread,
-            closing(CoreChooser(guest.pid, [vcpu])) as cores,
-        ):
-            thread.has_own_core = bool(cores.step_aside())
-            (clock := Clock(RATE)).restart(time.monotonic_ns())
-            while time.monotonic() < end:
-                time.sleep(max(clock.due - time.monotonic_ns(), 0) / 1e9)
-                clock.tick(time.monotonic_ns())
-                thread.hold()
-                thread.release()
-
-    return work
-
-
 def keep_a_core_busy(seconds):
     end = time.monotonic() + seconds
     while time.monotonic() < end:
@@ -97,25 +70,30 @@ def speed_kept(progress, work, windows):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--windows", type=int, default=600)
-    windows, linux = parser.parse_args().windows, debian_kernel()
+    parser.add_argument("--busy", action="store_true", help="leave guestprof no free core")
+    arguments, linux = parser.parse_args(), debian_kernel()
     with (
-        Guest(*linux.arguments("forks"), "-smp", 1, ready=READY) as guest,
+        Guest(*linux.arguments("forks"), "-smp", 1, ready=READY, inside=True) as guest,
         tempfile.TemporaryDirectory() as folder,
+        busy_cores(arguments.busy),
     ):
         progress = busiest_counter(guest, linux.vmlinux)
-        method = Method("direct", RATE, True)
-        with closing(Ours(guest, linux.vmlinux, method, Path(folder))) as sampler:
-            sampler.sample_for(WARM_UP_S)  # Until it has met the code that runs.
-            kept = speed_kept(progress, sampler.sample_for, windows)
-            profile = sampler.profile()
-        about = profile.recording
-        print(
-            f"Speed kept: {kept} at {about.achieved_rate:,.0f} Hz; "
-            f"held for at most {1e6 * about.held / profile.total:.0f} µs a sample; "
-            f"{profile.whole_share():.1%} whole stacks."
-        )
-        print("With bare holds:", speed_kept(progress, bare_holds(guest), windows))
-        print("Beside a busy core:", speed_kept(progress, keep_a_core_busy, windows))
+        # The cost of `direct` is plain from fewer windows.
+        for engine, windows in ("inside", arguments.windows), ("direct", arguments.windows // 3):
+            method = Method(engine, RATE, True)
+            with closing(Ours(guest, linux.vmlinux, method, Path(folder))) as sampler:
+                sampler.sample_for(WARM_UP_S)  # Until it has met the code that runs.
+                kept = speed_kept(progress, sampler.sample_for, windows)
+                profile = sampler.profile()
+            about = profile.recording
+            print(
+                f"{engine}: speed kept {kept} at {about.achieved_rate:,.0f} Hz; "
+                f"held for {1e6 * about.held / profile.total:.0f} µs a sample; "
+                f"{profile.whole_share():.1%} whole stacks.",
+                flush=True,
+            )
+        if not arguments.busy:
+            print("Beside a busy core:", speed_kept(progress, keep_a_core_busy, windows))
 
 
 if __name__ == "__main__":

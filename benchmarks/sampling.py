@@ -5,12 +5,13 @@ Run it with `./dev bench sampling` while nothing else runs.
 """
 
 import argparse
+import os
 import random
 import statistics
 import subprocess
 import tempfile
 import time
-from contextlib import closing
+from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import NamedTuple
 
@@ -27,7 +28,7 @@ from guestprof.profile.writer import RecordingWriter
 from guestprof.record.observer import Observer
 from guestprof.record.recorder import NamingFiles, Recorder
 
-WINDOW_S = 0.1
+WINDOW_S = 0.05
 
 
 class Method(NamedTuple):
@@ -39,15 +40,19 @@ class Method(NamedTuple):
     unwinding: str = "eh-frame"
     host: bool = False
 
+    @property
+    def name(self):
+        return f"{self.engine}-{self.rate}{'' if self.stacks else '-no-stacks'}"
+
 
 METHODS = [
     Method("gdb", 50, True),
-    Method("direct", 1000, True, "frame-pointers"),
+    Method("inside", 1000, True),
+    Method("inside", 5000, True),
+    Method("inside", 1000, False),
     Method("direct", 1000, True),
     Method("direct", 1000, False),
-    Method("direct", 10_000, False),
     Method("direct", 15_000, False),
-    Method("stop", 200, True, "frame-pointers"),
     Method("stop", 200, True),
     Method("monitor", 200, False),
 ]
@@ -155,10 +160,23 @@ class Result(NamedTuple):
     right: float | None
 
 
+@contextmanager
+def busy_cores(is_wanted=True):
+    """Keep each core but one busy, so that with the guest's own none is left for guestprof."""
+    count = (len(os.sched_getaffinity(0)) - 1) * is_wanted
+    loops = [subprocess.Popen(["sh", "-c", "while :; do :; done"]) for _ in range(count)]
+    try:
+        yield
+    finally:
+        for each in loops:
+            each.kill()
+            each.wait(timeout=30)
+
+
 def measure(method, windows):
     """Start the guest, and return the figures of one method on it."""
     kernel = phases_kernel(method.unwinding)
-    with Guest("-kernel", kernel, gdb=True) as guest:
+    with Guest("-kernel", kernel, gdb=True, inside=method.engine == "inside") as guest:
         return measure_guest(guest, kernel, method, windows)
 
 
@@ -199,32 +217,28 @@ def measure_guest(guest, kernel, method, windows):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--windows", type=int, default=300, help="sampled windows for each method")
-    parser.add_argument("--only", nargs="+", help="engines to measure, beside gdb")
+    parser.add_argument("--windows", type=int, default=150, help="sampled windows for each method")
+    parser.add_argument("--only", nargs="+", help="engines, or methods such as inside-1000")
+    parser.add_argument("--busy", action="store_true", help="leave guestprof no free core")
     arguments = parser.parse_args()
     print(subprocess.check_output([QEMU, "--version"], text=True, timeout=30).partition("\n")[0])
-    print(
-        "| Method | Stacks from | Hz | Samples | Misplaced | Right stacks "
-        "| Speed kept | Lost a sample | Of a gdb `bt` |"
-    )
-    print("|---|---|--:|--:|--:|--:|--:|--:|--:|")
-    gdb = None
+    print("| Method | Hz | Samples | Misplaced | Right stacks | Speed kept | Lost a sample |")
+    print("|---|--:|--:|--:|--:|--:|--:|")
     for method in METHODS:
-        if gdb and arguments.only and method.engine not in arguments.only:
+        if arguments.only and not set(arguments.only) & {method.engine, method.name}:
             continue
-        result = measure(method, arguments.windows)
-        gdb = gdb or result
-        is_clear = 1 - result.kept > result.kept_error
+        # The cheapest method needs the most windows for its cost to stand out from the noise.
+        windows = arguments.windows * (4 if method.name == "inside-1000" else 1)
+        with busy_cores(arguments.busy):
+            result = measure(method, windows)
         cells = [
-            f"`{method.engine}`",
-            method.unwinding if method.stacks else "no stacks",
+            f"`{method.engine}{'' if method.stacks else ' --no-stacks'}`",
             f"{result.hertz:,.0f}",
             f"{result.samples:,}",
             "" if result.misplaced is None else f"{result.misplaced:.1f}",
             "" if result.right is None else f"{result.right:.2%}",
             f"{result.kept:.1%} ± {100 * result.kept_error:.1f}",
-            f"{result.lost_us:,.0f} µs" if is_clear else "within noise",
-            f"1/{gdb.lost_us / result.lost_us:.1f}" if is_clear and result is not gdb else "",
+            f"{result.lost_us:,.1f} µs ± {1e6 * result.kept_error / result.hertz:,.1f}",
         ]
         print(f"| {' | '.join(cells)} |", flush=True)
 
