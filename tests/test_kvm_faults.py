@@ -26,6 +26,8 @@ from support.small_vmm import SmallVmm, exits_kernel, shared_words
 
 from guestprof.host.children import is_alive
 
+QEMU_ENGINES = ["kvm"]
+SPINNING = ("_start", "kernel_main", "spin")
 SEEMING = ("_start", "kernel_main", "seem_to_rest")
 
 
@@ -140,36 +142,72 @@ def test_a_recording_goes_on_in_a_machine_that_is_made_anew():
         call.file.wait_for(until=lambda profile: physical_stacks(profile)[SEEMING, True] >= 50)
 
 
+def spinning_qemu(engine):
+    return Guest(*KVM, "-m", 16, "-vga", "none", "-kernel", exits_kernel(), gdb=True)
+
+
+def wait_for_more_samples(call):
+    own = sum(n for (path, _), n in physical_stacks(recording()).items() if path[-1] == "spin")
+    call.file.wait_for(until=has_leaves("spin", least=own + 50))
+
+
+def assert_can_be_debugged(guest):
+    """A real gdb attaches, hits a breakpoint, steps and detaches. Then the guest works on."""
+    orders = (f"target remote {guest.gdb}", "stepi", "hbreak *$pc", "continue", "bt", "detach")
+    gdb = ["gdb-multiarch", "-nx", "-batch", exits_kernel(), *(f"-ex={each}" for each in orders)]
+    told = subprocess.check_output(gdb, text=True, stderr=subprocess.STDOUT, timeout=300)
+    assert "Breakpoint 1, " in told and "in kernel_main" in told and "signal" not in told, told
+    assert_qemu_works(guest)
+
+
+def assert_can_be_migrated(guest):
+    """The source sends "running" and stays stopped. Once it is resumed, the guest works on."""
+    stream = Path("stream").absolute()
+    guest.monitor.execute("migrate", uri=f"exec:cat > {stream}.part && mv {stream}.part {stream}")
+    wait_until(lambda: guest.status == "postmigrate" and stream.exists(), "the migration")
+    assert guest.monitor.execute("query-migrate")["status"] == "completed"
+    assert stream.read_bytes().partition(b"\x0bglobalstate")[2][12:20] == b"running\0"
+    stream.unlink()
+    guest.monitor.execute("cont")
+    assert_qemu_works(guest)
+
+
+def assert_qemu_works(guest):
+    def count():
+        return guest.monitor.human(f"xp /1gx {address_of(exits_kernel(), 'spins'):#x}")
+
+    before = count()
+    wait_until(lambda: count() != before, "the guest to work")
+
+
+@pytest.mark.parametrize("engine", QEMU_ENGINES)
 @on_kvm_or_slow
-def test_a_recording_goes_on_through_a_reset_a_debugger_and_a_migration():
-    def goes_on():
-        own = sum(n for (path, _), n in physical_stacks(recording()).items() if path[-1] == "spin")
-        call.file.wait_for(until=has_leaves("spin", least=own + 50))
-
-    def migration():
-        return guest.monitor.execute("query-migrate").get("status")
-
-    with (
-        Guest(*KVM, "-m", 16, "-kernel", exits_kernel(), gdb=True) as guest,
-        recorder("--qmp", guest.qmp) as call,
-    ):
+def test_a_recording_goes_on_through_a_reset_a_debugger_and_a_migration(engine):
+    with spinning_qemu(engine) as guest, recorder("--qmp", guest.qmp) as call:
         call.file.wait_for()
         guest.monitor.execute("system_reset")
         wait_until(lambda: guest.console.count("running") == 2, "the second boot")
-        goes_on()
-        orders = (f"target remote {guest.gdb}", "bt", "detach")
-        gdb = [
-            "gdb-multiarch",
-            "-nx",
-            "-batch",
-            exits_kernel(),
-            *(f"-ex={each}" for each in orders),
-        ]
-        assert "spin" in subprocess.check_output(gdb, text=True, timeout=300)
-        goes_on()
-        guest.monitor.execute("migrate", uri="exec:cat > /dev/null")
-        wait_until(lambda: migration() == "completed", "the migration")
-        assert guest.status == "postmigrate"
-        guest.monitor.execute("cont")
-        goes_on()
-    assert "Using engine kvm" in call.result.stderr
+        wait_for_more_samples(call)
+        assert_can_be_debugged(guest)
+        wait_for_more_samples(call)
+        assert_can_be_migrated(guest)
+        wait_for_more_samples(call)
+    assert f"Using engine {engine}" in call.result.stderr
+
+
+@pytest.mark.slow
+@pytest.mark.timeout(3600)
+@pytest.mark.parametrize("what", ["migrations", "debuggers"])
+@pytest.mark.parametrize("engine", QEMU_ENGINES)
+@on_kvm_or_slow
+def test_100_times_beside_a_recording(engine, what):
+    check = {"migrations": assert_can_be_migrated, "debuggers": assert_can_be_debugged}[what]
+    chance = random.Random(0)
+    with spinning_qemu(engine) as guest, recorder("--qmp", guest.qmp, "-r", 2000) as call:
+        call.file.wait_for()
+        for _ in range(100):
+            time.sleep(chance.uniform(0, 0.05))
+            check(guest)
+        wait_for_more_samples(call)
+    assert f"Using engine {engine}" in call.result.stderr
+    assert physical_stacks(recording()).keys() == {(SPINNING, True)}
