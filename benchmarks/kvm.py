@@ -10,13 +10,13 @@ from contextlib import ExitStack, closing
 from pathlib import Path
 
 from sampling import Method, Ours
-from support.kvm import KVM, is_emulated
+from support.kvm import is_emulated, kvm_qemu
 from support.phases import Progress, misplaced_points, phases_kernel, right_share
-from support.qemu import Guest, wait_until
+from support.qemu import wait_until
 
 WINDOW_S = 1.0
 # The others are compared with the first.
-METHODS = [Method("stop", 1000, True), Method("kvm", 1000, True)]
+METHODS = [Method(engine, 1000, True) for engine in ("stop", "kvm", "inside")]
 
 
 class Side:
@@ -24,7 +24,7 @@ class Side:
 
     def __init__(self, method, resources):
         self.method, kernel = method, phases_kernel()
-        self._guest = resources.enter_context(Guest(*KVM, "-kernel", kernel))
+        self._guest = resources.enter_context(kvm_qemu(method.engine, "-kernel", kernel))
         self._progress = Progress(self._guest, kernel)
         wait_until(lambda: self._progress.read()[0], "a whole cycle")
         folder = Path(resources.enter_context(tempfile.TemporaryDirectory()))

@@ -1,4 +1,4 @@
-"""Engine `kvm`, on QEMU and on a VMM that has no socket."""
+"""Engine `kvm`, on QEMU and on a VMM that has no socket, and engine `inside` under KVM."""
 
 import os
 import re
@@ -9,12 +9,21 @@ from pathlib import Path
 
 import pytest
 from support.guests import has_leaves, physical_stacks
-from support.kvm import KVM, in_emulated_host, is_emulated, on_kvm, on_kvm_or_slow
+from support.kvm import (
+    KVM,
+    QEMU_ENGINES,
+    in_emulated_host,
+    is_emulated,
+    kvm_qemu,
+    on_kvm,
+    on_kvm_or_slow,
+)
 from support.marks import slow_for
-from support.phases import GATE_SAMPLES, Progress, misplaced_points, phases_kernel, right_share
+from support.phases import GATE_SAMPLES, Progress, phases_kernel, right_share
 from support.product import fails, record, record_until, recorder, recording, run, script
-from support.qemu import Guest, wait_until
+from support.qemu import HEADLESS, QEMU, wait_until
 from support.small_vmm import SmallVmm, exits_kernel, shared_words, vmm_command, vmm_program
+from support.timing import WORKLOADS
 
 SPINNING = ("_start", "kernel_main", "spin")
 
@@ -29,13 +38,13 @@ def assert_spins(told):
     assert physical_stacks(recording()).keys() == {(SPINNING, True)}
 
 
+@pytest.mark.parametrize("engine", QEMU_ENGINES)
 @on_kvm
-def test_qemu_is_sampled_without_a_change_of_its_run_state():
-    with Guest(
-        *KVM, "-smp", 2, "-kernel", phases_kernel(), "-trace", "runstate_set", "-D", "log"
-    ) as guest:
+def test_qemu_is_sampled_without_a_change_of_its_run_state(engine):
+    tracing = ("-trace", "runstate_set", "-D", "log")
+    with kvm_qemu(engine, "-smp", 2, "-kernel", phases_kernel(), *tracing) as guest:
         before = (guest.folder / "log").read_text()
-        assert "Using engine kvm" in record(guest, samples=100)
+        assert f"Using engine {engine}" in record(guest, samples=100)
         assert "running" in before and (guest.folder / "log").read_text() == before
         assert shared_words(guest.pid) == [0, 0]
     profile = recording()
@@ -43,6 +52,37 @@ def test_qemu_is_sampled_without_a_change_of_its_run_state():
     # The second vCPU is never started.
     assert set(profile.samples.cpu) == {0, 1}
     assert list(profile.samples.idle != 0) == list(profile.samples.cpu == 1)
+
+
+@pytest.mark.parametrize("engine", slow_for(QEMU_ENGINES, "kvm"))
+@on_kvm_or_slow
+def test_each_of_qemus_vcpus_has_its_own_stack_and_a_halted_one_is_idle(engine):
+    """With three cores to a socket, the fourth vCPU's id in KVM is not its number in QEMU."""
+    machine = ("-smp", "6,sockets=2,cores=3", "-kernel", exits_kernel(), "-append", "rest")
+    with kvm_qemu(engine, *machine) as guest:
+        record(guest, samples=120)
+    assert set(recording().samples.cpu) == set(range(6)) and recording().samples.idle.all()
+    with kvm_qemu(engine, "-smp", 2, "-kernel", exits_kernel(), "-append", "second rest") as guest:
+        told = record(guest, until=has_leaves("spin", least=50))
+    samples = recording().samples
+    assert f"Using engine {engine}" in told and busy_stacks() == {("awake", "spin")}
+    assert list(samples.idle != 0) == list(samples.cpu == 0)
+
+
+@pytest.mark.parametrize(
+    ("flags", "engine"),
+    [
+        ("", "inside"),
+        ("--host", "kvm"),
+        pytest.param("-machine kernel-irqchip=off", "kvm", marks=pytest.mark.slow),
+    ],
+)
+@on_kvm_or_slow
+def test_a_launched_qemu_gets_the_best_engine_that_can_serve(flags, engine):
+    ours, its = (flags.split(), []) if flags.startswith("--") else ([], flags.split())
+    command = [QEMU, *HEADLESS, *KVM, "-kernel", exits_kernel(), *its]
+    told = record_until(*ours, "--", *command, until=has_leaves("spin", least=20))
+    assert f"Using engine {engine}" in told and SPINNING in busy_stacks()
 
 
 @pytest.mark.parametrize(
@@ -123,7 +163,7 @@ def test_under_yama_a_launched_vmm_is_sampled_unless_a_wrapper_forks():
     Path("/dev/kvm").chmod(0o666)
     Path().chmod(0o777)
     vmm = [shutil.copy(vmm_program(), "."), "--kernel", shutil.copy(exits_kernel(), ".")]
-    user = {"user": 1000, "env": os.environ | {"HOME": os.getcwd()}, "timeout": 600}
+    user = {"user": 1000, "env": os.environ | {"XDG_CACHE_HOME": os.getcwd()}, "timeout": 600}
     flags = ("record", "--start-on", "running", "-d", 5, "--")
     scope.write_text("1")
     try:
@@ -151,17 +191,21 @@ def test_the_exit_that_is_being_served_is_told():
 
 @on_kvm_or_slow
 def test_qemu_names_the_device():
-    with Guest(*KVM, "-kernel", exits_kernel(), "-append", "port") as guest:
+    with kvm_qemu("kvm", "-kernel", exits_kernel(), "-append", "port") as guest:
         record(guest, "--host", "-r", 2000, samples=1000)
     assert {label for _, label in host_frames()} == {"device ioport80"}
 
 
 @pytest.mark.accuracy
+@pytest.mark.parametrize("name", slow_for(list(WORKLOADS), "slow-returns"))
+@pytest.mark.parametrize("engine", slow_for(QEMU_ENGINES, "inside"))
 @on_kvm_or_slow
-def test_time_is_put_in_the_right_place():
+def test_time_is_put_in_the_right_place(engine, name):
     """See `GATE_SAMPLES` for the part that chance plays. The registers are exact."""
-    with Guest(*KVM, "-kernel", phases_kernel()) as guest:
-        progress = Progress(guest, phases_kernel())
+    workload = WORKLOADS[name]
+    kernel = workload.kernel("x86_64")
+    with kvm_qemu(engine, "-kernel", kernel) as guest:
+        progress = Progress(guest, kernel)
         wait_until(lambda: progress.read()[0], "a whole cycle")
         with recorder("--qmp", guest.qmp, "-r", 3000) as call:
             call.file.wait_for(samples=1)
@@ -171,7 +215,7 @@ def test_time_is_put_in_the_right_place():
             after = progress.read()
     _cycles, *ticks = (now - then for now, then in zip(after, before, strict=True))
     profile = recording()
-    misplaced, right = misplaced_points(profile, ticks), right_share(profile)
+    misplaced, right = workload.misplaced_points(profile, ticks), workload.right_share(profile)
     print(f"{profile.total} samples, {misplaced:.2f} points misplaced, {right:.2%} right stacks")
-    assert "Using engine kvm" in call.result.stderr
+    assert f"Using engine {engine}" in call.result.stderr
     assert misplaced <= 2 and right >= 0.999

@@ -1,4 +1,4 @@
-"""What must not harm a guest under engine `kvm`."""
+"""What must not harm a guest under KVM."""
 
 import os
 import random
@@ -11,7 +11,9 @@ from pathlib import Path
 import psutil
 import pytest
 from support.guests import address_of, has_leaves, physical_stacks
-from support.kvm import KVM, on_kvm_or_slow
+from support.kvm import QEMU_ENGINES, kvm_qemu, on_kvm_or_slow
+from support.library import assert_library_is_at_rest
+from support.marks import slow_for
 from support.product import (
     GUESTPROF,
     GrowingRecording,
@@ -21,12 +23,11 @@ from support.product import (
     recording,
     sampler_of,
 )
-from support.qemu import Guest, wait_until
+from support.qemu import wait_until
 from support.small_vmm import SmallVmm, exits_kernel, shared_words
 
 from guestprof.host.children import is_alive
 
-QEMU_ENGINES = ["kvm"]
 SPINNING = ("_start", "kernel_main", "spin")
 SEEMING = ("_start", "kernel_main", "seem_to_rest")
 
@@ -44,15 +45,23 @@ def started_recorder(pid, *flags):
         process.wait(timeout=30)
 
 
-def assert_is_left_alone(pid, words):
-    """The VMM has no tracer and has its own words, and its guest is at work."""
+def assert_is_let_go(pid, words):
+    """The VMM has no tracer, and has its own words."""
 
     def tracers():
-        statuses = (each.read_text() for each in Path(f"/proc/{pid}/task").glob("*/status"))
-        return {each.partition("TracerPid:")[2].split()[0] for each in statuses}
+        found = set()
+        for status in Path(f"/proc/{pid}/task").glob("*/status"):
+            with suppress(OSError):  # QEMU's workers come and go.
+                found.add(status.read_text().partition("TracerPid:")[2].split()[0])
+        return found
 
     wait_until(lambda: tracers() == {"0"}, "the tracer to go")
     wait_until(lambda: shared_words(pid) == words, "the words to be put back")
+
+
+def assert_is_left_alone(pid, words):
+    """The small VMM has been let go, and its guest is at work."""
+    assert_is_let_go(pid, words)
     before = spins(pid)
     wait_until(lambda: spins(pid) > before, "the guest to work")
 
@@ -78,6 +87,22 @@ def test_a_kill_leaves_the_vmm_as_it_was(victim):
     assert recording().total
 
 
+def kill_at_a_random_moment(chance, pid, has_begun):
+    """Start a recorder, and kill it or its sampler or both, mostly after sampling has begun."""
+    with started_recorder(pid, "-r", 5000) as process:
+        sampler = wait_until(lambda: sampler_of(process), "the sampler")
+        if chance.random() < 0.7:
+            wait_until(has_begun, "sampling to begin")
+        time.sleep(chance.uniform(0, 0.15))
+        family = [sampler, *sampler.children()]
+        for victim in chance.choice([[process], [sampler], [process, sampler]]):
+            with suppress(psutil.NoSuchProcess):
+                victim.kill()
+        wait_until(lambda: not any(map(is_alive, family)), "them to end")
+    if Path("guestprof.data").exists():
+        recording()
+
+
 @pytest.mark.slow
 @pytest.mark.timeout(3600)
 @pytest.mark.parametrize("batch", range(10))
@@ -86,19 +111,8 @@ def test_50_kills_at_random_moments(batch):
     chance = random.Random(batch)
     with SmallVmm("two", "rest", "second") as vmm:
         for _ in range(50):
-            with started_recorder(vmm.pid, "-r", 5000) as process:
-                sampler = wait_until(lambda: sampler_of(process), "the sampler")
-                if chance.random() < 0.7:
-                    wait_until(lambda: any(shared_words(vmm.pid)), "the first hold")
-                time.sleep(chance.uniform(0, 0.15))
-                family = [sampler, *sampler.children()]
-                for victim in chance.choice([[process], [sampler], [process, sampler]]):
-                    with suppress(psutil.NoSuchProcess):
-                        victim.kill()
-                wait_until(lambda family=family: not any(map(is_alive, family)), "them to end")
+            kill_at_a_random_moment(chance, vmm.pid, lambda: any(shared_words(vmm.pid)))
             assert_is_left_alone(vmm.pid, [0, 0])
-            if Path("guestprof.data").exists():
-                recording()
 
 
 @on_kvm_or_slow
@@ -142,8 +156,8 @@ def test_a_recording_goes_on_in_a_machine_that_is_made_anew():
         call.file.wait_for(until=lambda profile: physical_stacks(profile)[SEEMING, True] >= 50)
 
 
-def spinning_qemu(engine):
-    return Guest(*KVM, "-m", 16, "-vga", "none", "-kernel", exits_kernel(), gdb=True)
+def spinning_qemu(engine, *more):
+    return kvm_qemu(engine, "-m", 16, "-vga", "none", "-kernel", exits_kernel(), *more, gdb=True)
 
 
 def wait_for_more_samples(call):
@@ -178,6 +192,38 @@ def assert_qemu_works(guest):
 
     before = count()
     wait_until(lambda: count() != before, "the guest to work")
+
+
+@pytest.mark.timeout(3600)
+@pytest.mark.parametrize("kills", slow_for([1, 50], 50))
+@pytest.mark.parametrize("engine", QEMU_ENGINES)
+@on_kvm_or_slow
+def test_kills_leave_qemu_as_it_was(engine, kills):
+    chance = random.Random(1)
+    with spinning_qemu(engine) as guest:
+        for _ in range(kills):
+            kill_at_a_random_moment(chance, guest.pid, Path("guestprof.data").exists)
+            assert_is_let_go(guest.pid, [0])
+            if engine == "inside":
+                assert_library_is_at_rest(guest)
+            assert_qemu_works(guest)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("engine", QEMU_ENGINES)
+@on_kvm_or_slow
+def test_a_second_recorder_of_qemu_gets_the_next_engine(engine):
+    with (
+        spinning_qemu(engine, "-qmp", "unix:second,server=on,wait=off") as guest,
+        recorder("--qmp", guest.qmp) as call,
+    ):
+        call.file.wait_for()
+        told = record_until("--qmp", guest.folder / "second", "-o", "second", samples=20)
+        wait_for_more_samples(call)
+        assert_qemu_works(guest)
+    assert f"Using engine {'kvm' if engine == 'inside' else 'stop'}" in told
+    for path in ("guestprof.data", "second"):
+        assert physical_stacks(recording(path)).keys() == {(SPINNING, True)}
 
 
 @pytest.mark.parametrize("engine", QEMU_ENGINES)

@@ -21,9 +21,12 @@ from pathlib import Path
 import pytest
 
 from support import kvm_host
+from support.qemu import Guest
 
 # QEMU's flags for it. SeaBIOS takes half a minute where KVM has to interpret real mode.
 KVM = ("-accel", "kvm", "-bios", "qboot.rom")
+# The engines that are for a QEMU that uses it, and never stop the machine.
+QEMU_ENGINES = ["kvm", "inside"]
 
 _KVM_CREATE_VM = 0xAE01
 _EMULATED_TIMEOUT_S = 1200
@@ -40,6 +43,11 @@ def is_emulated():
     except OSError:
         return True
     return False
+
+
+def kvm_qemu(engine, *arguments, **options):
+    """Return a running QEMU that uses KVM, and for which `auto` takes one of `QEMU_ENGINES`."""
+    return Guest(*KVM, *arguments, inside=engine == "inside", **options)
 
 
 def on_kvm_or_slow(test):

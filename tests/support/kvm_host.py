@@ -12,6 +12,7 @@ import hashlib
 import json
 import os
 import pickle
+import platform
 import re
 import shutil
 import socket
@@ -23,6 +24,7 @@ from functools import cache
 from pathlib import Path
 from unittest import mock
 
+from guestprof.vmm.qemu.inside.build import compiled_library
 from support import linux, ssh_guest
 from support.qemu import Guest
 
@@ -46,7 +48,7 @@ mount -t proc proc proc; mount -t sysfs sys sys; mount -t devtmpfs dev dev; moun
 mkdir dev/pts dev/shm; mount -t devpts pts dev/pts; mount -t tmpfs shm dev/shm
 ln -s /proc/self/fd dev/fd; mount --bind /checkout checkout; ip link set lo up
 export HOME=/root PATH=/usr/bin:/bin OPENBLAS_NUM_THREADS=1 GUESTPROF_TEST_IN_HOST=1
-export PYTHONPATH=/checkout/src:/checkout/tests:/wheels
+export PYTHONPATH=/checkout/src:/checkout/tests:/wheels XDG_CACHE_HOME=/checkout/cache
 chroot . python3 -m support.kvm_agent /dev/ttyS1 '{_READY}'
 poweroff -f
 """
@@ -63,6 +65,9 @@ class EmulatedHost(Guest):
                 left_out = shutil.ignore_patterns("data")
                 shutil.copytree(_CHECKOUT / name, root / "checkout" / name, ignore=left_out)
             _compile(root / "checkout/src")
+            if platform.machine() == "x86_64":  # Compiling it in there would take a minute.
+                library = compiled_library().parent
+                shutil.copytree(library, root / "checkout/cache/guestprof/inside" / library.name)
             shutil.copytree(parts / "modules", root / "modules")
             (root / "init").write_text(_INIT)
             (root / "init").chmod(0o755)

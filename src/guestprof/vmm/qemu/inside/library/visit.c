@@ -43,9 +43,11 @@ static bool read_values(const struct plan *plan, struct slot *slot, word *values
     }
     struct kvm_state state = {{0}, {0}, 0};
     int descriptor = (int)LOAD(slot->source);
-    if (ioctl(descriptor, KVM_GET_REGS, state.general) ||
-        ioctl(descriptor, KVM_GET_SREGS, state.special) ||
-        ioctl(descriptor, KVM_GET_MP_STATE, &state.run_state))
+    /* The first of these takes a pending INIT or start-up IPI, which changes the registers.
+     * Source (Linux 6.1): kvm_arch_vcpu_ioctl_get_mpstate in arch/x86/kvm/x86.c. */
+    if (ioctl(descriptor, KVM_GET_MP_STATE, &state.run_state) ||
+        ioctl(descriptor, KVM_GET_REGS, state.general) ||
+        ioctl(descriptor, KVM_GET_SREGS, state.special))
         return false;
     for (word i = 0; i < plan->fields.count; i++)
         if (plan->fields.items[i].offset > sizeof state - sizeof(word))
