@@ -247,6 +247,31 @@ def test_calls_between_arm_and_thumb(target, unwinding):
     guest.check()
 
 
+def test_constants_at_a_functions_end_are_no_way_into_the_next_function():
+    kernel = kernel_for("cortex-m", "naked.c", "debug-frame")
+    guest = Stepped("cortex-m", kernel, until="all_assembly")
+    assert guest.trace.left >= {"all_assembly", "ends_in_data"}
+    guest.check()
+
+
+@pytest.mark.parametrize("target", slow_for(["aarch64", "x86_64"], "x86_64"))
+def test_a_function_that_is_called_is_no_root_on_a_stack_of_zeros(target):
+    """A vCPU that is held as it enters a trap has its old PC and the handler's stack pointer."""
+    kernel = kernel_for(target, "phases.c", "eh-frame", "-DFOR_STEPPING")
+    guest = Stepped(target, kernel, until="level1")
+    for moments in guest.trace.exact, guest.trace.in_block:
+        for number, moment in enumerate(moments):
+            zeros = tuple((at, bytes(len(data))) for at, data in moment.stack)
+            moments[number] = moment._replace(stack=zeros)
+    name_at = guest.trace.symbols.name_at
+    alone = {
+        name_at(moment.registers.pc)
+        for moment, _, walk in guest.walks()
+        if walk.is_whole and not walk.callers
+    }
+    assert "level1" in guest.trace.entered and not alone & {"kernel_main", "level1"}
+
+
 @builds(
     ["i386", "aarch64", "cortex-m", "riscv64-flat", "riscv32-flat"],
     quick=["frame-pointers"],

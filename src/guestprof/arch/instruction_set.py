@@ -28,6 +28,8 @@ class InstructionSet(ABC):
     after_call: tuple[Effect, ...] = ()
     # Whether unwind tables can be trusted in prologues and epilogues.
     has_exact_tables = True
+    # Whether compilers put constants among the instructions.
+    has_data_in_code = False
     # Registers, besides sp, that a call preserves and that are followed from frame to frame.
     preserved: tuple[int, ...]
     # Those of them that a frame's address is ever worked out from.

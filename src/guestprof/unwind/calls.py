@@ -5,7 +5,7 @@ from enum import IntEnum
 from typing import NamedTuple
 
 from guestprof.arch.instruction_set import InstructionSet
-from guestprof.machine import Action, Flow, Function
+from guestprof.machine import Action, Flow, Function, Instruction
 from guestprof.unwind.code import Code
 from guestprof.unwind.prologue import LARGEST_FUNCTION, retpoline_target
 
@@ -36,6 +36,26 @@ class _Exits(NamedTuple):
 
 def _runs_into(function: Function, other: Function) -> bool:
     return function.start < other.start and function.end == other.end
+
+
+def _start_of_trailing_data(body: list[Instruction], function: Function) -> int | None:
+    """Return where the constants at a function's end begin, if it has any.
+
+    Arm's compilers put constants there. Read as instructions, they would run on into the next
+    function, and so make almost any call seem to lead to almost any function.
+    """
+    if not function.is_called or function.end - function.start > LARGEST_FUNCTION:
+        return None
+    furthest = function.start
+    for each in body:
+        if each.flow in (Flow.JUMP, Flow.BRANCH, Flow.CALL):
+            if each.target is None and each.flow is not Flow.CALL:
+                return None  # A table of cases may lead to what follows.
+            if each.target is not None and each.target < function.end:
+                furthest = max(furthest, each.target)
+        if each.flow in (Flow.JUMP, Flow.RETURN) and furthest < each.end:
+            return each.end
+    return None
 
 
 class CallChecker:
@@ -100,9 +120,10 @@ class CallChecker:
         start, end, _ = function
         targets, anywhere, last = set(), False, None
         flows, switches_stack, isa = set(), False, self._isa
-        for last in self._isa.decode(
-            self._code.read(start, min(end - start, LARGEST_FUNCTION)), start
-        ):
+        body = list(isa.decode(self._code.read(start, min(end - start, LARGEST_FUNCTION)), start))
+        if isa.has_data_in_code and (data := _start_of_trailing_data(body, function)):
+            body, end = [each for each in body if each.address < data], data
+        for last in body:
             flows.add(last.flow)
             switches_stack |= any(
                 each.register == isa.sp

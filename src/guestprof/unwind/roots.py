@@ -25,7 +25,13 @@ class Roots:
         self._isa, self._code, self._sites, self._calls = isa, code, sites, calls
 
     def reason(
-        self, site: Site, function: Function, registers: Registers, stack: Stack
+        self,
+        site: Site,
+        function: Function,
+        registers: Registers,
+        stack: Stack,
+        *,
+        is_innermost: bool,
     ) -> WalkEnd | None:
         """Return why the stack ends at `site`, whose first rule has led to no caller."""
         rule, isa = site.rules[0], self._isa
@@ -42,7 +48,7 @@ class Roots:
         lacked, outer_sp = stack.lacked, stack.evaluate(rule.sp, registers)
         # Zeros are everywhere. One proves nothing in the innermost frame of a function that is
         # known to be called, whose rule may be wrong at this very instruction.
-        if self._is_seed(saved) and (site.at.is_return or not is_called):
+        if self._is_seed(saved) and not (is_innermost and is_called):
             return WalkEnd.SEEDED_STACK
         if is_called is not False or outer_sp is None or rule == isa.frame_record_rule:
             return None

@@ -320,7 +320,9 @@ class Unwinder:
         elif site.function:
             if any(each.pc is None for each in site.rules + (site.fallback or [])):
                 return Walk(callers, WalkEnd.NEVER_CALLED)
-            if end := self._roots.reason(site, site.function, registers, stack):
+            if end := self._roots.reason(
+                site, site.function, registers, stack, is_innermost=not callers
+            ):
                 return Walk(callers, end, refused=None if end is WalkEnd.SEEDED_STACK else pc)
         end, cause = self._why_truncated(rule, pc, lacked), None
         if not site.has_table and not rule.interrupted:

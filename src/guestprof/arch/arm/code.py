@@ -55,6 +55,7 @@ class ArmCode(LinkingCode):
 
     word_size, longest_call = 4, 4
     sp, link = _SP, _LINK
+    has_data_in_code = True
 
     def __init__(self, is_thumb: bool, is_microcontroller: bool) -> None:
         fp = self.fp = 7 if is_thumb else 11
