@@ -56,7 +56,8 @@ def test_it_works_in_a_new_environment_as_a_user_who_is_not_root(way):
             return output(home / "env/bin/guestprof", *arguments, **options)
 
         assert "find_region_linear" in installed("demo", "--fix", "-d", 0.5).splitlines()[3]
-        assert json.loads(installed("report", "--json", "demo-slow.data"))["engine"] == "inside"
+        report = json.loads(installed("report", "--json", "demo-slow.data"))
+        assert report["recording"]["engine"] == "inside"
         installed("flame", "demo-slow.data", "-o", "x.html")
         assert "class Timeline" in (home / "x.html").read_text()
         suite = installed("bench", "suite", "--runs", 1, "--scale", 0.02, "--json")
