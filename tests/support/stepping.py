@@ -330,9 +330,10 @@ class Stepper:
                 self._note_in_block(callers, f"after {instruction.text}")
             self.trace.left.add(self._symbols.name_at(before.pc))
             self._frames.pop()
-        elif instruction.text == "bx lr":
+        elif instruction.text == "bx lr" and pc != instruction.end:  # An `it` may skip it.
             # A helper of the compiler's has returned to a case of a switch statement.
-            assert self._symbols.name_at(pc) == self._symbols.name_at(frame.caller.address)
+            describe, wanted = self._symbols.describe, self._symbols.name_at(frame.caller.address)
+            assert self._symbols.name_at(pc) == wanted, (describe(before.pc), describe(pc), wanted)
             self.trace.left.add(self._symbols.name_at(before.pc))
             self._frames.pop()
         elif self._symbols.name_at(pc) != self._symbols.name_at(before.pc):

@@ -1,4 +1,4 @@
-"""Taking named tuples apart, since pickle makes a slow call for each and none for a plain tuple."""
+"""Taking named tuples apart, since the channel makes a slow call for each, and none for a tuple."""
 
 from collections.abc import Sequence
 from itertools import repeat

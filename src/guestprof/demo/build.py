@@ -24,6 +24,8 @@ READY, DONE = "demo kernel: running", "demo kernel: done"
 _FLAGS = (
     *("-O2", "-g", "-Wall", "-ffreestanding", "-nostdlib", "-static", "-fno-pic", "-fno-pie"),
     *("-fno-stack-protector", "-mno-red-zone", "-mgeneral-regs-only", f"-I{SOURCE}"),
+    # zig does not take that to rule these out, and the boot code leaves them switched off.
+    *("-mno-sse", "-mno-sse2", "-mno-mmx"),
 )
 _COMPILE_TIMEOUT_S = 300
 
