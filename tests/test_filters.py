@@ -78,7 +78,7 @@ def test_every_verb_takes_them(cli, data, verb):
         ("--focus ((", 2, "not a regular expression"),
         ("--cpu 7", 1, "It has: 0, 1."),
         ("--phase early", 1, "It has: late."),
-        ("--thread 3", 1, "names no threads"),
+        ("--thread 3", 1, "has no thread '3'"),
         ("--time 3", 2, "FROM:TO"),
         ("--time 3:1", 2, "ends before"),
         ("--kernel --user", 2, "--kernel or --user"),

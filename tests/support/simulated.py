@@ -38,6 +38,7 @@ def sampled(paths, stacks, rate=500, ended_by="marker", vcpus=1, idle=(), user=(
         context=zeros,
         weight=zeros + 1,
         host=zeros,
+        stack_base=zeros,
     )
     about = {"engine": "direct", "accelerator": "tcg", **about}
     circumstances = Circumstances(
@@ -69,7 +70,7 @@ def save(profile, path):
         writer.add_location(location, number not in profile.kernel_locations)
     stacks = [writer.add_stack(*stack) for stack in profile.stacks]
     rows = np.array(profile.samples).T.tolist()
-    for time, cpu, privilege, idle, space, stack, _, weight, host in rows:
+    for time, cpu, privilege, idle, space, stack, _, weight, host, _base in rows:
         if profile.host_activities:
             writer.note_host(profile.host_activities[host])
         writer.add_sample(time, cpu, privilege, idle, space, stacks[stack], 0, weight)

@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from guestprof.analysis import reshaping
 from guestprof.analysis.filters import Filters
 from guestprof.analysis.host import is_host_location
+from guestprof.analysis.inferred_threads import with_inferred_threads
 from guestprof.analysis.patterns import FrameMatcher, Matches, choose_names
 from guestprof.errors import GuestprofError
 from guestprof.notices import Notify, ignore
@@ -38,6 +39,8 @@ def filter_together(
 
     A function that has the minimum share in one profile is kept in all of them.
     """
+    if filters.threads or "thread" in filters.split_by:
+        profiles = [with_inferred_threads(each, notify) for each in profiles]
     if filters.host:
         profiles = list(map(reshaping.with_host_frames, profiles))
     find = FrameMatcher(profiles, notify).find

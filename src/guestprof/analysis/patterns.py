@@ -19,6 +19,8 @@ from guestprof.profile.model import FIRMWARE, KERNEL, TRUNCATED, UNKNOWN, USER, 
 # As regular expressions, these would match nearly every name.
 _LABELS = frozenset((FIRMWARE, KERNEL, TRUNCATED, UNKNOWN, USER))
 _LOOKS_LIKE_PATH = re.compile(r"/|\w\\?\.[A-Za-z]{1,3}\b")
+# What tells inferred threads of one name apart.
+_NUMBER = re.compile(r" #\d+$")
 # A thread's name as tracing-flame writes it, or as perf script and perfcore do.
 _THREAD = re.compile(r"ThreadId\((?P<id>\d+)\)-?(?P<name>.*)|(?P<comm>.*)\((?P<tid>\d+)\)")
 _MOST_LISTED = 4
@@ -148,7 +150,7 @@ def choose_names(text: str, names: Collection[str]) -> set[str]:
 
 def _spellings(name: str) -> list[str]:
     """Return the ways to refer to a thread or program: in full, by file name, name or number."""
-    found = [name, PurePosixPath(name).name]
+    found = [name, PurePosixPath(name).name, _NUMBER.sub("", name)]
     if parts := _THREAD.fullmatch(name):
         found += [*filter(None, parts.groups()), f"ThreadId({parts['id']})"]
     return found

@@ -7,6 +7,7 @@ from typing import Generic, Literal, TypeVar, assert_never
 from guestprof.analysis import places, tree
 from guestprof.analysis.functions import FunctionWeight, chosen_function, hottest_functions
 from guestprof.analysis.host import HostWeight, host_weights
+from guestprof.analysis.inferred_threads import with_inferred_threads
 from guestprof.analysis.named import NamedStacks, named_stacks
 from guestprof.analysis.neighbours import Neighbours, neighbours
 from guestprof.analysis.owners import OwnerKind, OwnerWeight, owner_weights
@@ -253,12 +254,15 @@ class _ViewMaker:
         return ModuleView(*_limited(rows, self._options.limit))
 
     def _owners(self, kind: OwnerKind) -> OwnerView:
-        is_any_named = any(getattr(each, kind) for each in self._profile.contexts)
+        profile = self._profile
+        if kind == "thread":
+            profile = with_inferred_threads(profile, self._notify)
+        is_any_named = any(getattr(each, kind) for each in profile.contexts)
         # Without any program's name, a recording still has the kernel's share.
         has_kernel_row = kind == "program" and self._profile.origin == "recording"
         if not (is_any_named or has_kernel_row):
             raise self._lacking(f"{kind}s")
-        rows = owner_weights(self._profile, self._with_idle, kind)
+        rows = owner_weights(profile, self._with_idle, kind)
         return OwnerView(*_limited(rows, self._options.limit), kind=kind)
 
     def _stack_ends(self) -> StackEndView:

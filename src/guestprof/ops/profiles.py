@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, BinaryIO, NamedTuple
 from guestprof.analysis.filtering import filter_together
 from guestprof.analysis.filters import Filters
 from guestprof.analysis.host import require_host
+from guestprof.analysis.inferred_threads import with_inferred_threads
 from guestprof.analysis.quality import attributed, is_sampled_by_us, profile_notices
 from guestprof.errors import GuestprofError
 from guestprof.files import GivenPath
@@ -61,6 +62,8 @@ class ProfileOptions:
     files_are_spare: bool = False
     # Whether `filters.host` is only a project's habit, which lapses where it was not recorded.
     host_is_optional: bool = False
+    # Whether to infer threads before any filter has changed the stacks, as a view of them needs.
+    with_threads: bool = False
     # How to fetch an ssh:// URL. None leaves all to the user's own ssh configuration.
     ssh: "SshSettings | None" = None
 
@@ -90,6 +93,8 @@ def open_profiles(
                 require_host(profile)
             except GuestprofError as error:
                 raise GuestprofError(f"{_label(source)}: {error.cause}", error.remedy) from None
+    if options.with_threads:
+        profiles = [with_inferred_threads(each, notify) for each in profiles]
     return filter_together(profiles, filters, notify)
 
 

@@ -1,6 +1,6 @@
 """The operation `report`: the hottest functions of a profile, or another view of it."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from guestprof.analysis.quality import idle_loop_notes
 from guestprof.analysis.report import Report, ViewName, ViewOptions, make_report
@@ -22,7 +22,8 @@ class ReportOptions:
 
 def report(options: ReportOptions, notify: Notify) -> Report:
     """Open a profile and return one view of it."""
-    profile = open_profile(options.source, options.reading, notify)
+    reading = replace(options.reading, with_threads=options.view.name == "threads")
+    profile = open_profile(options.source, reading, notify)
     filters = options.reading.filters
     if not filters.idle_functions:
         for note in idle_loop_notes(profile):

@@ -23,6 +23,7 @@ from guestprof.profile.sink import Sink
 
 # New stacks never stop coming. One that is forgotten is only written again.
 _MOST_NODES_REMEMBERED = 1 << 17
+_WITHOUT_TOP_BIT = (1 << 63) - 1
 
 
 class RecordingEncoder(Sink):
@@ -48,6 +49,8 @@ class RecordingEncoder(Sink):
         # What the next flush is to put out.
         self._new_activities: list[str] = []
         self._new_host: list[int] = []
+        self._new_bases: list[int] = []
+        self._new_indirect_calls: list[int] = []
         self._new_ends: list[tuple[int, str]] = []
         self._new_in_16_bits: list[str] = []
         self._new: dict[str, list[object]] = {name: [] for name in self._counts}
@@ -101,6 +104,12 @@ class RecordingEncoder(Sink):
             self._host_numbers[activity] = len(self._host_numbers)
             self._new_activities.append(activity)
         self._new_host.append(self._host_numbers[activity])
+
+    def note_stack_base(self, base: int) -> None:
+        self._new_bases.append(base & _WITHOUT_TOP_BIT)
+
+    def note_indirect_call(self, location: int) -> None:
+        self._new_indirect_calls.append(location)
 
     def add_phases(self, phases: Sequence[Phase]) -> None:
         rows = [[each.name, each.start_ns, each.end_ns] for each in phases]
@@ -162,9 +171,17 @@ class RecordingEncoder(Sink):
             host = {"activities": self._new_activities, "samples": self._new_host}
             parts.append(_json_chunk(format.HOST, host))
             self._new_activities, self._new_host = [], []
-        for kind, rows in ((format.NODES, self._new_nodes), (format.SAMPLES, self._new_samples)):
+        for kind, rows in (
+            (format.NODES, self._new_nodes),
+            (format.BASES, self._new_bases),
+            (format.SAMPLES, self._new_samples),
+        ):
             if rows:
-                parts.append(format.pack_chunk(kind, format.pack_table(np.array(rows, np.int64))))
+                table = np.array(rows, np.int64).reshape(len(rows), -1)
+                parts.append(format.pack_chunk(kind, format.pack_table(table)))
+        if self._new_indirect_calls:
+            parts.append(_json_chunk(format.CALLS, {"indirect": self._new_indirect_calls}))
+            self._new_indirect_calls = []
         if self._new_ends:
             parts.append(_json_chunk(format.ENDS, self._new_ends))
             self._new_ends = []
@@ -174,7 +191,7 @@ class RecordingEncoder(Sink):
         self._append(b"".join([*parts, *self._new_chunks]))
         self._has_header = True
         self._new = {name: [] for name in self._counts}
-        self._new_nodes, self._new_samples, self._new_chunks = [], [], []
+        self._new_nodes, self._new_bases, self._new_samples, self._new_chunks = [], [], [], []
 
 
 def _json_chunk(kind: bytes, value: object) -> bytes:

@@ -17,6 +17,9 @@ UNKNOWN_PROGRAM = "[unknown program]"
 # What filters leave in place of frames.
 HIDDEN, OTHER = "[hidden]", "[other]"
 
+# At most this many of a stack's outermost frames only lead to its thread's own function.
+MOST_LAUNCHERS = 3
+
 Column = NDArray[np.int64]
 Unit = Literal["samples", "nanoseconds"]
 Origin = Literal["recording", "folded", "tracing-flame", "perf script", "perfcore"]
@@ -105,6 +108,9 @@ class Samples(NamedTuple):
     weight: Column
     # An index into the profile's `host_activities`. It is 0 where the profile has none.
     host: Column
+    # The stack pointer of the outermost frame, without its top bit, if the stack is known to be a
+    # thread's. Otherwise it is 0.
+    stack_base: Column
 
     @classmethod
     def of(cls, table: Column) -> "Samples":
@@ -233,6 +239,8 @@ class Profile:
     host_activities: list[str] = field(default_factory=list)
     # Whether those have been put on the stacks, as innermost frames.
     shows_host: bool = False
+    # The locations among the outermost of stacks that follow a call through a pointer.
+    indirect_calls: frozenset[int] = frozenset()
 
     @property
     def total(self) -> int:

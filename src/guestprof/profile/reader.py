@@ -163,6 +163,9 @@ class _Loader:
         self._spans: list[SpanStatistics] = []
         self._host_activities: list[str] = []
         self._host: list[int] = []
+        self._bases: list[Column] = []
+        self._base_count = 0
+        self._indirect_calls: set[int] = set()
         self._sample_count = 0
         self._nodes: list[tuple[int, int]] = []
         self._samples: list[Column] = [np.zeros((version1.SAMPLE_COLUMNS, 0), np.int64)]
@@ -193,6 +196,14 @@ class _Loader:
             self._in_16_bits.update(int(each, 16) for each in addresses)
         elif kind == format.HOST:
             self._note_host(json.loads(content))
+        elif kind == format.BASES:
+            if self._base_count != self._sample_count:
+                raise ValueError("samples and their stack bases are out of step")
+            self._bases.append(format.unpack_table(content, 1)[0])
+            self._base_count += len(self._bases[-1])
+        elif kind == format.CALLS:
+            locations = _expect(json.loads(content), dict).get("indirect", ())
+            self._indirect_calls.update(_expect(each, int) for each in locations)
         elif kind == format.COUNTERS:
             self._count(json.loads(content))
         elif kind == format.DEFINITIONS:
@@ -211,6 +222,8 @@ class _Loader:
             count = self._sample_count + len(new.node)
             if self._host_activities and len(self._host) < count:
                 raise ValueError("a sample lacks its host activity")
+            if self._bases and self._base_count != count:
+                raise ValueError("samples and their stack bases are out of step")
             self._samples.append(table)
             self._sample_count = count
 
@@ -266,6 +279,9 @@ class _Loader:
             host=np.array(self._host[: self._sample_count], np.int64)
             if self._host_activities
             else np.zeros_like(stored.weight),
+            stack_base=np.concatenate(self._bases)[: self._sample_count]
+            if self._bases
+            else np.zeros_like(stored.weight),
         )
         return Profile(
             samples=samples,
@@ -282,6 +298,7 @@ class _Loader:
             kernel_locations=frozenset(self._in_kernel),
             in_16_bits=frozenset(self._in_16_bits),
             host_activities=self._host_activities,
+            indirect_calls=frozenset(self._indirect_calls),
         )
 
     def _stack(self, node: int) -> Stack:

@@ -54,6 +54,14 @@ class Sink(Protocol):
         """Say what the host was doing at the next sample. Call it for every sample or none."""
         return
 
+    def note_stack_base(self, base: int) -> None:
+        """Give the next sample's `Samples.stack_base`. Call it for every sample or none."""
+        return
+
+    def note_indirect_call(self, location: int) -> None:
+        """Record that a location follows a call through a pointer."""
+        return
+
     def add_sample(
         self,
         time_ns: int,

@@ -30,6 +30,7 @@ from guestprof.profile.model import (
 from guestprof.profile.sink import Sink
 from guestprof.record.feedback import PolicyFeedback
 from guestprof.record.kernel_memory import KernelMemory
+from guestprof.record.launchers import Launchers
 from guestprof.record.leaves import Leaf, Leaves
 from guestprof.record.locations import Locations, storable
 from guestprof.record.named_roots import NamedRoots
@@ -61,11 +62,12 @@ class _Sample(NamedTuple):
     ending: Ending
     program: str | None
     reason: str = ""
+    stack_base: int = 0
 
 
-def _walked(locations: list[int], walk: Walk, program: str | None) -> _Sample:
+def _walked(locations: list[int], walk: Walk, program: str | None, stack_base: int) -> _Sample:
     ending = Ending.WHOLE if walk.is_whole else Ending.TRUNCATED
-    return _Sample(locations, ending, program, walk.reason)
+    return _Sample(locations, ending, program, walk.reason, stack_base)
 
 
 class Collector:
@@ -96,7 +98,10 @@ class Collector:
         self._code = GuestCode(locator, read)
         self.locations = Locations(sink)
         self._walk_log, self._roots = WalkLog(), NamedRoots(root_functions)
-        self._user = UserStacks(catalog, self.locations, feedback, self._walk_log, self._roots)
+        self._launchers = Launchers(sink)
+        self._user = UserStacks(
+            catalog, self.locations, feedback, self._walk_log, self._roots, self._launchers
+        )
         self._leaves = Leaves(self._cpu, self._code, self._user)
         # Surveys have a cost, so with one file they wait until it turns out to be a program.
         if catalog.has_sysroot or sum(bool(i.code) and i.is_linked for i, _ in files) > 1:
@@ -123,6 +128,7 @@ class Collector:
             sample = self._sample_of(snapshot)
             if snapshot.host is not None:
                 self._sink.note_host(snapshot.host)
+            self._sink.note_stack_base(sample.stack_base)
             self._sink.add_sample(
                 time_ns=snapshot.time_ns,
                 cpu=snapshot.cpu,
@@ -208,21 +214,26 @@ class Collector:
     def _named(self, leaf: Leaf, walk: Walk, stack: Stack, state: CpuState) -> _Sample:
         """Return the sample for a leaf and its callers."""
         locations, process = [self._leaf_location(leaf, state)], leaf.process
+        assert leaf.isa
         if leaf.is_in_program:
             walk = self._user.with_roots(process, leaf.at, walk)
-            locations += self._user.locations(process, walk.callers)
-            return _walked(locations, walk, process.program)
+            locations += self._user.callers(process, leaf.isa, walk)
+            return _walked(locations, walk, process.program, walk.stack_base)
         walk = self._roots.apply(walk, leaf.at, self._code)
         known = {} if leaf.is_user else self._callers
         locations += [known.get(at) or self._caller(at, leaf.is_user) for at in walk.callers]
+        if base := walk.stack_base:
+            self._launchers.note(walk.callers, locations[1:], leaf.isa, lambda: self._code)
         if walk.entry:
-            locations += self._user.beyond_kernel(process, walk.entry, stack)
+            beyond, base = self._user.beyond_kernel(process, walk.entry, stack)
+            locations += beyond
         program = None
         if process.program and not leaf.is_user and is_on_behalf_of(process, walk, stack):
             program = process.program
         elif self._feedback.policy.surveys and (walk.entry or walk.end is WalkEnd.ENTERED_BY_TRAP):
             program = UNKNOWN_PROGRAM
-        return _walked(locations, walk, program)
+        # The kernel's stack of a program's thread is not a second thread.
+        return _walked(locations, walk, program, 0 if program and not walk.entry else base)
 
     def _leaf_location(self, leaf: Leaf, state: CpuState) -> int:
         """Return a leaf's location, and count it for the warnings."""

@@ -1,7 +1,6 @@
 """Naming and unwinding user mode, in whichever address space a sample was taken."""
 
-from collections.abc import Iterable
-from functools import lru_cache
+from functools import lru_cache, partial
 
 from guestprof.arch.instruction_set import InstructionSet
 from guestprof.locate.catalog import Catalog
@@ -10,6 +9,7 @@ from guestprof.locate.user_code import UserCode
 from guestprof.machine import PAGE, CodeAddress, CpuState, Snapshot
 from guestprof.profile.model import USER
 from guestprof.record.feedback import PolicyFeedback
+from guestprof.record.launchers import Launchers
 from guestprof.record.locations import Locations
 from guestprof.record.named_roots import NamedRoots
 from guestprof.unwind.stack import Stack
@@ -33,8 +33,9 @@ class UserStacks:
         feedback: PolicyFeedback,
         walk_log: WalkLog,
         roots: NamedRoots,
+        launchers: Launchers,
     ) -> None:
-        self._walk_log, self._roots = walk_log, roots
+        self._walk_log, self._roots, self._launchers = walk_log, roots, launchers
         self._catalog, self._locations, self._feedback = catalog, locations, feedback
         self.programs = ProgramFinder(catalog, feedback.survey)
         self._unwinder = lru_cache(_MOST_UNWINDERS)(self._new_unwinder)
@@ -79,12 +80,18 @@ class UserStacks:
             return walk
         return self._roots.apply(walk, leaf, UserCode(self._catalog, process.loaded))
 
-    def locations(self, process: ProcessMap, frames: Iterable[CodeAddress]) -> list[int]:
-        """Return the location of each of some frames in a process."""
-        return [self._location(process.loaded, at, b"") for at in frames]
+    def callers(self, process: ProcessMap, isa: InstructionSet, walk: Walk) -> list[int]:
+        """Return the location of each caller that a walk in a process has found."""
+        locations = [self._location(process.loaded, at, b"") for at in walk.callers]
+        if walk.stack_base:
+            code = partial(UserCode, self._catalog, process.loaded)
+            self._launchers.note(walk.callers, locations, isa, code)
+        return locations
 
-    def beyond_kernel(self, process: ProcessMap, entry: Entry, stack: Stack) -> list[int]:
-        """Return the locations of the user stack from which the kernel was entered.
+    def beyond_kernel(
+        self, process: ProcessMap, entry: Entry, stack: Stack
+    ) -> tuple[list[int], int]:
+        """Return the locations and the base of the user stack from which the kernel was entered.
 
         That is all of it or none, since registers that came through a kernel may be wrong.
         """
@@ -92,17 +99,18 @@ class UserStacks:
         loaded, sp = process.loaded_at(entry.pc), entry.registers[isa.sp]
         image = self._catalog.image(loaded.files[0]) if loaded else None
         if not image or image.bits != 8 * isa.word_size or sp is None:
-            return []
+            return [], 0
         if stack.word(sp) is None:
             if entry.saved_sp is not None:
                 self._feedback.lacked_user_stack(entry.saved_sp)
-            return []
+            return [], 0
         walk = self._unwinder(isa, process.loaded).walk_on(entry, stack)
         self._deepen_for(walk, stack)
         # A null is found anywhere, so it ends a stack only after several calls that fit.
-        is_sure = walk.is_declared or (walk.is_whole and len(walk.callers) > 1)
-        frames = [CodeAddress(entry.pc, is_return=False), *walk.callers] if is_sure else []
-        return self.locations(process, frames)
+        if not (walk.is_declared or (walk.is_whole and len(walk.callers) > 1)):
+            return [], 0
+        left_at = self.location(process, CodeAddress(entry.pc, is_return=False))
+        return [left_at, *self.callers(process, isa, walk)], walk.stack_base
 
     def _deepen_for(self, walk: Walk, stack: Stack) -> None:
         if walk.lacked is not None and (depth := stack.depth_to(walk.lacked)):

@@ -81,6 +81,11 @@ class CallChecker:
         """Return whether an address could be the return address of any call."""
         return bool(self._calls_before(address, isa))
 
+    def is_indirect(self, return_address: int) -> bool:
+        """Return whether the call before a return address goes through a pointer."""
+        targets = self._calls_before(return_address, self._isa)
+        return None in targets and not any(map(self._code.is_code, filter(None, targets)))
+
     def _calls_before(self, address: int, isa: InstructionSet) -> list[int | None]:
         if not self._code.is_code(address - 1):
             return []

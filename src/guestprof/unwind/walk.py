@@ -71,6 +71,15 @@ class Walk(NamedTuple):
         return self.end in _WHOLE
 
     @property
+    def stack_base(self) -> int:
+        """The stack pointer of the outermost frame, or 0 if this may not be a thread's stack.
+
+        A stack that a trap has entered may be one that a CPU keeps for all its traps.
+        """
+        is_threads = self.is_whole and self.end is not WalkEnd.ENTERED_BY_TRAP
+        return self.sp or 0 if is_threads else 0
+
+    @property
     def is_declared(self) -> bool:
         """Whether a table or the code says that the stack ends there. A null only suggests it."""
         return self.end in _DECLARED
