@@ -111,7 +111,7 @@ def test_other_cpus(cli, name):
         ("symbol:cpus.name:2", "an array within an array"),
         ("symbol:cpus.name", "an array within an array"),
         ("symbol:cpus[3].depth", "from 0 to 2"),
-        ("symbol:cpus[-1].depth", "as in C"),
+        ("symbol:cpus[-1].depth", "element -1 of an array of 3"),
         ("symbol:cpus[1].depth[1].x", "cpus[1].depth is an integer"),
         ("symbol:cpu[1].depth", "Nearest: cpus"),
         ("symbol:ratio", "not an integer"),

@@ -12,7 +12,9 @@ from guestprof.binary.elf import ALLOCATED, Elf
 from guestprof.binary.elf_entries import NO_TYPE, OBJECT, THREAD_LOCAL
 from guestprof.binary.image import Image
 from guestprof.binary.opening import reporting_damage
-from guestprof.binary.variable_types import Shape, Steps, VariableTypes, plain_shape
+from guestprof.binary.types.model import Type
+from guestprof.binary.types.reader import Types
+from guestprof.binary.variable_types import Shape, Steps, plain_shape, shape_of
 from guestprof.errors import GuestprofError
 
 # Linux's section of per-CPU variables. It is a template, of which each CPU gets a copy.
@@ -94,13 +96,18 @@ class Variables:
         return self._names[offset : self._names.find(0, offset)].decode(errors="replace")
 
     @cached_property
-    def _types(self) -> VariableTypes:
-        return VariableTypes(self._source, self._sections)
+    def types(self) -> Types:
+        return Types(self._source)
+
+    def type_of(self, symbol: DataSymbol) -> Type | None:
+        """Return a variable's type, or None if the file does not describe it."""
+        return self.types.of_variable(symbol.address, symbol.size)
 
     def shape(self, symbol: DataSymbol, members: Steps = ()) -> Shape:
         """Return where the integers lie in a variable, or in the member that `members` leads to.
 
         Raise GuestprofError if it holds anything else.
         """
-        typed = self._types.shape(symbol.name, symbol.address, symbol.size, members)
-        return typed or plain_shape(symbol.name, symbol.size, members)
+        if kind := self.type_of(symbol):
+            return shape_of(kind, symbol.name, members)
+        return plain_shape(symbol.name, symbol.size, members)

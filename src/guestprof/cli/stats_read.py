@@ -73,13 +73,14 @@ def get(
     after: float | None,
     as_json: bool,
 ) -> None:
-    """Print counters' values now. One value is a bare number.
+    """Print counters' values now. One value is a bare number, followed by any name that it has.
 
     SPEC is PROVIDER[:METRIC[:SCOPE]]. COMMAND starts QEMU, which is ended afterwards.
 
     \b
     guestprof stats get symbol:hits --qmp /tmp/qmp.sock -e kernel.elf
     guestprof stats get symbol:mm::FAULTS --scope 1 --pid 4321
+    guestprof stats get 'symbol:cpus[cpu].proc->state' --pid 4321
     guestprof stats get guest:memory.resident:812 --guest ssh://root@localhost:2222
     guestprof stats get symbol:hits -e kernel.elf --start-on DONE -- make run
     """

@@ -38,6 +38,8 @@ class Value(NamedTuple):
     # On the host's monotonic clock, halfway through the provider's read.
     time_ns: int
     parts: Parts
+    # The enumerator that the number stands for, or the name of what it points to.
+    symbol: str | None = None
 
     @property
     def number(self) -> Number:

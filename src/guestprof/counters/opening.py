@@ -13,7 +13,7 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
 from functools import cached_property
-from typing import TYPE_CHECKING, Self
+from typing import TYPE_CHECKING, Self, cast
 
 from guestprof.counters.linux import LinuxProvider
 from guestprof.counters.model import Counter, Provider, Reading, Value
@@ -27,6 +27,7 @@ from guestprof.shell.shell import Shell
 
 # The providers vm and symbol are slow to import, so each is imported when it is opened.
 if TYPE_CHECKING:
+    from guestprof.counters.symbol import SymbolProvider
     from guestprof.files import GivenPath
     from guestprof.guest.protocol import GuestView
     from guestprof.guest.target import Target
@@ -159,6 +160,16 @@ class Counters:
             if counters := [each for each in wanted if each.provider == name]:
                 found |= timed_reading(self.sources.provider(name), counters)
         return {counter: found[counter] for counter in wanted}
+
+    def with_symbols(self, reading: Reading) -> Reading:
+        """Return a reading in which enumerators and pointers have their names."""
+        named = dict(reading)
+        for counter, value in reading.items():
+            if counter.provider == "symbol" and isinstance(value, Value):
+                provider = cast("SymbolProvider", self.sources.provider("symbol"))
+                symbol = provider.symbol_for(counter, int(value.number))
+                named[counter] = value._replace(symbol=symbol)
+        return named
 
     def read_all(self) -> Reading:
         """Read the counters, and raise the error of the first that cannot be read."""

@@ -15,6 +15,8 @@ PROVIDERS = ("guest", "host", "vm", "symbol")
 _NUMERIC = re.compile(r"([0-9]+)(?::([0-9]*)(?::([0-9]*))?)?")
 # The last colon that stands alone, since a symbol's name may hold pairs of them.
 _SCOPED = re.compile(r"(.*)(?<!:):([^:]*)", re.DOTALL)
+# `*` and `?` are wildcards unless one of these is there too.
+_OPERATOR = re.compile(r"->|[\s()$&|+=!~^%/']")
 
 
 class Spec(NamedTuple):
@@ -45,13 +47,24 @@ def parse_spec(text: str, scope: str | None = None) -> Spec:
         raise unknown(f"There is no provider {provider!r}.", provider, PROVIDERS, advice)
     if provider == "guest" and (found := _NUMERIC.fullmatch(rest)):
         metric, own_scope = ":".join(filter(None, found.group(1, 2))), found[3] or ""
-    elif found := _SCOPED.fullmatch(rest):
+    elif (found := _SCOPED.fullmatch(rest)) and not _ends_in_conditional(provider, found[1]):
         metric, own_scope = found.groups()
     else:
         metric, own_scope = rest, ""
     if scope and own_scope and scope != own_scope:
         raise GuestprofError(f"{text} has a scope already.", "Leave out that, or --scope.")
     return Spec(provider, metric, scope or own_scope, kind)
+
+
+def _ends_in_conditional(provider: str, metric: str) -> bool:
+    """Return whether a colon after `metric` would belong to a `?` of C's, and start no scope."""
+    is_open = metric.count("?") > metric.replace("::", "").count(":")
+    return provider == "symbol" and is_open and has_operators(metric)
+
+
+def has_operators(metric: str) -> bool:
+    """Return whether a metric can only be an expression of C's, and no pattern of names."""
+    return bool(_OPERATOR.search(metric))
 
 
 def is_pattern(text: str) -> bool:

@@ -3,12 +3,18 @@
 import logging
 import re
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
+from functools import cached_property
 
+from guestprof.binary.types.model import Kind
+from guestprof.binary.variable_types import NeedsExpressionError
 from guestprof.binary.variables import DataSymbol
 from guestprof.counters.model import Counter
-from guestprof.counters.spec import Spec, is_pattern, matching
+from guestprof.counters.spec import Spec, has_operators, is_pattern, matching
 from guestprof.errors import GuestGoneError, GuestprofError
 from guestprof.guest.metrics import Metric, Parts
+from guestprof.guest_os.expressions.integers import ExpressionIntegers
+from guestprof.guest_os.expressions.scope import Scope, scope_for
 from guestprof.guest_os.variables import GuestVariables, Integers, source_name
 from guestprof.nearest import unknown
 
@@ -19,6 +25,8 @@ SUM = "sum"
 
 # The limits of one spec. Finding each variable's type takes a search of the debug information.
 _MOST_VARIABLES, _MOST_ELEMENTS = 256, 4096
+# A name with members and decimal indexes, which may pass through whole arrays as C cannot.
+_PLAIN_PATH = re.compile(r"(?:[A-Za-z_](?:[\w:.]|\[[0-9]+\])*)(?:@[\w.+-]+)?")
 _SUBSCRIPT = re.compile(r"(.+)\[([0-9]+)\]")
 
 
@@ -31,20 +39,23 @@ def variable_metrics(spec: Spec, symbols: Iterable[DataSymbol]) -> list[Metric]:
 
 
 class SymbolProvider:
-    """A `Provider` of a guest's integer variables. A scope is an index in an array, or SUM."""
+    """A `Provider` of a guest's integer variables, and of C expressions over them.
+
+    A counter's scope is an index in an array, a vCPU's number, or SUM.
+    """
 
     def __init__(self, guest: GuestVariables) -> None:
         self.guest = guest
-        self._integers: dict[str, Integers] = {}
+        self._integers: dict[str, Integers | ExpressionIntegers] = {}
 
     def metrics(self, spec: Spec) -> list[Metric]:
         return variable_metrics(spec, (each.symbol for each in self.guest.all))
 
     def select(self, spec: Spec) -> list[Counter]:
-        if spec.metric and (self.guest.named(spec.metric) or not is_pattern(spec.metric)):
+        if self._is_one(spec.metric):
             # The only index that is left is a scope. Any other is part of the name, as in C.
             found = None if spec.scope else _SUBSCRIPT.fullmatch(spec.metric)
-            if found and self._integers_of(found[1]).dimensions <= 1:
+            if found and not has_operators(found[1]) and self._is_scoped_by_index(found[1]):
                 spec = spec._replace(metric=found[1], scope=found[2])
             return self._counters(spec)
         names = [metric.name for metric in self.metrics(spec)]
@@ -69,10 +80,58 @@ class SymbolProvider:
             )
         return counters
 
-    def _integers_of(self, name: str) -> Integers:
+    def _is_one(self, metric: str) -> bool:
+        """Return whether a metric is one variable or expression, and not a pattern of names."""
+        if self.guest.named(metric) or not is_pattern(metric):
+            return bool(metric)
+        # A demangled name may have signs in it too.
+        return has_operators(metric) and not matching(metric, [v.name for v in self.guest.all])
+
+    def _is_scoped_by_index(self, name: str) -> bool:
+        """Return whether one index after a name would pick one of its integers."""
+        integers = self._integers_of(name)
+        is_pointer = integers.shape.type is not None and integers.shape.type.kind is Kind.POINTER
+        if is_pointer and not integers.shape.arrays:
+            return isinstance(integers, Integers) and integers.is_per_cpu
+        return isinstance(integers, Integers) and integers.dimensions <= 1
+
+    @cached_property
+    def _files(self) -> list[Scope]:
+        return list(map(Scope, self.guest.of_each_file()))
+
+    def _integers_of(self, name: str) -> Integers | ExpressionIntegers:
         if name not in self._integers:
-            self._integers[name] = self.guest.integers(name)
+            self._integers[name] = self._new_integers(name)
         return self._integers[name]
+
+    def _new_integers(self, name: str) -> Integers | ExpressionIntegers:
+        """Return a variable's integers, or where its name and steps lead to none, an expression's."""
+        if self.guest.starts_with_variable(name):
+            try:
+                return self.guest.integers(name)
+            except NeedsExpressionError:
+                if _PLAIN_PATH.fullmatch(name):
+                    with suppress(GuestprofError):
+                        return self._expression(name)
+                    raise
+        elif _PLAIN_PATH.fullmatch(name):
+            return self.guest.integers(name)
+        return self._expression(name)
+
+    def _expression(self, source: str) -> ExpressionIntegers:
+        scope = scope_for(self._files, [source])
+        return ExpressionIntegers(self.guest, scope, source)
+
+    def symbol_for(self, counter: Counter, number: int) -> str | None:
+        """Return the enumerator that a counter's value stands for, or the name of its target."""
+        integers = self._integers[counter.metric.name]
+        kind = integers.shape.type
+        if not kind or kind.kind is Kind.INTEGER or counter.scope == SUM:
+            return None
+        scope = next(each for each in self._files if each.program is integers.program)
+        with suppress(GuestprofError):
+            return scope.meaning(number, kind, scope.program.find(patience=0))
+        return None
 
     def _counters(self, spec: Spec) -> list[Counter]:
         """Return the counters of the one variable that a spec names."""
@@ -97,7 +156,7 @@ class SymbolProvider:
         return found
 
 
-def _scopes(spec: Spec, integers: Integers) -> list[str]:
+def _scopes(spec: Spec, integers: Integers | ExpressionIntegers) -> list[str]:
     """Return the scopes that a spec selects of a variable. Raises if it has no such element."""
     name, scope, count = spec.metric, spec.scope, integers.count
     if not integers.is_array:
@@ -121,7 +180,7 @@ def _scopes(spec: Spec, integers: Integers) -> list[str]:
     raise GuestprofError(f"{name} has no element {scope}.", advice)
 
 
-def _read(integers: Integers, wanted: list[Counter]) -> dict[Counter, Parts]:
+def _read(integers: Integers | ExpressionIntegers, wanted: list[Counter]) -> dict[Counter, Parts]:
     """Read counters of one variable. The whole array is read unless one element is wanted."""
     if len(wanted) == 1 and (scope := wanted[0].scope) != SUM:
         return {wanted[0]: {scope: integers.read(int(scope or 0))[0]}}

@@ -4,7 +4,7 @@
 connection may do: stop the guest, follow whether it runs, and close.
 """
 
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
 from typing import NamedTuple, Protocol
@@ -74,6 +74,10 @@ class GuestView(Protocol):
 
     def states(self) -> list[CpuState]:
         """Return the registers of each vCPU."""
+
+    def states_with_special_registers(self) -> list[tuple[CpuState, Mapping[str, int]]]:
+        """As `states`, with those of the registers in `arch.register_names` that a state lacks."""
+        return [(each, {}) for each in self.states()]
 
     def read(self, space: Paging | None, address: int, size: int) -> bytes:
         """Return memory, up to the first byte that is not mapped to RAM or ROM."""

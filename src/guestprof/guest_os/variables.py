@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from functools import cached_property
 from typing import NamedTuple
 
-from guestprof.binary.variable_types import Shape, Steps
+from guestprof.binary.variable_types import NeedsExpressionError, Shape, Steps
 from guestprof.binary.variables import DataSymbol, Variables
 from guestprof.errors import GuestprofError
 from guestprof.guest.protocol import GuestView
@@ -25,6 +25,11 @@ _READS = 3
 def source_name(symbol: DataSymbol) -> str:
     """Return a symbol's name as the source spells it."""
     return demangle(symbol.name) if is_mangled(symbol.name) else symbol.name
+
+
+def _cuts(name: str) -> list[int]:
+    """Return each place at which the name of a variable could end, and a member or index begin."""
+    return [at for at, letter in enumerate(name) if letter in ".["] + [len(name)]
 
 
 class Variable(NamedTuple):
@@ -62,13 +67,22 @@ class GuestVariables:
             )
         check_machines(files, machine.cpu)
         self.machine, self.files, self.patience = machine, files, PATIENCE_S
-        self._programs = [(LoadedImage(machine, each), Variables(each.image)) for each in files]
+        self.programs = [(LoadedImage(machine, each), Variables(each.image)) for each in files]
+
+    def of_each_file(self) -> list["GuestVariables"]:
+        """Return the variables of each file by itself. What is known of its place is shared."""
+        if len(self.files) == 1:
+            return [self]
+        parts = [GuestVariables(self.machine, [each]) for each in self.files]
+        for part, program in zip(parts, self.programs, strict=True):
+            part.programs = [program]
+        return parts
 
     @cached_property
     def all(self) -> list[Variable]:
         return [
             Variable(source_name(each), each, program, table)
-            for program, table in self._programs
+            for program, table in self.programs
             for each in table
         ]
 
@@ -145,15 +159,19 @@ class GuestVariables:
         what = f"The memory that {beside.name} leads to"
         return beside.program.read(address, size, what, moves=False, patience=self.patience)
 
+    def starts_with_variable(self, name: str) -> bool:
+        """Return whether a text is a variable's name, with or without members and indexes."""
+        return any(self.named(name[:cut]) for cut in _cuts(name))
+
     def integers(self, name: str) -> "Integers":
         """Return the integers of a variable, or of a part of one, as in `cpus[2].stats.hits`."""
         # A variable's own name may hold dots, so the longest start that names one is taken.
-        cuts = [at for at, letter in enumerate(name) if letter in ".["] + [len(name)]
+        cuts = _cuts(name)
         for cut in reversed(cuts):
             if not self.named(name[:cut]):
                 continue
             if not _STEPS.fullmatch(name, cut):
-                raise GuestprofError(
+                raise NeedsExpressionError(
                     f"{name[cut:]} names no part of {name[:cut]}.",
                     "Write members and indexes as in C, with decimal numbers: cpus[2].faults.",
                 )
@@ -166,7 +184,7 @@ class Integers:
     """A variable read as integers: a single one, an array, or Linux's copy for each CPU."""
 
     def __init__(self, guest: GuestVariables, variable: Variable, steps: Steps) -> None:
-        self._guest, self.variable = guest, variable
+        self._guest, self.variable, self.program = guest, variable, variable.program
         self.shape: Shape = variable.table.shape(variable.symbol, steps)
         self.is_per_cpu = variable.symbol.per_cpu_section is not None
         self.is_array = self.is_per_cpu or bool(self.shape.arrays)

@@ -26,7 +26,7 @@ _FORMS_BY_SIZE = {
 _OFFSET_FORMS = (STRP, 0x17, 0x1D, LINE_STRP, 0x1F20, 0x1F21)
 _LEB128_FORMS = frozenset((0x0F, 0x15, 0x1A, 0x1B, 0x22, RNGLISTX, 0x1F01, 0x1F02))
 # The size of each kind of block's length. Zero stands for LEB128.
-_BLOCK_LENGTHS = {0x0A: 1, 0x03: 2, 0x04: 4, 0x09: 0, 0x18: 0}
+BLOCK_LENGTHS = {0x0A: 1, 0x03: 2, 0x04: 4, 0x09: 0, 0x18: 0}
 
 # A code, a tag, whether there are children, and pairs of an attribute and a form up to two zeros.
 # The atomic group is not written as `*+`, which Python 3.11.2, as in Debian 12, matches wrongly.
@@ -105,7 +105,7 @@ class EntryDecoder:
         start = cursor.at
         if form == STRING:
             cursor.string()
-        elif (size := _BLOCK_LENGTHS.get(form)) is not None:
+        elif (size := BLOCK_LENGTHS.get(form)) is not None:
             cursor.take(cursor.integer(size) if size else cursor.leb128())
         else:
             raise ValueError(f"an attribute has the unknown form {form:#x}")

@@ -26,20 +26,32 @@ class Tag(IntEnum):
 class Attribute(IntEnum):
     """The attributes that are used, without DWARF's prefix DW_AT_."""
 
+    LOCATION = 0x02
     NAME = 0x03
+    BYTE_SIZE = 0x0B
+    BIT_OFFSET = 0x0C
+    BIT_SIZE = 0x0D
     LOW_PC = 0x11
     HIGH_PC = 0x12
     LANGUAGE = 0x13
     COMP_DIR = 0x1B
+    CONST_VALUE = 0x1C
+    UPPER_BOUND = 0x2F
     ABSTRACT_ORIGIN = 0x31
+    COUNT = 0x37
+    DATA_MEMBER_LOCATION = 0x38
     DECL_COLUMN = 0x39
     DECL_FILE = 0x3A
     DECL_LINE = 0x3B
+    DECLARATION = 0x3C
+    ENCODING = 0x3E
     SPECIFICATION = 0x47
+    TYPE = 0x49
     RANGES = 0x55
     CALL_COLUMN = 0x57
     CALL_FILE = 0x58
     CALL_LINE = 0x59
+    DATA_BIT_OFFSET = 0x6B
     LINKAGE_NAME = 0x6E
     STR_OFFSETS_BASE = 0x72
     ADDR_BASE = 0x73
@@ -79,8 +91,11 @@ class DwarfFile:
 
     def entry_at(self, offset: int) -> "Entry | None":
         """Return the entry at an offset in .debug_info, if it is of a kind that is kept."""
-        index = bisect_right(self.units, offset, key=lambda unit: unit.offset) - 1
-        return self.units[index].entries.get(offset)
+        return self.unit_at(offset).entries.get(offset)
+
+    def unit_at(self, offset: int) -> "Unit":
+        """Return the unit that holds an offset in .debug_info."""
+        return self.units[bisect_right(self.units, offset, key=lambda unit: unit.offset) - 1]
 
     def string(self, section: str, offset: int) -> str:
         return Cursor(self.section(section), offset).string().decode(errors="replace")
@@ -136,35 +151,35 @@ class Unit:
         # The unit in the linked file, which has the addresses and lines of a split one.
         self.skeleton = self
         cursor = Cursor(file.section("info"), offset)
-        length, self._offset_size = cursor.integer(4), 4
+        length, self.offset_size = cursor.integer(4), 4
         if length == _LONG_LENGTH:
-            length, self._offset_size = cursor.integer(8), 8
+            length, self.offset_size = cursor.integer(8), 8
         self.end, self.version = cursor.at + length, cursor.integer(2)
         self._header_id = None
         if self.version >= 5:
-            kind, self._address_size = cursor.take(2)
-            table = cursor.integer(self._offset_size)
+            kind, self.address_size = cursor.take(2)
+            table = cursor.integer(self.offset_size)
             if kind in _SPLIT_UNITS:
                 self._header_id = cursor.integer(8)
             elif kind in _TYPE_UNITS:
-                cursor.take(8 + self._offset_size)
+                cursor.take(8 + self.offset_size)
         else:
-            table, self._address_size = cursor.integer(self._offset_size), cursor.integer(1)
-        self._first_entry = cursor.at
-        self._decoder = EntryDecoder(
+            table, self.address_size = cursor.integer(self.offset_size), cursor.integer(1)
+        self.first_entry = cursor.at
+        self.decoder = EntryDecoder(
             file.section("abbrev"),
             table,
             version=self.version,
-            address_size=self._address_size,
-            offset_size=self._offset_size,
+            address_size=self.address_size,
+            offset_size=self.offset_size,
         )
 
     @cached_property
     def top(self) -> Entry:
         """The entry for the unit itself."""
-        cursor = Cursor(self.file.section("info"), self._first_entry, self.end)
-        abbreviation = self._decoder.abbreviation(cursor.leb128())
-        return Entry(self, abbreviation.tag, self._decoder.values(cursor, abbreviation))
+        cursor = Cursor(self.file.section("info"), self.first_entry, self.end)
+        abbreviation = self.decoder.abbreviation(cursor.leb128())
+        return Entry(self, abbreviation.tag, self.decoder.values(cursor, abbreviation))
 
     @property
     def split_id(self) -> int | None:
@@ -174,8 +189,8 @@ class Unit:
     @cached_property
     def entries(self) -> dict[int, Entry]:
         """Every entry of a kind that is kept, by its offset in the section."""
-        cursor = Cursor(self.file.section("info"), self._first_entry, self.end)
-        entries, decoder = {}, self._decoder
+        cursor = Cursor(self.file.section("info"), self.first_entry, self.end)
+        entries, decoder = {}, self.decoder
         parents: list[Entry | None] = [None]
         while cursor.has_more() and parents:
             offset, parent = cursor.at, parents[-1]
@@ -203,24 +218,24 @@ class Unit:
             return self.file.shared.string("str", offset) if self.file.shared else ""
         if form in forms.STRING_INDEXES:
             # A split unit states no base: its table follows the header that DWARF 5 gives it.
-            header = 2 * self._offset_size if self.version >= 5 else 0
+            header = 2 * self.offset_size if self.version >= 5 else 0
             base = self.top.number(Attribute.STR_OFFSETS_BASE) or header
             offset = self._offset_in("str_offsets", base, offset)
         section = {forms.STRING: "info", forms.LINE_STRP: "line_str"}.get(form, "str")
         return self.file.string(section, offset)
 
     def _offset_in(self, section: str, table: int, index: int) -> int:
-        at = table + index * self._offset_size
-        return Cursor(self.file.section(section), at).integer(self._offset_size)
+        at = table + index * self.offset_size
+        return Cursor(self.file.section(section), at).integer(self.offset_size)
 
     def address(self, value: Value) -> int:
         is_index = value.form in forms.ADDRESS_INDEXES
-        return self._indexed_address(value.number) if is_index else value.number
+        return self.indexed_address(value.number) if is_index else value.number
 
-    def _indexed_address(self, index: int) -> int:
+    def indexed_address(self, index: int) -> int:
         base = self.skeleton.top.number(Attribute.ADDR_BASE, Attribute.GNU_ADDR_BASE) or 0
-        cursor = Cursor(self.skeleton.file.section("addr"), base + index * self._address_size)
-        return cursor.integer(self._address_size)
+        cursor = Cursor(self.skeleton.file.section("addr"), base + index * self.address_size)
+        return cursor.integer(self.address_size)
 
     def range_list(self, value: Value) -> Iterator[range]:
         """Yield the ranges that a value of DW_AT_ranges leads to."""
@@ -231,12 +246,12 @@ class Unit:
                 offset += skeleton.top.number(Attribute.GNU_RANGES_BASE) or 0
             return self._pairs(Cursor(skeleton.file.section("ranges"), offset), base)
         if value.form == forms.RNGLISTX:
-            table = self.top.number(Attribute.RNGLISTS_BASE) or 2 * self._offset_size + 4
+            table = self.top.number(Attribute.RNGLISTS_BASE) or 2 * self.offset_size + 4
             offset = table + self._offset_in("rnglists", table, offset)
         return self._coded_ranges(Cursor(self.file.section("rnglists"), offset), base)
 
     def _pairs(self, cursor: Cursor, base: int) -> Iterator[range]:
-        size = self._address_size
+        size = self.address_size
         while (pair := (cursor.integer(size), cursor.integer(size))) != (0, 0):
             start, end = pair
             if start == (1 << 8 * size) - 1:
@@ -249,9 +264,9 @@ class Unit:
             bounds: list[int] = []
             for operand in _RANGE_OPERANDS[kind]:
                 if operand == "a":
-                    bounds.append(cursor.integer(self._address_size))
+                    bounds.append(cursor.integer(self.address_size))
                 elif operand == "x":
-                    bounds.append(self._indexed_address(cursor.leb128()))
+                    bounds.append(self.indexed_address(cursor.leb128()))
                 else:
                     bounds.append((base if operand == "o" else bounds[0]) + cursor.leb128())
             if len(bounds) == 1:

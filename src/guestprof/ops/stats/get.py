@@ -46,7 +46,7 @@ def get(options: GetOptions, notify: Notify) -> Values:
     with open_counters(
         options, "get", notify, start_on=start_on, after=after, start_timeout=options.start_timeout
     ) as counters:
-        reading = counters.read()
+        reading = counters.with_symbols(counters.read())
     failures = [each for each in reading.values() if isinstance(each, GuestprofError)]
     other_causes = list(dict.fromkeys(each.cause for each in failures))[1:]
     warnings = [Notice("counter-unread", cause) for cause in other_causes]

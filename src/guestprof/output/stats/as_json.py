@@ -103,7 +103,11 @@ def _counter(counter: Counter) -> dict[str, object]:
 
 def _values(reading: Reading) -> list[dict[str, object]]:
     return [
-        {**_counter(counter), "value": value.number if isinstance(value, Value) else None}
+        {
+            **_counter(counter),
+            "value": value.number if isinstance(value, Value) else None,
+            "symbol": value.symbol if isinstance(value, Value) else None,
+        }
         for counter, value in reading.items()
     ]
 

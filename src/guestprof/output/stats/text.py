@@ -9,6 +9,7 @@ from guestprof.counters.workload import CountedRun
 from guestprof.guest.metrics import BYTES, NANOSECONDS, Number
 from guestprof.output.amounts import duration
 from guestprof.output.columns import columns
+from guestprof.output.text import printable
 
 UNKNOWN = "?"
 
@@ -32,10 +33,11 @@ def metrics_text(metrics: Iterable[ListedMetric]) -> str:
 
 
 def values_text(reading: Reading) -> str:
-    """Return a table of values. A single value is a bare number, for scripts to read."""
+    """Return a table of values. A single one is a bare number, with its symbol if it has one."""
     first, *others = reading.values()
     if isinstance(first, Value) and not others:
-        return f"{first.number}\n"
+        symbol = f" ({printable(first.symbol)})" if first.symbol else ""
+        return f"{first.number}{symbol}\n"
     return joined(value_lines(reading))
 
 
@@ -44,7 +46,11 @@ def value_lines(reading: Reading) -> list[str]:
         (counter.name, value.number if isinstance(value, Value) else UNKNOWN, counter.unit)
         for counter, value in reading.items()
     )
-    return columns(("Counter", ">Value", "Unit"), rows)
+    symbols = [each.symbol or "" if isinstance(each, Value) else "" for each in reading.values()]
+    if not any(symbols):
+        return columns(("Counter", ">Value", "Unit"), rows)
+    named = ((*row, symbol) for row, symbol in zip(rows, symbols, strict=True))
+    return columns(("Counter", ">Value", "Unit", "Symbol"), named)
 
 
 def run_text(run: CountedRun, *, with_unchanged: bool) -> str:

@@ -187,13 +187,22 @@ class QemuGuest(Guest):
         return True
 
     def states(self) -> list[CpuState]:
+        return [state for _, state in self._reported()]
+
+    def states_with_special_registers(self) -> list[tuple[CpuState, Mapping[str, int]]]:
+        return [
+            (state, {name.lower().replace(".", "_"): value for name, value in registers.items()})
+            for registers, state in self._reported()
+        ]
+
+    def _reported(self) -> Reported:
         if self._look:
-            return [state for _, state in self._look.vcpus]
+            return self._look.vcpus
         if not self._is_stopped and time.monotonic() > self._map_expiry:
             self._map_memory()
         with ctrl_z_deferred():
             reader = self._preferred_to_stub(for_stacks=self._is_stopped)
-            return [state for _, state in (reader.read() if reader else self.vm.read_registers())]
+            return reader.read() if reader else self.vm.read_registers()
 
     @contextmanager
     def registers_held(self, traced: Mapping[int, TracedThread]) -> Iterator[Reported]:

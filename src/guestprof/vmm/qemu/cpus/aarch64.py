@@ -36,7 +36,7 @@ class QemuAarch64(QemuCpu):
 
     # A CPU may lack levels 2 and 3.
     stub_registers = (*GENERAL, "pc", "cpsr", *(name for name in SYSTEM if name.endswith("1")))
-    optional_stub_registers = tuple(name for name in SYSTEM if not name.endswith("1"))
+    optional_stub_registers = (*(name for name in SYSTEM if not name.endswith("1")), "TPIDR_EL1")
     # Source (7.2, 10.0): the definition of SCTLR in target/arm/helper.c. In 11.1 it has our name.
     stub_aliases = (("SCTLR", "SCTLR_EL1"),)
 

@@ -31,7 +31,7 @@ _DESC_B = 1 << 22
 # Outside 64-bit code it shows the low halves, under the names with E.
 # Source (7.2, 10.0, 11.1): x86_cpu_dump_state in target/i386/cpu-dump.c.
 _ASSIGNMENT = re.compile(r"\b([A-Z][A-Z0-9]+) ?= ?([0-9a-f]+)\b")
-_SEGMENT_LINE = re.compile(r"^([ECS]S) =\w+ (\w+) (\w+) (\w+)", re.MULTILINE)
+_SEGMENT_LINE = re.compile(r"^([ECSFG]S) =\w+ (\w+) (\w+) (\w+)", re.MULTILINE)
 
 
 def _field_groups(general: tuple[str, ...], word_size: int) -> tuple[FieldGroup, ...]:
