@@ -16,13 +16,13 @@ from support.qemu import Guest
 
 from guestprof.arch import cpu_named
 from guestprof.binary.image import Image
-from guestprof.capture.recipe import Surroundings, follow
 from guestprof.counters.spec import Spec, parse_spec
 from guestprof.errors import GuestprofError
 from guestprof.guest_os.expressions.compiler import compile_expression
 from guestprof.guest_os.expressions.scope import Scope
 from guestprof.guest_os.variables import GuestVariables
 from guestprof.locate.given import GivenFile
+from guestprof.recipes.steps import Surroundings, follow
 
 QUIET = ("-w",)
 

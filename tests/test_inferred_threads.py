@@ -1,15 +1,13 @@
 """Threads that are told apart by their stacks, with no description of the kernel."""
 
-from collections import Counter
 from dataclasses import replace
 
 import numpy as np
 import pytest
 from support.guests import has_leaves
 from support.marks import slow_for
-from support.phases import Progress
-from support.product import fails, record, recorder, recording, report, run
-from support.threads import THREADED_CPUS, threads_guest, threads_kernel
+from support.product import fails, record, recording, run
+from support.threads import THREADED_CPUS, thread_totals, threads_guest
 
 from guestprof.analysis.inferred_threads import with_inferred_threads
 from guestprof.profile import format
@@ -17,10 +15,6 @@ from guestprof.profile.reader import read_recording
 
 # In the order of their ids.
 BUSY = ["kernel_main", "worker #1", "dispatcher", "worker #2"]
-
-
-def thread_totals(*flags):
-    return Counter({row["name"]: row["total"] for row in report("--threads", *flags)["threads"]})
 
 
 def has_every_thread(profile):
@@ -73,25 +67,3 @@ def test_a_recording_without_stacks_has_no_threads():
     profile = recording()
     named = replace(profile, contexts=[profile.contexts[0]._replace(thread="given")])
     assert with_inferred_threads(named, pytest.fail) is named
-
-
-@pytest.mark.accuracy
-@pytest.mark.slow
-@pytest.mark.parametrize("engine", ["inside", "direct"])
-@pytest.mark.parametrize("cpu", THREADED_CPUS)
-def test_each_threads_share_is_within_two_points(cpu, engine):
-    """One share of 20,000 samples deviates by at most 0.35 points."""
-    with threads_guest(cpu) as guest:
-        if "works" not in run("doctor", "--qmp", guest.qmp).stdout.partition(engine)[2][:8]:
-            pytest.skip(f"Engine {engine} does not serve this CPU on this QEMU.")
-        progress = Progress(guest, threads_kernel(cpu))
-        with recorder("--qmp", guest.qmp, "--engine", engine, "-r", 3000) as call:
-            call.file.wait_for(samples=1)
-            before = progress.read()
-            call.file.wait_for(samples=20_000)
-            after = progress.read()
-    ticks = np.subtract(after, before)[1 : 1 + len(BUSY)]
-    totals = thread_totals()
-    errors = np.array([totals[each] for each in BUSY]) / totals.total() - ticks / ticks.sum()
-    print(f"{100 * abs(errors).max():.2f} points at worst")
-    assert abs(errors).max() <= 0.02

@@ -62,6 +62,21 @@ class Survey(NamedTuple):
     owns_stack: bool = False
 
 
+class ThreadLabel(NamedTuple):
+    """One of the guest's threads, as a description of its kernel knows it."""
+
+    # Of the kernel's record of it.
+    address: int
+    # None if the description gives no ids.
+    id: int | None
+    name: bytes
+
+    @property
+    def text(self) -> str:
+        """The name, with escapes for whatever is not text."""
+        return self.name.decode(errors="backslashreplace")
+
+
 class Snapshot(NamedTuple):
     """One vCPU at one moment."""
 
@@ -83,6 +98,8 @@ class Snapshot(NamedTuple):
     later: "Snapshot | None" = None
     # Whether it is certain that no other block has run before `later`.
     later_is_next: bool = False
+    # The thread that it was running, if the policy says how to tell.
+    thread: ThreadLabel | None = None
 
 
 class CodeAddress(NamedTuple):

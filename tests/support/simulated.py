@@ -39,6 +39,7 @@ def sampled(paths, stacks, rate=500, ended_by="marker", vcpus=1, idle=(), user=(
         weight=zeros + 1,
         host=zeros,
         stack_base=zeros,
+        lock=zeros,
     )
     about = {"engine": "direct", "accelerator": "tcg", **about}
     circumstances = Circumstances(
@@ -70,7 +71,7 @@ def save(profile, path):
         writer.add_location(location, number not in profile.kernel_locations)
     stacks = [writer.add_stack(*stack) for stack in profile.stacks]
     rows = np.array(profile.samples).T.tolist()
-    for time, cpu, privilege, idle, space, stack, _, weight, host, _base in rows:
+    for time, cpu, privilege, idle, space, stack, _, weight, host, *_ in rows:
         if profile.host_activities:
             writer.note_host(profile.host_activities[host])
         writer.add_sample(time, cpu, privilege, idle, space, stacks[stack], 0, weight)

@@ -1,13 +1,15 @@
 """A dump: every vCPU's stack at one moment, or at a few."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from guestprof.analysis.dump_motion import Motion, motions
 from guestprof.analysis.dumped_stack import StackFrame, VcpuStack
+from guestprof.analysis.dumped_threads import Status, ThreadDump
 from guestprof.guest.moment import Moment
 from guestprof.machine import CpuState
-from guestprof.profile.model import Profile
+from guestprof.profile.model import Profile, Stack
+from guestprof.recipes.threads import ThreadFacts
 
 
 class VcpuDump(NamedTuple):
@@ -37,6 +39,8 @@ class Dump(NamedTuple):
     run_states: list[str]
     vcpus: list[VcpuDump]
     warnings: list[str]
+    # None unless they were asked for.
+    threads: list[ThreadDump] | None = None
 
     @property
     def state(self) -> str:
@@ -60,6 +64,44 @@ def dump_of(profile: Profile, moments: Sequence[Moment]) -> Dump:
 
 def _stack(profile: Profile, sample: int, state: CpuState) -> VcpuStack:
     stack = profile.stacks[profile.samples.stack[sample]]
+    return VcpuStack(state, _frames(profile, stack), stack.ending)
+
+
+def dumped_threads(
+    profile: Profile, dump: Dump, threads: Sequence[ThreadFacts], name_of: Callable[[int], str]
+) -> list[ThreadDump]:
+    """Return the threads with their stacks. Those that no vCPU runs are the profile's last waits.
+
+    `name_of` names what a thread waits on.
+    """
+    sleepers, waits = sum(each.vcpu is None for each in threads), profile.waits
+    last_waits = iter([waits.stacks[n] for n in waits.stack[-sleepers:]] if waits else [])
+    dumped = []
+    for label, state, is_running, is_ready, waiting_on, vcpu in threads:
+        if vcpu is None:
+            stack = next(last_waits)
+            ending = stack.ending
+            frames = [each for each in _frames(profile, stack) if each.address]
+        else:
+            _, frames, ending = dump.vcpus[vcpu].stacks[-1]
+        status: Status = "running" if is_running else "ready" if is_ready else "blocked"
+        dumped.append(
+            ThreadDump(
+                id=label.id,
+                name=label.text,
+                state=state or status,
+                status=status,
+                waiting_on=None if waiting_on is None else name_of(waiting_on),
+                frames=frames,
+                ending=ending,
+                address=label.address,
+                vcpu=vcpu,
+            )
+        )
+    return dumped
+
+
+def _frames(profile: Profile, stack: Stack) -> list[StackFrame]:
     frames = []
     for location in (profile.locations[each] for each in stack.locations):
         binary = None if location.mapping is None else profile.mappings[location.mapping].path
@@ -69,4 +111,4 @@ def _stack(profile: Profile, sample: int, state: CpuState) -> VcpuStack:
             )
             for depth, frame in enumerate(location.frames, 1)
         ]
-    return VcpuStack(state, frames, stack.ending)
+    return frames

@@ -11,6 +11,7 @@ from guestprof.analysis.filters import Filters
 from guestprof.analysis.host import is_host_location
 from guestprof.analysis.inferred_threads import with_inferred_threads
 from guestprof.analysis.patterns import FrameMatcher, Matches, choose_names
+from guestprof.analysis.waiting import with_waiting
 from guestprof.errors import GuestprofError
 from guestprof.notices import Notify, ignore
 from guestprof.profile.model import TRUNCATED, Ending, Profile, Stack
@@ -41,6 +42,12 @@ def filter_together(
     """
     if filters.threads or "thread" in filters.split_by:
         profiles = [with_inferred_threads(each, notify) for each in profiles]
+    if filters.waiting or filters.wall:
+        keeps_all = filters.sleepers or bool(filters.threads)
+        profiles = [
+            with_waiting(each, notify, is_wall=filters.wall, keeps_all=keeps_all)
+            for each in profiles
+        ]
     if filters.host:
         profiles = list(map(reshaping.with_host_frames, profiles))
     find = FrameMatcher(profiles, notify).find

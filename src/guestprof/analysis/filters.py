@@ -20,7 +20,7 @@ _TEXT_FIELDS = (
     "idle_functions",
     "root_functions",
 )
-_SWITCH_FIELDS = ("host", "idle", "drop_inlined", "fold_recursion")
+_SWITCH_FIELDS = ("host", "idle", "drop_inlined", "fold_recursion", "waiting", "wall", "sleepers")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -37,6 +37,11 @@ class Filters:
 
     # Put on each stack a last frame for what the host was doing, which the other fields can match.
     host: bool = False
+    # Measure the time that threads waited in place of CPU time, or with `wall` beside it. Threads
+    # that slept throughout are left out, unless `sleepers` or `threads` is given.
+    waiting: bool = False
+    wall: bool = False
+    sleepers: bool = False
 
     # Keep the samples that have a matching frame, and drop those that have one of `ignore`.
     focus: tuple[str, ...] = ()

@@ -65,7 +65,9 @@ def with_inferred_threads(profile: Profile, notify: Notify) -> Profile:
 
 def _notice(*, has_bases: bool) -> Notice:
     if has_bases:
-        text = "These threads are inferred from their stacks, and named after their entry functions."
+        text = (
+            "These threads are inferred from their stacks, and named after their entry functions."
+        )
         return note("threads-inferred", text)
     return note(
         "threads-by-entry",

@@ -8,6 +8,7 @@ from guestprof.analysis import places, tree
 from guestprof.analysis.functions import FunctionWeight, chosen_function, hottest_functions
 from guestprof.analysis.host import HostWeight, host_weights
 from guestprof.analysis.inferred_threads import with_inferred_threads
+from guestprof.analysis.locks import LockWeight, lock_weights
 from guestprof.analysis.named import NamedStacks, named_stacks
 from guestprof.analysis.neighbours import Neighbours, neighbours
 from guestprof.analysis.owners import OwnerKind, OwnerWeight, owner_weights
@@ -31,6 +32,7 @@ ViewName = Literal[
     "programs",
     "threads",
     "stack-ends",
+    "locks",
 ]
 
 Row = TypeVar("Row")
@@ -84,6 +86,10 @@ class ModuleView(Rows[ModuleWeight]):
     """The kernel, and each program's and library's file."""
 
 
+class LockView(Rows[LockWeight]):
+    """The locks that were spun on, each with its callers."""
+
+
 class StackEndView(Rows[StackEnd]):
     """The functions in which stacks end, each with the reason."""
 
@@ -124,6 +130,7 @@ View = (
     | ModuleView
     | OwnerView
     | StackEndView
+    | LockView
 )
 
 
@@ -194,6 +201,8 @@ class _ViewMaker:
                 return self._owners("thread")
             case "stack-ends":
                 return self._stack_ends()
+            case "locks":
+                return self._locks()
             case _:
                 assert_never(name)
 
@@ -270,6 +279,16 @@ class _ViewMaker:
             raise self._lacking("stacks that guestprof walked")
         rows = stack_ends(self._profile, self._with_idle)
         return StackEndView(*_limited(rows, self._options.limit))
+
+    def _locks(self) -> LockView:
+        if not self._profile.recording.locks:
+            raise GuestprofError(
+                "This profile does not say which locks were spun on.",
+                "Make a new one with `guestprof record`.",
+            )
+        return LockView(
+            *_limited(lock_weights(self._profile, self._with_idle), self._options.limit)
+        )
 
     def _sorted(self, rows: list[Sortable]) -> list[Sortable]:
         """Return rows, which come hottest self first, in the order that was asked for."""

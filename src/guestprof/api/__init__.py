@@ -8,10 +8,12 @@ from guestprof.analysis.diff.change import Change
 from guestprof.analysis.diff.comparison import Comparison, FunctionChange
 from guestprof.analysis.dump import Dump, VcpuDump
 from guestprof.analysis.dumped_stack import StackFrame, VcpuStack
+from guestprof.analysis.dumped_threads import ThreadDump
 from guestprof.analysis.filters import Filters
 from guestprof.analysis.functions import FunctionWeight
 from guestprof.analysis.host import HostWeight
 from guestprof.analysis.listing import ListedInstruction, Listing
+from guestprof.analysis.locks import LockCaller, LockWeight
 from guestprof.analysis.neighbours import Neighbour
 from guestprof.analysis.owners import OwnerWeight
 from guestprof.analysis.places import AddressWeight, LineWeight, ModuleWeight
@@ -32,6 +34,7 @@ from guestprof.api.views import (
     functions,
     host_activities,
     lines,
+    locks,
     modules,
     programs,
     stack_ends,
@@ -70,6 +73,8 @@ __all__ = [
     "ListedLine",
     "ListedMetric",
     "Listing",
+    "LockCaller",
+    "LockWeight",
     "ModuleWeight",
     "Neighbour",
     "Notice",
@@ -78,6 +83,7 @@ __all__ = [
     "SourceListing",
     "StackEnd",
     "StackFrame",
+    "ThreadDump",
     "VcpuDump",
     "VcpuStack",
     "addresses",
@@ -93,6 +99,7 @@ __all__ = [
     "lines",
     "list_metrics",
     "load",
+    "locks",
     "modules",
     "programs",
     "read_counters",

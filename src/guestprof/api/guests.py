@@ -43,6 +43,7 @@ def naming_files(
     symbols: AnyFiles,
     sysroot: AnyPath | None,
     root_functions: str | Sequence[str] = (),
+    description: AnyPath | None = None,
 ) -> "NamingFiles":
     from guestprof.ops.sessions import NamingFiles
 
@@ -51,6 +52,7 @@ def naming_files(
         symbols=checks.files("symbols", symbols),
         sysroot=checks.optional_path("sysroot", sysroot or None),
         root_functions=Filters(root_functions=root_functions).root_functions,  # type: ignore[arg-type]
+        description=_word("description", description) if description else None,
     )
 
 

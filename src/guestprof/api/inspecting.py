@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from guestprof.analysis.dump import Dump
+from guestprof.analysis.filters import checked_switch
 from guestprof.api import checks
 from guestprof.api.checks import AnyFiles, AnyPath
 from guestprof.api.guests import naming_files, required_target, target_options
@@ -32,6 +33,8 @@ def dump(
     start_on: str | None = None,
     start_timeout: float | None = None,
     send: str | None = None,
+    threads: bool = False,
+    description: AnyPath | None = None,
 ) -> Dump:
     """Return every vCPU's stack, as `guestprof dump` shows it. The guest is left as it was."""
     from guestprof.api.interrupts import InterruptibleObserver
@@ -39,13 +42,14 @@ def dump(
 
     options = operation.DumpOptions(
         target=required_target(command, qmp, gdb, pid),
-        files=naming_files(elf, symbols, sysroot, root_functions),
+        files=naming_files(elf, symbols, sysroot, root_functions, description),
         repeat=checks.integer("repeat", repeat, 1, MOST_DUMPS),
         interval=checks.number("interval", interval, _LEAST_SECONDS, _MOST_SECONDS),
         after=checks.optional_number("after", after, 0, _MOST_SECONDS),
         start_on=checks.optional_text("start_on", start_on),
         start_timeout=checks.optional_positive("start_timeout", start_timeout, _MOST_SECONDS),
         send=checks.optional_text("send", send),
+        threads=checked_switch("threads", threads),
     )
     with python_warnings() as notify:
         result = operation.dump(options, InterruptibleObserver(notify))
@@ -63,12 +67,14 @@ def doctor(
     elf: AnyFiles = (),
     symbols: AnyFiles = (),
     sysroot: AnyPath | None = None,
+    description: AnyPath | None = None,
 ) -> "Diagnosis":
     """Return what `guestprof doctor` finds about this host, and about any files and guest."""
     from guestprof.ops import doctor as operation
 
     options = operation.DoctorOptions(
-        target=target_options(command, qmp, gdb, pid), files=naming_files(elf, symbols, sysroot)
+        target=target_options(command, qmp, gdb, pid),
+        files=naming_files(elf, symbols, sysroot, description=description),
     )
     with python_warnings() as notify:
         return operation.doctor(options, notify)

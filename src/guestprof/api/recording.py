@@ -13,7 +13,7 @@ from guestprof.api.reading import open_with_notices
 from guestprof.errors import GuestprofError
 from guestprof.files import DEFAULT_RECORDING
 from guestprof.notices import Notify
-from guestprof.ops.common import AUTO_ENGINE, ENGINE_NAMES
+from guestprof.ops.common import AUTO_ENGINE, ENGINE_NAMES, WAITING_RATE
 from guestprof.ops.profiles import ProfileOptions
 from guestprof.ops.targets import TargetOptions
 from guestprof.ops.trace_header import trace_header
@@ -43,6 +43,9 @@ def record(
     rate: float | None = None,
     stacks: bool = True,
     host: bool = False,
+    waiting: bool = False,
+    waiting_rate: float = WAITING_RATE,
+    description: AnyPath | None = None,
     duration: float | None = None,
     while_command: str | None = None,
     start_on: str | None = None,
@@ -84,8 +87,11 @@ def record(
             rate=checks.optional_positive("rate", rate, _MOST_HZ),
             stacks=checked_switch("stacks", stacks),
             host=checked_switch("host", host),
+            waiting_rate=checks.number("waiting_rate", waiting_rate, 0.1, 1000)
+            if checked_switch("waiting", waiting)
+            else 0,
         ),
-        files=naming_files(elf, symbols, sysroot, root_functions),
+        files=naming_files(elf, symbols, sysroot, root_functions, description),
         output=checks.path("output", output),
         counters=checks.texts("counters", counters),
         shell=ShellOptions(

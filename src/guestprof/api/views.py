@@ -14,6 +14,7 @@ from guestprof.analysis.annotation import Annotation, AnnotationTarget
 from guestprof.analysis.filters import checked_switch
 from guestprof.analysis.functions import FunctionWeight
 from guestprof.analysis.host import HostWeight, host_weights
+from guestprof.analysis.locks import LockWeight
 from guestprof.analysis.named import named_stacks
 from guestprof.analysis.neighbours import Neighbour
 from guestprof.analysis.owners import OwnerWeight
@@ -93,6 +94,12 @@ def programs(profile: Profile, *, idle: bool = False) -> list[OwnerWeight]:
     """Return the weight of each program, as `report --programs` does."""
     with python_warnings() as notify:
         return _view(report.OwnerView, "programs", profile, idle, notify).rows
+
+
+def locks(profile: Profile, *, idle: bool = False) -> list[LockWeight]:
+    """Return the weight of each lock that was spun on, as `report --locks` does."""
+    with python_warnings() as notify:
+        return _view(report.LockView, "locks", profile, idle, notify).rows
 
 
 def threads(profile: Profile, *, idle: bool = False) -> list[OwnerWeight]:

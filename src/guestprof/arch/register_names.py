@@ -27,12 +27,16 @@ def _special(*names: str) -> dict[str, int]:
 _X86_64 = {
     **_numbered(*(f"r{each}" for each in ("ax", "dx", "cx", "bx", "si", "di", "bp", "sp"))),
     **{f"r{n}": n for n in range(8, 16)},
-    "fp": 6, "sp": 7, "rip": PC,
+    "fp": 6,
+    "sp": 7,
+    "rip": PC,
     **_special("fs_base", "gs_base"),
 }
 _I386 = {
     **_numbered(*(f"e{each}" for each in ("ax", "cx", "dx", "bx", "sp", "bp", "si", "di"))),
-    "sp": 4, "fp": 5, "eip": PC,
+    "sp": 4,
+    "fp": 5,
+    "eip": PC,
     **_special("fs_base", "gs_base"),
 }
 _BY_MACHINE = {

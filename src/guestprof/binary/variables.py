@@ -86,6 +86,15 @@ class Variables:
                     section=self._sections[number].name,
                 )
 
+    def has_name(self, name: str) -> bool:
+        """Return whether any symbol has this name, as the symbol table spells it."""
+        wanted, at = name.encode() + b"\0", -1
+        # A linker may store a name as the end of a longer one.
+        while (at := self._names.find(wanted, at + 1)) >= 0:
+            if at in self._columns[0]:
+                return True
+        return False
+
     def _is_code(self, section: int) -> bool:
         header = self._sections[section]
         return header["sh_size"] > 0 and any(

@@ -7,7 +7,7 @@ stopped again and everything is read afresh, so that no stack is put together fr
 import logging
 import random
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing
 
 from guestprof.capture.policy import FIRST_DEPTH, GREATEST_DEPTH, CapturePolicy
@@ -22,6 +22,7 @@ from guestprof.capture.source import (
     SampleSource,
     SamplingTotals,
 )
+from guestprof.capture.threads.stopped import StoppedThreads
 from guestprof.errors import GuestGoneError, GuestprofError
 from guestprof.guest.moment import Moment
 from guestprof.guest.protocol import Guest
@@ -50,6 +51,10 @@ class DumpSource(SampleSource):
         self._finish_reason: Reason | None = None
         self._samples = 0
         self.moments: list[Moment] = []
+        # Those of the last moment, whose sleepers are the last waits that were recorded.
+        self.threads: StoppedThreads | None = None
+        # It is called when the time for the first moment has come, and may change the policy.
+        self.before_first: Callable[[], None] = lambda: None
 
     def attach(self, target: Target, policy: CapturePolicy) -> None:
         self._policy, self._events = policy, self._generate_events(target)
@@ -102,6 +107,8 @@ class DumpSource(SampleSource):
         )
         while not (self._finish_reason or self._is_time_to_start()):
             yield None
+        if not self._finish_reason:
+            self.before_first()
         origin, due = time.monotonic_ns(), 0.0
         while len(self.moments) < self._repeat and not self._finish_reason:
             if time.monotonic() < due:
@@ -134,9 +141,11 @@ class DumpSource(SampleSource):
             _log.debug("A stack lacked something, so the guest is stopped and read again.")
         states = [vcpu.state for vcpu in snapshot.vcpus]
         self.moments.append(Moment(snapshot.run_state, states, self._samples))
+        self.threads = snapshot.threads
         # Once more, since a file that was found through a later frame may name an earlier one.
         yield self._batch(snapshot)
 
     def _batch(self, snapshot: GuestSnapshot) -> Batch:
         self._samples += len(snapshot.vcpus)
-        return Batch(snapshot.vcpus, SamplingTotals())
+        sleepers = snapshot.threads.sleepers if snapshot.threads else ()
+        return Batch(snapshot.vcpus, SamplingTotals(), sleepers=sleepers)

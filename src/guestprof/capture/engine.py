@@ -9,9 +9,10 @@ from guestprof.capture.policy import CapturePolicy
 from guestprof.capture.source import Qualities
 from guestprof.capture.stack_copier import StackCopier
 from guestprof.capture.surveyor import Surveyor
+from guestprof.capture.threads.labeller import Labeller
 from guestprof.guest.memory import GuestMemory
 from guestprof.guest.protocol import Guest
-from guestprof.machine import CpuState, Paging, Snapshot
+from guestprof.machine import CpuState, Paging, Snapshot, ThreadLabel
 from guestprof.notices import Notice
 
 AnyGuest = TypeVar("AnyGuest", bound=Guest)
@@ -55,6 +56,8 @@ class Engine(ABC, Generic[AnyGuest]):
         self.notices: list[Notice] = []
         self.copier = StackCopier(policy) if policy.stacks and self.takes_stacks else None
         self.surveyor = Surveyor(guest.cpu, policy)
+        self.threads = policy.threads
+        self._labeller = policy.threads and Labeller(policy.threads)
         # When `collect` is next to be called, on the host's monotonic clock.
         self.due_ns = 0
         # These have the meanings that they have in `SamplingTotals`.
@@ -102,6 +105,15 @@ class Engine(ABC, Generic[AnyGuest]):
         self.surveyor.set_policy(policy)
         if self.copier:
             self.copier.policy = policy
+        if policy.threads != self.threads:
+            self.threads, self._labeller = (
+                policy.threads,
+                policy.threads and Labeller(policy.threads),
+            )
+
+    def thread_of(self, cpu: int, state: CpuState) -> ThreadLabel | None:
+        """Return the thread that a vCPU is running, if the policy says how to tell."""
+        return self._labeller.label(self.memory, cpu, state) if self._labeller else None
 
     def code_window(self, state: CpuState) -> bytes:
         """Return the code for a snapshot. While programs are told apart, theirs is read afresh."""

@@ -47,7 +47,7 @@ class InProcessSampler(SampleSource):
 
     def set_policy(self, policy: CapturePolicy) -> None:
         if self._sampler:
-            self._sampler.engine.set_policy(policy)
+            self._sampler.set_policy(policy)
 
     def finish(self, reason: Reason) -> None:
         if self._sampler:

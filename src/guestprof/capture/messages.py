@@ -78,16 +78,20 @@ class FlatBatch(NamedTuple):
     """
 
     snapshots: Column
-    # The batch without its snapshots.
+    sleepers: Column
+    # The batch without those.
     rest: Batch
 
     @classmethod
     def of(cls, batch: Batch) -> "FlatBatch":
-        return cls(flattened(batch.snapshots), batch._replace(snapshots=[]))
+        rest = batch._replace(snapshots=[], sleepers=())
+        return cls(flattened(batch.snapshots), flattened(batch.sleepers), rest)
 
     def restored(self) -> Batch:
         """Return the batch that this was made of."""
-        return self.rest._replace(snapshots=list(restored(self.snapshots)))
+        return self.rest._replace(
+            snapshots=list(restored(self.snapshots)), sleepers=restored(self.sleepers)
+        )
 
 
 Report = Connected | FlatBatch | Ended | LogLine

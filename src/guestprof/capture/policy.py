@@ -2,11 +2,14 @@
 
 Nothing slow may happen while a guest waits, so the unwinder runs later and cannot ask for more.
 Instead, the recorder notes in the policy what a walk lacked, and later samples bring that along.
-The policy holds only integers and flags, so that a sampler in any language can follow it.
+The policy holds only numbers and flags, so that a sampler in any language can follow it.
 """
 
 from dataclasses import dataclass, replace
 from typing import Self
+
+from guestprof.machine import Paging
+from guestprof.recipes.threads import ThreadRecipes
 
 FIRST_DEPTH = 16 * 1024
 GREATEST_DEPTH = 256 * 1024
@@ -41,6 +44,13 @@ class CapturePolicy:
     surveys: bool = False
     # Pages that every survey has among its witnesses, as they tell similar programs apart.
     witnesses: tuple[int, ...] = ()
+    # How to read the kernel's threads, and an address space in which the kernel has been seen.
+    threads: ThreadRecipes | None = None
+    kernel_space: Paging | None = None
+    # How often a second the threads that are not running are sampled, or 0 for never.
+    waiting_rate: float = 0.0
+    # Whether a dump has every thread. This and the last are fixed for a recording.
+    lists_threads: bool = False
 
     def with_depth(self, depth: int) -> Self:
         depth = min(depth, GREATEST_DEPTH)

@@ -12,9 +12,11 @@ from guestprof.capture.engine import Tick
 from guestprof.capture.engines import AUTO
 from guestprof.capture.policy import CapturePolicy
 from guestprof.capture.source import Attached, Batch, Ended, SamplingTotals
+from guestprof.capture.threads.waiting import WaitingSampler
 from guestprof.errors import GuestGoneError, GuestprofError
 from guestprof.guest.protocol import Guest, HasFileno
 from guestprof.machine import Snapshot
+from guestprof.recipes.threads import Sleeper
 
 CHORES_EVERY_NS = 25_000_000
 # Small batches keep the recorder's turns short, when it shares a core with us. A snapshot counts
@@ -59,6 +61,12 @@ class Sampler:
         self, guest: Guest, request: SamplingRequest, policy: CapturePolicy, outlet: Outlet
     ) -> None:
         name, engine, obstacles = choose_engine(guest, request.engine, policy, request.rate)
+        if policy.waiting_rate and engine.memory.is_slow:
+            engine.close()
+            raise GuestprofError(
+                "--waiting reads the guest's memory while it runs, which a gdb stub cannot.",
+                "Record on QEMU's own host, with --qmp and permission to read its process.",
+            )
         self.guest, self.engine, self._outlet = guest, engine, outlet
         self.attached = Attached(
             guest=guest.info,
@@ -70,6 +78,8 @@ class Sampler:
             obstacles=obstacles,
             notices=engine.notices,
         )
+        self._waiting = WaitingSampler(engine, policy) if policy.waiting_rate else None
+        self._sleepers: list[Sleeper] = []
         self._duration_ns = None if request.duration is None else int(request.duration * 1e9)
         self._totals = SamplingTotals()
         self._known_vcpus = frozenset(guest.vcpu_numbers)
@@ -93,6 +103,11 @@ class Sampler:
         if self._batch:
             self.flush()
 
+    def set_policy(self, policy: CapturePolicy) -> None:
+        self.engine.set_policy(policy)
+        if self._waiting:
+            self._waiting.set_policy(policy)
+
     def end(self, ending: Ended) -> None:
         """Have sampling end, unless it has already. Safe in a signal handler."""
         self.ending = self.ending or ending
@@ -104,7 +119,7 @@ class Sampler:
         """
         wake = self._next_chores
         if self._is_sampling:
-            wake = min(wake, self.engine.due_ns)
+            wake = min(wake, self.engine.due_ns, self._waiting.due_ns if self._waiting else wake)
         wait_s = max(wake - monotonic_ns(), 0) / 1e9
         ready, _, _ = select.select([*inputs, *self._event_sources], outputs, [], wait_s)
         with self._ending_on_error():
@@ -114,6 +129,8 @@ class Sampler:
             now = monotonic_ns()
             if self._is_sampling and now >= self.engine.due_ns and not self.ending:
                 self._collect(now)
+            if self._is_sampling and self._waiting and now >= self._waiting.due_ns:
+                self._sleepers += self._waiting.collect(now, self._totals.origin_ns)
             if now >= self._next_chores:
                 self._do_chores(now)
         return bool(ready) and any(each in ready for each in inputs)
@@ -161,6 +178,8 @@ class Sampler:
             totals.ticks += bool(snapshots)
             totals.failed += max(vcpus - len(snapshots), 0)
             self._batch += snapshots
+            if self._waiting:
+                self._waiting.note(snapshots)
             for snapshot in snapshots:
                 self._batch_bytes += _SNAPSHOT_BYTES
                 for _, data in snapshot.stack or ():
@@ -191,6 +210,8 @@ class Sampler:
         should_sample = self._is_wanted and not (self._is_paused or self.engine.standing_aside)
         if should_sample and not self._is_sampling:
             self.engine.restart(self._accounted_until)
+            if self._waiting:
+                self._waiting.restart(self._accounted_until)
         was_sampling, self._is_sampling = self._is_sampling, should_sample
         if was_sampling and not should_sample:
             self._add(self.engine.suspend(self._totals.origin_ns))
@@ -218,8 +239,9 @@ class Sampler:
         is_behind = self._outlet.backlog > _SMALL_BACKLOG
         cores = set() if is_behind else engine.spare_cores()
         is_paused = self._is_paused and self._is_wanted
-        self._outlet.post(Batch(self._batch, totals, is_paused, cores, engine.standing_aside))
-        self._batch, self._batch_bytes = [], 0
+        aside = engine.standing_aside
+        self._outlet.post(Batch(self._batch, totals, is_paused, cores, aside, self._sleepers))
+        self._batch, self._batch_bytes, self._sleepers = [], 0, []
 
     def post_ending(self) -> None:
         """Post the last batch, and then `ending`."""

@@ -115,7 +115,7 @@ class _Server:
             case SetSampling(is_on):
                 sampler.set_sampling(is_on)
             case CapturePolicy():
-                sampler.engine.set_policy(order)
+                sampler.set_policy(order)
             case Finish(reason):
                 sampler.end(Ended(reason))
             case ReadMemory() | ReadStates() | ReadMetrics():

@@ -6,6 +6,8 @@ from typing import NamedTuple
 from guestprof.capture.policy import GREATEST_DEPTH, CapturePolicy
 from guestprof.capture.stack_copier import StackCopier
 from guestprof.capture.surveyor import Surveyor
+from guestprof.capture.threads.saved_stack import SavedStacks
+from guestprof.capture.threads.stopped import StoppedThreads, read_stopped
 from guestprof.errors import GuestMovedError
 from guestprof.guest.protocol import Guest
 from guestprof.machine import PAGE, CpuState, Snapshot
@@ -19,6 +21,8 @@ class GuestSnapshot(NamedTuple):
 
     run_state: str
     vcpus: list[Snapshot]
+    # Only if the policy asks for a list of them, and says how to read it.
+    threads: StoppedThreads | None = None
 
 
 class SnapshotTaker:
@@ -46,7 +50,16 @@ class SnapshotTaker:
             self._copier.policy = policy.with_depth(GREATEST_DEPTH) if is_cheap else policy
             states = enumerate(guest.states())
             vcpus = [self._snapshot(time_ns, cpu, state) for cpu, state in states]
-        return GuestSnapshot(run_state, vcpus)
+            threads = self._threads(policy)
+        return GuestSnapshot(run_state, vcpus, threads)
+
+    def _threads(self, policy: CapturePolicy) -> StoppedThreads | None:
+        guest = self._guest
+        if not (policy.lists_threads and policy.threads):
+            return None
+        stacks = SavedStacks(guest.cpu, policy, self._surveyor.of_stopped)
+        vcpus = guest.states_with_special_registers()
+        return read_stopped(policy.threads, guest.memory, vcpus, stacks, policy.kernel_space)
 
     def _snapshot(self, time_ns: int, cpu: int, state: CpuState) -> Snapshot:
         memory = self._guest.memory

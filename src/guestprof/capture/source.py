@@ -15,6 +15,7 @@ from guestprof.guest.protocol import GuestInfo, GuestView
 from guestprof.guest.target import Target
 from guestprof.machine import Snapshot
 from guestprof.notices import Notice
+from guestprof.recipes.threads import Sleeper
 
 # Why a recording ended. Recordings store these words.
 Reason = Literal[
@@ -91,6 +92,8 @@ class Batch(NamedTuple):
     spare_cores: AbstractSet[int] = frozenset()
     # Why the source takes no samples for now. That time counts as if the guest were paused.
     standing_aside: Notice | None = None
+    # The samples of threads that were not running.
+    sleepers: Sequence[Sleeper] = ()
 
 
 class Ended(NamedTuple):

@@ -19,6 +19,7 @@ if TYPE_CHECKING:
 @options.target_options
 @session_options.naming_flags
 @options.json_option
+@click.option("--threads", is_flag=True, help="Also show every thread, and what it waits on.")
 @click.option(
     "--repeat",
     type=click.IntRange(1, MOST_DUMPS),
@@ -54,6 +55,7 @@ def dump(
     target: "TargetOptions",
     files: "NamingFiles",
     as_json: bool,
+    threads: bool,
     repeat: int,
     interval: float,
     after: float | None,
@@ -70,6 +72,7 @@ def dump(
     \b
     guestprof dump --qmp /tmp/qmp.sock -e kernel.elf
     guestprof dump --pid 4321 --repeat 10
+    guestprof dump --pid 4321 --threads
     guestprof dump --start-on PANIC -e kernel.elf -- make run
     guestprof dump --guest ssh://root@localhost:2222 --process 812
     """
@@ -79,7 +82,7 @@ def dump(
         if not (process and shell.where):
             raise click.UsageError("--guest and --process go together.")
         has_vcpu_flags = is_from_user(
-            "qmp", "gdb", "pid", "elves", "symbols", "sysroot", "start_on"
+            "qmp", "gdb", "pid", "elves", "symbols", "sysroot", "start_on", "threads"
         )
         if (
             has_vcpu_flags
@@ -105,6 +108,7 @@ def dump(
         start_on=start_on,
         start_timeout=start_timeout,
         send=send,
+        threads=threads,
     )
     result = operation.dump(wanted, TerminalObserver())
     terminal.result(dump_json(result.dump) + "\n" if as_json else dump_text(result.dump))

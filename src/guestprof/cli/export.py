@@ -15,9 +15,18 @@ if TYPE_CHECKING:
     from guestprof.ops.profiles import ProfileOptions
 
 # These formats are not for reading on a terminal, so they go to a file instead.
-_DEFAULT_FILES = {"pprof": Path("guestprof.pb.gz"), "speedscope": Path("guestprof.speedscope.json")}
+_DEFAULT_FILES = {
+    "pprof": Path("guestprof.pb.gz"),
+    "speedscope": Path("guestprof.speedscope.json"),
+    "trace-event": Path("guestprof.trace.json"),
+}
 # A command that opens each format.
-_READERS = {"folded": "flamegraph.pl", "pprof": "go tool pprof -top", "speedscope": "speedscope"}
+_READERS = {
+    "folded": "flamegraph.pl",
+    "pprof": "go tool pprof -top",
+    "speedscope": "speedscope",
+    "trace-event": "trace_processor",
+}
 
 
 @click.command()
@@ -25,7 +34,8 @@ _READERS = {"folded": "flamegraph.pl", "pprof": "go tool pprof -top", "speedscop
 @click.option(
     "--format",
     type=click.Choice(EXPORTS),
-    help="[default: pprof for FILE.pb.gz, speedscope for FILE.json, else folded]",
+    help="[default: pprof for FILE.pb.gz, trace-event for FILE.trace.json, "
+    "speedscope for FILE.json, else folded]",
 )
 @click.option(
     "-o",

@@ -89,6 +89,9 @@ _OPTIONS: tuple[Callable[[Any], Any], ...] = (
         help="Keep only these seconds of the recording; either end may be left out.",
     ),
     _switch("--host", help="Show what the host was doing as a last frame. Needs `record --host`."),
+    _switch("--waiting", help="Show the time that threads waited. Needs `record --waiting`."),
+    _switch("--wall", help="Show waiting and CPU time together."),
+    _switch("--sleepers", help="With those two, keep the threads that slept throughout."),
     _switch("--idle", help="Count idle samples, and time outside spans, too."),
     idle_function_option,
     root_function_option,
@@ -116,6 +119,7 @@ _OPTIONS: tuple[Callable[[Any], Any], ...] = (
 _PLAIN_FILTERS = (
     *("focus", "ignore", "hide", "cpus", "threads", "programs", "phases"),
     *("host", "idle", "idle_functions", "root_functions", "fold_recursion", "drop_inlined"),
+    *("waiting", "wall", "sleepers"),
 )
 
 
@@ -133,6 +137,8 @@ def reading_options(verb: Callable[..., Any]) -> Callable[..., Any]:
         start, end = flags.pop("time_range")
         if kernel and user:
             raise click.UsageError("Give --kernel or --user; with neither, both are kept.")
+        if is_from_config("waiting"):
+            flags["waiting"] = False  # The project's key is there for `record`.
         filters = Filters(
             privilege="kernel" if kernel else "user" if user else None,
             start=start,

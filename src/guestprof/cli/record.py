@@ -9,6 +9,7 @@ import click
 from guestprof.cli import counter_options, options, session_options, shell_options
 from guestprof.cli.config import is_from_config
 from guestprof.cli.launching import LaunchingVerb
+from guestprof.ops.common import WAITING_RATE
 
 if TYPE_CHECKING:
     from guestprof.ops.sessions import NamingFiles, SamplingOptions
@@ -19,6 +20,14 @@ if TYPE_CHECKING:
 @options.target_options
 @session_options.naming_flags
 @session_options.sampling_flags
+@click.option("--waiting", is_flag=True, help="Sample the threads that are not running, too.")
+@click.option(
+    "--waiting-rate",
+    type=options.Positive(0.1, 1000),
+    default=WAITING_RATE,
+    metavar="HZ",
+    help=f"How often --waiting samples each. [default: {WAITING_RATE:g}]",
+)
 @session_options.start_at_flag
 @session_options.session_flags
 @counter_options.counter_option("Store this counter along the recording.")
@@ -26,6 +35,8 @@ if TYPE_CHECKING:
 def record(
     files: "NamingFiles",
     sampling: "SamplingOptions",
+    waiting: bool,
+    waiting_rate: float,
     output: Path,
     counters: tuple[str, ...],
     shell: "ShellOptions",
@@ -50,7 +61,7 @@ def record(
     session_options.refuse_standard_output(output)
     wanted = operation.RecordOptions(
         session=session,
-        sampling=sampling,
+        sampling=replace(sampling, waiting_rate=waiting_rate if waiting else 0),
         files=files,
         output=output,
         counters=counters,

@@ -30,6 +30,7 @@ _VIEWS: "dict[ViewName, str]" = {
     "programs": "Show programs, each with the kernel's work for it.",
     "threads": "Show threads.",
     "stack-ends": "Show where stacks end, and why.",
+    "locks": "Show the time spent spinning, by lock and by caller.",
 }
 
 

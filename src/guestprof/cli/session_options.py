@@ -19,6 +19,7 @@ def _naming_files(
     symbols: tuple[str, ...],
     sysroot: Path | None,
     root_functions: tuple[str, ...],
+    description: str | Path | None,
 ) -> "NamingFiles":
     from guestprof.ops.sessions import NamingFiles
 
@@ -27,6 +28,7 @@ def _naming_files(
         symbols=tuple(map(options.split_bias, symbols)),
         sysroot=sysroot,
         root_functions=root_functions,
+        description=description,
     )
 
 
@@ -44,6 +46,12 @@ naming_flags = options.bundle(
     options.symbols_option,
     options.sysroot_option,
     options.root_function_option,
+    click.option(
+        "--description",
+        metavar="NAME|FILE",
+        help="Read threads as this shipped description or TOML file says, or `none`. "
+        "[default: the project's, or one that fits the kernel's symbols]",
+    ),
 )
 
 # The verb gets `sampling: SamplingOptions`.
@@ -55,7 +63,7 @@ sampling_flags = options.bundle(
         "--rate",
         type=options.RATE,
         metavar="HZ",
-        help="Samples a second for each vCPU. [default: 500 for direct, else 100]",
+        help="Samples a second for each vCPU. [default: from 100 to 1,000, by the engine]",
     ),
     click.option(
         "--engine",

@@ -105,7 +105,7 @@ class SymbolProvider:
         return self._integers[name]
 
     def _new_integers(self, name: str) -> Integers | ExpressionIntegers:
-        """Return a variable's integers, or where its name and steps lead to none, an expression's."""
+        """Return a variable's integers, or an expression's if its name and steps lead to none."""
         if self.guest.starts_with_variable(name):
             try:
                 return self.guest.integers(name)

@@ -70,6 +70,24 @@ class LoadedImage:
         )
         self._mismatch: GuestprofError | None = None
 
+    @property
+    def bias(self) -> int:
+        """What `find` has last returned."""
+        assert self._place
+        return self._place.bias
+
+    @property
+    def space(self) -> Paging | None:
+        """The address space in which `find` has last seen the file."""
+        assert self._place
+        return self._place.space
+
+    @property
+    def witness(self) -> Piece:
+        """A piece of the file, at its run address, that shows it to be where `find` has seen it."""
+        assert self._place
+        return self._place.witness
+
     def find(self, patience: float = PATIENCE_S) -> int:
         """Return the load bias. If no vCPU can see the file, look for `patience` seconds."""
         self._review()

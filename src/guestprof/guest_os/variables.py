@@ -94,6 +94,10 @@ class GuestVariables:
                 found.setdefault(name, []).append(variable)
         return found
 
+    def has_symbol(self, name: str) -> bool:
+        """Return whether a file has a symbol that is spelt so. This is quick, even for a kernel."""
+        return any(table.has_name(name) for _, table in self.programs)
+
     def named(self, name: str) -> list[Variable]:
         """Return the variables called `name`, which may end in @ and a source file or a program.
 

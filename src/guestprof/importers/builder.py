@@ -62,9 +62,9 @@ class ProfileBuilder:
         """Add a sample whose stack is `locations`, innermost first."""
         is_user = locations[0] not in self._in_kernel
         stack = self._stacks[locations]
-        # The fields of `Samples`, in order. The address space and the last two are unknown.
+        # The fields of `Samples`, in order. The address space and the last three are unknown.
         owner = self._contexts[context]
-        self._rows.extend((time_ns, cpu, is_user, is_idle, -1, stack, owner, 1, 0, 0))
+        self._rows.extend((time_ns, cpu, is_user, is_idle, -1, stack, owner, 1, 0, 0, 0))
 
     def profile(self) -> Profile:
         """Return the profile, with its samples in order of time and the first at time zero."""
@@ -104,6 +104,7 @@ def untimed_samples(
         weight=weight,
         host=zeros,
         stack_base=zeros,
+        lock=zeros,
     )
 
 

@@ -20,3 +20,5 @@ DUMP_INTERVAL_S = 0.2
 # A guest that has only just been launched is still in its firmware.
 DUMP_WAIT_AFTER_LAUNCH_S = 3.0
 MOST_DUMPS = 1000
+# How often a second `record --waiting` samples each thread.
+WAITING_RATE = 20.0

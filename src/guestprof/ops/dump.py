@@ -1,15 +1,22 @@
 """The operation `dump`: every vCPU's stack now, or at a few moments."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from functools import partial
 
-from guestprof.analysis.dump import Dump, dump_of
+from guestprof.analysis.dump import Dump, dump_of, dumped_threads
 from guestprof.capture.dump_source import DumpSource
 from guestprof.errors import GuestprofError, UsageError
+from guestprof.guest_os.loaded_image import PATIENCE_S
+from guestprof.guest_os.threads.described import WRITE_ONE
+from guestprof.guest_os.threads.description import NONE
+from guestprof.notices import Notice
 from guestprof.ops.common import DUMP_INTERVAL_S, DUMP_WAIT_AFTER_LAUNCH_S
 from guestprof.ops.sessions import NamingFiles, Observer, SessionOptions
 from guestprof.ops.targets import TargetOptions
 from guestprof.profile.memory_sink import MemoryRecording
+from guestprof.record.recorder import Recorder
 from guestprof.record.sampling import sample_guest
+from guestprof.record.thread_following import ThreadFollowing
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -29,6 +36,8 @@ class DumpOptions:
     start_timeout: float | None = None
     # A line to type into the console once it has shown that.
     send: str | None = None
+    # Whether to list every thread of the kernel's too.
+    threads: bool = False
 
 
 @dataclass(frozen=True)
@@ -57,9 +66,33 @@ def dump(options: DumpOptions, observer: Observer) -> DumpResult:
         is_ready = not is_launched or (options.start_on and options.send is None)
         after = 0 if is_ready else DUMP_WAIT_AFTER_LAUNCH_S
     source, recording = DumpSource(options.repeat, options.interval, after), MemoryRecording()
-    sampled = sample_guest(plan, source, recording, options.files, observer)
+    followings: list[ThreadFollowing] = []
+
+    def on_opened(recorder: Recorder) -> None:
+        followings.append(recorder.threads)
+        source.before_first = partial(recorder.threads.place, PATIENCE_S)
+
+    files = options.files if options.threads else replace(options.files, description=NONE)
+    sampled = sample_guest(
+        plan, source, recording, files, observer, lists_threads=options.threads, on_opened=on_opened
+    )
     for notice in sampled.circumstances.notices:
         observer.notify(notice)
     if not source.moments:
         raise sampled.failure or GuestprofError("The guest ended before it had been read.")
-    return DumpResult(dump_of(recording.profile(), source.moments), sampled.failure)
+    profile = recording.profile()
+    result = dump_of(profile, source.moments)
+    if options.threads:
+        compiled, found = followings[0].compiled, source.threads
+        if not (compiled and found):
+            cause = "No description of threads fits the kernel, or its file was not found."
+            raise GuestprofError(cause, f"Give its file with --elf. {WRITE_ONE}")
+        warnings = [
+            Notice("threads-unread", f"Threads may be missing: {each}.") for each in found.faults
+        ]
+        for warning in warnings:
+            observer.notify(warning)
+        name_of = partial(compiled.waited_for, bias=compiled.scope.program.bias)
+        threads = dumped_threads(profile, result, found.threads, name_of)
+        result = result._replace(threads=threads, warnings=[*result.warnings, *map(str, warnings)])
+    return DumpResult(result, sampled.failure)

@@ -1,7 +1,7 @@
 """The operation `export`: a profile in another tool's format."""
 
 import logging
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from guestprof.notices import Notify, info
 from guestprof.ops.profiles import ProfileOptions, ProfileSource, open_profile, require_samples
@@ -24,7 +24,8 @@ class ExportOptions:
 
 def export(options: ExportOptions, notify: Notify) -> str | bytes:
     """Open a profile and return the content of a file in another tool's format."""
-    profile = open_profile(options.source, options.reading, notify)
+    reading = replace(options.reading, with_threads=options.format == "trace-event")
+    profile = open_profile(options.source, reading, notify)
     return export_profile(profile, options.format, notify, with_idle=options.reading.filters.idle)
 
 

@@ -102,6 +102,8 @@ class SamplingOptions:
     stacks: bool = True
     # Whether each sample says what the host was doing for the guest.
     host: bool = False
+    # How often a second the threads that are not running are sampled, or 0 for never.
+    waiting_rate: float = 0.0
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -140,6 +142,7 @@ def sample_into(
         observer,
         stacks=sampling.stacks,
         host=sampling.host,
+        waiting_rate=sampling.waiting_rate,
         counting=counting,
     )
     circumstances = sampled.circumstances

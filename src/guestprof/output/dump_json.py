@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from guestprof.analysis.dump import Dump, VcpuDump
 from guestprof.analysis.dump_motion import FrameMotion, motions
 from guestprof.analysis.dumped_stack import StackFrame, VcpuStack
+from guestprof.analysis.dumped_threads import ThreadDump
 
 
 def dump_json(dump: Dump) -> str:
@@ -15,7 +16,18 @@ def dump_json(dump: Dump) -> str:
         "vcpus": [{"vcpu": index, **_vcpu(vcpu)} for index, vcpu in enumerate(dump.vcpus)],
         "warnings": dump.warnings,
     }
+    if dump.threads is not None:
+        content["threads"] = list(map(_thread, dump.threads))
     return json.dumps(content, indent=2)
+
+
+def _thread(thread: ThreadDump) -> dict[str, object]:
+    return {
+        **thread._asdict(),
+        "frames": list(map(_frame, thread.frames)),
+        "ending": thread.ending.name.lower(),
+        "address": hex(thread.address),
+    }
 
 
 def _vcpu(vcpu: VcpuDump) -> dict[str, object]:

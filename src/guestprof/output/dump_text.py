@@ -2,13 +2,15 @@
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from typing import get_args
 
 from guestprof.analysis.dump import Dump, VcpuDump
 from guestprof.analysis.dump_motion import FrameMotion, Motion, commonest, motions
 from guestprof.analysis.dumped_stack import StackFrame
+from guestprof.analysis.dumped_threads import Status, ThreadDump
 from guestprof.guest.moment import RUNNING
 from guestprof.output.text import printable
-from guestprof.profile.model import TRUNCATED, Frame
+from guestprof.profile.model import NOT_READ, TRUNCATED, Ending, Frame
 
 _RUN_STATES = {
     RUNNING: "The guest is running.",
@@ -37,7 +39,44 @@ def dump_text(dump: Dump) -> str:
         )
     for index, vcpu in enumerate(dump.vcpus):
         lines += ["", *_vcpu_lines(index, vcpu, could_move=could_move)]
+    if dump.threads is not None:
+        lines += _thread_lines(dump.threads)
     return "".join(printable(line) + "\n" for line in lines)
+
+
+def _thread_lines(threads: Sequence[ThreadDump]) -> Iterator[str]:
+    """Yield a line for each thread. Those with equal stacks come together, and the rarest first."""
+    counts = Counter(each.status for each in threads)
+    yield ""
+    yield f"{len(threads):,} thread(s): " + ", ".join(
+        f"{counts[each]:,} {each}" for each in get_args(Status)
+    )
+    groups: dict[tuple[object, ...], list[ThreadDump]] = {}
+    for thread in threads:
+        groups.setdefault((*thread.frames, thread.ending, thread.vcpu), []).append(thread)
+    for group in sorted(groups.values(), key=len):
+        yield ""
+        for each in group:
+            number = hex(each.address) if each.id is None else each.id
+            place = "" if each.vcpu is None else f" on vCPU {each.vcpu}"
+            waiting = f", waiting on {each.waiting_on}" if each.waiting_on else ""
+            yield f"Thread {number} {each.name}".rstrip() + f": {each.state}{place}{waiting}"
+        if group[0].vcpu is None:
+            frames = group[0].frames
+            yield from _frame_lines(frames, [" "] * len(frames)) if frames else [f"  {NOT_READ}"]
+            if group[0].ending is Ending.TRUNCATED:
+                yield f"  {TRUNCATED}"
+
+
+def _frame_lines(frames: Sequence[StackFrame], marks: Sequence[str]) -> Iterator[str]:
+    width = max(len(hex(frame.address)) for frame in frames)
+    return _folded(
+        [
+            f"{mark} {frame.address:#0{width}x}  {_place(frame.source)}"
+            + (" (inlined)" if frame.is_inlined else "")
+            for mark, frame in zip(marks, frames, strict=True)
+        ]
+    )
 
 
 def _vcpu_lines(index: int, vcpu: VcpuDump, *, could_move: bool) -> Iterator[str]:
@@ -45,15 +84,8 @@ def _vcpu_lines(index: int, vcpu: VcpuDump, *, could_move: bool) -> Iterator[str
     stack, frames = vcpu.stacks[shown], vcpu.stacks[shown].frames
     moves = motions(vcpu.stacks, shown) if could_move else []
     yield f"vCPU {index}: {stack.mode} mode" + (", halted" if stack.halted else "")
-    width = max(len(hex(frame.address)) for frame in frames)
     marks = [_MARKS[each.motion] for each in moves] if moves else [" "] * len(frames)
-    yield from _folded(
-        [
-            f"{mark} {frame.address:#0{width}x}  {_place(frame.source)}"
-            + (" (inlined)" if frame.is_inlined else "")
-            for mark, frame in zip(marks, frames, strict=True)
-        ]
-    )
+    yield from _frame_lines(frames, marks)
     if stack.is_truncated:
         yield f"  {TRUNCATED}"
     if moves:

@@ -9,6 +9,7 @@ from guestprof.output.folded import folded
 from guestprof.output.pprof import pprof
 from guestprof.output.speedscope import speedscope
 from guestprof.output.summary import default_title, headline
+from guestprof.output.trace_event import trace_event
 from guestprof.profile.model import Profile
 
 
@@ -27,10 +28,15 @@ def _speedscope(profile: Profile, with_idle: bool) -> str:
     return speedscope(lanes(profile, with_idle), files, profile.unit, title)
 
 
+def _trace_event(profile: Profile, with_idle: bool) -> str:
+    return trace_event(profile, with_idle, default_title(profile) or "guestprof")
+
+
 _WRITERS: dict[str, Callable[[Profile, bool], str | bytes]] = {
     "folded": _folded,
     "pprof": _pprof,
     "speedscope": _speedscope,
+    "trace-event": _trace_event,
 }
 
 

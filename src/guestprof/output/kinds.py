@@ -2,12 +2,13 @@
 
 from pathlib import Path
 
-EXPORTS = ("folded", "pprof", "speedscope")
+EXPORTS = ("folded", "pprof", "speedscope", "trace-event")
 
 _OF_PROFILES = {
     "svg": (".svg",),
     "html": (".html", ".htm"),
     "pprof": (".pb.gz", ".pb", ".pprof"),
+    "trace-event": (".trace.json",),
     "speedscope": (".json",),
 }
 _OF_COMPARISONS = {"svg": (".svg",), "html": (".html", ".htm"), "md": (".md",), "json": (".json",)}

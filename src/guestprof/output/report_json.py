@@ -10,6 +10,7 @@ from guestprof.analysis.report import (
     CallersView,
     FunctionView,
     LineView,
+    LockView,
     ModuleView,
     OwnerView,
     RealFunctionView,
@@ -85,6 +86,11 @@ def _view_keys(view: View, scale: Scale) -> dict[str, Any]:
             return {f"{view.kind}s": _rows(view.rows, scale)}
         case StackEndView():
             return {"stack_ends": _rows(view.rows, scale)}
+        case LockView():
+            rows = (
+                _row(each, scale) | {"callers": _rows(each.callers, scale)} for each in view.rows
+            )
+            return {"locks": list(rows)}
         case _:
             assert_never(view)
 

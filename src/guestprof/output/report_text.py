@@ -5,6 +5,7 @@ from typing import NamedTuple, assert_never
 
 from guestprof.analysis.functions import FunctionWeight
 from guestprof.analysis.host import HostWeight, by_kind, host_noun
+from guestprof.analysis.locks import LockWeight
 from guestprof.analysis.neighbours import Neighbour, Neighbours
 from guestprof.analysis.owners import OwnerWeight
 from guestprof.analysis.places import AddressWeight, LineWeight, ModuleWeight
@@ -14,6 +15,7 @@ from guestprof.analysis.report import (
     CallersView,
     FunctionView,
     LineView,
+    LockView,
     ModuleView,
     OwnerView,
     RealFunctionView,
@@ -54,7 +56,9 @@ def report_text(report: Report, *, width: int | None = None, style_heading: Styl
     lines = [printable(headline(profile, report.with_idle)), ""]
     if report.host is not None and scale.whole:
         lines += [*_host_lines(report.host, scale, host_noun(profile)), ""]
-    if scale.whole:
+    if scale.whole and isinstance(report.view, LockView) and not report.view.rows:
+        lines.append("No sample was spinning on a lock.")
+    elif scale.whole:
         lines += table_lines(_view_table(report.view, scale), _left_out(report.view))
     elif profile.total:
         lines.append("The guest was idle throughout. --idle shows where it waited.")
@@ -97,6 +101,8 @@ def _view_table(view: View, scale: Scale) -> _Table:
             return _owner_table(view.kind.title(), view.rows, scale)
         case StackEndView():
             return _stack_end_table(view.rows, scale)
+        case LockView():
+            return _lock_table(view.rows, scale)
         case _:
             assert_never(view)
 
@@ -223,6 +229,15 @@ def _owner_table(title: str, rows: Sequence[OwnerWeight], scale: Scale) -> _Tabl
     if has_modes:
         headings.append(["In kernel"])
     return _Table(Row(headings, title), [Row(figures(row), row.name) for row in rows])
+
+
+def _lock_table(locks: Sequence[LockWeight], scale: Scale) -> _Table:
+    """Return each lock's share, with the functions that wanted it beneath."""
+    rows = []
+    for lock in locks:
+        rows.append(Row([scale.cells(lock.total)], lock.name))
+        rows += (Row([scale.cells(total)], name, indent="  ") for name, total in lock.callers)
+    return _Table(Row([scale.headings("Total")], "Lock"), rows)
 
 
 def _stack_end_table(ends: Sequence[StackEnd], scale: Scale) -> _Table:

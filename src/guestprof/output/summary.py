@@ -1,5 +1,7 @@
 """The headline and the title that every view of a profile starts with."""
 
+import numpy as np
+
 from guestprof.analysis.host import host_noun, host_weights
 from guestprof.analysis.quality import is_sampled_by_us
 from guestprof.output.amounts import amount
@@ -27,6 +29,8 @@ def headline(profile: Profile, with_idle: bool, noun: str | None = None) -> str:
         size = f"Filters keep {size.removesuffix(' samples')} of {whole_size}"
     if profile.origin != "recording":
         parts = [f"{size} from {_FILE_KINDS[profile.origin]}"]
+    elif profile.time_kind != "cpu":
+        parts = [f"{size} of {profile.time_kind} time in {about.duration:.1f} s"]
     elif profile.unit == "nanoseconds":
         parts = [f"{size} traced in {about.duration:.1f} s"]
     else:
@@ -35,7 +39,8 @@ def headline(profile: Profile, with_idle: bool, noun: str | None = None) -> str:
             "1 vCPU" if about.vcpus == 1 else f"{about.vcpus} vCPUs",
             f"engine {about.engine} at {about.achieved_rate:,.0f} Hz",
         ]
-    if (threads := len({each.thread for each in profile.contexts} - {None})) > 1:
+    present = (profile.contexts[each] for each in np.unique(profile.samples.context).tolist())
+    if (threads := len({each.thread for each in present} - {None})) > 1:
         parts.append(f"{threads:,} threads")
     if profile.idle:
         share = percent(profile.idle, profile.total)

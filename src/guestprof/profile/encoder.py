@@ -14,6 +14,7 @@ from guestprof.profile.model import (
     CounterSeries,
     Ending,
     Location,
+    Lock,
     Mapping,
     Phase,
     SpanStatistics,
@@ -51,6 +52,10 @@ class RecordingEncoder(Sink):
         self._new_host: list[int] = []
         self._new_bases: list[int] = []
         self._new_indirect_calls: list[int] = []
+        self._lock_count = 0
+        self._new_locks: list[tuple[str, str | None]] = []
+        self._new_spins: list[tuple[int, int]] = []
+        self._new_waits: list[tuple[int, ...]] = []
         self._new_ends: list[tuple[int, str]] = []
         self._new_in_16_bits: list[str] = []
         self._new: dict[str, list[object]] = {name: [] for name in self._counts}
@@ -110,6 +115,19 @@ class RecordingEncoder(Sink):
 
     def note_indirect_call(self, location: int) -> None:
         self._new_indirect_calls.append(location)
+
+    def add_lock(self, lock: Lock) -> int:
+        self._new_locks.append((hex(lock.address), lock.name))
+        self._lock_count += 1
+        return self._lock_count
+
+    def note_lock(self, lock: int) -> None:
+        self._new_spins.append((self.samples, lock))
+
+    def add_wait(
+        self, time_ns: int, stack: int, context: int, is_ready: bool, weight_ns: int
+    ) -> None:
+        self._new_waits.append((time_ns // 1000, stack, context, is_ready, weight_ns))
 
     def add_phases(self, phases: Sequence[Phase]) -> None:
         rows = [[each.name, each.start_ns, each.end_ns] for each in phases]
@@ -175,6 +193,7 @@ class RecordingEncoder(Sink):
             (format.NODES, self._new_nodes),
             (format.BASES, self._new_bases),
             (format.SAMPLES, self._new_samples),
+            (format.WAITS, self._new_waits),
         ):
             if rows:
                 table = np.array(rows, np.int64).reshape(len(rows), -1)
@@ -182,6 +201,10 @@ class RecordingEncoder(Sink):
         if self._new_indirect_calls:
             parts.append(_json_chunk(format.CALLS, {"indirect": self._new_indirect_calls}))
             self._new_indirect_calls = []
+        if self._new_spins:
+            locks = {"locks": self._new_locks, "samples": self._new_spins}
+            parts.append(_json_chunk(format.LOCKS, locks))
+            self._new_locks, self._new_spins = [], []
         if self._new_ends:
             parts.append(_json_chunk(format.ENDS, self._new_ends))
             self._new_ends = []
@@ -189,7 +212,7 @@ class RecordingEncoder(Sink):
             parts.append(_json_chunk(format.MODES, {"16": self._new_in_16_bits}))
             self._new_in_16_bits = []
         self._append(b"".join([*parts, *self._new_chunks]))
-        self._has_header = True
+        self._has_header, self._new_waits = True, []
         self._new = {name: [] for name in self._counts}
         self._new_nodes, self._new_bases, self._new_samples, self._new_chunks = [], [], [], []
 

@@ -16,7 +16,9 @@ HEADER = MAGIC + struct.pack("<I", VERSION)
 INFO, DEFINITIONS, NODES, SAMPLES = b"INFO", b"DEFS", b"NODE", b"SMPL"
 PHASES, COUNTERS, SPANS = b"PHAS", b"CNTR", b"SPAN"
 MODES, ENDS, HOST = b"MODE", b"ENDS", b"HOST"
-BASES, CALLS = b"BASE", b"CALL"
+BASES, CALLS, LOCKS, WAITS = b"BASE", b"CALL", b"LOCK", b"WAIT"
+# Microseconds, innermost node, context, whether the thread was ready, and nanoseconds of weight.
+WAIT_COLUMNS = 5
 
 LARGEST_CHUNK = 1 << 30
 

@@ -20,6 +20,11 @@ HIDDEN, OTHER = "[hidden]", "[other]"
 # At most this many of a stack's outermost frames only lead to its thread's own function.
 MOST_LAUNCHERS = 3
 
+# The last frame of a thread that waits for an event, and of one that waits for a CPU.
+BLOCKED, READY = "[blocked]", "[ready]"
+# In place of a waiting thread's stack.
+NOT_READ, WOKEN = "[stack not read]", "[woken while read]"
+
 Column = NDArray[np.int64]
 Unit = Literal["samples", "nanoseconds"]
 Origin = Literal["recording", "folded", "tracing-flame", "perf script", "perfcore"]
@@ -111,6 +116,8 @@ class Samples(NamedTuple):
     # The stack pointer of the outermost frame, without its top bit, if the stack is known to be a
     # thread's. Otherwise it is 0.
     stack_base: Column
+    # One more than an index into the profile's `locks`, or 0 if the sample was spinning on none.
+    lock: Column
 
     @classmethod
     def of(cls, table: Column) -> "Samples":
@@ -120,6 +127,27 @@ class Samples(NamedTuple):
     def where(self, keep: NDArray[np.bool_]) -> "Samples":
         """Return the samples for which `keep` is true."""
         return Samples(*(column[keep] for column in self))
+
+
+class Lock(NamedTuple):
+    """A word of the guest's memory that a vCPU has spun on."""
+
+    address: int
+    # Of the variable that holds it, or of a part of that. It is None on the heap.
+    name: str | None
+
+
+class Waits(NamedTuple):
+    """The samples of threads that were not running, as columns. No view of CPU time sees them."""
+
+    stacks: list[Stack]
+    time_ns: Column
+    # Indexes into `stacks`, and into the profile's `contexts`.
+    stack: Column
+    context: Column
+    # 1 if the thread was waiting for a CPU, and 0 if it was blocked.
+    is_ready: Column
+    weight_ns: Column
 
 
 class Phase(NamedTuple):
@@ -161,6 +189,8 @@ class Circumstances:
     stacks: bool = True
     # Whether the engine's samples gather in some places, whatever the time spent there.
     biased: bool = False
+    # Whether samples were checked for spinning on a lock.
+    locks: bool = False
     cpu: str = ""
     vcpus: int = 0
     accelerator: str = ""
@@ -241,6 +271,11 @@ class Profile:
     shows_host: bool = False
     # The locations among the outermost of stacks that follow a call through a pointer.
     indirect_calls: frozenset[int] = frozenset()
+    locks: list[Lock] = field(default_factory=list)
+    # None unless they were recorded, and also once they have been made the samples.
+    waits: Waits | None = None
+    # What the samples measure, after `analysis.waiting` has had its say.
+    time_kind: Literal["cpu", "waiting", "wall"] = "cpu"
 
     @property
     def total(self) -> int:

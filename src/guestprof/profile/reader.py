@@ -19,6 +19,7 @@ from guestprof.profile.model import (
     CounterSeries,
     Frame,
     Location,
+    Lock,
     Mapping,
     Phase,
     Profile,
@@ -26,6 +27,7 @@ from guestprof.profile.model import (
     SpanStatistics,
     Stack,
     Unit,
+    Waits,
 )
 
 T = TypeVar("T")
@@ -166,6 +168,9 @@ class _Loader:
         self._bases: list[Column] = []
         self._base_count = 0
         self._indirect_calls: set[int] = set()
+        self._locks: list[Lock] = []
+        self._spins: dict[int, int] = {}
+        self._waits: list[Column] = []
         self._sample_count = 0
         self._nodes: list[tuple[int, int]] = []
         self._samples: list[Column] = [np.zeros((version1.SAMPLE_COLUMNS, 0), np.int64)]
@@ -204,6 +209,14 @@ class _Loader:
         elif kind == format.CALLS:
             locations = _expect(json.loads(content), dict).get("indirect", ())
             self._indirect_calls.update(_expect(each, int) for each in locations)
+        elif kind == format.LOCKS:
+            self._note_locks(json.loads(content))
+        elif kind == format.WAITS:
+            table = format.unpack_table(content, format.WAIT_COLUMNS)
+            _, node, context, is_ready, weight = table
+            _require((node >= 0) & (node < len(self._nodes)) & (weight >= 0))
+            _require((context >= 0) & (context < len(self._contexts)) & (is_ready >> 1 == 0))
+            self._waits.append(table)
         elif kind == format.COUNTERS:
             self._count(json.loads(content))
         elif kind == format.DEFINITIONS:
@@ -238,6 +251,21 @@ class _Loader:
         self._host_activities = activities
         self._host += numbers
 
+    def _note_locks(self, new: Any) -> None:
+        self._locks += [Lock(int(at, 16), _optional_text(name)) for at, name in new["locks"]]
+        spins = {_expect(sample, int): _expect(lock, int) for sample, lock in new["samples"]}
+        for sample, lock in spins.items():
+            if not (0 <= sample < self._sample_count and 0 < lock <= len(self._locks)):
+                raise IndexError("a reference leads nowhere")
+        self._spins |= spins
+
+    def _all_waits(self) -> Waits | None:
+        if not self._waits:
+            return None
+        microseconds, node, *others = np.concatenate(self._waits, axis=1)
+        leaves, numbers = np.unique(node, return_inverse=True)
+        return Waits(list(map(self._stack, leaves.tolist())), microseconds * 1000, numbers, *others)
+
     def _define(self, new: Any) -> None:
         for row in new["mappings"]:
             build_id = _optional_text(row["build_id"])
@@ -267,7 +295,10 @@ class _Loader:
     def profile(self) -> Profile:
         stored = version1.SampleRow[Column](*np.concatenate(self._samples, axis=1))
         leaves, stack_indexes = np.unique(stored.node, return_inverse=True)
+        lock = np.zeros_like(stored.weight)
+        lock[list(self._spins)] = list(self._spins.values())
         samples = Samples(
+            lock=lock,
             time_ns=np.cumsum(stored.microseconds_since_previous) * 1000,
             cpu=stored.cpu,
             privilege=stored.privilege,
@@ -298,6 +329,8 @@ class _Loader:
             kernel_locations=frozenset(self._in_kernel),
             in_16_bits=frozenset(self._in_16_bits),
             host_activities=self._host_activities,
+            locks=self._locks,
+            waits=self._all_waits(),
             indirect_calls=frozenset(self._indirect_calls),
         )
 

@@ -10,6 +10,7 @@ from guestprof.profile.model import (
     CounterSeries,
     Ending,
     Location,
+    Lock,
     Mapping,
     Phase,
 )
@@ -29,6 +30,8 @@ class Sink(Protocol):
     # Whether a program's addresses should be those of each process that runs it. If not, they are
     # those of the first, so that equal stacks are stored once.
     wants_exact_addresses: bool = False
+    # Whether it is worth finding out which samples spin on a lock.
+    wants_locks: bool = False
 
     def add_mapping(self, mapping: Mapping) -> int:
         return 0
@@ -60,6 +63,20 @@ class Sink(Protocol):
 
     def note_indirect_call(self, location: int) -> None:
         """Record that a location follows a call through a pointer."""
+        return
+
+    def add_lock(self, lock: Lock) -> int:
+        """Define a lock. Numbers start at 1, and a sink that has no use for locks returns 0."""
+        return 0
+
+    def note_lock(self, lock: int) -> None:
+        """Say that the next sample was spinning on a lock."""
+        return
+
+    def add_wait(
+        self, time_ns: int, stack: int, context: int, is_ready: bool, weight_ns: int
+    ) -> None:
+        """Add one sample of a thread that was not running, as the columns of `Waits` have it."""
         return
 
     def add_sample(

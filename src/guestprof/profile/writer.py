@@ -16,6 +16,8 @@ class RecordingWriter(RecordingEncoder):
     full disk replaces a recording that was there.
     """
 
+    wants_locks = True
+
     def __init__(self, path: Path, unit: Unit = "samples") -> None:
         super().__init__(unit)
         self.path = path

@@ -17,23 +17,30 @@ from guestprof.locate.nearby import NearbyFiles
 from guestprof.locate.placement import LocatedAddress, Placement
 from guestprof.locate.programs import LoadedFile
 from guestprof.locate.user_code import UserCode
-from guestprof.machine import CODE_WINDOW, CodeAddress, CpuState, Snapshot
+from guestprof.machine import CODE_WINDOW, CodeAddress, CpuState, Snapshot, ThreadLabel
 from guestprof.notices import REQUESTS_FOR_A_FILE, Notice
 from guestprof.profile.model import (
     EXCEPTION_RETURN,
+    NOT_READ,
     UNKNOWN,
     UNKNOWN_PROGRAM,
     USER,
+    WOKEN,
     Context,
     Ending,
+    Frame,
+    Location,
 )
 from guestprof.profile.sink import Sink
+from guestprof.recipes.threads import Sleeper
 from guestprof.record.feedback import PolicyFeedback
 from guestprof.record.kernel_memory import KernelMemory
 from guestprof.record.launchers import Launchers
 from guestprof.record.leaves import Leaf, Leaves
 from guestprof.record.locations import Locations, storable
+from guestprof.record.locks import Locks
 from guestprof.record.named_roots import NamedRoots
+from guestprof.record.thread_names import thread_name
 from guestprof.record.user_stacks import UserStacks, is_on_behalf_of
 from guestprof.unwind.rewind import Rewinder
 from guestprof.unwind.stack import Stack
@@ -63,6 +70,7 @@ class _Sample(NamedTuple):
     program: str | None
     reason: str = ""
     stack_base: int = 0
+    lock: int = 0
 
 
 def _walked(locations: list[int], walk: Walk, program: str | None, stack_base: int) -> _Sample:
@@ -111,7 +119,10 @@ class Collector:
         self._unwinders: dict[InstructionSet, Unwinder] = {}
         self._catalog, self._rewinder = catalog, lru_cache(_MOST_REWINDERS)(self._new_rewinder)
         self._callers: dict[CodeAddress, int] = {}
-        self._contexts: dict[str | None, int] = {None: 0}
+        self._contexts: dict[tuple[str | None, ThreadLabel | None], int] = {(None, None): 0}
+        self._locks = Locks(guest, self._code, sink) if sink.wants_locks else None
+        # The last sample of each waiting thread, by its address, and the two stand-ins for one.
+        self._last_waits: dict[int | str, _Sample] = {}
         self._went_by_space_alone = False
         # How many samples got each label. That of those in a placed file is empty.
         self._labelled = Counter[str]()
@@ -128,6 +139,8 @@ class Collector:
             sample = self._sample_of(snapshot)
             if snapshot.host is not None:
                 self._sink.note_host(snapshot.host)
+            if sample.lock:
+                self._sink.note_lock(sample.lock)
             self._sink.note_stack_base(sample.stack_base)
             self._sink.add_sample(
                 time_ns=snapshot.time_ns,
@@ -136,13 +149,47 @@ class Collector:
                 idle=state.halted or self._cpu.is_parked(state, snapshot.code),
                 space=state.paging.root if state.paging else -1,
                 stack=self._sink.add_stack(sample.locations, sample.ending, sample.reason),
-                context=self._context(sample.program),
+                context=self._context(sample.program, snapshot.thread),
             )
 
-    def _context(self, program: str | None) -> int:
-        if program not in self._contexts:
-            self._contexts[program] = self._sink.add_context(Context(program and storable(program)))
-        return self._contexts[program]
+    def add_sleepers(self, sleepers: Sequence[Sleeper]) -> None:
+        """Add the samples of threads that were not running."""
+        for sleeper in sleepers:
+            sample = self._sample_of_sleeper(sleeper)
+            self._sink.add_wait(
+                sleeper.time_ns,
+                self._sink.add_stack(sample.locations, sample.ending, sample.reason),
+                self._context(sample.program, sleeper.label),
+                sleeper.is_ready,
+                sleeper.weight_ns,
+            )
+
+    def _sample_of_sleeper(self, sleeper: Sleeper) -> _Sample:
+        key: int | str = sleeper.label.address
+        if snapshot := sleeper.snapshot:
+            state = snapshot.state
+            self._memory.note([snapshot])
+            self._memory.space = state.paging
+            if (function := self._code.function_at(state.pc)) and function.start == state.pc:
+                # It is a new thread's first instruction, whatever call comes before that.
+                snapshot = snapshot._replace(state=state._replace(halted=False), code=b"")
+            self._last_waits[key] = self._sample_of(snapshot, may_spin=False)
+        elif not sleeper.is_unchanged:
+            key = WOKEN if sleeper.has_raced else NOT_READ
+            if key not in self._last_waits:
+                label = self._sink.add_location(Location(0, True, None, None, (Frame(key),)))
+                self._last_waits[key] = _Sample([label], Ending.NOT_WALKED, None)
+        return self._last_waits[key]
+
+    def _context(self, program: str | None, thread: ThreadLabel | None) -> int:
+        if (number := self._contexts.get((program, thread))) is None:
+            if len(self._contexts) > _MOST_REMEMBERED:
+                self._contexts = {(None, None): 0}
+            context = Context(
+                program and storable(program), thread_name(thread) if thread else None
+            )
+            number = self._contexts[program, thread] = self._sink.add_context(context)
+        return number
 
     def _is_user_code(self, kernel_pc: int, address: int) -> bool:
         """Return whether user mode may run `address`, and may not run the kernel's own code."""
@@ -152,10 +199,16 @@ class Collector:
             may_run(each, kernel_pc) for each in spaces
         )
 
-    def _sample_of(self, snapshot: Snapshot) -> _Sample:
+    def _sample_of(self, snapshot: Snapshot, *, may_spin: bool = True) -> _Sample:
         """Identify a snapshot's code, walk its stack, and name both."""
         process = self._user.programs.process_map(snapshot.survey)
         leaf = self._leaves.identify(snapshot.state, snapshot.code, process)
+        sample = self._sample_at(leaf, snapshot)
+        if may_spin and self._locks and (lock := self._locks.number_for(leaf, snapshot)):
+            return sample._replace(lock=lock)
+        return sample
+
+    def _sample_at(self, leaf: Leaf, snapshot: Snapshot) -> _Sample:
         if leaf.label == EXCEPTION_RETURN:
             # Every handler returns through the same PC, so this depends on the other registers.
             leaf = self._leaves.at_handler_exit(leaf, snapshot.state, self._memory.read)

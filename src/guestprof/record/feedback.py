@@ -2,9 +2,11 @@
 
 import logging
 from collections.abc import Callable
+from dataclasses import replace
 
 from guestprof.capture.policy import CapturePolicy
-from guestprof.machine import PAGE
+from guestprof.machine import PAGE, Paging
+from guestprof.recipes.threads import ThreadRecipes
 
 _log = logging.getLogger(__name__)
 
@@ -45,6 +47,12 @@ class PolicyFeedback:
             self._witnesses_asked_for.add(witness)
             reason = "Address spaces are surveyed, to tell which program each sample is of."
             self._change(self.policy.with_surveys(witness), reason)
+
+    def follow_threads(self, recipes: ThreadRecipes, kernel_space: Paging | None) -> None:
+        """Have the kernel's threads read by these recipes."""
+        if recipes != self.policy.threads:
+            policy = replace(self.policy, threads=recipes, kernel_space=kernel_space)
+            self._change(policy, "Threads are read from the kernel at bias %#x.", recipes.bias)
 
     def _change(self, policy: CapturePolicy, reason: str, *values: int) -> None:
         if policy is not self.policy:

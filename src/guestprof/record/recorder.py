@@ -29,6 +29,7 @@ from guestprof.record.counting import Counting, CountingPlan
 from guestprof.record.coverage import VcpuCoverage
 from guestprof.record.feedback import PolicyFeedback
 from guestprof.record.observer import ENGINE_NOT_USED, Observer, Progress
+from guestprof.record.thread_following import ThreadFollowing
 
 _FLUSH_EVERY_S = 0.5
 # The sampler gives up on a silent guest well before this.
@@ -45,6 +46,9 @@ class NamingFiles:
     sysroot: Path | None = None
     # The names of functions at which a stack is whole, even if no more of it can be walked.
     root_functions: Sequence[str] = ()
+    # The description of the kernel's threads: a shipped one's name, "none", or a TOML file that has
+    # one. With None, a shipped one is chosen by the kernel's symbols.
+    description: str | Path | None = None
 
 
 def note_guest(circumstances: Circumstances, guest: GuestInfo) -> None:
@@ -72,6 +76,8 @@ class Recorder:
         *,
         stacks: bool = True,
         host: bool = False,
+        waiting_rate: float = 0.0,
+        lists_threads: bool = False,
         counting: CountingPlan | None = None,
         opens_files_late: bool = False,
         on_indexed: Callable[[int, int], None] | None = None,
@@ -82,7 +88,11 @@ class Recorder:
         if files.sysroot:
             self._sysroot = open_sysroot(files.sysroot, on_indexed or observer.indexed)
         self._files = [] if opens_files_late else self._open_given()
-        self._feedback = PolicyFeedback(CapturePolicy(stacks=stacks, host=host), source.set_policy)
+        policy = CapturePolicy(
+            stacks=stacks, host=host, waiting_rate=waiting_rate, lists_threads=lists_threads
+        )
+        self._feedback = PolicyFeedback(policy, source.set_policy)
+        self.threads = ThreadFollowing(files.description, self._feedback, observer.notify)
         # These four are made once the source has attached.
         self._kernel_files: KernelFiles | None = None
         self._catalog: Catalog | None = None
@@ -165,6 +175,7 @@ class Recorder:
             nearby=files.nearby,
             root_functions=self._paths.root_functions,
         )
+        self.threads.prepare(guest, files.files)
         # Later, this would compete with the guest for the host's cores.
         for image in images:
             self._index_lines(image)
@@ -174,6 +185,7 @@ class Recorder:
                 self._counting.start()
         about = self.circumstances
         about.engine, about.rate, about.stacks = attached.engine, attached.rate, attached.stacks
+        about.locks = self._sink.wants_locks
         about.biased = attached.qualities.is_biased
         note_guest(about, attached.guest)
 
@@ -198,6 +210,7 @@ class Recorder:
         else:
             text = f"Found {name} at its link address."
         self._observer.notify(info("file-found", text))
+        self.threads.note_placement(placement)
         if image not in self._announced and image.is_linked:
             self._announced.add(image)
             text = f"Using {image.path}, which was not given but has the guest's code."
@@ -210,6 +223,8 @@ class Recorder:
         self._coverage.add(batch, self.circumstances.vcpus)
         self.circumstances.vcpus = self._coverage.count
         self._collector.add(batch.snapshots)
+        self._collector.add_sleepers(batch.sleepers)
+        self.threads.tend()
         self._note_totals(batch.totals)
         if (aside := batch.standing_aside) and aside not in self.circumstances.notices:
             self.circumstances.notices.append(aside)
@@ -258,6 +273,7 @@ class Recorder:
         about = self.circumstances
         about.notices += self._coverage.notices(is_final=True)
         about.notices += [*self._collector.notices(), *self._source.notices(), *notices]
+        about.notices += self.threads.notices()
         if self._counting:
             about.notices += self._counting.notices()
         about.ended_by = self.ended.reason

@@ -39,9 +39,15 @@ def sample_guest(
     *,
     stacks: bool = True,
     host: bool = False,
+    waiting_rate: float = 0.0,
+    on_opened: Callable[[Recorder], None] = lambda _: None,
+    lists_threads: bool = False,
     counting: CountingPlan | None = None,
 ) -> Sampled:
-    """Run a session that samples a guest, and close the source and the sink."""
+    """Run a session that samples a guest, and close the source and the sink.
+
+    `on_opened` gets the recorder before it attaches.
+    """
     session = Session[Recorder](plan, observer, files)
 
     def on_indexed(done: int, total: int) -> None:
@@ -50,7 +56,7 @@ def sample_guest(
         observer.indexed(done, total)
 
     def open_recorder() -> Recorder:
-        return Recorder(
+        recorder = Recorder(
             source,
             sink,
             files,
@@ -60,7 +66,11 @@ def sample_guest(
             counting=counting,
             opens_files_late=may_build_guest(plan.command),
             on_indexed=on_indexed,
+            waiting_rate=waiting_rate,
+            lists_threads=lists_threads,
         )
+        on_opened(recorder)
+        return recorder
 
     with closing(source), closing(sink):
         outcome = session.run(open_recorder)

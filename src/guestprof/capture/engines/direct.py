@@ -97,6 +97,7 @@ class DirectEngine(PolledEngine[QemuGuest]):
                     state = self._state(layout)
                     if self.copier:
                         stack = self.copier.copy(self.memory, state)
+                    label = self.thread_of(cpu, state)
                     if self._activity and not state.halted:
                         moment = self._activity.copy(index, thread_id)
                 finally:
@@ -104,6 +105,7 @@ class DirectEngine(PolledEngine[QemuGuest]):
                 self.held_ns += monotonic_ns() - start
             else:
                 state = self._state(layout)
+                label = self.thread_of(cpu, state)
             if layout.missing and (
                 not layout.registers.size or self._vm.cpu.uses_every_group(state)
             ):
@@ -117,7 +119,9 @@ class DirectEngine(PolledEngine[QemuGuest]):
                 exact = corrected.halted
                 host = self._activity.label(moment) if self._activity else None
                 snapshots.append(
-                    Snapshot(time_ns, cpu, corrected, exact, code, stack, survey, host)
+                    Snapshot(
+                        time_ns, cpu, corrected, exact, code, stack, survey, host, thread=label
+                    )
                 )
         return snapshots
 

@@ -12,7 +12,7 @@ from guestprof.capture.source import Qualities
 from guestprof.errors import GuestGoneError, UnavailableError
 from guestprof.guest.memory import GuestMemory
 from guestprof.host.scheduling import SHORTEST_SLICE_NS, CoreChooser, ask_for_slices
-from guestprof.machine import CODE_WINDOW, CpuState, Snapshot
+from guestprof.machine import CODE_WINDOW, CpuState, Snapshot, ThreadLabel
 from guestprof.vmm.qemu.guest import QemuGuest
 from guestprof.vmm.qemu.inside.connection import Connection, library_folder
 from guestprof.vmm.qemu.inside.kvm_vcpus import KvmVcpus
@@ -74,7 +74,7 @@ class InsideEngine(Engine[QemuGuest]):
         self._records = Records(self._library.shared, self._vcpus.modes.value_count)
         resources.callback(self._records.close)
         self._pairing = Pairing(self._records)
-        self._is_ticking = self._map_is_stale = False
+        self._is_ticking = self._map_is_stale = self._needs_registers = False
         self._dropped = 0
         self._map_life_ns, self._map_expiry = _SHORTEST_MAP_LIFE_NS, 0
         self._vcpu_resources = resources.enter_context(ExitStack())
@@ -123,17 +123,23 @@ class InsideEngine(Engine[QemuGuest]):
         settings = Settings(
             period_ns=max(round(1e9 / self.rate), 1),
             is_kvm=self._is_kvm,
-            visits=bool(policy or self._is_kvm or vcpus.block_pc_size or self._activity),
+            visits=bool(
+                policy or self._is_kvm or vcpus.block_pc_size or self._activity or self.threads
+            ),
             block_pc_size=vcpus.block_pc_size,
             depth=policy.depth if policy else 0,
             host_depth=self._activity.stack_bytes if self._activity else 0,
         )
-        links = (policy.links, policy.user_links, policy.variables) if policy else ()
-        plan = self._plans.plan(settings, vcpus.fields, vcpus.vcpus, self.memory.regions, *links)
+        links = (policy.links, policy.user_links, policy.variables) if policy else ((), (), ())
+        regions = self.memory.regions
+        plan = self._plans.plan(
+            settings, vcpus.fields, vcpus.vcpus, regions, *links, threads=self.threads
+        )
         self._library.set_plan(plan)
 
     def set_policy(self, policy: CapturePolicy) -> None:
         super().set_policy(policy)
+        self._needs_registers = bool(policy.threads and policy.threads.registers_needed)
         with suppress(GuestGoneError):  # The sampler finds that out by itself.
             self._send_plan()
 
@@ -192,10 +198,21 @@ class InsideEngine(Engine[QemuGuest]):
             if (host := self._activity.label(snapshot.state, visit)) is None:
                 return None
             snapshot = snapshot._replace(host=host)
+        if self.threads:
+            snapshot = snapshot._replace(thread=self._thread(snapshot, visit))
         if self.surveyor.is_on:
             survey = self.surveyor.after_the_fact(self.memory, snapshot.state, taken_ns)
             snapshot = snapshot._replace(survey=survey)
         return snapshot
+
+    def _thread(self, snapshot: Snapshot, visit: Visit | None) -> ThreadLabel | None:
+        if not visit:
+            return self.thread_of(snapshot.cpu, snapshot.state)
+        assert self.threads
+        state = (snapshot.later or snapshot).state
+        if not visit.thread or (state.privilege and self._needs_registers):
+            return None
+        return visit.thread if self.threads.id else visit.thread._replace(id=None)
 
     def _visited(self, time_ns: int, glimpse: Glimpse, visit: Visit) -> Snapshot:
         """Return the snapshot of a vCPU that has made its visit."""

@@ -131,6 +131,7 @@ class KvmEngine(PolledEngine[QemuGuest | KvmGuest]):
                 return None
             state = cpu_state(last.regs, last.sregs)
             stack = self.copier.copy(memory, state) if self.copier else None
+            thread = self.thread_of(cpu, state)
             if surveyor.is_on:  # A program could be gone as soon as the vCPU has been let go.
                 state, code = self._with_code(last, state)
                 survey = surveyor.of_stopped(memory, state)
@@ -145,7 +146,7 @@ class KvmEngine(PolledEngine[QemuGuest | KvmGuest]):
         host = None
         if self.wants_host_activity:
             host = "" if state.halted else host_activity(last, self._devices)
-        return Snapshot(time_ns, cpu, state, True, code, stack, survey, host)
+        return Snapshot(time_ns, cpu, state, True, code, stack, survey, host, thread=thread)
 
     def _with_code(self, last: Exit, state: CpuState) -> tuple[CpuState, bytes]:
         """Return the state with whether it is halted, and the code at its PC."""

@@ -45,7 +45,10 @@ class MonitorEngine(PolledEngine[QemuGuest]):
         vm = self.guest.vm
         for cpu, (_, state) in zip(vm.numbers, self.guest.stubless().read(), strict=False):
             code, survey = self.code_window(state), self.surveyor.confirm(self.memory, state)
-            snapshots.append(Snapshot(time_ns, cpu, state, exact, code, None, survey))
+            thread = self.thread_of(cpu, state)
+            snapshots.append(
+                Snapshot(time_ns, cpu, state, exact, code, None, survey, thread=thread)
+            )
             self.surveyor.prepare(self.memory, state)  # For the next sample.
         return snapshots
 

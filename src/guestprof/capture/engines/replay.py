@@ -46,6 +46,7 @@ class ReplayEngine(Engine[SavedGuest]):
                 code=self.code_window(state),
                 stack=self.copier.copy(self.memory, state) if self.copier else None,
                 survey=self.surveyor.of_stopped(self.memory, state) if with_surveys else None,
+                thread=self.thread_of(cpu, state),
             )
             for cpu, state in enumerate(self.guest.states())
         ]

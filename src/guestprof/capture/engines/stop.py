@@ -125,7 +125,8 @@ class StopEngine(PolledEngine[QemuGuest]):
                     code = self.code_window(state) if reads_code_at_once else b""
                     survey = self.surveyor.of_stopped(memory, state)
                     exact = self.qualities.is_exact
-                    snapshots.append(Snapshot(time_ns, cpu, state, exact, code, stack, survey))
+                    snapshot = Snapshot(time_ns, cpu, state, exact, code, stack, survey)
+                    snapshots.append(snapshot._replace(thread=self.thread_of(cpu, state)))
         self.held_ns += self._stub.last_hold_ns * self.guest.info.vcpus
         if self._tell_of_harm():
             return []

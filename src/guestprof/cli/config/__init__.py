@@ -8,7 +8,7 @@ import click
 from click.core import ParameterSource
 
 from guestprof.cli import terminal
-from guestprof.cli.config.keys import COMMAND, check_keys, fits, flags_by_key
+from guestprof.cli.config.keys import COMMAND, check_keys, describes_threads, fits, flags_by_key
 from guestprof.cli.config.values import command_words, flag_value
 from guestprof.cli.launching import LaunchingVerb
 from guestprof.ops.config import FILE_NAME, Config, find_config, read_config
@@ -51,6 +51,8 @@ def apply_config(context: click.Context, flags: dict[str, Any]) -> None:
     if COMMAND in settings and _launches(context) and not settings.keys() & set(_TARGETS[:-1]):
         flags[COMMAND] = command_words(config, *settings[COMMAND])
         context.set_parameter_source(COMMAND, ParameterSource.DEFAULT_MAP)
+    if describes_threads(config.content) and flags.get("description", "") is None:
+        flags["description"] = config.path
     for name, flag in flags_by_key(context.command).items():
         is_left_out = context.get_parameter_source(flag.name or "") is ParameterSource.DEFAULT
         if name not in settings or not is_left_out:

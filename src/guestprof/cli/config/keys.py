@@ -11,7 +11,7 @@ from guestprof.ops.config import Config, nearest
 # The one key that is not a flag's name.
 COMMAND = "command"
 
-_NOT_KEYS = ("config", "no-config")
+_NOT_KEYS = ("config", "no-config", "description")
 # Flags that are read as text, but whose value is often a plain number.
 _NUMERIC_METAVARS = ("N", "PERCENT", "PIXELS|N%", "SCOPE")
 
@@ -46,6 +46,11 @@ def _kind(flag: click.Option) -> tuple[tuple[type, ...], str]:
     return (str,), "text in quotes"
 
 
+def describes_threads(table: dict[str, Any]) -> bool:
+    """Return whether the key `threads` is a description, or names one, and is not the flag."""
+    return isinstance(table.get("threads"), str | dict)
+
+
 def check_keys(config: Config, root: click.Context) -> None:
     """Raise GuestprofError for the first key that no verb has, or whose value none could take."""
     _check_table(config, config.content, (), root.command, root)
@@ -66,6 +71,8 @@ def _check_table(
         key = (*path, name)
         if name in verbs and isinstance(value, dict):
             _check_table(config, value, key, verbs[name], root)
+        elif key == ("threads",) and describes_threads(table):
+            continue  # The verbs that use it check it.
         elif name == COMMAND:
             words = value if isinstance(value, list) else [value]
             if not all(isinstance(each, str) for each in words):

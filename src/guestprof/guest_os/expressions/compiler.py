@@ -5,11 +5,11 @@ from collections.abc import Callable, Mapping
 from typing import NamedTuple
 
 from guestprof.binary.types.model import VOID, Kind, Type, integer, pointer_to
-from guestprof.capture.recipe import Op
 from guestprof.errors import GuestprofError
 from guestprof.guest_os.expressions.operands import INT, LITERAL, Operand, constant
 from guestprof.guest_os.expressions.scope import Scope
 from guestprof.guest_os.expressions.tokens import Tokens
+from guestprof.recipes.steps import Op
 
 # C's binary operators, from those that bind least tightly.
 _LEVELS = ("||", "&&", "|", "^", "&", "== !=", "< > <= >=", "<< >>", "+ -", "* / %")

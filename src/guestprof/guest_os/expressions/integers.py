@@ -3,12 +3,12 @@
 from guestprof.arch.linking import signed
 from guestprof.arch.register_names import register_values
 from guestprof.binary.variable_types import Shape, shape_of
-from guestprof.capture.recipe import Op, RecipeError, Surroundings, follow, uses_vcpu
 from guestprof.errors import GuestprofError
 from guestprof.guest_os.expressions.compiler import compile_expression
 from guestprof.guest_os.expressions.operands import unwrapped
 from guestprof.guest_os.expressions.scope import Scope
 from guestprof.guest_os.variables import GuestVariables
+from guestprof.recipes.steps import Op, RecipeError, Surroundings, follow, uses_vcpu
 
 _READS = 3
 

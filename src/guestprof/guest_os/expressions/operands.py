@@ -3,9 +3,9 @@
 from typing import NamedTuple
 
 from guestprof.binary.types.model import Kind, Member, Type, integer, pointer_to
-from guestprof.capture.recipe import Op, Recipe
 from guestprof.errors import GuestprofError
 from guestprof.nearest import unknown
+from guestprof.recipes.steps import Op, Recipe
 
 INT = integer(4, is_signed=True)
 # The type of a text in double quotes. Its value is the text's number in the expression.
@@ -13,13 +13,25 @@ LITERAL = Type(Kind.OTHER, "a text in quotes", 4)
 
 _DEEPEST_WRAPPER = 16
 _ARITHMETIC = {
-    "+": Op.ADD, "-": Op.SUBTRACT, "*": Op.MULTIPLY, "/": Op.DIVIDE, "%": Op.REMAINDER,
-    "&": Op.AND, "|": Op.OR, "^": Op.XOR, "<<": Op.SHIFT_LEFT, ">>": Op.SHIFT_RIGHT,
+    "+": Op.ADD,
+    "-": Op.SUBTRACT,
+    "*": Op.MULTIPLY,
+    "/": Op.DIVIDE,
+    "%": Op.REMAINDER,
+    "&": Op.AND,
+    "|": Op.OR,
+    "^": Op.XOR,
+    "<<": Op.SHIFT_LEFT,
+    ">>": Op.SHIFT_RIGHT,
 }
 # Each comparison's step, and whether its result is then negated.
 _COMPARISONS = {
-    "==": (Op.EQUAL, False), "<": (Op.LESS, False), ">": (Op.GREATER, False),
-    "!=": (Op.EQUAL, True), ">=": (Op.LESS, True), "<=": (Op.GREATER, True),
+    "==": (Op.EQUAL, False),
+    "<": (Op.LESS, False),
+    ">": (Op.GREATER, False),
+    "!=": (Op.EQUAL, True),
+    ">=": (Op.LESS, True),
+    "<=": (Op.GREATER, True),
 }
 _NOT: Recipe = ((Op.CONSTANT, 0), (Op.EQUAL, 0))
 

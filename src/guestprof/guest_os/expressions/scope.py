@@ -2,17 +2,18 @@
 
 import re
 from bisect import bisect_right
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property
+from typing import NamedTuple
 
 from guestprof.arch.register_names import register_names
 from guestprof.binary.types.model import VOID, Kind, Type, integer
-from guestprof.capture.recipe import Op
 from guestprof.errors import GuestprofError
 from guestprof.guest_os.expressions.operands import Operand, Operators, constant
 from guestprof.guest_os.expressions.tokens import variable_names
 from guestprof.guest_os.variables import GuestVariables, Variable
 from guestprof.nearest import unknown
+from guestprof.recipes.steps import Op
 from guestprof.symbolize.demangle import demangle, is_mangled
 
 _FIXED_WIDTH = re.compile(r"(?P<sign>u|i|s|uint|int)(?P<bits>8|16|32|64)(?:_t)?")
@@ -109,17 +110,33 @@ class Scope:
         A record starts where its first member does. The type of the `pointer` says which is meant,
         and without one it is the record.
         """
-        index = bisect_right(self._placed, address, key=lambda each: each.symbol.address) - 1
-        if index >= 0 and (offset := address - self._placed[index].symbol.address) < max(
-            self._placed[index].size, 1
-        ):
-            variable = self._placed[index]
-            kind = self._table.type_of(variable.symbol) or VOID
-            return variable.name + _path(kind, offset, pointer.target if pointer else VOID)
+        wanted = pointer.target if pointer else VOID
+        if parts := self._parts_at(address):
+            starting = [each for each in parts if not each.offset]
+            fitting = (each for each in starting if _is_same(each.type, wanted))
+            records = (each for each in starting if not each.is_array)
+            return next(fitting, next(records, parts[-1])).name
         address &= ~int(self.image.has_mode_bit)
         if self.image.holds(address) and (symbol := self.image.symbols.at(address)):
             return _plain(symbol.name) + _plus(address - symbol.start)
         return None
+
+    def name_of_part(self, address: int, type_name: re.Pattern[str]) -> str | None:
+        """Return the outermost part of a variable that holds a link address and has such a type.
+
+        If no part has one, it is the innermost. The result is None if no variable is there.
+        """
+        parts = self._parts_at(address)
+        fitting = (each.path for each in parts if type_name.search(each.type.name))
+        return next(fitting, parts[-1].name if parts else None)
+
+    def _parts_at(self, address: int) -> list["_Part"]:
+        """Return the variable that holds a link address, and then each part of it that does."""
+        index = bisect_right(self._placed, address, key=lambda each: each.symbol.address) - 1
+        if index < 0 or address >= (found := self._placed[index]).symbol.address + found.size:
+            return []
+        kind = self._table.type_of(found.symbol) or VOID
+        return list(_parts(_Part(found.name, kind, address - found.symbol.address)))
 
     @cached_property
     def _placed(self) -> list[Variable]:
@@ -148,25 +165,41 @@ def _plus(offset: int) -> str:
     return f"+{offset:#x}" if offset else ""
 
 
-def _path(kind: Type, offset: int, wanted: Type) -> str:
-    """Return the members and indexes that lead to an offset in a type."""
-    path, outermost = "", None
+def _is_same(kind: Type, other: Type) -> bool:
+    return kind.kind is other.kind and str(kind) == str(other)
+
+
+class _Part(NamedTuple):
+    """A variable or a part of one, with the offset in it of the address that is being named."""
+
+    path: str
+    type: Type
+    offset: int
+
+    @property
+    def name(self) -> str:
+        return self.path + _plus(self.offset)
+
+    @property
+    def is_array(self) -> bool:
+        """Whether it has elements worth naming. An array of bytes is most often a heap."""
+        return self.type.kind is Kind.ARRAY and self.type.target.size > 1
+
+
+def _parts(part: _Part) -> Iterator[_Part]:
+    """Yield a part, and then each smaller one that holds the same address."""
     for _ in range(_DEEPEST):
-        if not offset and kind.kind is wanted.kind and str(kind) == str(wanted):
-            return path
-        # An array of bytes is most often a heap, or a stack.
-        if kind.kind is Kind.ARRAY and kind.target.size > 1:
+        yield part
+        path, kind, offset = part
+        if part.is_array:
             index, offset = divmod(offset, kind.target.size)
-            path, kind = f"{path}[{index}]", kind.target
+            part = _Part(f"{path}[{index}]", kind.target, offset)
             continue
-        if not offset and outermost is None:
-            outermost = path
         holders = (
             each
             for each in kind.filled_members
             if 0 <= offset - each.offset < each.type.size and not each.bit_size
         )
         if not (member := next(holders, None)):
-            break
-        path, offset, kind = f"{path}.{member.name}", offset - member.offset, member.type
-    return path + _plus(offset) if outermost is None else outermost
+            return
+        part = _Part(f"{path}.{member.name}", member.type, offset - member.offset)

@@ -48,7 +48,11 @@ def doctor(
                 closing(open_guest(target)) as guest,
             ):
                 engine = check_guest(
-                    findings, guest, check() if is_built_later else files, resources
+                    findings,
+                    guest,
+                    check() if is_built_later else files,
+                    resources,
+                    options.files.description,
                 )
         else:
             list_running_guests("doctor", notify)

@@ -3,6 +3,7 @@
 import time
 from collections.abc import Sequence
 from contextlib import ExitStack, closing
+from pathlib import Path
 from typing import Any
 
 from guestprof.capture.choose import engines_for, try_engine
@@ -17,6 +18,7 @@ from guestprof.locate.locator import Locator
 from guestprof.machine import CodeAddress, Paging, Privilege
 from guestprof.ops.doctor.files import check_image
 from guestprof.ops.doctor.findings import Findings
+from guestprof.ops.doctor.threads import check_threads
 
 # This is long enough for a guest that has just been started to get through its firmware.
 _SEARCH_FOR_S = 3.0
@@ -24,7 +26,11 @@ _LOOK_EVERY_S = 0.02
 
 
 def check_guest(
-    findings: Findings, guest: Guest, files: Sequence[GivenFile], resources: ExitStack
+    findings: Findings,
+    guest: Guest,
+    files: Sequence[GivenFile],
+    resources: ExitStack,
+    description: str | Path | None,
 ) -> str | None:
     """Check a guest without recording it, and return the best engine that works, if any does."""
     about, is_running = guest.info, guest.is_running()
@@ -73,6 +79,8 @@ def check_guest(
     if not has_names:
         text = "Functions would have no names. Give the kernel's ELF file with --elf."
         findings.add("note", "symbols", text)
+    found = locator.images[len(kernel_files.files) :] if locator else []
+    check_threads(findings, guest, [*kernel_files.files, *map(GivenFile, found)], description)
     if best:
         findings.add("ok", "best-engine", f"`record` would use engine {best}.")
     else:

@@ -21,6 +21,8 @@ from guestprof.vmm.qemu.inside.vcpus import Vcpus
 # Source (Linux 6.1): kvm_regs, kvm_segment and kvm_sregs in arch/x86/include/uapi/asm/kvm.h.
 _RSP, _RIP, _CS_BASE, _CS_FLAGS, _SS_FLAGS = 6, 16, 18, 20, 35
 _CR0, _CR3, _CR4, _EFER, _RUN_STATE = 46, 48, 49, 51, 57
+# The general registers by their DWARF numbers, which have rbx and rdx, and rbp and rsp, swapped.
+_GENERAL = dict(enumerate((0, 3, 2, 1, 4, 5, 7, 6, *range(8, 16))))
 # The bytes dpl, db and l in a segment's last word.
 _RING, _IS_32_BIT, _IS_64_BIT = 0xFF, 0xFF << 8, 0xFF << 24
 # Source (Linux 6.1): KVM_MP_STATE_* in include/uapi/linux/kvm.h. Those between wait to be started.
@@ -39,7 +41,7 @@ def kvm_modes() -> Modes:
 
     narrow = if_set(_CS_FLAGS, _IS_32_BIT, by_ring(4), by_ring(4, _CS_BASE))
     tree = if_set(_EFER, EFER_LONG_MODE, if_set(_CS_FLAGS, _IS_64_BIT, by_ring(8), narrow), narrow)
-    return Modes(_RUN_STATE + 1, tree, _RIP, _RSP, _RUN_STATE, _HALTED)
+    return Modes(_RUN_STATE + 1, tree, _RIP, _RSP, _RUN_STATE, _HALTED, registers=_GENERAL)
 
 
 def kvm_state(values: Values) -> CpuState:

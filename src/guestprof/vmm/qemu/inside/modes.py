@@ -4,14 +4,16 @@ They say the same as `QemuCpu.state_from_process` and `Cpu.page_tables`, and a t
 on random registers. The library uses them only to choose what to copy.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import NamedTuple
 
 from guestprof.arch.aarch64 import cpu as aarch64
 from guestprof.arch.aarch64.tables import long_descriptors
 from guestprof.arch.arm import cpu as arm
 from guestprof.arch.arm.tables import short_descriptors
+from guestprof.arch.descriptor import Cpu
 from guestprof.arch.paging import bit_range
+from guestprof.arch.register_names import register_names
 from guestprof.arch.riscv import cpu as riscv
 from guestprof.arch.riscv.tables import FORMATS as RISCV_FORMATS
 from guestprof.arch.x86 import cpu as x86
@@ -46,6 +48,8 @@ class Modes(NamedTuple):
     halted: int = 0
     # What the last of those is while the vCPU waits for an interrupt.
     halted_value: int = 1
+    # The indexes of the general registers, by their DWARF numbers.
+    registers: Mapping[int, int] = {}
 
 
 def emulated_modes(cpu: QemuCpu) -> Modes:
@@ -56,10 +60,11 @@ def emulated_modes(cpu: QemuCpu) -> Modes:
     read = [field for group in cpu.field_groups for field in group if not field.is_skipped]
     indexes = {field.register: at for at, field in enumerate(read, 1) if field.register}
     count = 1 + len(read) + value_count(cpu.unreported)
+    registers = general_registers(cpu.arch, indexes)
     match cpu.arch.name:
         case "x86_64" | "i386":
             tree = _x86_modes(indexes, has_long_mode=cpu.arch.name == "x86_64")
-            return Modes(count, tree, indexes["RIP"], indexes["RSP"])
+            return Modes(count, tree, indexes["RIP"], indexes["RSP"], registers=registers)
         case "aarch64":
             tree = _aarch64_modes(indexes)
         case "arm":
@@ -68,7 +73,16 @@ def emulated_modes(cpu: QemuCpu) -> Modes:
             tree = Mode(4, False, PHYSICAL, other_sp=1 + len(read))
         case name:
             tree = _riscv_modes(indexes, 8 if name == "riscv64" else 4)
-    return Modes(count, tree, indexes["pc"], indexes["sp"])
+    return Modes(count, tree, indexes["pc"], indexes["sp"], registers=registers)
+
+
+def general_registers(cpu: Cpu, indexes: Indexes) -> dict[int, int]:
+    """Return the index of each general register by its DWARF number, from those by name."""
+    machine = {"x86_64": "EM_X86_64", "i386": "EM_386"}.get(cpu.name, min(cpu.elf_machines))
+    numbers = register_names(machine, 4 if cpu.name == "i386" else 8)
+    spellings = {name.lower(): at for name, at in indexes.items()}
+    spellings |= {f"e{name[1:]}": at for name, at in spellings.items()}
+    return {number: spellings[name] for name, number in numbers.items() if name in spellings}
 
 
 def _if_canonical(space: Space, word_bits: int) -> Tree:

@@ -10,6 +10,8 @@ from guestprof.arch.paging import TableFormat
 from guestprof.errors import UnavailableError
 from guestprof.guest.memory import Region
 from guestprof.host.loaded_files import symbol_addresses
+from guestprof.recipes.steps import Op
+from guestprof.recipes.threads import ThreadRecipes
 from guestprof.vmm.qemu.inside.modes import Modes
 from guestprof.vmm.qemu.inside.trees import ALL_BITS, Choice, Mode, Space, Tree
 
@@ -89,8 +91,9 @@ class PlanWriter:
         links: Sequence[int] = (),
         user_links: Sequence[int] = (),
         variables: Sequence[int] = (),
+        threads: ThreadRecipes | None = None,
     ) -> bytes:
-        """Return a plan. The last three arguments are those of the capture policy."""
+        """Return a plan. The last four arguments are those of the capture policy."""
         modes = self._modes
         indexes = modes.halted, modes.pc, modes.sp, self._root, modes.halted_value
         # The library searches them in order, and nearly everything lies in the largest.
@@ -103,8 +106,24 @@ class PlanWriter:
                 _table([(start, end, start + shift) for start, end, shift in largest]),
                 _table(vcpus),
                 *(_table([(each,) for each in words]) for words in (links, user_links, variables)),
+                *map(_table, self._thread_steps(threads)),
             ]
         )
+
+    def _thread_steps(self, threads: ThreadRecipes | None) -> list[list[Row]]:
+        """Return the recipes for the current thread, its id, its name and that name's length."""
+        if not threads:
+            return [[], [], [], []]
+
+        def resolved(op: Op, operand: int) -> Row:
+            if op is Op.ADDRESS:
+                return Op.CONSTANT, operand + threads.bias & ALL_BITS
+            if op is Op.REGISTER:
+                return op, self._modes.registers.get(operand, ALL_BITS)
+            return op, operand
+
+        recipes = threads.current_checked, threads.id, threads.name.recipe, threads.name.length
+        return [[resolved(*step) for step in recipe] for recipe in recipes]
 
 
 class _FlatTrees:

@@ -6,7 +6,7 @@ import threading
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from guestprof.machine import StackCopy
+from guestprof.machine import StackCopy, ThreadLabel
 
 _HEADER_SIZE, _TICK_RING_SIZE, _VISIT_RING_SIZE = 64 << 10, 4 << 20, 32 << 20
 SHARED_SIZE = _HEADER_SIZE + _TICK_RING_SIZE + _VISIT_RING_SIZE
@@ -16,7 +16,7 @@ _TICKS_READ, _VISITS_READ, _TICKS_WRITTEN, _VISITS_WRITTEN, _FIRST_TOTAL = range
 _FIRST_SERVED = 8
 
 _TICK, _VISIT, _PIECE = (struct.Struct(f"={count}Q") for count in (5, 6, 3))
-_CODE, _STACK, _TICK_CODE, _TICK_STACK, _HOST_REGISTERS, _HOST_STACK = range(6)
+_CODE, _STACK, _TICK_CODE, _TICK_STACK, _HOST_REGISTERS, _HOST_STACK, _THREAD = range(7)
 _LAST_BLOCK, _RECENT_BLOCK, _VOID = range(3)
 
 Values = tuple[int, ...]
@@ -65,6 +65,8 @@ class Visit(NamedTuple):
     block_pc: int | None
     # If the plan asked: the host's PC with its registers, and the host's stack.
     host: tuple[Piece, ...]
+    # The thread that it was running, if the plan says how to tell.
+    thread: ThreadLabel | None
 
 
 class Records:
@@ -129,12 +131,16 @@ def read_visit(memory: bytes | mmap.mmap, start: int, values: struct.Struct) -> 
     """Return the visit whose record is at `start`."""
     record_size, vcpu, number, has_missed, has_block, block_pc = _VISIT.unpack_from(memory, start)
     at, end = start + _VISIT.size + values.size, start + record_size
-    by_role: list[list[Piece]] = [[], [], [], [], [], []]
+    by_role: list[list[Piece]] = [[], [], [], [], [], [], []]
     while at < end:
         role, address, size = _PIECE.unpack_from(memory, at)
         at += _PIECE.size
         by_role[role].append((address, memory[at : at + size]))
         at += size + 7 & -8
+    thread = None
+    for address, data in by_role[_THREAD]:
+        its_id = int.from_bytes(data[:8], "little", signed=True)
+        thread = ThreadLabel(address, its_id, data[8:].partition(b"\0")[0])
     return Visit(
         vcpu,
         number,
@@ -146,4 +152,5 @@ def read_visit(memory: bytes | mmap.mmap, start: int, values: struct.Struct) -> 
         bool(has_missed),
         block_pc if has_block else None,
         (*by_role[_HOST_REGISTERS], *by_role[_HOST_STACK]),
+        thread,
     )

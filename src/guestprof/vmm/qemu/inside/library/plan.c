@@ -26,7 +26,7 @@ bool read_plan(struct plan *plan, const word *message, word count)
     (plan->table.items = take_table(&next, end, &plan->table.count, sizeof *plan->table.items))
     if (!(TAKE(fields) && TAKE(tests) && TAKE(modes) && TAKE(spaces) && TAKE(levels) &&
           TAKE(kinds) && TAKE(regions) && TAKE(vcpus) && TAKE(links) && TAKE(user_links) &&
-          TAKE(variables)))
+          TAKE(variables) && TAKE(current) && TAKE(id) && TAKE(name) && TAKE(name_length)))
         return false;
 
     for (word i = 0; i < plan->vcpus.count; i++)

@@ -87,6 +87,12 @@ struct settings {
         word count; \
     }
 
+/* One step of a recipe, as in recipes/steps.py. */
+struct step {
+    word op, operand;
+};
+typedef TABLE(struct step) recipe;
+
 /* In a message, the settings are followed by each table in this order: its count, then its items. */
 struct plan {
     struct settings settings;
@@ -100,6 +106,8 @@ struct plan {
     TABLE(struct vcpu) vcpus;
     /* As in capture/policy.py. */
     TABLE(word) links, user_links, variables;
+    /* For a vCPU's thread, its id, and the address and greatest length of its name. */
+    recipe current, id, name, name_length;
     /* Not in the message: it counts the plans that this process has had, from 1. */
     word number;
 };

@@ -42,9 +42,9 @@ struct visit {
     word has_block_pc, block_pc;
 };
 
-enum role { CODE, STACK, TICK_CODE, TICK_STACK, HOST_REGISTERS, HOST_STACK };
+enum role { CODE, STACK, TICK_CODE, TICK_STACK, HOST_REGISTERS, HOST_STACK, THREAD };
 
-/* Some memory, which follows, padded to a whole word. */
+/* Some memory, which follows, padded to a whole word. That of a THREAD is its id and its name. */
 struct piece {
     word role, address, size;
 };

@@ -31,6 +31,8 @@ struct slot {
     struct host_moment *host;
     /* The host's stack pointer in translated code, which is always the same. 0 until it is seen. */
     word translated_sp;
+    /* Its values when its page tables last had the kernel's data, which a program's may lack. */
+    word in_kernel[MOST_VALUES];
 
     /* If the latest visit found the vCPU halted: the number of its plan (otherwise 0), the values,
      * and the top of the stack. Only the vCPU's thread writes these, and the ticker reads them only

@@ -9,6 +9,7 @@
 
 #include "copy.h"
 #include "host_moment.h"
+#include "thread.h"
 
 /* struct kvm_regs, kvm_sregs and kvm_mp_state of x86, one after the other, and their requests.
  * Source (Linux 2.6.26 and later): include/uapi/linux/kvm.h and arch/x86/include/uapi/asm/kvm.h. */
@@ -23,7 +24,8 @@ word room_for_visit(const struct plan *plan)
 {
     word host = 2 * sizeof(struct piece) + MOST_HOST_REGISTERS * sizeof(word) +
                 padded(plan->settings.host_depth);
-    return sizeof(struct visit) + MOST_VALUES * sizeof(word) + room_for_guest(plan) + host;
+    return sizeof(struct visit) + MOST_VALUES * sizeof(word) + room_for_guest(plan) + host +
+           ROOM_FOR_THREAD;
 }
 
 static bool is_still_ram(const struct plan *plan, const struct region *region)
@@ -73,6 +75,17 @@ static void note_if_idle(struct memory *memory, struct slot *slot, const word *v
     slot->idle_plan = plan->number;
 }
 
+/* Write the piece for the vCPU's thread, if it has one, and return where that ends. */
+static uint8_t *write_thread(struct memory *memory, struct slot *slot, const word *values, uint8_t *to)
+{
+    uint8_t *end = copy_thread(memory, values, values, slot->number, to);
+    if (end)
+        memcpy(slot->in_kernel, values, memory->plan->fields.count * sizeof(word));
+    else
+        end = copy_thread(memory, values, slot->in_kernel, slot->number, to);
+    return end ? end : to;
+}
+
 static void write_visit(const struct plan *plan, struct slot *slot, word number)
 {
     word values[MOST_VALUES], tick[MOST_VALUES], values_size = plan->fields.count * sizeof(word);
@@ -96,6 +109,8 @@ static void write_visit(const struct plan *plan, struct slot *slot, word number)
     uint8_t *end =
         copy_guest(&memory, values, has_tick ? tick : NULL, start + sizeof record + values_size);
     record.has_missed = memory.has_missed;
+    if (plan->current.count)
+        end = write_thread(&memory, slot, values, end);
     if (has_host && plan->settings.host_depth) {
         const struct host_moment *host = slot->host;
         word depth = plan->settings.host_depth, size = host->register_count * sizeof(word);

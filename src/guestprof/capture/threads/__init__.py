@@ -1,0 +1,1 @@
+"""Reading a guest's threads by following recipes, with no knowledge of any kernel or its types."""

@@ -1,0 +1,72 @@
+"""Debian's Linux, whose threads are found with no description typed, against its own /proc."""
+
+import json
+import re
+
+import pytest
+from support.linux import READY, debian_kernel
+from support.product import recorder, report, run
+from support.qemu import Guest
+
+from guestprof.shell.opening import open_shell
+from guestprof.shell.where import parse_where
+
+# /proc/PID/stack leaves out the scheduler's own functions, and those that it has marked as such.
+EACH_TASK = "for t in /proc/[0-9]*/task/*; do echo task ${t##*/} $(cat $t/comm); cat $t/stack; done"
+
+
+@pytest.fixture(scope="module")
+def linux():
+    kernel = debian_kernel()
+    console = "-serial", "unix:shell,server=on,wait=off"
+    arguments = *kernel.arguments("console=ttyS1"), "-smp", 1, *console
+    with Guest(*arguments, ready=None, inside=True) as guest:
+        with open_shell(parse_where(f"serial:{guest.folder / 'shell'}")) as shell:
+            yield guest, shell, ("--qmp", guest.qmp, "-e", kernel.vmlinux)
+
+
+def tasks(shell):
+    """Return each task's name and the functions of its stack, by its id."""
+    parts = re.split(r"(?m)^task (\d+) (.*)\n", shell.run(EACH_TASK).text)[1:]
+    return {
+        int(number): (name, re.findall(r"\] (\S+)\+0x", stack))
+        for number, name, stack in zip(parts[::3], parts[1::3], parts[2::3], strict=True)
+    }
+
+
+def test_a_dump_has_the_tasks_and_the_stacks_that_proc_has(linux):
+    _, shell, flags = linux
+    shell.run("(sleep 1000 | cat) >/dev/null 2>&1 &")
+    before = tasks(shell)
+    told = json.loads(run("dump", "--threads", "--json", *flags).stdout)
+    after = tasks(shell)
+    threads = {each["id"]: each for each in told["threads"] if each["id"]}
+    lasting = before.keys() & after.keys()
+    assert lasting <= threads.keys() <= before.keys() | after.keys() and not told["warnings"]
+    compared = 0
+    for number in lasting:
+        (name, stack), thread = after[number], threads[number]
+        # /proc adds to the names of workers and kernel threads what does not fit the kernel's own.
+        assert name.startswith(thread["name"])
+        if stack and stack == before[number][1] and thread["status"] == "blocked" and number != 1:
+            ours = [each["function"] for each in thread["frames"] if not each["inlined"]]
+            ours = ours[len(ours) - len(stack) :]
+            assert thread["ending"] == "whole" and len(ours) == len(stack)
+            assert [each.partition(".")[0] for each in stack[:-1]] == [
+                each.partition(".")[0] for each in ours[:-1]
+            ]
+            compared += 1
+    assert compared > 30
+
+
+def test_a_sleep_of_two_seconds_shows_as_that_much_waiting(linux):
+    _, shell, flags = linux
+    with recorder(*flags, "--waiting") as call:
+        call.file.wait_for(until=lambda profile: profile.waits)
+        shell.run("sleep 2")
+        rounds = len(call.file.wait_for().waits.stack)
+        call.file.wait_for(until=lambda profile: len(profile.waits.stack) > rounds)
+    told = report("--waiting", "--threads", "--focus", "do_nanosleep")
+    (thread,) = told["threads"]
+    print(thread)
+    assert thread["name"].startswith("sleep(") and 1.7 < thread["total_seconds"] < 2.3
