@@ -6,7 +6,7 @@ import re
 import pytest
 from support.linux import READY, debian_kernel
 from support.product import recorder, report, run
-from support.qemu import Guest
+from support.qemu import Guest, wait_until
 
 from guestprof.shell.opening import open_shell
 from guestprof.shell.where import parse_where
@@ -18,9 +18,10 @@ EACH_TASK = "for t in /proc/[0-9]*/task/*; do echo task ${t##*/} $(cat $t/comm);
 @pytest.fixture(scope="module")
 def linux():
     kernel = debian_kernel()
-    console = "-serial", "unix:shell,server=on,wait=off"
-    arguments = *kernel.arguments("console=ttyS1"), "-smp", 1, *console
-    with Guest(*arguments, ready=None, inside=True) as guest:
+    console = "-chardev", "socket,id=shell,path=shell,server=on,wait=off,logfile=log"
+    second = "-serial", "chardev:shell", "-append", "console=ttyS1 quiet"
+    with Guest(*kernel.arguments(), "-smp", 1, *console, *second, ready=None, inside=True) as guest:
+        wait_until(lambda: READY in (guest.folder / "log").read_text(), "the shell", timeout=90)
         with open_shell(parse_where(f"serial:{guest.folder / 'shell'}")) as shell:
             yield guest, shell, ("--qmp", guest.qmp, "-e", kernel.vmlinux)
 

@@ -31,8 +31,9 @@ class ThreadFollowing:
         feedback: PolicyFeedback,
         tell: Callable[[Notice], None],
     ) -> None:
-        self._describer, self._feedback, self._tell = Describer(wanted), feedback, tell
+        self._feedback, self._tell = feedback, tell
         self._is_needed = feedback.policy.lists_threads or bool(feedback.policy.waiting_rate)
+        self._describer = Describer(wanted, labels_only=not self._is_needed)
         self.compiled: CompiledThreads | None = None
         self._tried: set[Image] = set()
         # When to look for the kernel next, if it has been placed and the recipes have not.

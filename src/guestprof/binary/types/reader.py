@@ -67,7 +67,7 @@ class Types:
             *scope, last = split_path(name)
             nodes = self._search.definitions(last, _KEYWORD_TAGS.get(keyword, NAMED_TYPES))
             node = self._chosen(name, scope, ((each, self._search.scope(each)) for each in nodes))
-            return node and self._type(node)
+            return self._type(node) if node else None
 
     def _enumerator(self, name: str) -> tuple[int, Type] | None:
         """Return the value and the type of an enumerator."""

@@ -49,7 +49,8 @@ def read_stopped(
             if is_usable and (thread := reader.current(cpu, register_values(state, special))):
                 running[thread] = cpu
         except RecipeError as error:
-            reader.faults.append(f"`current` has no value on vCPU {cpu}, as {error.cause}")
+            if state.paging or not reader.space:  # Otherwise the kernel has not started it.
+                reader.faults.append(f"`current` has no value on vCPU {cpu}, as {error.cause}")
     found = StoppedThreads([], [], reader.faults)
     for listed in filter(None, reader.threads(running)):
         try:

@@ -29,13 +29,16 @@ WRITE_ONE = "Describe them in guestprof.toml under [threads], as docs/threads.md
 class Describer:
     """Finds the file that a description is for, and compiles it.
 
-    `wanted` is as for `read_description`. With None, a shipped one is chosen by a file's symbols.
+    `wanted` is as for `read_description`. With None, a shipped one is chosen by a file's symbols,
+    and with `labels_only`, no time is spent on those of its keys that do not label a sample.
     """
 
-    def __init__(self, wanted: str | Path | None) -> None:
+    def __init__(self, wanted: str | Path | None, *, labels_only: bool = False) -> None:
         self.is_automatic = wanted is None
         names = shipped_names() if wanted is None else [wanted]
         self._descriptions = list(filter(None, map(read_description, names)))
+        if self.is_automatic and labels_only:
+            self._descriptions = [each.for_labels() for each in self._descriptions]
         self.is_refused = wanted == NONE or not self._descriptions
 
     def compiled_for(self, guest: GuestView, files: Iterable[GivenFile]) -> CompiledThreads | None:

@@ -31,6 +31,11 @@ class Description(NamedTuple):
         path = self.config.path
         return path.stem if path.parent == SHIPPED else str(path)
 
+    def for_labels(self) -> "Description":
+        """Return the part of it that says which thread a sample is of."""
+        kept = "symbols", "optional", "current", "id", "name"
+        return self._replace(table={key: self.table[key] for key in kept if key in self.table})
+
     def error(self, key: tuple[str, ...], cause: str, remedy: str = "") -> GuestprofError:
         """Return an error that starts with the file's name and the line of a key in the table."""
         return self.config.error((TABLE, *key), cause, remedy)
