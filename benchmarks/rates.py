@@ -56,9 +56,9 @@ def main():
     print("| Guest | Asked | Reached | Missed | Dropped | CPU time a sample | MB at each quarter |")
     print("|---|--:|--:|--:|--:|--:|--:|")
     with Guest("-kernel", phases_kernel(), inside=True) as guest:
-        measure("Self-timing", guest, phases_kernel(), 5000, seconds)
+        measure("Self-timing", guest, phases_kernel(), 5200, seconds)
     with Guest(*linux.arguments("forks"), "-smp", 1, ready=READY, inside=True) as guest:
-        measure("Linux", guest, linux.vmlinux, 2000, seconds)
+        measure("Linux", guest, linux.vmlinux, 2100, seconds)
 
 
 if __name__ == "__main__":

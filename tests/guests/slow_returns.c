@@ -6,7 +6,8 @@
 #include "machine.h"
 
 /* In the first of these, the same loop calls a function that does nothing. That shows how much of
- * each other's time is the loop's own. */
+ * each other's time is the loop's own, but only to within a third, since the host's CPU overlaps the
+ * loop with the work. So the functions are slow enough for the loops to take about 1% in all. */
 enum { NOTHING, ONCE, MANY, POINTER, TAIL, BEFORE_CALL, BETWEEN_CYCLES, PHASES };
 
 /* Read from the host while the guest runs. */
@@ -27,22 +28,22 @@ INLINE void begin(int phase)
 static volatile uintptr_t sink, one = 1;
 
 #define TWICE(code) code code
-#define EIGHT_TIMES(code) TWICE(TWICE(TWICE(code)))
+#define SIXTEEN_TIMES(code) TWICE(TWICE(TWICE(TWICE(code))))
 
 NOINLINE void nothing(void) { __asm__ volatile(""); }
 NOINLINE void touches_once(void) { touch_device(); }
-NOINLINE void touches_often(void) { EIGHT_TIMES(touch_device();) }
-NOINLINE void is_pointed_to(void) { TWICE(TWICE(touch_device();)) }
+NOINLINE void touches_often(void) { TWICE(SIXTEEN_TIMES(touch_device();)) }
+NOINLINE void is_pointed_to(void) { SIXTEEN_TIMES(touch_device();) }
 
 NOINLINE void ends_in_a_jump(void)
 {
-    TWICE(TWICE(touch_device();))
+    SIXTEEN_TIMES(touch_device();)
     nothing();
 }
 
 NOINLINE void ends_in_a_call(void)
 {
-    EIGHT_TIMES(touch_device();)
+    TWICE(SIXTEEN_TIMES(touch_device();))
     nothing();
     sink++;
 }
