@@ -19,8 +19,9 @@ def main():
     parser.add_argument("--rounds", type=int, default=4, help="recordings of each kind")
     parser.add_argument("--windows", type=int, default=25, help="sampled windows in each")
     arguments, kernel = parser.parse_args(), phases_kernel()
-    methods = [Method("direct", RATE, True, host=host) for host in (False, True)]
-    with Guest("-kernel", kernel) as guest:
+    engines = "inside", "direct"
+    methods = [Method(each, RATE, True, host=host) for each in engines for host in (False, True)]
+    with Guest("-kernel", kernel, inside=True) as guest:
         rounds = [
             [measure_guest(guest, kernel, method, arguments.windows) for method in methods]
             for _ in range(arguments.rounds)

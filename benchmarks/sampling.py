@@ -12,6 +12,7 @@ import subprocess
 import tempfile
 import time
 from contextlib import closing, contextmanager
+from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
@@ -39,6 +40,7 @@ class Method(NamedTuple):
     stacks: bool
     unwinding: str = "eh-frame"
     host: bool = False
+    waiting_rate: float = 0.0
 
     @property
     def name(self):
@@ -67,7 +69,13 @@ class Ours:
         self._writer = RecordingWriter(self._path)
         files = NamingFiles(elves=[GivenPath(kernel)])
         self._recorder = Recorder(
-            self._source, self._writer, files, Observer(), stacks=method.stacks, host=method.host
+            self._source,
+            self._writer,
+            files,
+            Observer(),
+            stacks=method.stacks,
+            host=method.host,
+            waiting_rate=method.waiting_rate,
         )
         self._recorder.attach(Target(qmp=Address(str(guest.qmp))))
         while not self._recorder.attached:
@@ -88,6 +96,10 @@ class Ours:
         while seen != (seen := self._recorder.count):
             self._pump(0.002)
         return seen - before
+
+    def vary_policy(self, **changes):
+        """Have the sampler follow the recorder's policy with some changes."""
+        self._source.set_policy(replace(self._recorder.policy, **changes))
 
     def profile(self):
         """End the recording and return its profile."""

@@ -9,6 +9,7 @@ import struct
 import subprocess
 from array import array
 from collections import Counter
+from dataclasses import replace
 from functools import cache
 from pathlib import Path
 
@@ -17,8 +18,11 @@ import pytest
 from guestprof.arch.linking import OTHER_ROOT
 from guestprof.capture.policy import CapturePolicy
 from guestprof.capture.stack_copier import StackCopier
+from guestprof.capture.threads.labeller import Labeller
 from guestprof.guest.memory import GuestMemory, Region
-from guestprof.machine import CODE_WINDOW, PAGE
+from guestprof.machine import CODE_WINDOW, PAGE, Privilege
+from guestprof.recipes.steps import Op
+from guestprof.recipes.threads import Text, ThreadRecipes
 from guestprof.vmm.qemu.cpus import QEMU_CPUS
 from guestprof.vmm.qemu.inside.build import SOURCE
 from guestprof.vmm.qemu.inside.modes import emulated_modes
@@ -40,7 +44,7 @@ NO_VALUES = struct.Struct("")
 def harness(tmp_path_factory):
     program = tmp_path_factory.mktemp("harness") / "harness"
     sources = [Path(__file__).parent / "programs/copy_harness.c"]
-    sources += [SOURCE / name for name in ("copy.c", "memory.c", "plan.c")]
+    sources += [SOURCE / name for name in ("copy.c", "memory.c", "plan.c", "thread.c")]
     flags = "-O1", "-g", "-fsanitize=address,undefined", "-fno-sanitize-recover=all", f"-I{SOURCE}"
     subprocess.run(["gcc", *flags, *sources, "-o", program], check=True, timeout=200)
 
@@ -152,7 +156,7 @@ def plan_for(name, policy):
         for number, each in enumerate([*BLOCKS, UNPLUGGED])
     ]
     links = policy.links, policy.user_links, policy.variables
-    return writer.plan(settings, fields, [], regions, *links)
+    return writer.plan(settings, fields, [], regions, *links, policy.threads)
 
 
 @pytest.mark.parametrize("name", CPUS)
@@ -181,16 +185,73 @@ def test_it_copies_what_the_samplers_in_python_do(harness, name):
     assert schemes.pop(None) and len(schemes) >= SCHEMES.get(name, 0), schemes
 
 
+def random_recipe(chance, depth=3, of_vcpu=()):
+    """Return steps that leave one word, and that use every kind of step between them."""
+    number = chance.choice(
+        [0, 1, 7, 63, 2**63, 2**64 - 1, chance.randrange(END), chance.getrandbits(64)]
+    )
+    kind = chance.randrange(4) if depth else 0
+    if not kind:
+        return (chance.choice([(Op.CONSTANT, number), (Op.ADDRESS, number), *of_vcpu]),)
+    one, two = random_recipe(chance, depth - 1, of_vcpu), random_recipe(chance, depth - 1, of_vcpu)
+    if kind == 1:
+        op = chance.choice([each for each in Op if Op.OFFSET <= each < Op.SKIP])
+        sizes = {Op.LOAD: (1, 2, 4, 8), Op.SIGNED: range(1, 65), Op.UNSIGNED: range(1, 65)}
+        return (*one, (op, chance.choice(sizes.get(op, [number]))))
+    if kind == 2:
+        return (*one, *two, (chance.choice([op for op in Op if op >= Op.ADD]), chance.randrange(2)))
+    return (*one, (Op.SKIP_IF_ZERO, len(two) + 1), *two, (Op.SKIP, 1), (Op.CONSTANT, number))
+
+
+def with_random_threads(chance, policy, ram):
+    current = random_recipe(chance, of_vcpu=[(Op.CPU, 0), (Op.REGISTER, 10)])
+    number, name = random_recipe(chance), random_recipe(chance)
+    if chance.random() < 0.5:
+        name = ((Op.CONSTANT, chance.randrange(END)),)
+    nothing = dict.fromkeys(
+        ["lists", "skip", "running", "waiting_on", "saved", "space", "code"], ()
+    )
+    threads = ThreadRecipes(
+        current,
+        (*number, (Op.INPUT, 0), (Op.XOR, 0)),
+        Text(name, random_recipe(chance, 1)),
+        bits=64,
+        bias=PAGE,
+        witness=(8, int.from_bytes(ram[8:16], "little")),
+        **nothing,
+    )
+    return replace(policy, threads=threads)
+
+
+def test_it_follows_recipes_as_python_does(harness):
+    chance, cpu = random.Random(1), CPUS["riscv64"]
+    ram = random_ram(chance, "riscv64")
+    regions = [Region(each.start, each.stop) for each in BLOCKS]
+    memory = GuestMemory(cpu.arch, regions, lambda at, n: ram[at : at + n], False)
+    cases = [
+        (with_random_threads(chance, CapturePolicy(depth=PAGE), ram), random_values(chance, cpu))
+        for _ in range(3000)
+    ]
+    visits = harness(ram, [(plan_for("riscv64", policy), values, None) for policy, values in cases])
+    named = 0
+    for (policy, values), visit in zip(cases, visits, strict=True):
+        state = cpu.state_from_process(values)._replace(privilege=Privilege.KERNEL)
+        assert visit.thread == Labeller(policy.threads).label(memory, 3, state), policy.threads
+        named += bool(visit.thread and visit.thread.name)
+    assert named > 50
+
+
 @pytest.mark.parametrize("name", CPUS)
 def test_no_plan_and_no_tick_makes_it_leave_its_memory(harness, name):
     chance, cpu, cases = random.Random(name), CPUS[name], []
+    ram = random_ram(chance, name)
     for _ in range(300):
-        plan = array("Q", plan_for(name, random_policy(chance)))
+        plan = array("Q", plan_for(name, with_random_threads(chance, random_policy(chance), ram)))
         for _ in range(chance.choice([0, 1, 3, len(plan) // 100])):
             at = chance.randrange(len(plan))
             plan[at] = chance.choice([0, 1, 2**64 - 1, plan[at] ^ 1 << chance.randrange(64)])
         if chance.random() < 0.05:
             del plan[chance.randrange(len(plan)) :]
         cases.append((plan.tobytes(), random_values(chance, cpu), random_values(chance, cpu)))
-    visits = harness(random_ram(chance, name), cases)
+    visits = harness(ram, cases)
     assert None in visits and any(visit and visit.tick_stack for visit in visits)

@@ -69,5 +69,4 @@ def test_a_sleep_of_two_seconds_shows_as_that_much_waiting(linux):
         call.file.wait_for(until=lambda profile: len(profile.waits.stack) > rounds)
     told = report("--waiting", "--threads", "--focus", "do_nanosleep")
     (thread,) = told["threads"]
-    print(thread)
     assert thread["name"].startswith("sleep(") and 1.7 < thread["total_seconds"] < 2.3

@@ -5,9 +5,11 @@ import struct
 from pathlib import Path
 
 import pytest
+from support.forked import Call
 from support.guests import address_of, has_leaves
 from support.marks import slow_for
 from support.product import ENGINES, fails, record, recording, run
+from support.qemu import wait_until
 from support.threads import (
     AS_LIST,
     ASLEEP,
@@ -52,6 +54,38 @@ def test_a_deadlock_is_plain_from_one_dump(cpu):
         inner = ["switch_to", "give_way", "acquire", "copy_between"]
         assert functions(thread) == [*inner, entry, "launch"]
     assert "Thread 5 backup: ASLEEP, waiting on disks[1].lock" in text
+
+
+def test_a_file_of_the_guests_memory_gives_the_same_dump():
+    describe()
+    with threads_guest() as guest:
+        guest.monitor.execute("stop")
+        live = json.loads(run("dump", "--threads", "--json", "--qmp", guest.qmp).stdout)
+        guest.monitor.execute("dump-guest-memory", paging=False, protocol=f"file:{Path.cwd()}/core")
+    flags = "--threads", "--json", "-e", threads_kernel()
+    assert json.loads(run("dump", "--core", "core", *flags).stdout) == live | {"state": "saved"}
+    assert "--elf" in fails("dump", "--core", "core", "--threads")
+    Path("short").write_bytes(Path("core").read_bytes()[:100_000])
+    Path("empty").touch()
+    wrong = {
+        "short": "cut short",
+        "empty": "not a dump",
+        threads_kernel(): "not a dump",
+        "no": "Cannot read",
+    }
+    for name, told in wrong.items():
+        assert told in fails("dump", "--core", name, *flags)
+
+
+def test_top_shows_threads():
+    describe()
+    with (
+        threads_guest(inside=True) as guest,
+        Call(["top", "--qmp", str(guest.qmp), "--interval", "0.2"]) as top,
+    ):
+        wait_until(lambda: all(each in top.stdout for each in BUSY), "each thread in a table")
+        top.interrupt()
+        assert "Busy  Thread" in top.wait(timeout=60).stdout
 
 
 def write(guest, offset, data):

@@ -10,6 +10,7 @@
 #include <string.h>
 
 #include "copy.h"
+#include "thread.h"
 
 static struct {
     word size;
@@ -43,9 +44,12 @@ static void run_case(struct plan *plan, const word *values, const word *tick)
         region->host = region->host < block_count ? (uintptr_t)blocks[region->host].data : 8;
     }
     struct memory memory = {.plan = plan, .is_present = is_present};
-    uint8_t *start = malloc(room_for_guest(plan));
-    word size = copy_guest(&memory, values, tick, start) - start;
-    struct visit record = {.size = sizeof record + size, .has_missed = memory.has_missed};
+    uint8_t *start = malloc(room_for_guest(plan) + (plan->current.count ? ROOM_FOR_THREAD : 0));
+    uint8_t *end = copy_guest(&memory, values, tick, start);
+    struct visit record = {.has_missed = memory.has_missed};
+    uint8_t *after_thread = plan->current.count ? copy_thread(&memory, values, values, 3, end) : NULL;
+    word size = (after_thread ? after_thread : end) - start;
+    record.size = sizeof record + size;
     fwrite(&record.size, sizeof record.size, 1, stdout);
     fwrite(&record, sizeof record, 1, stdout);
     fwrite(start, 1, size, stdout);

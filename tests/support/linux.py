@@ -29,6 +29,7 @@ if grep -qw busy /proc/cmdline; then
     while :; do files; done >/dev/null 2>&1 &
     while :; do walks; done >/dev/null 2>&1 &
 fi
+grep -qw sleepers /proc/cmdline && for n in $(seq 150); do sleep 100000 & done
 grep -qw forks /proc/cmdline && while :; do cat /proc/meminfo; done >/dev/null &
 echo "text at $(grep -m1 ' _stext' /proc/kallsyms)"
 echo {READY}

@@ -115,7 +115,7 @@ class GrowingRecording:
 
 
 @contextmanager
-def recorder(*arguments, verb="record"):
+def recorder(*arguments, verb="record", path="guestprof.data"):
     """Run a verb that records during the block, and then end it as Ctrl-C does.
 
     Gives the call, whose `file` is the GrowingRecording and whose `result`, after the block, is
@@ -126,7 +126,7 @@ def recorder(*arguments, verb="record"):
     def check_recorder():
         assert call.is_running, call.stderr
 
-    path = words[words.index("-o") + 1] if "-o" in words else "guestprof.data"
+    path = words[words.index("-o") + 1] if "-o" in words else path
     file = GrowingRecording(path, check_recorder)
     file.ignore_present_file()
     with forked.Call(words) as call:

@@ -13,6 +13,7 @@ from guestprof.machine import Privilege
 from guestprof.profile.model import (
     TRUNCATED,
     Circumstances,
+    Context,
     Ending,
     Frame,
     Location,
@@ -20,6 +21,8 @@ from guestprof.profile.model import (
 from guestprof.profile.sink import Sink
 
 RECENT_S = 10
+# Threads come and go for ever, so only this many of the busiest, and of the latest, are kept.
+_MOST_THREADS = 1 << 16
 
 # What a vCPU was doing.
 _USER, _KERNEL, _IDLE = range(3)
@@ -41,6 +44,8 @@ class LiveView(NamedTuple):
     vcpus: list[VcpuShares]
     # The functions of the busy samples, in no order.
     functions: list[FunctionWeight]
+    # The busy samples of each thread that a description has named, most first.
+    threads: Sequence[tuple[str, int]] = ()
 
 
 @dataclass
@@ -53,12 +58,16 @@ class _Counts:
     vcpus: Counter[tuple[int, int]] = field(default_factory=Counter)
     own: Counter[int] = field(default_factory=Counter)
     total: Counter[int] = field(default_factory=Counter)
+    threads: Counter[str] = field(default_factory=Counter)
 
     def absorb(self, later: "_Counts") -> None:
         self.last_ns = later.last_ns
         self.vcpus.update(later.vcpus)
         self.own.update(later.own)
         self.total.update(later.total)
+        self.threads.update(later.threads)
+        if len(self.threads) > 2 * _MOST_THREADS:
+            self.threads = Counter(dict(self.threads.most_common(_MOST_THREADS)))
 
 
 class _Place(NamedTuple):
@@ -90,6 +99,14 @@ class LiveCounts(Sink):
         self._is_in_idle_loop = False
         self._recent: deque[_Counts] = deque()
         self._older: _Counts | None = None
+        self._threads: dict[int, str | None] = {}
+        self._context_count = 0
+
+    def add_context(self, context: Context) -> int:
+        self._context_count += 1
+        self._threads[self._context_count] = context.thread
+        self._threads.pop(self._context_count - 2 * _MOST_THREADS, None)
+        return self._context_count
 
     def add_location(self, location: Location, is_user: bool = False) -> int:
         outermost = location.frames[-1]
@@ -144,6 +161,8 @@ class LiveCounts(Sink):
             functions = self._stack if host is None else [host, *self._stack]
             counts.own[functions[0]] += 1
             counts.total.update(set(functions))
+            if thread := self._threads.get(context):
+                counts.threads[thread] += 1
 
     def _counts_at(self, time_ns: int) -> _Counts:
         """Return the counts of the present second, and merge those that are no longer recent."""
@@ -183,4 +202,5 @@ class LiveCounts(Sink):
                 FunctionWeight(frames[each].function, counts.own[each], total, frames[each].home)
                 for each, total in counts.total.items()
             ],
+            counts.threads.most_common(),
         )

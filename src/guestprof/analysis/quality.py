@@ -100,7 +100,7 @@ def sampling_notes(circumstances: Circumstances) -> list[Notice]:
                 f"Under TCG, engine {circumstances.engine} is biased: it finds a vCPU where it "
                 "next needs QEMU's lock, so device access and interrupt entry look hotter than "
                 "they are.",
-                "Engine direct is not.",
+                "Engines inside and direct are not.",
             )
         )
     late, missed = circumstances.late, circumstances.missed

@@ -3,14 +3,18 @@
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from guestprof.analysis.named import distinct_names, step_maker
-from guestprof.profile.model import TRUNCATED, Column, Profile, Samples
+from guestprof.profile.model import BLOCKED, KERNEL, READY, TRUNCATED, Column, Profile, Samples
 
 # A tick is the timeline's smallest stretch of time.
 _MOST_TICKS = 2500
 # The mode of an idle sample. Kernel mode is 0, and user mode is 1.
 _IDLE = 2
+_MODES_OF_WAITS = {READY: 3, BLOCKED: 4}
+# Beyond so many threads, the rest share one lane.
+_MOST_THREAD_LANES = 24
 # A step of a path is its function's index, shifted left, and these flags. page/model.js reads them.
 _IS_USER, _IS_INLINED, _FLAG_BITS = 1, 2, 2
 
@@ -27,11 +31,13 @@ class ViewerData(NamedTuple):
     inverted_order: list[int]
     # For each path, the running function's index, file and line.
     leaves: list[tuple[int, str | None, int]]
+    # The vCPUs, or in a profile of waiting the threads.
     lanes: list[str]
+    samples_in_lane: float
     # 0 if the profile has no times.
     tick_ns: int
-    # Columns of one length: `tick`, `lane`, `mode` (kernel, user or idle), `weight`, and `path`,
-    # which is -1 for what is left out as idle.
+    # Columns of one length: `tick`, `lane`, `mode` (kernel, user, idle, ready or blocked),
+    # `weight`, and `path`, which is -1 for what is left out as idle.
     entries: dict[str, list[int]]
 
 
@@ -63,27 +69,59 @@ def viewer_data(profile: Profile, with_idle: bool) -> ViewerData:
     by_stack[list(rows)] = [places[row] for row in rows.values()]
 
     tick_ns = _tick_ns(profile)
-    cpus, lane_by_sample = np.unique(profile.samples.cpu, return_inverse=True)
+    samples = profile.samples
+    modes = np.where(samples.idle, _IDLE, samples.privilege != 0)
+    if profile.time_kind == "cpu":
+        cpus, lane_by_sample = np.unique(samples.cpu, return_inverse=True)
+        lanes = ["all"] if "cpu" in profile.lacks else [f"vCPU {each}" for each in cpus.tolist()]
+        samples_in_lane = len(modes) / len(lanes)
+    else:
+        leaves = (profile.locations[each.locations[0]].frames[0] for each in profile.stacks)
+        waits = np.array([_MODES_OF_WAITS.get(each.function, 0) for each in leaves])[samples.stack]
+        modes = np.where(waits, waits, modes)
+        lanes, lane_by_sample = _thread_lanes(profile, is_running=modes < _IDLE)
+        samples_in_lane = len(np.unique(samples.time_ns[waits != 0])) or len(modes)
     return ViewerData(
         functions=functions,
         files={name: home for (_, home), name in names.items() if home},
         paths=[path for path, _ in ordered],
         inverted_order=sorted(range(len(ordered)), key=lambda place: keys[ordered[place]][::-1]),
         leaves=[leaf for _, leaf in ordered],
-        lanes=["all"] if "cpu" in profile.lacks else [f"vCPU {each}" for each in cpus.tolist()],
+        lanes=lanes,
+        samples_in_lane=samples_in_lane,
         tick_ns=tick_ns,
-        entries=_entries(profile.samples, tick_ns, lane_by_sample, by_stack, with_idle=with_idle),
+        entries=_entries(samples, tick_ns, lane_by_sample, modes, by_stack, with_idle=with_idle),
     )
 
 
+def _thread_lanes(profile: Profile, is_running: NDArray[np.bool_]) -> tuple[list[str], Column]:
+    """Return the name of each lane, those of the busiest threads first, and each sample's lane."""
+    samples = profile.samples
+    names, of_context = np.unique(
+        [each.thread or KERNEL for each in profile.contexts], return_inverse=True
+    )
+    present, thread = np.unique(of_context[samples.context], return_inverse=True)
+    order = np.argsort(-np.bincount(thread, samples.weight * is_running), kind="stable")
+    lanes = names[present[order]].tolist()
+    if len(lanes) > _MOST_THREAD_LANES + 1:
+        lanes[_MOST_THREAD_LANES:] = [f"{len(lanes) - _MOST_THREAD_LANES:,} other threads"]
+    return lanes, np.minimum(np.argsort(order)[thread], _MOST_THREAD_LANES)
+
+
 def _entries(
-    samples: Samples, tick_ns: int, lanes: Column, path_by_stack: Column, *, with_idle: bool
+    samples: Samples,
+    tick_ns: int,
+    lanes: Column,
+    modes: Column,
+    path_by_stack: Column,
+    *,
+    with_idle: bool,
 ) -> dict[str, list[int]]:
     """Return `ViewerData.entries`: the samples sorted, and merged where they are alike."""
     columns = {
         "tick": np.maximum(samples.time_ns, 0) // (tick_ns or 1),
         "lane": lanes,
-        "mode": np.where(samples.idle, _IDLE, samples.privilege != 0),
+        "mode": modes,
         "path": np.where(with_idle | (samples.idle == 0), path_by_stack[samples.stack], -1),
     }
     table = np.stack(list(columns.values()))

@@ -11,6 +11,9 @@ from guestprof.notices import Notify, note
 from guestprof.profile.model import BLOCKED, READY, Column, Profile, Samples, Waits
 
 _MOST_NAMED = 3
+# Stacks with so many innermost frames in common are one place, since the recorder may have learnt
+# only later how to get the rest.
+_SAME_PLACE = 6
 
 
 def with_waiting(profile: Profile, notify: Notify, *, is_wall: bool, keeps_all: bool) -> Profile:
@@ -70,13 +73,18 @@ def _asleep_throughout(profile: Profile, waits: Waits) -> dict[int, str]:
     threads = [each.thread or "" for each in profile.contexts]
     _, thread_of = np.unique(threads, return_inverse=True)
     thread: Column = thread_of[waits.context]
-    pairs = np.unique(np.stack((thread, waits.stack)), axis=1)
+    places: dict[tuple[int, ...], int] = {}
+    place_of = [
+        places.setdefault(each.locations[:_SAME_PLACE], len(places)) for each in waits.stacks
+    ]
+    pairs = np.unique(np.stack((thread, np.array(place_of)[waits.stack])), axis=1)
     is_asleep = np.bincount(pairs[0], minlength=len(threads)) == 1
     is_asleep[thread[waits.is_ready != 0]] = False
     is_asleep[thread_of[profile.samples.context]] = False
     rounds = np.unique(waits.time_ns)
-    for edge in rounds[0], rounds[-1]:
-        is_asleep &= np.isin(np.arange(len(threads)), thread[waits.time_ns == edge])
+    # The end of the recording may have cut the last round short.
+    for edge in rounds[:1], rounds[-2:]:
+        is_asleep &= np.isin(np.arange(len(threads)), thread[np.isin(waits.time_ns, edge)])
     return {n: threads[n] for n in np.flatnonzero(is_asleep[thread_of]).tolist()}
 
 

@@ -1,6 +1,7 @@
 """Looking at a guest from Python without recording it."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from guestprof.analysis.dump import Dump
@@ -34,14 +35,16 @@ def dump(
     start_timeout: float | None = None,
     send: str | None = None,
     threads: bool = False,
+    core: AnyPath | None = None,
     description: AnyPath | None = None,
 ) -> Dump:
     """Return every vCPU's stack, as `guestprof dump` shows it. The guest is left as it was."""
     from guestprof.api.interrupts import InterruptibleObserver
     from guestprof.ops import dump as operation
 
+    target = (target_options if core else required_target)(command, qmp, gdb, pid)
     options = operation.DumpOptions(
-        target=required_target(command, qmp, gdb, pid),
+        target=replace(target, core=checks.optional_path("core", core)),
         files=naming_files(elf, symbols, sysroot, root_functions, description),
         repeat=checks.integer("repeat", repeat, 1, MOST_DUMPS),
         interval=checks.number("interval", interval, _LEAST_SECONDS, _MOST_SECONDS),

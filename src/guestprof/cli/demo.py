@@ -6,8 +6,10 @@ from typing import TYPE_CHECKING
 import click
 
 from guestprof.cli import options, terminal
+from guestprof.cli.config import is_from_user
 from guestprof.cli.flame import DEFAULT_GRAPH, write_flame
 from guestprof.cli.report import print_report
+from guestprof.notices import ignore
 from guestprof.ops.common import DEFAULT_RECORDING
 
 if TYPE_CHECKING:
@@ -16,6 +18,7 @@ if TYPE_CHECKING:
 _ROWS, _ROWS_IN_LOOP = 12, 5
 # These are not the default file, since two more recordings there would push the user's own out.
 _SLOW, _FIXED, _PAGE = Path("demo-slow.data"), Path("demo-fixed.data"), Path("demo-diff.html")
+_WAITING = Path("demo-waiting.data")
 
 
 @click.command()
@@ -23,6 +26,9 @@ _SLOW, _FIXED, _PAGE = Path("demo-slow.data"), Path("demo-fixed.data"), Path("de
     "--fix", is_flag=True, help="Record the same work with and without the fault, and compare."
 )
 @click.option("--tree", is_flag=True, help="Boot with `regions=tree`, which mends the fault.")
+@click.option(
+    "--waiting", is_flag=True, help="Profile another kernel, whose fault is in how it waits."
+)
 @click.option(
     "-d",
     "--duration",
@@ -32,7 +38,7 @@ _SLOW, _FIXED, _PAGE = Path("demo-slow.data"), Path("demo-fixed.data"), Path("de
     help="With --fix, work for about S seconds. [default: 4]",
 )
 @click.option("--kernel", type=options.FILE, metavar="FILE", help="Only write the kernel there.")
-def demo(fix: bool, tree: bool, duration: float, kernel: Path | None) -> None:
+def demo(fix: bool, tree: bool, waiting: bool, duration: float, kernel: Path | None) -> None:
     """Profile a small kernel that has a fault worth finding.
 
     It boots the kernel, records it, prints the table and draws a flame graph. --fix shows the whole
@@ -41,10 +47,16 @@ def demo(fix: bool, tree: bool, duration: float, kernel: Path | None) -> None:
     \b
     guestprof demo
     guestprof demo --fix
+    guestprof demo --waiting
     """
     from guestprof.cli.profiles import deliver
     from guestprof.ops.demo import QEMU, SOURCE, kernel_for, rounds_for
 
+    if waiting and is_from_user("waiting"):
+        if fix or tree or kernel:
+            raise click.UsageError("--waiting is a demo of its own, and takes only --duration.")
+        _show_waiting(duration)
+        return
     if kernel:
         next_step = f"guestprof record -- {QEMU} -kernel {terminal.quoted(kernel)}"
         deliver(kernel_for(kernel), kernel, next_step)
@@ -88,6 +100,38 @@ def _show_loop(rounds: int) -> None:
     print_comparison(comparison)
     terminal.say("")
     write_comparison(comparison, _PAGE)
+
+
+def _show_waiting(duration: float) -> None:
+    """Record the kernel that waits too much, and show its CPU time and then its waiting."""
+    from guestprof.cli.narration import Narrator, summarise
+    from guestprof.ops import demo as operation
+    from guestprof.ops.profiles import Filters, ProfileOptions
+    from guestprof.ops.report import ReportOptions, ViewOptions, report
+    from guestprof.output.report_text import report_text
+
+    def show(filters: Filters, view: ViewOptions) -> None:
+        reading = ProfileOptions(filters=filters)
+        wanted = ReportOptions(source=_WAITING, reading=reading, view=view)
+        terminal.result(report_text(report(wanted, ignore)) + "\n")
+
+    terminal.say(f"Booting a kernel with four threads. Its source is in {operation.WAITING_SOURCE}")
+    session = operation.demo_session(tree=False, duration=duration, source=operation.WAITING_SOURCE)
+    summarise(operation.demo(session, _WAITING, Narrator(session), waiting=True).recorded)
+    terminal.say("")
+    terminal.say(
+        f"1. The CPU does honest work: guestprof report {_WAITING} --idle-function idle_loop"
+    )
+    show(
+        Filters(idle_functions=("idle_loop",)),
+        ViewOptions(groups_inlined=True, limit=_ROWS_IN_LOOP),
+    )
+    terminal.say(f"2. Threads queue: guestprof report {_WAITING} --waiting --tree --no-inline")
+    show(Filters(waiting=True, drop_inlined=True), ViewOptions(name="tree", smallest_branch=0.05))
+    terminal.say(
+        "write_log keeps the lock while it waits for the disk, so only one can wait at once."
+    )
+    terminal.say(f"Next: guestprof flame {_WAITING} --idle-function idle_loop -o waiting.html")
 
 
 def _record(

@@ -1,5 +1,7 @@
 """The verb `dump`."""
 
+from dataclasses import replace
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 import click
@@ -18,6 +20,12 @@ if TYPE_CHECKING:
 @click.command(cls=LaunchingVerb)
 @options.target_options
 @session_options.naming_flags
+@click.option(
+    "--core",
+    type=options.FILE,
+    metavar="FILE",
+    help="Read a file from `dump-guest-memory` instead.",
+)
 @options.json_option
 @click.option("--threads", is_flag=True, help="Also show every thread, and what it waits on.")
 @click.option(
@@ -54,6 +62,7 @@ if TYPE_CHECKING:
 def dump(
     target: "TargetOptions",
     files: "NamingFiles",
+    core: Path | None,
     as_json: bool,
     threads: bool,
     repeat: int,
@@ -82,7 +91,7 @@ def dump(
         if not (process and shell.where):
             raise click.UsageError("--guest and --process go together.")
         has_vcpu_flags = is_from_user(
-            "qmp", "gdb", "pid", "elves", "symbols", "sysroot", "start_on", "threads"
+            "qmp", "gdb", "pid", "elves", "symbols", "sysroot", "start_on", "threads", "core"
         )
         if (
             has_vcpu_flags
@@ -100,7 +109,7 @@ def dump(
     from guestprof.output.dump_text import dump_text
 
     wanted = operation.DumpOptions(
-        target=target,
+        target=replace(target, core=core),
         files=files,
         repeat=repeat,
         interval=interval,

@@ -11,10 +11,11 @@ from guestprof.cli.screen import Screen
 from guestprof.notices import Notice
 from guestprof.ops.sessions import ENGINE_NOT_USED, Beginning, Controls, Progress
 from guestprof.ops.top import RECENT_S, LiveCounts
-from guestprof.output.live import function_lines, live_headline, vcpu_lines
+from guestprof.output.live import function_lines, live_headline, thread_lines, vcpu_lines
 from guestprof.output.text import printable
 
 _ROWS_WITHOUT_SCREEN = 20
+_MOST_THREADS = 8
 _REVERSE = "7"
 # An empty table is not left standing for a whole interval.
 _FIRST_REFRESH_S = 0.2
@@ -67,6 +68,7 @@ class Tables(TerminalObserver):
             "",
             *vcpu_lines(view.vcpus, 0, max(len(view.vcpus), 1)),
             "",
+            *thread_lines(view, _MOST_THREADS),
             *function_lines(view, self._order, limit),
         ]
         terminal.result("".join(line + "\n" for line in lines))
@@ -140,6 +142,8 @@ class LiveTable(Tables):
         lines = [(headline, "")]
         lines += [(line, terminal.YELLOW) for line in self._notices(width)[: max(height // 4, 1)]]
         lines += [("", ""), (heading, terminal.BOLD), *((line, "") for line in vcpus), ("", "")]
+        threads = thread_lines(view, min(height // 6, _MOST_THREADS))
+        lines += [(line, "" if index else terminal.BOLD) for index, line in enumerate(threads)]
         room = max(height - len(lines) - 2, 0)
         heading, *rows = function_lines(view, self._order, min(self._limit or room, room))
         lines += [(heading, terminal.BOLD), *((row, "") for row in rows), *[("", "")] * height]

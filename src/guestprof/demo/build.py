@@ -17,6 +17,8 @@ from guestprof.files import built_file, replace_file
 _logger = logging.getLogger(__name__)
 
 SOURCE = Path(__file__).with_name("kernel")
+# The kernel of `demo --waiting`. It has the boot code of the other.
+WAITING_SOURCE = Path(__file__).with_name("waiting")
 QEMU = "qemu-system-x86_64"
 # What the kernel prints on its console when it begins its work, and when it has finished.
 READY, DONE = "demo kernel: running", "demo kernel: done"
@@ -72,17 +74,18 @@ def compile_kernel(
         )
 
 
-def demo_kernel() -> Path:
-    """Return the path of the demo kernel in the cache, compiling it first if it is not there."""
+def demo_kernel(source: Path = SOURCE) -> Path:
+    """Return the path of a demo kernel in the cache, compiling it first if it is not there."""
     compiler = find_compiler()
-    kernel = built_file("demo", "demo-kernel", (compiler, _FLAGS), sorted(SOURCE.iterdir()))
+    inputs = sorted({*SOURCE.iterdir(), *source.iterdir()})
+    kernel = built_file("demo", f"demo-{source.name}", (compiler, _FLAGS), inputs)
     if kernel.exists():
         _logger.debug("The demo kernel is in the cache, at %s.", kernel)
         return kernel
     _logger.debug("Compiling the demo kernel with `%s`, into %s.", shlex.join(compiler), kernel)
     with tempfile.TemporaryDirectory() as folder:
         built = Path(folder, "kernel")
-        compile_kernel(sorted(SOURCE.glob("*.c")), built, compiler=compiler)
+        compile_kernel(sorted(source.glob("*.c")), built, compiler=compiler)
         replace_file(kernel, built.read_bytes())
     return kernel
 

@@ -15,3 +15,5 @@ class Target(NamedTuple):
     pid: int | None = None
     # In place of those, a file of moments that `guest.saved.MomentSaver` wrote.
     saved: Path | None = None
+    # Or a file from QEMU's `dump-guest-memory`.
+    core: Path | None = None

@@ -4,18 +4,36 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from guestprof.analysis.quality import profile_notices
-from guestprof.demo.build import DONE, QEMU, READY, SOURCE, demo_kernel, qemu_command
+from guestprof.demo.build import (
+    DONE,
+    QEMU,
+    READY,
+    SOURCE,
+    WAITING_SOURCE,
+    demo_kernel,
+    qemu_command,
+)
 from guestprof.errors import GuestprofError
 from guestprof.importers.load import load_profile
 from guestprof.ops.record import RecordOptions, record
-from guestprof.ops.sessions import Observer, Recorded, SessionOptions
+from guestprof.ops.sessions import NamingFiles, Observer, Recorded, SamplingOptions, SessionOptions
 from guestprof.ops.targets import TargetOptions
 from guestprof.profile.model import Profile
 
-__all__ = ["QEMU", "SOURCE", "DemoRun", "demo", "demo_session", "kernel_for", "rounds_for"]
+__all__ = [
+    "QEMU",
+    "SOURCE",
+    "WAITING_SOURCE",
+    "DemoRun",
+    "demo",
+    "demo_session",
+    "kernel_for",
+    "rounds_for",
+]
 
 # About what the slow kernel does under TCG. With fewer, the fixed one ends before it is sampled.
 _ROUNDS_A_SECOND, _FEWEST_ROUNDS = 60_000, 50_000
+_WAITING_RATE = 100
 
 
 @dataclass(frozen=True)
@@ -32,14 +50,14 @@ def rounds_for(seconds: float) -> int:
 
 
 def demo_session(
-    *, tree: bool, duration: float | None = None, rounds: int | None = None
+    *, tree: bool, duration: float | None = None, rounds: int | None = None, source: Path = SOURCE
 ) -> SessionOptions:
     """Return the options that boot the demo kernel, and record it for a time or a number of rounds.
 
     The kernel is compiled if it is not in the cache. `tree` boots it without its fault.
     """
     return SessionOptions(
-        target=TargetOptions(command=tuple(qemu_command(demo_kernel(), tree, rounds))),
+        target=TargetOptions(command=tuple(qemu_command(demo_kernel(source), tree, rounds))),
         duration=duration,
         start_on=READY,
         stop_on=DONE if rounds else None,
@@ -47,9 +65,20 @@ def demo_session(
     )
 
 
-def demo(session: SessionOptions, output: Path, observer: Observer) -> DemoRun:
-    """Record a session from `demo_session`. Its notices are all that a reader of it would get."""
-    recorded = record(RecordOptions(session=session, output=output), observer)
+def demo(
+    session: SessionOptions, output: Path, observer: Observer, *, waiting: bool = False
+) -> DemoRun:
+    """Record a session from `demo_session`. Its notices are all that a reader of it would get.
+
+    `waiting` is for the kernel in WAITING_SOURCE, whose sleeping threads are sampled too.
+    """
+    options = RecordOptions(session=session, output=output)
+    if waiting:
+        files = NamingFiles(description=WAITING_SOURCE / "guestprof.toml")
+        options = replace(
+            options, files=files, sampling=SamplingOptions(waiting_rate=_WAITING_RATE)
+        )
+    recorded = record(options, observer)
     if recorded.failure:
         raise recorded.failure
     profile = load_profile(output)

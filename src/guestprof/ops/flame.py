@@ -1,7 +1,7 @@
 """The operation `flame`: a flame graph of a profile, as an SVG picture or an HTML page."""
 
 import logging
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from guestprof.notices import Notify
 from guestprof.ops.profiles import ProfileOptions, ProfileSource, open_profile, require_samples
@@ -25,10 +25,13 @@ class FlameOptions:
 
 def flame(options: FlameOptions, notify: Notify) -> str:
     """Open a profile and return the text of its flame graph's file."""
-    profile = open_profile(options.source, options.reading, notify)
-    return draw_profile(
-        profile, options.drawing, as_page=options.as_page, with_idle=options.reading.filters.idle
+    # The page can switch between CPU time and waiting, so it gets both.
+    profile = open_profile(
+        options.source, replace(options.reading, prefers_wall=options.as_page), notify
     )
+    filters = options.reading.filters
+    drawing = options.drawing._replace(starts_at_cpu_time=not filters.wall)
+    return draw_profile(profile, drawing, as_page=options.as_page, with_idle=filters.idle)
 
 
 def draw_profile(

@@ -64,6 +64,8 @@ class ProfileOptions:
     host_is_optional: bool = False
     # Whether to infer threads before any filter has changed the stacks, as a view of them needs.
     with_threads: bool = False
+    # Whether to set `filters.wall` where the profile has waiting, and no filter stands against it.
+    prefers_wall: bool = False
     # How to fetch an ssh:// URL. None leaves all to the user's own ssh configuration.
     ssh: "SshSettings | None" = None
 
@@ -93,6 +95,9 @@ def open_profiles(
                 require_host(profile)
             except GuestprofError as error:
                 raise GuestprofError(f"{_label(source)}: {error.cause}", error.remedy) from None
+    is_by_cpu = filters.cpus or filters.host or "cpu" in filters.split_by
+    if options.prefers_wall and all(each.waits for each in profiles) and not is_by_cpu:
+        filters = replace(filters, wall=filters.wall or not filters.waiting)
     if options.with_threads:
         profiles = [with_inferred_threads(each, notify) for each in profiles]
     return filter_together(profiles, filters, notify)

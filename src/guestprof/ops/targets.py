@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from pathlib import Path
 
 from guestprof.errors import GuestprofError, UsageError
 from guestprof.guest.address import parse_address
@@ -22,14 +23,18 @@ class TargetOptions:
     gdb: str | None = None
     pid: int | None = None
     command: tuple[str, ...] = ()
+    # For a dump alone: a file from QEMU's `dump-guest-memory`.
+    core: Path | None = None
 
     def __post_init__(self) -> None:
         if self.command and (self.qmp or self.gdb or self.pid):
             raise UsageError("Give either a command that starts QEMU, or --qmp, --gdb or --pid.")
+        if self.core and (self.command or self.qmp or self.gdb or self.pid):
+            raise UsageError("Give either --core or a running guest.")
         self.running()
 
     def __bool__(self) -> bool:
-        return bool(self.command or self.qmp or self.gdb or self.pid)
+        return bool(self.command or self.qmp or self.gdb or self.pid or self.core)
 
     def running(self) -> Target:
         """Return how to reach the running guest. The target is empty if there is a command."""
@@ -37,7 +42,7 @@ class TargetOptions:
             qmp, gdb = (parse_address(text) if text else None for text in (self.qmp, self.gdb))
         except GuestprofError as error:
             raise UsageError(error.cause, error.remedy) from error
-        return Target(qmp, gdb, self.pid)
+        return Target(qmp, gdb, self.pid, core=self.core)
 
 
 @contextmanager

@@ -29,3 +29,5 @@ class Drawing(NamedTuple):
     # For a page: whether to leave the text of source lines out, and where to look for it first.
     no_source: bool = False
     source_folders: tuple[Path, ...] = ()
+    # Whether a page that has wall time shows only the CPU's part of it at first.
+    starts_at_cpu_time: bool = False

@@ -15,6 +15,7 @@ from guestprof.profile.model import NOT_READ, TRUNCATED, Ending, Frame
 _RUN_STATES = {
     RUNNING: "The guest is running.",
     "paused": "The guest is paused, and is left so.",
+    "saved": "This is the guest as it was saved.",
     "prelaunch": "The guest has not been started, and is left so.",
     "guest-panicked": "The guest has panicked, and is left so.",
     "shutdown": "The guest has shut down, and is left so.",

@@ -30,7 +30,15 @@ def flame_page(profile: Profile, with_idle: bool, drawing: Drawing) -> str:
         sources = line_texts(places, drawing.source_folders, began + 1)
     wording = Wording(_title(profile, drawing), drawing.subtitle, drawing.countname)
     data = viewer_data(profile, with_idle)
-    return viewer_html(profile, data, with_idle, wording, sources, starts_inverted=drawing.reverse)
+    return viewer_html(
+        profile,
+        data,
+        with_idle,
+        wording,
+        sources,
+        starts_inverted=drawing.reverse,
+        starts_at_cpu_time=drawing.starts_at_cpu_time,
+    )
 
 
 def flame_graph(profile: Profile, with_idle: bool, drawing: Drawing) -> str:

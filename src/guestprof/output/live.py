@@ -6,7 +6,7 @@ from typing import Any
 from guestprof.analysis.functions import FunctionWeight
 from guestprof.analysis.live import LiveView, VcpuShares
 from guestprof.output.table import table_lines
-from guestprof.output.text import percent
+from guestprof.output.text import percent, printable
 
 ORDERS: dict[str, Callable[[FunctionWeight], Any]] = {
     "self": lambda row: (-row.own, -row.total, row.name),
@@ -43,6 +43,13 @@ def vcpu_lines(vcpus: Sequence[VcpuShares], width: int, most_rows: int) -> list[
 
 def _vcpu_cell(name: str, shares: VcpuShares) -> str:
     return f"{name:>4}" + "".join(f"{percent(part, sum(shares)):>8}" for part in shares)
+
+
+def thread_lines(view: LiveView, limit: int) -> list[str]:
+    """Return a heading, a row for each of the busiest threads and a gap, or nothing without any."""
+    busy = sum(row.own for row in view.functions)
+    rows = [f"{percent(count, busy):>6}  {printable(name)}" for name, count in view.threads[:limit]]
+    return ["  Busy  Thread", *rows, ""] if rows else []
 
 
 def function_lines(view: LiveView, order: str, limit: int | None) -> list[str]:

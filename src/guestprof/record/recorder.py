@@ -115,6 +115,11 @@ class Recorder:
         return self._sink.samples
 
     @property
+    def policy(self) -> CapturePolicy:
+        """What the source has last been asked to copy."""
+        return self._feedback.policy
+
+    @property
     def introduction(self) -> list[Notice] | None:
         if not (attached := self.attached):
             return None

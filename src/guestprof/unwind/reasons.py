@@ -49,7 +49,7 @@ _REMEDIES = {
     WalkEnd.NOT_CODE: f"Give its caller's file with --elf or --sysroot. {_IF_ROOT}",
     WalkEnd.NO_MATCHING_CALL: _IF_ROOT,
     WalkEnd.BAD_TRAP_FRAME: _IF_ROOT,
-    WalkEnd.FROM_PROCESS_STACK: "Use engine direct, or a later release of QEMU.",
+    WalkEnd.FROM_PROCESS_STACK: "Use engine inside or direct, or a later release of QEMU.",
     WalkEnd.NO_SYMBOL: "Give the file that has this code, unstripped, with --elf or --sysroot.",
     WalkEnd.NO_UNWIND_TABLE: f"Build it with -g or -fno-omit-frame-pointer. {_IF_ROOT}",
 }

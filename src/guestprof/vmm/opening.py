@@ -36,7 +36,7 @@ def open_guest(target: Target) -> Guest:
     """Connect to a guest, and leave it running or paused as it was. The caller closes it."""
     wanted = ", ".join(f"{key} {value}" for key, value in target._asdict().items() if value)
     _log.debug("Opening the guest at: %s.", wanted)
-    guest = SavedGuest(target.saved) if target.saved else _open_live(target)
+    guest = _open_file(target) or _open_live(target)
     info = guest.info
     _log.debug(
         "The guest has %d %s vCPU(s) under %s. Its VMM has version %s and process %s, "
@@ -49,6 +49,15 @@ def open_guest(target: Target) -> Guest:
         info.kernel or "no file that we can see",
     )
     return guest
+
+
+def _open_file(target: Target) -> Guest | None:
+    if target.core:
+        # Imported late: the sampler has no use for a reader of ELF files.
+        from guestprof.vmm.qemu.core_file import CoreFileGuest
+
+        return CoreFileGuest(target.core)
+    return SavedGuest(target.saved) if target.saved else None
 
 
 def _open_live(target: Target) -> Guest:

@@ -38,6 +38,9 @@ class WaitingSampler:
         self._in_kernel: CpuState | None = None
         self._is_in_round = False
         self._began_ns = self._spent_ns = self.due_ns = 0
+        for bits in 32, 64:
+            # The first call loads a disassembler, which would hold the first round up.
+            engine.guest.cpu.instruction_set(bits, 0)
         self.set_policy(policy)
 
     def set_policy(self, policy: CapturePolicy) -> None:

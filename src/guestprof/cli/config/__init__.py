@@ -40,7 +40,7 @@ def apply_config(context: click.Context, flags: dict[str, Any]) -> None:
     terminal.say(f"Using {config.path}.")
 
     settings = {key[-1]: (key, value) for key, value in _settings_for(config, context)}
-    if any(flags.get(name) for name in _TARGETS):
+    if any(flags.get(name) for name in (*_TARGETS, "core")):
         settings = {name: each for name, each in settings.items() if name not in _TARGETS}
     if flags.get("start_at"):
         settings = {

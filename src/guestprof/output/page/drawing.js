@@ -20,13 +20,14 @@ function clearCanvas(canvas) {
   return [context, width, height];
 }
 
-const HUES = { kernel: 26, user: 176, host: 218, match: 280 };
+const HUES = { kernel: 26, user: 176, host: 218, match: 280, ready: 52 };
 
-// Returns the colour for a kind of frame: label, or a key of HUES. `shade`, from 0 to 1, tells
-// neighbours apart.
+// Returns the colour for a kind of frame: label, blocked, or a key of HUES. `shade`, from 0 to 1,
+// tells neighbours apart.
 function colour(kind, isInlined = false, shade = 0.5) {
   const isDark = document.documentElement.classList.contains("dark");
   if (kind === "label") return isDark ? "#454d59" : "#d3d7de";
+  if (kind === "blocked") return isDark ? "#5a6b85" : "#aab7cc";
   const light = (isDark ? (isInlined ? 23 : 35) : isInlined ? 87 : 69) + 6 * (shade - 0.5);
   const saturation = (kind === "user" ? 46 : 88) * (isDark ? 0.72 : 1);
   return `hsl(${HUES[kind] + 20 * (shade - 0.5)} ${saturation}% ${light}%)`;

@@ -132,6 +132,7 @@ class Graph {
       let kind = flags & IS_USER ? "user" : "kernel";
       if (!box.parent || /^\[.*\]$/.test(name)) kind = "label";
       if (isHostFrame(name)) kind = "host";
+      if (name === "[ready]" || name === "[blocked]") kind = name.slice(1, -1);
       if (this.model.matches[box.id]) kind = "match";
       context.globalAlpha = box.depth < this.zoomed.depth ? 0.5 : 1;
       context.fillStyle = colour(kind, flags & IS_INLINED, (box.id * GOLDEN_STEP) % 1);

@@ -3,7 +3,8 @@
 
 // A step is one frame of a path: a function's id, shifted left to make room for two flags.
 const FLAG_BITS = 2, ALL_FLAGS = 3, IS_USER = 1, IS_INLINED = 2;
-// A sample's mode is 0 in the kernel, 1 in user mode, and this if it is idle.
+// A sample's mode is 0 in the kernel, 1 in user mode, and this if it is idle. The two after
+// that are of a thread that is ready, and of one that is blocked.
 const IDLE_MODE = 2;
 
 // Returns whether a name stands for the host's work, as in analysis/host.py.
@@ -32,13 +33,21 @@ class Model {
     this.weighSelection();
   }
 
-  // Sums the selected samples into `weights`, by path, and into `whole`.
+  // Returns whether a mode is of the kind of time that is shown: "cpu", "waiting" or "wall".
+  isCounted(mode) {
+    return this.time === "wall" || (this.time === "waiting") === mode > IDLE_MODE;
+  }
+
+  // Sums the selected samples into `weights`, by path, and into `whole`. `everything` has the
+  // others of this kind of time too.
   weighSelection() {
-    const { tick, lane, path, weight } = this.entries, [from, to] = this.range;
+    const { tick, lane, mode, path, weight } = this.entries, [from, to] = this.range;
     this.weights = new Float64Array(this.lengths.length);
-    this.whole = 0;
-    for (let at = 0; at < tick.length && tick[at] < to; at++) {
-      if (tick[at] < from || path[at] < 0 || this.hiddenLanes.has(lane[at])) continue;
+    this.whole = this.everything = 0;
+    for (let at = 0; at < tick.length; at++) {
+      if (path[at] < 0 || !this.isCounted(mode[at])) continue;
+      this.everything += weight[at];
+      if (tick[at] < from || tick[at] >= to || this.hiddenLanes.has(lane[at])) continue;
       this.weights[path[at]] += weight[at];
       this.whole += weight[at];
     }

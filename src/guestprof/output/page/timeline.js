@@ -1,5 +1,5 @@
-// The timeline: a track for each vCPU (a lane) and each counter, on which a range of ticks is
-// picked. `onChange` is called when the range or the set of lanes changes.
+// The timeline: a track for each vCPU or thread (a lane) and each counter, on which a range of
+// ticks is picked. `onChange` is called when the range or the set of lanes changes.
 class Timeline {
   constructor(model, onChange) {
     Object.assign(this, { model, onChange, tracks: [] });
@@ -23,9 +23,9 @@ class Timeline {
     byId("whole-time").onclick = () => this.pick(0, model.ticks);
   }
 
-  // Returns the button that turns a vCPU's samples on and off.
+  // Returns the button that turns a lane's samples on and off.
   laneSwitch(name, lane) {
-    const button = element("button", { ariaPressed: "true", title: "Count this vCPU or not" }, name);
+    const button = element("button", { ariaPressed: "true", title: `Count ${name} or not` }, name);
     button.onclick = () => {
       if (!this.model.hiddenLanes.delete(lane)) this.model.hiddenLanes.add(lane);
       button.ariaPressed = String(!this.model.hiddenLanes.has(lane));
@@ -76,7 +76,7 @@ class Timeline {
     const { entries: { tick, lane, mode, path, weight }, ticks, lanes, pathMatches } = this.model;
     const most = Math.min(this.tracks[0].canvas.clientWidth / 3, this.model.samplesInLane / 4);
     this.ticksInColumn = Math.ceil(ticks / Math.max(most, 1));
-    const column = () => ({ modes: [0, 0, 0], matched: 0, all: 0 });
+    const column = () => ({ modes: [0, 0, 0, 0, 0], matched: 0, all: 0 });
     this.columns = lanes.map(() => Array.from({ length: Math.ceil(ticks / this.ticksInColumn) }, column));
     for (let at = 0; at < tick.length; at++) {
       const sums = this.columns[lane[at]][Math.floor(tick[at] / this.ticksInColumn)];
@@ -103,20 +103,20 @@ class Timeline {
     }
   }
 
-  // Paints a vCPU's columns. From the bottom, each has matches, kernel and user time. Idle is
-  // blank.
+  // Paints a lane's columns. From the bottom, each has matches, kernel and user time, and a
+  // thread's time ready and blocked. Idle is blank.
   paintLane(lane, context, width, height) {
     context.fillStyle = themeValue("--page");
     context.fillRect(0, 0, width, height);
     context.globalAlpha = this.model.hiddenLanes.has(lane) ? 0.2 : 1;
     const size = (this.ticksInColumn / this.model.ticks) * width;
-    const colours = ["match", "kernel", "user"].map((kind) => colour(kind));
+    const colours = ["match", "kernel", "user", "ready", "blocked"].map((kind) => colour(kind));
     this.columns[lane].forEach(({ modes, matched, all }, index) => {
       const left = Math.round(index * size), right = Math.round((index + 1) * size);
       // Once filters have taken samples away, a column's own sum is no longer its whole time.
       const full = this.model.isFiltered ? this.fullestColumn : all;
       let y = height;
-      [matched, ...modes.slice(0, IDLE_MODE)].forEach((weight, part) => {
+      [matched, ...modes.filter((_, mode) => mode !== IDLE_MODE)].forEach((weight, part) => {
         const rise = weight && (height * weight) / full;
         context.fillStyle = colours[part];
         context.fillRect(left, (y -= rise), right - left, rise);

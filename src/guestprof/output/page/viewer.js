@@ -15,6 +15,8 @@ function showLegend(model) {
     flags & IS_USER && ["user", colour("user")],
     model.functions.some(isHostFrame) && ["host", colour("host")],
     flags & IS_INLINED && [element("i", {}, "inlined"), colour("kernel", true)],
+    model.timeKind !== "cpu" && ["ready", colour("ready")],
+    model.timeKind !== "cpu" && ["blocked", colour("blocked")],
   ];
   byId("legend").replaceChildren(...keys.filter(Boolean).map(([words, swatch]) => (
     element("span", { className: "key", style: `--swatch: ${swatch}` }, words)
@@ -25,10 +27,10 @@ unpackData(byId("data").textContent).then((data) => {
   const model = new Model(data), tables = new Tables(model);
   const graph = new Graph(model, (id) => tables.chooseFunction(id));
   const timeline = model.tickSeconds ? new Timeline(model, selectionChanged) : null;
-  const everything = model.whole;
 
   // Shows the weight of the selection, and the share of it that matches the search.
   function showSums() {
+    const { everything } = model;
     const part = model.whole < everything ? ` (${percent(model.whole, everything)} of all)` : "";
     byId("selection").textContent = model.amount(model.whole) + part;
     byId("matched").textContent =
@@ -67,6 +69,17 @@ unpackData(byId("data").textContent).then((data) => {
     graph.show(isInverted);
   }
 
+  // Shows CPU time, waiting, or both.
+  function showTime(time) {
+    model.time = time;
+    for (const button of byId("times").children) button.ariaPressed = String(button.value === time);
+  }
+
+  byId("times").hidden = model.timeKind !== "wall";
+  for (const button of byId("times").children) {
+    button.onclick = () => (showTime(button.value), selectionChanged());
+  }
+  showTime(model.time);
   byId("upright").onclick = () => showGraph(false);
   byId("inverted").onclick = () => showGraph(true);
   byId("reset").onclick = () => (graph.zoom(graph.root), byId("scroller").focus());

@@ -36,9 +36,11 @@ def viewer_html(
     wording: Wording,
     sources: Mapping[tuple[str, int], str],
     starts_inverted: bool = False,
+    starts_at_cpu_time: bool = False,
 ) -> str:
     """Return the viewer's page. `sources` has the text of source lines, by file and number."""
     data = _script_data(profile, view, wording, sources) | {"startsInverted": starts_inverted}
+    data["time"] = "cpu" if starts_at_cpu_time and profile.time_kind == "wall" else "wall"
     # Compressed, the data is a fifth of the size, and no name in it can be taken for markup.
     packed = gzip.compress(json.dumps(data, separators=(",", ":")).encode(), 4, mtime=0)
     body = (
@@ -74,8 +76,9 @@ def _script_data(
             [function, printable(file or ""), line, printable(sources.get((file or "", line), ""))]
             for function, file, line in lines
         ],
-        "lanes": view.lanes,
-        "samplesInLane": len(profile.samples.stack) / len(view.lanes),
+        "lanes": list(map(printable, view.lanes)),
+        "timeKind": profile.time_kind,
+        "samplesInLane": view.samples_in_lane,
         "tickSeconds": view.tick_ns / 1e9,
         "entries": view.entries,
         "phases": [[printable(n), start / 1e9, end / 1e9] for n, start, end in profile.phases],
