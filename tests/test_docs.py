@@ -25,7 +25,7 @@ def blocks(page, language):
 def commands(text):
     """The arguments of each use of guestprof, with {1,2,3} spelled out."""
     for line in text.replace("\\\n", " ").splitlines():
-        if found := re.search(r"(?:^\s*|\| |=\d )guestprof (?!completion.*~)([^>]*)", line):
+        if found := re.search(r"(?:^\s*|\| |=\d )guestprof (?!completion.*~)((?:->|[^>])*)", line):
             spelled = re.sub(r"(\S+)\{1,2,3\}(\S+)", r"\g<1>1\2 \g<1>2\2 \g<1>3\2", found[1])
             yield shlex.split(spelled, comments=True)
 

@@ -130,7 +130,7 @@ class Sampler:
             if self._is_sampling and now >= self.engine.due_ns and not self.ending:
                 self._collect(now)
             if self._is_sampling and self._waiting and now >= self._waiting.due_ns:
-                self._sleepers += self._waiting.collect(now, self._totals.origin_ns)
+                self._collect_waiting(self._waiting, now)
             if now >= self._next_chores:
                 self._do_chores(now)
         return bool(ready) and any(each in ready for each in inputs)
@@ -171,6 +171,12 @@ class Sampler:
             self._do_chores(now)
             ticks = [each for each in ticks if not each and self._is_sampling]
         self._add(ticks)
+
+    def _collect_waiting(self, waiting: WaitingSampler, now: int) -> None:
+        if self._outlet.backlog > _LARGEST_BACKLOG:
+            waiting.restart(now)
+        else:
+            self._sleepers += waiting.collect(now, self._totals.origin_ns)
 
     def _add(self, ticks: list[Tick]) -> None:
         totals, vcpus = self._totals, len(self.guest.vcpu_numbers)

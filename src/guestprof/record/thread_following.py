@@ -15,7 +15,7 @@ from guestprof.locate.placement import Placement
 from guestprof.notices import Notice, info, note
 from guestprof.record.feedback import PolicyFeedback
 
-_FIRST_WAIT_S, _LONGEST_WAIT_S = 0.02, 1.0
+_FIRST_WAIT_S, _LONGEST_WAIT_S = 0.02, 30.0
 
 
 class ThreadFollowing:
