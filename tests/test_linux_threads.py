@@ -2,17 +2,20 @@
 
 import json
 import re
+import time
 
 import pytest
 from support.linux import READY, debian_kernel
-from support.product import recorder, report, run
+from support.product import recorder, recording, report, run
 from support.qemu import Guest, wait_until
 
 from guestprof.shell.opening import open_shell
 from guestprof.shell.where import parse_where
 
-# /proc/PID/stack leaves out the scheduler's own functions, and those that it has marked as such.
-EACH_TASK = "for t in /proc/[0-9]*/task/*; do echo task ${t##*/} $(cat $t/comm); cat $t/stack; done"
+EACH_TASK = (
+    "for t in /proc/[0-9]*/task/*; do echo task ${t##*/}; grep -h ctxt_sw $t/status; "
+    "cat $t/comm $t/stack; done"
+)
 
 
 @pytest.fixture(scope="module")
@@ -27,11 +30,11 @@ def linux():
 
 
 def tasks(shell):
-    """Return each task's name and the functions of its stack, by its id."""
-    parts = re.split(r"(?m)^task (\d+) (.*)\n", shell.run(EACH_TASK).text)[1:]
+    """Return each task's name, the functions of its stack and its counts of switches, by its id."""
+    parts = re.split(r"(?m)^task (\d+)\n(vol.*\nnonvol.*)\n(.*)\n", shell.run(EACH_TASK).text)
     return {
-        int(number): (name, re.findall(r"\] (\S+)\+0x", stack))
-        for number, name, stack in zip(parts[::3], parts[1::3], parts[2::3], strict=True)
+        int(number): (name, re.findall(r"\] (\S+)\+0x", stack), switches)
+        for number, switches, name, stack in zip(*(parts[n::4] for n in range(1, 5)), strict=True)
     }
 
 
@@ -46,11 +49,13 @@ def test_a_dump_has_the_tasks_and_the_stacks_that_proc_has(linux):
     assert lasting <= threads.keys() <= before.keys() | after.keys() and not told["warnings"]
     compared = 0
     for number in lasting:
-        (name, stack), thread = after[number], threads[number]
+        (name, stack, _), thread = after[number], threads[number]
         # /proc adds to the names of workers and kernel threads what does not fit the kernel's own.
         assert name.startswith(thread["name"])
-        if stack and stack == before[number][1] and thread["status"] == "blocked" and number != 1:
+        # Only a task that has not run meanwhile has to be in the same place.
+        if stack and after[number] == before[number]:
             ours = [each["function"] for each in thread["frames"] if not each["inlined"]]
+            # /proc leaves out the innermost frames, which are the scheduler's own.
             ours = ours[len(ours) - len(stack) :]
             assert thread["ending"] == "whole" and len(ours) == len(stack)
             assert [each.partition(".")[0] for each in stack[:-1]] == [
@@ -64,9 +69,14 @@ def test_a_sleep_of_two_seconds_shows_as_that_much_waiting(linux):
     _, shell, flags = linux
     with recorder(*flags, "--waiting") as call:
         call.file.wait_for(until=lambda profile: profile.waits)
+        start = time.monotonic()
         shell.run("sleep 2")
+        longest = time.monotonic() - start
         rounds = len(call.file.wait_for().waits.stack)
         call.file.wait_for(until=lambda profile: len(profile.waits.stack) > rounds)
     told = report("--waiting", "--threads", "--focus", "do_nanosleep")
     (thread,) = told["threads"]
-    assert thread["name"].startswith("sleep(") and 1.7 < thread["total_seconds"] < 2.3
+    assert thread["name"].startswith("sleep(")
+    # Each end of the sleep is known to within the gap between two rounds, which is about 50 ms.
+    gaps = 2 * recording().waits.weight_ns.max() / 1e9
+    assert 2 - gaps < thread["total_seconds"] < longest + gaps

@@ -15,5 +15,5 @@ class Target(NamedTuple):
     pid: int | None = None
     # In place of those, a file of moments that `guest.saved.MomentSaver` wrote.
     saved: Path | None = None
-    # Or a file from QEMU's `dump-guest-memory`.
+    # Or a file in which the VMM has saved the guest's memory and registers.
     core: Path | None = None
