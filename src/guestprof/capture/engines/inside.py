@@ -214,15 +214,17 @@ class InsideEngine(Engine[QemuGuest]):
             return None
         return visit.thread if self.threads.id else visit.thread._replace(id=None)
 
-    def _visited(self, time_ns: int, glimpse: Glimpse, visit: Visit) -> Snapshot:
-        """Return the snapshot of a vCPU that has made its visit."""
+    def _visited(self, time_ns: int, glimpse: Glimpse, visit: Visit) -> Snapshot | None:
+        """Return the snapshot of a vCPU that has made its visit, if its PC at the tick is known."""
         vcpus, vcpu, values = self._vcpus, visit.vcpu, glimpse.values
         stack = visit.stack if self.copier else None
         later = vcpus.state(visit.values)
         later_code = self._code(later, visit.code)
         state = later if values is None else vcpus.state(values)
         if vcpus.block_pc_size and not state.halted:
-            state = later if visit.block_pc is None else state._replace(pc=visit.block_pc)
+            if visit.block_pc is None:
+                return None  # The visit's own PC would give a slow function's time to its caller.
+            state = state._replace(pc=visit.block_pc)
         has_stayed = state.pc == later.pc and state.halted == later.halted
         # A glimpse that is caught half-way through a change of privilege is of no use.
         if has_stayed or self._privileges.corrected(state) is not state:

@@ -9,8 +9,9 @@
 #include <unistd.h>
 
 /* How long the ticker waits for the handler, and the handler for the ticker. Either is late only
- * when it has no core. */
-enum { TICKER_WAITS_NS = 60000, HANDLER_WAITS_NS = 20000 };
+ * when it has no core. On a host that is itself virtual, sending the signal takes the ticker 30 µs
+ * and more, and the handler may be running for most of that. */
+enum { TICKER_WAITS_NS = 150000, HANDLER_WAITS_NS = 80000 };
 /* The frames of a helper that translated code has called fit in this. */
 enum { HELPER_DEPTH = 16 * 1024 };
 
