@@ -97,10 +97,18 @@ class WaitingSampler:
                 yield None
             if not reader.faults:
                 break
+        # One look at every thread decides which are waiting, before any stack is read. If when a
+        # thread is looked at depended on what the others are doing, its time would be biased.
+        running, waiting = self._running(reader), []
         for listed in threads:
+            with suppress(RecipeError):
+                if (is_ready := self._look(reader, listed, running)) is not None:
+                    waiting.append((listed.address, is_ready))
+            yield None
+        for thread, is_ready in waiting:
             sample = None
             with suppress(RecipeError):
-                sample = self._sample(reader, listed, vcpu)
+                sample = self._sample(reader, thread, vcpu, is_ready=is_ready)
             yield sample and sample._replace(time_ns=time_ns, weight_ns=weight_ns)
         present = {each.address for each in threads}
         self._last = {key: each for key, each in self._last.items() if key in present}
@@ -113,18 +121,23 @@ class WaitingSampler:
                 running[reader.current(cpu, {})] = cpu
         return running
 
-    def _sample(self, reader: ThreadReader, listed: Listed, vcpu: CpuState) -> Sleeper | None:
-        """Return a thread's sample, or None if it is running.
-
-        The first look alone decides that, or threads that often run would seem to wait too long.
-        """
-        thread = listed.address
-        # A thread is ready both just before and just after it has run, so either look may tell.
-        was_ready = reader.value(listed.on.ready, thread, listed.number)
-        if reader.is_running(thread, self._running(reader)):
+    def _look(self, reader: ThreadReader, listed: Listed, running: dict[int, int]) -> bool | None:
+        """Return whether a thread is ready rather than blocked, or None if it is running."""
+        thread, on, number = listed
+        was_ready = reader.value(on.ready, thread, number)
+        if reader.is_running(thread, running):
             return None
-        is_ready = bool(was_ready or reader.value(listed.on.ready, thread, listed.number))
+        # One that has started to run since `running` was read is no longer marked as ready.
+        has_started = not was_ready and thread in self._running(reader)
+        return bool(was_ready or has_started or reader.value(on.ready, thread, number))
+
+    def _sample(
+        self, reader: ThreadReader, thread: int, vcpu: CpuState, *, is_ready: bool
+    ) -> Sleeper:
+        """Return the sample of a thread that was waiting a moment ago."""
         sample = Sleeper(0, 0, reader.label(thread), is_ready, None)
+        if reader.is_running(thread, self._running(reader)):
+            return sample._replace(has_raced=True)
         if not (before := self._signature(reader, thread)):
             return sample
         last_signature, last_stack = self._last.get(thread, (None, None))
