@@ -200,12 +200,13 @@ def test_constants_tell_twins_apart_and_a_tie_names_only_the_function(guest, nam
         return [each for each in samples(profile) if each.names[-1] == "twin_loop"]
 
     with guest.running(name):
-        # The sampler has first to be told which pages tell them apart.
+        # The sampler has first to be told which pages tell them apart, and then to survey again.
         _, later = record_after_learning(
             guest,
             *("--sysroot", guest.sysroot),
             select=in_loop,
             learns_from=1,
+            rounds=2,
             until=lambda profile: len(in_loop(profile)) >= 300,
         )
     assert {each.program for each in in_loop()} <= {expected, None}

@@ -114,7 +114,7 @@ class Userland(Guest):
         try:
             yield
         finally:
-            self.shell(f"kill $all; killall -q {' '.join(DYNAMIC + STATIC)}; wait")
+            self.shell(f"kill $all; killall -q {' '.join([*DYNAMIC, *STATIC, *TWINS])}; wait")
 
     def close(self):
         super().close()

@@ -7,11 +7,12 @@ __attribute__((noinline)) void twin_loop(void) {
 }
 
 void _start(void) {
-    for (int left = 150; left; left--) {
+    /* It never ends. A new process has no name until it has been surveyed, which on a busy host
+     * would leave any share of the samples without one. */
+    for (;;) {
         twin_loop();
         sink += *(volatile const char *)&far_in[6000];
     }
-    __asm__ volatile("syscall" : : "a"(60), "D"(0));
 }
 
 /* Far from the code that runs, beyond the pages that a kernel maps ahead of need. */
