@@ -19,6 +19,7 @@ from typing import NamedTuple
 from support.phases import Progress, misplaced_points, phases_kernel, right_share
 from support.qemu import QEMU, Guest
 
+from guestprof.capture.policy import CapturePolicy
 from guestprof.capture.sampler import SamplingRequest
 from guestprof.capture.sampler_process import SamplerProcess
 from guestprof.files import GivenPath
@@ -73,9 +74,9 @@ class Ours:
             self._writer,
             files,
             Observer(),
-            stacks=method.stacks,
-            host=method.host,
-            waiting_rate=method.waiting_rate,
+            policy=CapturePolicy(
+                stacks=method.stacks, host=method.host, waiting_rate=method.waiting_rate
+            ),
         )
         self._recorder.attach(Target(qmp=Address(str(guest.qmp))))
         while not self._recorder.attached:

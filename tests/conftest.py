@@ -128,6 +128,7 @@ def _started_by_test(mark, earlier_pids):
 def private_place(tmp_path, cache_home, monkeypatch):
     """Each test has its own folder, and must leave no process and no temporary file behind."""
     monkeypatch.chdir(tmp_path)
+    monkeypatch.delenv("COLUMNS", raising=False)
     monkeypatch.setenv("XDG_CACHE_HOME", str(cache_home))
     with tempfile.TemporaryDirectory(prefix="t", dir="/tmp") as folder:
         monkeypatch.setenv("TMPDIR", folder)

@@ -2,6 +2,7 @@
 
 import json
 import re
+import subprocess
 from dataclasses import replace
 from pathlib import Path
 
@@ -10,10 +11,11 @@ import pytest
 from support.browser import HOSTILE, SPELLED_OUT, visit
 from support.made_up import write_recording
 from support.marks import slow_for
+from support.product import GUESTPROF
 from support.simulated import sampled, save, shuffled
 from support.trials import TRIALS
 
-from guestprof.profile.model import CounterSeries, Frame
+from guestprof.profile.model import CounterSeries, Ending, Frame
 
 STEADY = {"main;a": 3000, "main;b": 2000, "main;c": 1000}
 
@@ -138,6 +140,65 @@ def test_samples_that_come_in_long_runs_count_for_less(diff):
     assert verdicts(diff(*mixed)[0]) == {"a": "less", "b": "more"}
 
 
+def test_time_for_which_the_guest_did_not_run_is_charged_to_no_function(diff):
+    """The same work takes 2.5 times as many samples if the guest is held for 60% of the time."""
+    longer = {path: int(2.5 * count) for path, count in STEADY.items()}
+    for lost in {"held": 18.0}, {"queued": 18.0}:
+        runs = [
+            [shuffled(STEADY, seed) for seed in range(3)],
+            [shuffled(longer, seed, **lost) for seed in range(3)],
+        ]
+        found, text = diff(*runs)
+        assert found["whole"]["after"] == pytest.approx(found["whole"]["before"])
+        assert not verdicts(found) and "0% of the time before and 60% after" in text
+
+
+def test_a_function_that_is_gone_from_every_run_is_less(diff):
+    def runs(*counts):
+        return [
+            shuffled({"main;a": a, "main;b": b, "main;f": f}, seed)
+            for seed, (a, b, f) in enumerate(
+                zip((900, 1250, 700), (400, 350, 520), counts, strict=True)
+            )
+        ]
+
+    assert verdicts(diff(runs(171, 170, 126), runs(0, 0, 0))[0]) == {"f": "less"}
+    assert verdicts(diff(runs(0, 0, 0), runs(171, 170, 126))[0]) == {"f": "more"}
+    assert not verdicts(diff(runs(171, 0, 0), runs(0, 0, 0))[0])
+
+
+def test_truncated_gets_no_verdict_and_its_growth_a_warning(diff):
+    cut = shuffled(STEADY)
+    cut.stacks[0] = cut.stacks[0]._replace(
+        locations=cut.stacks[0].locations[:1], ending=Ending.TRUNCATED
+    )
+    found, text = diff(shuffled(STEADY), cut, "--fail-above", 5)
+    assert found["rows"]["[truncated]"]["total"]["after"] > 0
+    assert "[truncated]" not in verdicts(found, "total")
+    assert "100% of the stacks are whole before, and 50% after" in text
+
+
+def test_the_first_line_has_the_verdict_and_notes_come_once_after_the_result():
+    for number in range(3):
+        save(shuffled(STEADY, number, late=3000 + number), Path(f"old{number}"))
+        save(shuffled({**STEADY, "main;c": 2500}, number, late=4000), Path(f"new{number}"))
+    sides = [
+        f"--{side}={name}{n}"
+        for side, name in (("before", "old"), ("after", "new"))
+        for n in range(3)
+    ]
+    printed = subprocess.check_output(
+        [*GUESTPROF, "diff", *sides], stderr=subprocess.STDOUT, text=True, timeout=60
+    )
+    lines = printed.splitlines()
+    assert re.fullmatch(
+        r"After is slower: \+25% \(.*\) in all, .* More in 1 function: c \(\+3,000 ms\)\.", lines[0]
+    )
+    assert printed.count("fell behind") == 1 and lines[-1].startswith(
+        "note: All runs, such as old0"
+    )
+
+
 def test_counters_are_compared(diff):
     def run(faults):
         series = CounterSeries("faults", False, "", [0, 12 * 10**9], [7, 7 + faults])
@@ -176,7 +237,7 @@ def test_hostile_names_stay_text_in_every_output(diff, cli, page):
     visit(page, "diff.html")
     assert set(SPELLED_OUT) <= set(page.locator("td.name").all_text_contents())
     page.locator('g[data-name="a&b"] rect').click()
-    assert page.locator("#reset").is_visible() and "less" in page.inner_text("#conclusion")
+    assert page.locator("#reset").is_visible() and "faster" in page.inner_text("#conclusion")
     assert f"| `{HOSTILE[0]}` |" in cli("diff", "before0", "after0", "--markdown").out
 
 

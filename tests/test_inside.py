@@ -83,7 +83,10 @@ def test_it_does_nothing_in_a_process_that_is_not_qemu():
 def test_the_library_exports_nothing_that_could_replace_a_function_of_qemus():
     command = ["nm", "--dynamic", "--defined-only", library_build.compiled_library()]
     listed = subprocess.check_output(command, text=True, timeout=60).split()[2::3]
-    assert [name for name in listed if not name.startswith("_")] == []
+    assert [name for name in listed if not name.startswith("_")] == [
+        "qemu_plugin_install",
+        "qemu_plugin_version",
+    ]
 
 
 def test_what_qemu_runs_has_the_users_own_preload_and_nothing_of_ours(monkeypatch):

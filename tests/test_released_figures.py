@@ -13,6 +13,8 @@ from support.released_figures import (
     text_differences,
 )
 
+from guestprof.analysis.diff import comparing, runs
+
 
 @cache
 def _printed_by(release):
@@ -24,10 +26,15 @@ def _printed_by(release):
 )
 def test_a_saved_file_gives_the_same_figures(cli, monkeypatch, release, command):
     monkeypatch.chdir(folder_of(release) / "files")
-    monkeypatch.delenv("COLUMNS", raising=False)
     words = command.split()
     if release == "de96ced" and words[0] == "report" and "--json" not in words:
         words.append("--flat")  # This was the default table of that release.
+    if release == "de96ced" and words[0] == "diff":
+        # That release charged functions for the time held. test_diff.py checks the correction.
+        for module in (comparing, runs):
+            monkeypatch.setattr(module, "running_share", lambda _: 1.0)
+        # It also repeated a note for each run, as only the JSON still does.
+        monkeypatch.setattr(comparing, "merged_run_notices", comparing.run_notices)
     old, new = _printed_by(release)[command], cli(*words)
     stdout, stderr = made_relative(new.out), made_relative(new.err)
     if "json" in old:

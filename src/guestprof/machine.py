@@ -77,6 +77,15 @@ class ThreadLabel(NamedTuple):
         return self.name.decode(errors="backslashreplace")
 
 
+class NewBlock(NamedTuple):
+    """A translated block that is about to run for the first time while instructions are counted."""
+
+    # The index of its first instruction's counter. The others follow.
+    first_counter: int
+    # The size of each instruction.
+    sizes: bytes
+
+
 class Snapshot(NamedTuple):
     """One vCPU at one moment."""
 
@@ -100,6 +109,10 @@ class Snapshot(NamedTuple):
     later_is_next: bool = False
     # The thread that it was running, if the policy says how to tell.
     thread: ThreadLabel | None = None
+    # Set if this is no sample, and only announces the block that begins at its PC.
+    block: NewBlock | None = None
+    # How many bytes past its PC the sampled instruction lies, in the same block.
+    offset: int = 0
 
 
 class CodeAddress(NamedTuple):

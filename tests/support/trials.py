@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from guestprof.analysis.diff.comparing import compare
+from guestprof.analysis.diff.looks import Looks, is_settled
 from guestprof.analysis.diff.runs import ComparedRun
 from guestprof.profile.model import Circumstances, Samples
 from support.simulated import sampled
@@ -33,12 +34,15 @@ class Trial:
     host: float = 0.0
     luck: float = 0.0
     wild: float = 0.0
+    # Whether runs are added in pairs, as by `ab --runs auto`, up to `runs` a side.
+    is_sequential: bool = False
 
     def false_alarms(self, pairs):
         """Returns the fraction of unchanged pairs that get any verdict."""
         alarms = 0
         for comparison in self._comparisons(SHARES, pairs):
             changes = [change for row in comparison.functions for change in (row.own, row.total)]
+            changes.append(comparison.whole)
             alarms += any(change.verdict != "unclear" for change in changes)
         return alarms / pairs
 
@@ -55,7 +59,15 @@ class Trial:
                 [ComparedRun("run", self._draw(shares, random)) for _ in range(runs)]
                 for shares, runs in ((SHARES, self.runs_before or self.runs), (after, self.runs))
             ]
-            yield compare(*sides)
+            yield self._in_looks(*sides) if self.is_sequential else compare(*sides)
+
+    def _in_looks(self, before, after):
+        looks = Looks.up_to(self.runs)
+        for runs in looks.runs:
+            comparison = compare(before[:runs], after[:runs], is_paired=True, risk=looks.risk)
+            if is_settled(comparison, None):
+                break
+        return comparison
 
     def _draw(self, shares, random):
         spread = np.hypot(self.luck, self.wild * (np.arange(LEAVES) % 20 == 1))
@@ -93,6 +105,9 @@ TRIALS = {
     "2 runs, some functions 40%": Trial(runs=2, ended_by="marker", host=0.05, wild=0.4),
     "1 run against 2, some functions 40%": Trial(
         runs=2, runs_before=1, ended_by="marker", host=0.05, wild=0.4
+    ),
+    "ab up to 9 runs, host 10%, some functions 40%": Trial(
+        runs=9, is_sequential=True, ended_by="marker", host=0.1, wild=0.4
     ),
     "5 traces, host 10%, functions 3%": Trial(
         runs=5, ended_by="marker", bare="nanoseconds", host=0.1, luck=0.03

@@ -75,6 +75,13 @@ class Filters:
         for name, value in self._checked_fields().items():
             object.__setattr__(self, name, value)
 
+    @property
+    def go_by_stacks(self) -> bool:
+        """Whether any function's own weight depends on which stacks, times or threads it had."""
+        harmless = {"privilege", "idle", "drop_inlined", "fold_recursion", "root_functions"}
+        harmless |= {"idle_functions", "min_share", "split_by"}
+        return any(value for name, value in vars(self).items() if name not in harmless)
+
     def _checked_fields(self) -> dict[str, object]:
         """Return every field in the form that its annotation gives.
 

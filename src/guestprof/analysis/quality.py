@@ -31,7 +31,7 @@ _MOST_PILES_NOTED = 3
 
 def is_sampled_by_us(profile: Profile) -> bool:
     """Return whether guestprof sampled the profile. It did not sample a trace or an import."""
-    return profile.origin == "recording" and profile.unit == "samples"
+    return profile.origin == "recording" and profile.unit != "nanoseconds"
 
 
 def profile_notices(profile: Profile) -> list[Notice]:
@@ -104,7 +104,10 @@ def sampling_notes(circumstances: Circumstances) -> list[Notice]:
             )
         )
     late, missed = circumstances.late, circumstances.missed
-    if late + missed > _NOTABLE_LOSS * (circumstances.ticks + missed):
+    if circumstances.period and missed:
+        text = f"{missed:,} stacks were lost, as the recorder fell behind. Own counts are unharmed."
+        notes.append(note(_SAMPLER_BEHIND, text, "Raise --period."))
+    elif late + missed > _NOTABLE_LOSS * (circumstances.ticks + missed):
         notes.append(
             note(
                 _SAMPLER_BEHIND,
@@ -118,7 +121,8 @@ def sampling_notes(circumstances: Circumstances) -> list[Notice]:
 
 def precision_notes(profile: Profile) -> list[Notice]:
     """Return the notes that matter only to views finer than functions, such as lines."""
-    if not is_sampled_by_us(profile) or profile.recording.accelerator != "tcg":
+    is_by_time = is_sampled_by_us(profile) and not profile.recording.period
+    if not is_by_time or profile.recording.accelerator != "tcg":
         return []
     return [
         note(
@@ -132,7 +136,12 @@ def precision_notes(profile: Profile) -> list[Notice]:
 
 def idle_loop_notes(profile: Profile) -> list[Notice]:
     """Return a note if no vCPU was ever seen to halt, as its idle loop may then pass for work."""
-    if not is_sampled_by_us(profile) or profile.idle or profile.filtered_out:
+    if (
+        not is_sampled_by_us(profile)
+        or profile.idle
+        or profile.filtered_out
+        or profile.recording.period
+    ):
         return []
     remedy = "If the guest's idle loop spins, name it with --idle-function."
     return [note("never-halted", "No vCPU ever halted.", remedy)]

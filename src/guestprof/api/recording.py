@@ -13,7 +13,16 @@ from guestprof.api.reading import open_with_notices
 from guestprof.errors import GuestprofError
 from guestprof.files import DEFAULT_RECORDING
 from guestprof.notices import Notify
-from guestprof.ops.common import AUTO_ENGINE, ENGINE_NAMES, WAITING_RATE
+from guestprof.ops.common import (
+    AUTO_ENGINE,
+    ENGINE_NAMES,
+    EVENTS,
+    LONGEST_PERIOD,
+    PERIOD,
+    SHORTEST_PERIOD,
+    TIME,
+    WAITING_RATE,
+)
 from guestprof.ops.profiles import ProfileOptions
 from guestprof.ops.targets import TargetOptions
 from guestprof.ops.trace_header import trace_header
@@ -57,6 +66,10 @@ def record(
     check: bool = False,
     counters: str | Sequence[str] = (),
     guest: str | None = None,
+    event: str = TIME,
+    period: int = PERIOD,
+    stop_at: str | None = None,
+    repeatable: bool = False,
 ) -> Profile:
     """Sample a guest into the file `output`, as `guestprof record` does, and return the profile.
 
@@ -78,6 +91,8 @@ def record(
             stop_on=stop_on,
             send=send,
             start_at=start_at,
+            stop_at=stop_at,
+            repeatable=repeatable,
             start_timeout=start_timeout,
             keep_running=keep_running,
             check=check,
@@ -89,6 +104,9 @@ def record(
             host=checked_switch("host", host),
             waiting_rate=checks.number("waiting_rate", waiting_rate, 0.1, 1000)
             if checked_switch("waiting", waiting)
+            else 0,
+            period=int(checks.number("period", period, SHORTEST_PERIOD, LONGEST_PERIOD))
+            if checks.choice("event", event, EVENTS) != TIME
             else 0,
         ),
         files=naming_files(elf, symbols, sysroot, root_functions, description),
@@ -161,6 +179,8 @@ def _session(
     keep_running: bool,
     check: bool,
     start_at: str | None = None,
+    stop_at: str | None = None,
+    repeatable: bool = False,
 ) -> "SessionOptions":
     """Return the checked options of a session. An empty marker or command counts as none."""
     from guestprof.ops.sessions import SessionOptions
@@ -174,6 +194,8 @@ def _session(
         send=checks.optional_text("send", send),
         keep_running=checked_switch("keep_running", keep_running),
         start_at=checks.optional_text("start_at", start_at) or None,
+        stop_at=checks.optional_text("stop_at", stop_at) or None,
+        repeatable=checked_switch("repeatable", repeatable),
         start_timeout=checks.optional_positive("start_timeout", start_timeout, _MOST_SECONDS),
         check=checked_switch("check", check),
         is_quiet=True,

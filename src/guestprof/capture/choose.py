@@ -31,6 +31,8 @@ def engines_for(guest: Guest, policy: CapturePolicy) -> list[str]:
     """Return the names of the engines for this kind of guest, the best first."""
     names = [each.name for each in ENGINES]
     names = [name for name in names if isinstance(guest, _engine_class(name).guest_type)]
+    counts = bool(policy.instruction_period)
+    names = [name for name in names if _engine_class(name).counts_instructions == counts]
     if not policy.stacks:
         # Without stacks, there is no reason to pause the guest.
         names.sort(key=lambda name: _engine_class(name).always_stops_guest)
@@ -85,5 +87,6 @@ def choose_engine(guest: Guest, wanted: str, policy: CapturePolicy, rate: float 
             return Choice(name, outcome, obstacles)
         obstacles.append(outcome)
     causes = " ".join(f"Engine {each.engine} cannot be used: {each.cause}" for each in obstacles)
-    other = "" if wanted == AUTO else " `--engine auto` picks one that works."
+    is_a_choice = wanted != AUTO and not policy.instruction_period
+    other = " `--engine auto` picks one that works." if is_a_choice else ""
     raise GuestprofError(causes, (obstacles[0].remedy + other).strip())

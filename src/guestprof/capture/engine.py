@@ -6,7 +6,7 @@ from typing import ClassVar, Generic, TypeVar
 
 from guestprof.capture.clock import Clock
 from guestprof.capture.policy import CapturePolicy
-from guestprof.capture.source import Qualities
+from guestprof.capture.source import Qualities, Reason
 from guestprof.capture.stack_copier import StackCopier
 from guestprof.capture.surveyor import Surveyor
 from guestprof.capture.threads.labeller import Labeller
@@ -40,6 +40,8 @@ class Engine(ABC, Generic[AnyGuest]):
     always_stops_guest: ClassVar[bool] = False
     # Whether it fills in `Snapshot.host` where the policy asks for that.
     tells_host_activity: ClassVar[bool] = False
+    # Whether it samples one vCPU at a time, by its instructions, and also counts those.
+    counts_instructions: ClassVar[bool] = False
 
     # Why it takes no samples for now, although the guest may be running. `tend` clears it.
     standing_aside: Notice | None = None
@@ -52,6 +54,7 @@ class Engine(ABC, Generic[AnyGuest]):
         self.guest = guest
         self.rate = rate or self.default_rate
         self.wants_host_activity = policy.host
+        self.period, self.starts_with_guest = policy.instruction_period, policy.starts_with_guest
         # What `_open` has found that a reader of the recording should know.
         self.notices: list[Notice] = []
         self.copier = StackCopier(policy) if policy.stacks and self.takes_stacks else None
@@ -97,6 +100,14 @@ class Engine(ABC, Generic[AnyGuest]):
     def suspend(self, origin_ns: int) -> list[Tick]:
         """Note that sampling stops for now, and return the ticks that `collect` has not had."""
         return []
+
+    def ending(self) -> Reason | None:
+        """Return why the recording is over, if an event in the guest has decided that."""
+        return None
+
+    def finish(self, origin_ns: int) -> tuple[list[Tick], bytes | None]:
+        """Note that sampling has ended. Return any ticks that are left, and `Batch.counters`."""
+        return [], None
 
     def follow_vcpus(self) -> None:
         """Sample the vCPUs that the guest has now, after one was plugged in or taken out."""

@@ -51,6 +51,11 @@ class CapturePolicy:
     waiting_rate: float = 0.0
     # Whether a dump has every thread. This and the last are fixed for a recording.
     lists_threads: bool = False
+    # The mean number of instructions between samples, or 0 to sample by time. This and the next are
+    # fixed too.
+    instruction_period: int = 0
+    # Whether a guest that is paused at first is recorded from its very next instruction.
+    starts_with_guest: bool = False
 
     def with_depth(self, depth: int) -> Self:
         depth = min(depth, GREATEST_DEPTH)
@@ -78,3 +83,7 @@ class CapturePolicy:
             return self if self.surveys else replace(self, surveys=True)
         witnesses = (*self.witnesses, witness)[-_MOST_WITNESSES:]
         return replace(self, surveys=True, witnesses=witnesses)
+
+
+# What a recording starts with, unless it asks for more.
+FIRST_POLICY = CapturePolicy()

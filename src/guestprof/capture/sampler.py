@@ -15,6 +15,7 @@ from guestprof.capture.source import Attached, Batch, Ended, SamplingTotals
 from guestprof.capture.threads.waiting import WaitingSampler
 from guestprof.errors import GuestGoneError, GuestprofError
 from guestprof.guest.protocol import Guest, HasFileno
+from guestprof.host.scheduling import QueueingTime
 from guestprof.machine import Snapshot
 from guestprof.recipes.threads import Sleeper
 
@@ -82,6 +83,7 @@ class Sampler:
         self._sleepers: list[Sleeper] = []
         self._duration_ns = None if request.duration is None else int(request.duration * 1e9)
         self._totals = SamplingTotals()
+        self._queueing = QueueingTime(guest.info.pid, guest.info.vcpu_threads)
         self._known_vcpus = frozenset(guest.vcpu_numbers)
         self._batch: list[Snapshot] = []
         self._batch_bytes = 0
@@ -140,7 +142,9 @@ class Sampler:
         try:
             yield
         except GuestGoneError as error:
-            if not self._only_a_vcpu_has_gone():
+            if reason := self.engine.ending():
+                self.end(Ended(reason))
+            elif not self._only_a_vcpu_has_gone():
                 self.end(Ended.by(error))
         except GuestprofError as error:
             self.ending = Ended.by(error)
@@ -159,6 +163,10 @@ class Sampler:
         return False
 
     def _collect(self, now: int) -> None:
+        # A QEMU that is waiting for us before it exits may not answer a question.
+        if reason := self.engine.ending():
+            self.end(Ended(reason))
+            return
         self._follow_vcpus()
         totals, vcpus = self._totals, len(self.guest.vcpu_numbers)
         if self._outlet.backlog > _LARGEST_BACKLOG:
@@ -181,8 +189,9 @@ class Sampler:
     def _add(self, ticks: list[Tick]) -> None:
         totals, vcpus = self._totals, len(self.guest.vcpu_numbers)
         for snapshots in ticks:
-            totals.ticks += bool(snapshots)
-            totals.failed += max(vcpus - len(snapshots), 0)
+            totals.ticks += bool(snapshots) and not snapshots[0].block
+            if not self.engine.counts_instructions:
+                totals.failed += max(vcpus - len(snapshots), 0)
             self._batch += snapshots
             if self._waiting:
                 self._waiting.note(snapshots)
@@ -218,6 +227,8 @@ class Sampler:
             self.engine.restart(self._accounted_until)
             if self._waiting:
                 self._waiting.restart(self._accounted_until)
+        if should_sample != self._is_sampling:
+            self._queueing.set_counting(should_sample)
         was_sampling, self._is_sampling = self._is_sampling, should_sample
         if was_sampling and not should_sample:
             self._add(self.engine.suspend(self._totals.origin_ns))
@@ -231,7 +242,7 @@ class Sampler:
             self._totals.paused_ns += now - self._accounted_until
         self._accounted_until = now
 
-    def flush(self) -> None:
+    def flush(self, counters: bytes | None = None) -> None:
         """Post the snapshots that have been taken since the last batch."""
         self._account()
         engine = self.engine
@@ -240,13 +251,15 @@ class Sampler:
             late=engine.late,
             missed=engine.missed,
             held_ns=engine.held_ns,
+            queued_ns=self._queueing.total_ns,
             vcpus=self._known_vcpus,
         )
         is_behind = self._outlet.backlog > _SMALL_BACKLOG
         cores = set() if is_behind else engine.spare_cores()
         is_paused = self._is_paused and self._is_wanted
         aside = engine.standing_aside
-        self._outlet.post(Batch(self._batch, totals, is_paused, cores, aside, self._sleepers))
+        batch = Batch(self._batch, totals, is_paused, cores, aside, self._sleepers, counters)
+        self._outlet.post(batch)
         self._batch, self._batch_bytes, self._sleepers = [], 0, []
 
     def post_ending(self) -> None:
@@ -255,9 +268,14 @@ class Sampler:
         self._account()
         if self._is_sampling:
             self._is_sampling = self._is_wanted = False
+            self._queueing.set_counting(False)
             with suppress(GuestprofError):
                 self._add(self.engine.suspend(self._totals.origin_ns))
-        self.flush()
+        counters = None
+        with suppress(GuestprofError):
+            ticks, counters = self.engine.finish(self._totals.origin_ns or monotonic_ns())
+            self._add(ticks)
+        self.flush(counters)
         self._outlet.post(self.ending)
 
     def close(self) -> None:

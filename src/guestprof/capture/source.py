@@ -76,6 +76,8 @@ class SamplingTotals:
     paused_ns: int = 0
     # The time for which we held a vCPU, summed over vCPUs.
     held_ns: int = 0
+    # The time for which a vCPU waited for one of the host's cores, likewise, up to the last pause.
+    queued_ns: int = 0
     # The zero of the samples' times on the host's monotonic clock. It is 0 until sampling starts.
     origin_ns: int = 0
     # The number of each vCPU that the guest has had at some time. Empty if the source does not say.
@@ -94,6 +96,8 @@ class Batch(NamedTuple):
     standing_aside: Notice | None = None
     # The samples of threads that were not running.
     sleepers: Sequence[Sleeper] = ()
+    # In the last batch of a source that counts instructions: each counter, as a 64-bit word.
+    counters: bytes | None = None
 
 
 class Ended(NamedTuple):

@@ -8,6 +8,7 @@ import click
 from guestprof.cli import options, terminal
 from guestprof.cli.config import is_from_user
 from guestprof.cli.flame import DEFAULT_GRAPH, write_flame
+from guestprof.cli.profiles import deliver
 from guestprof.cli.report import print_report
 from guestprof.notices import ignore
 from guestprof.ops.common import DEFAULT_RECORDING
@@ -49,7 +50,6 @@ def demo(fix: bool, tree: bool, waiting: bool, duration: float, kernel: Path | N
     guestprof demo --fix
     guestprof demo --waiting
     """
-    from guestprof.cli.profiles import deliver
     from guestprof.ops.demo import QEMU, SOURCE, kernel_for, rounds_for
 
     if waiting and is_from_user("waiting"):
@@ -78,9 +78,10 @@ def demo(fix: bool, tree: bool, waiting: bool, duration: float, kernel: Path | N
 
 
 def _show_loop(rounds: int) -> None:
-    """Record the same work with and without the fault, and compare the two."""
-    from guestprof.cli.comparisons import print_comparison, write_comparison
-    from guestprof.ops.diff import ComparedRun, DiffOptions, diff
+    """Record and read the kernel with its fault, and then let `ab` judge the fix."""
+    from guestprof.cli.comparisons import run_ab
+    from guestprof.cli.diff import Shown
+    from guestprof.ops.demo import fix_options
 
     terminal.say("")
     terminal.say(f"1. Record {rounds:,} rounds of page faults, system calls and timer ticks.")
@@ -88,18 +89,10 @@ def _show_loop(rounds: int) -> None:
     terminal.say(f"2. Read: guestprof report {_SLOW}")
     print_report(slow, limit=_ROWS_IN_LOOP)
     terminal.say("")
-    terminal.say(
-        "3. Fix: keep the memory regions in a tree, not a list. Record the same work again."
-    )
-    fixed = _record(_FIXED, tree=True, rounds=rounds)
-    terminal.say(f"4. Compare: guestprof diff {_SLOW} {_FIXED}")
-    runs = DiffOptions(
-        before=(ComparedRun(str(_SLOW), slow),), after=(ComparedRun(str(_FIXED), fixed),)
-    )
-    comparison = diff(runs, terminal.tell).comparison
-    print_comparison(comparison)
-    terminal.say("")
-    write_comparison(comparison, _PAGE)
+    terminal.say("3. Fix: keep the memory regions in a tree, not a list.")
+    terminal.say("4. Compare the same work: guestprof ab --before COMMAND --after COMMAND")
+    first_fixed = run_ab(fix_options(rounds), Shown(destination=_PAGE)) / "after-1.data"
+    deliver(first_fixed.read_bytes(), _FIXED, f"guestprof report {_FIXED}")
 
 
 def _show_waiting(duration: float) -> None:

@@ -3,13 +3,14 @@
 import functools
 import re
 from collections.abc import Callable
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
 from guestprof.cli.config import is_from_config
 from guestprof.cli.options import (
     Positive,
+    bundle,
     idle_function_option,
     renaming_options,
     root_function_option,
@@ -17,6 +18,9 @@ from guestprof.cli.options import (
     sysroot_option,
 )
 from guestprof.cli.shell_options import ssh_options
+
+if TYPE_CHECKING:
+    from guestprof.ops.profiles import Filters
 
 _MOMENT = re.compile(r"\s*(\d{1,12}\.?\d*|\.\d+)\s*(s|ms|us|ns|m)?\s*")
 _SECONDS = {"m": 60, "s": 1, "ms": 1e-3, "us": 1e-6, "ns": 1e-9}
@@ -71,10 +75,16 @@ def _switch(*names: str, help: str) -> Callable[[Any], Any]:
     return click.option(*names, is_flag=True, help=help)
 
 
-_OPTIONS: tuple[Callable[[Any], Any], ...] = (
+_BY_PATTERN = (
     _repeated("--focus", "focus", "PATTERN", "Keep only samples with a matching frame."),
     _repeated("--ignore", "ignore", "PATTERN", "Drop samples with a matching frame."),
     _repeated("--hide", "hide", "PATTERN", "Take matching frames out, and keep their samples."),
+)
+_NO_INLINE = _switch(
+    "--no-inline", "drop_inlined", help="Count inlined code for the function it is in."
+)
+_OPTIONS: tuple[Callable[[Any], Any], ...] = (
+    *_BY_PATTERN,
     _switch("--kernel", help="Keep only samples in kernel mode."),
     _switch("--user", help="Keep only samples in user mode."),
     _repeated("--cpu", "cpus", "N", "Keep only these vCPUs, as in 0,2-3.", callback=_cpu_list),
@@ -96,7 +106,7 @@ _OPTIONS: tuple[Callable[[Any], Any], ...] = (
     idle_function_option,
     root_function_option,
     _switch("--fold-recursion", help="Show a function that calls itself once."),
-    _switch("--no-inline", "drop_inlined", help="Count inlined code for the function it is in."),
+    _NO_INLINE,
     click.option(
         "--min-share",
         type=_Percent(0, 100),
@@ -121,6 +131,28 @@ _PLAIN_FILTERS = (
     *("host", "idle", "idle_functions", "root_functions", "fold_recursion", "drop_inlined"),
     *("waiting", "wall", "sleepers"),
 )
+
+
+def _few_filters(
+    focus: tuple[str, ...],
+    ignore: tuple[str, ...],
+    hide: tuple[str, ...],
+    idle_functions: tuple[str, ...],
+    drop_inlined: bool,
+) -> "Filters":
+    from guestprof.ops.profiles import Filters
+
+    return Filters(
+        focus=focus,
+        ignore=ignore,
+        hide=hide,
+        idle_functions=idle_functions,
+        drop_inlined=drop_inlined,
+    )
+
+
+# For a verb that also records, whose own flags have the names of some others. It gets `filters`.
+filter_options = bundle("filters", _few_filters, *_BY_PATTERN, idle_function_option, _NO_INLINE)
 
 
 def reading_options(verb: Callable[..., Any]) -> Callable[..., Any]:

@@ -21,7 +21,7 @@ _OBJECTS_PER_COLLECTION = 50_000
 
 # Each is defined by the module of its name.
 _VERBS = (
-    *("annotate", "bench", "completion", "demo", "diff", "doctor", "dump", "export"),
+    *("ab", "annotate", "bench", "completion", "demo", "diff", "doctor", "dump", "export"),
     *("flame", "init", "qprofiler", "record", "report", "stats", "symbolize", "top", "trace"),
 )
 # These have nothing to do with the project that they are run in, or make its file.

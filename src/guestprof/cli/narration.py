@@ -65,7 +65,9 @@ def summarise(recorded: Recorded) -> None:
     """Say how sampling went and what it cost the guest, and then give its notices."""
     circumstances, samples = recorded.circumstances, recorded.samples
     terminal.say(sampling_summary(circumstances, samples))
-    terminal.say(cost_summary(circumstances, samples, delays_guest=recorded.qualities.delays_guest))
+    if not circumstances.period:
+        delays_guest = recorded.qualities.delays_guest
+        terminal.say(cost_summary(circumstances, samples, delays_guest=delays_guest))
     for notice in recorded.notices:
         terminal.tell(notice)
 

@@ -88,6 +88,7 @@ target_options = target_flags(
     pid_help="A running QEMU, whose command line names its sockets, or any VMM that uses KVM.",
 )
 
+full_names_option = click.option("--full-names", is_flag=True, help="Do not shorten long names.")
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON in place of text.")
 
 

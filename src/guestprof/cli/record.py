@@ -28,7 +28,10 @@ if TYPE_CHECKING:
     metavar="HZ",
     help=f"How often --waiting samples each. [default: {WAITING_RATE:g}]",
 )
+@session_options.event_flags
+@session_options.repeatable_flag
 @session_options.start_at_flag
+@session_options.stop_at_flag
 @session_options.session_flags
 @counter_options.counter_option("Store this counter along the recording.")
 @shell_options.guest_options
@@ -37,6 +40,7 @@ def record(
     sampling: "SamplingOptions",
     waiting: bool,
     waiting_rate: float,
+    instruction_period: int,
     output: Path,
     counters: tuple[str, ...],
     shell: "ShellOptions",
@@ -50,6 +54,7 @@ def record(
     guestprof record -- qemu-system-x86_64 -kernel my-kernel
     guestprof record -e build/kernel.elf -d 10 -- make run
     guestprof record --qmp /tmp/qmp.sock -e vmlinux --while 'ssh guest run-tests'
+    guestprof record --event instructions --repeatable --stop-at start_init -- make run
     """
     from guestprof.cli.narration import Narrator, say_written, summarise
     from guestprof.ops import record as operation
@@ -61,7 +66,9 @@ def record(
     session_options.refuse_standard_output(output)
     wanted = operation.RecordOptions(
         session=session,
-        sampling=replace(sampling, waiting_rate=waiting_rate if waiting else 0),
+        sampling=replace(
+            sampling, waiting_rate=waiting_rate if waiting else 0, period=instruction_period
+        ),
         files=files,
         output=output,
         counters=counters,

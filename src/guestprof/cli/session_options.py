@@ -8,7 +8,18 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from guestprof.cli import options
-from guestprof.ops.common import AUTO_ENGINE, DEFAULT_RECORDING, ENGINE_NAMES
+from guestprof.cli.config import is_from_user
+from guestprof.ops.common import (
+    AUTO_ENGINE,
+    DEFAULT_RECORDING,
+    ENGINE_NAMES,
+    EVENTS,
+    INSTRUCTIONS,
+    LONGEST_PERIOD,
+    PERIOD,
+    SHORTEST_PERIOD,
+    TIME,
+)
 
 if TYPE_CHECKING:
     from guestprof.ops.sessions import NamingFiles, SamplingOptions
@@ -79,6 +90,40 @@ sampling_flags = options.bundle(
     ),
 )
 
+
+def _period(event: str, period: int | None) -> int:
+    if period and event != INSTRUCTIONS and is_from_user("period"):
+        raise click.UsageError("--period goes with --event instructions. For time, give --rate.")
+    return (period or PERIOD) if event == INSTRUCTIONS else 0
+
+
+# The verb gets `instruction_period`, which is 0 for samples of time.
+event_flags = options.bundle(
+    "instruction_period",
+    _period,
+    click.option(
+        "--event",
+        type=click.Choice(EVENTS),
+        default=TIME,
+        help=f"What to measure. Instructions are counted exactly, under TCG. [default: {TIME}]",
+    ),
+    click.option(
+        "--period",
+        type=click.IntRange(SHORTEST_PERIOD, LONGEST_PERIOD),
+        metavar="N",
+        help=f"Sample a stack every N instructions, on average. [default: {PERIOD:,}]",
+    ),
+)
+repeatable_flag = click.option(
+    "--repeatable",
+    is_flag=True,
+    help="Give a launched guest the same clocks and random numbers in every run.",
+)
+stop_at_flag = click.option(
+    "--stop-at",
+    metavar="FUNCTION",
+    help="Stop when a launched TCG guest next reaches FUNCTION, or an address.",
+)
 duration_flag = click.option(
     "-d", "--duration", type=options.SECONDS, metavar="S", help="Stop after S seconds."
 )
@@ -98,7 +143,7 @@ start_timeout_flag = click.option(
     help="Give up if what a --start flag waits for has not come S seconds into the guest's run.",
 )
 
-_SESSION_FLAGS: tuple[options.Decorator, ...] = (
+_BOUNDING_FLAGS: tuple[options.Decorator, ...] = (
     duration_flag,
     click.option(
         "--while",
@@ -110,8 +155,11 @@ _SESSION_FLAGS: tuple[options.Decorator, ...] = (
     click.option("--stop-on", metavar="TEXT", help="Stop when the guest's console shows TEXT."),
     start_timeout_flag,
     send_flag,
-    click.option("--keep-running", is_flag=True, help="Do not end the QEMU that COMMAND started."),
     click.option("--check", is_flag=True, help="If COMMAND fails, exit with its status."),
+)
+_SESSION_FLAGS = (
+    *_BOUNDING_FLAGS,
+    click.option("--keep-running", is_flag=True, help="Do not end the QEMU that COMMAND started."),
     click.option(
         "-o",
         "--output",
@@ -121,6 +169,11 @@ _SESSION_FLAGS: tuple[options.Decorator, ...] = (
         help=f"The one before becomes FILE.old. [default: {DEFAULT_RECORDING}]",
     ),
 )
+
+
+def bounding_flags(verb: Callable[..., Any]) -> Callable[..., Any]:
+    """Declare the flags of `session_flags` that say when a recording starts and ends."""
+    return functools.reduce(lambda inner, flag: flag(inner), reversed(_BOUNDING_FLAGS), verb)
 
 
 def session_flags(verb: Callable[..., Any]) -> Callable[..., Any]:

@@ -12,13 +12,20 @@ from guestprof.notices import Level, Notice
 from guestprof.ops.common import write_all
 from guestprof.output.text import printable
 
-BOLD, RED, YELLOW = "1", "1;31", "33"
+BOLD, DIM, RED, YELLOW = "1", "2", "1;31", "33"
 
+# Wide enough for a pager or a pull request, and for any C name.
+_WIDTH_IN_A_PIPE = 200
 _CLEAR_LINE = "\r\x1b[K"
 
 
 def is_terminal(descriptor: int) -> bool:
     return os.isatty(descriptor) and os.environ.get("TERM") != "dumb"
+
+
+def width(in_a_pipe: int = _WIDTH_IN_A_PIPE) -> int:
+    """Return how many columns standard output has, or COLUMNS says."""
+    return shutil.get_terminal_size((in_a_pipe, 0)).columns
 
 
 def styled(text: str, style: str, descriptor: int) -> str:

@@ -139,6 +139,10 @@ class Guest(GuestView, Protocol):
         """
         raise UnavailableError("This kind of guest cannot be run to an address.")
 
+    def end_recording_at(self, entries: Mapping[int, bytes]) -> None:
+        """Have a recording of a guest that waits at reset end where it runs any of this code."""
+        raise UnavailableError("--stop-at needs QEMU under TCG.", "Use --stop-on.")
+
     def is_running(self) -> bool:
         """Return whether the guest ran as of the last `take_events`.
 

@@ -1,4 +1,7 @@
-"""Asking a Linux host to run the sampler on time. None of it needs privileges."""
+"""A Linux host's scheduler: having it run the sampler on time, and seeing how it treats vCPUs.
+
+None of it needs privileges.
+"""
 
 import ctypes
 import os
@@ -78,6 +81,28 @@ class CoreChooser:
     def _move_to(self, cores: set[int]) -> None:
         for thread in self._moved:
             os.sched_setaffinity(thread, cores)
+
+
+class QueueingTime:
+    """Adds up how long some threads have been ready to run and have had no core.
+
+    Source (Linux 2.6.23 and later): Documentation/scheduler/sched-stats.rst.
+    """
+
+    def __init__(self, pid: int | None, threads: Iterable[int]) -> None:
+        self._paths = [Path(f"/proc/{pid}/task/{each}/schedstat") for each in set(threads) if pid]
+        self._at_start: dict[Path, int] = {}
+        self.total_ns = 0
+
+    def set_counting(self, is_on: bool) -> None:
+        """Begin a stretch, or end one and add it to `total_ns`. Ended threads add nothing."""
+        now = {}
+        for path in self._paths:
+            with suppress(OSError, IndexError):
+                now[path] = int(path.read_bytes().split()[1])
+        if not is_on:
+            self.total_ns += sum(ns - self._at_start.get(path, ns) for path, ns in now.items())
+        self._at_start = now
 
 
 @contextmanager

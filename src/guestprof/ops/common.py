@@ -4,6 +4,8 @@ The command line imports only operations, outputs, errors and notices, so it tak
 This module is loaded at every start, and must stay free of slow imports.
 """
 
+from pathlib import Path
+
 from guestprof.capture.engines import AUTO, ENGINES
 from guestprof.files import DEFAULT_RECORDING, GivenPath, write_all
 
@@ -15,6 +17,13 @@ STATS_AFTER_LAUNCH_S = 3.0
 # The choices of --engine.
 AUTO_ENGINE = AUTO
 ENGINE_NAMES = tuple(each.name for each in ENGINES if each.is_for_users)
+
+# The choices of --event, and how many instructions lie between two stacks.
+EVENTS = TIME, INSTRUCTIONS = "time", "instructions"
+PERIOD, SHORTEST_PERIOD, LONGEST_PERIOD = 250_000, 100, 10**12
+
+# Where `ab` keeps its recordings, when it gives up, and how long it lets one run take.
+AB_FOLDER, AB_MOST_RUNS, AB_TIMEOUT_S = Path("guestprof-ab"), 30, 600.0
 
 DUMP_INTERVAL_S = 0.2
 # A guest that has only just been launched is still in its firmware.

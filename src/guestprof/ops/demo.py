@@ -15,6 +15,7 @@ from guestprof.demo.build import (
 )
 from guestprof.errors import GuestprofError
 from guestprof.importers.load import load_profile
+from guestprof.ops.ab import AbOptions
 from guestprof.ops.record import RecordOptions, record
 from guestprof.ops.sessions import NamingFiles, Observer, Recorded, SamplingOptions, SessionOptions
 from guestprof.ops.targets import TargetOptions
@@ -27,6 +28,7 @@ __all__ = [
     "DemoRun",
     "demo",
     "demo_session",
+    "fix_options",
     "kernel_for",
     "rounds_for",
 ]
@@ -34,6 +36,7 @@ __all__ = [
 # About what the slow kernel does under TCG. With fewer, the fixed one ends before it is sampled.
 _ROUNDS_A_SECOND, _FEWEST_ROUNDS = 60_000, 50_000
 _WAITING_RATE = 100
+_RUNS_OF_FIX = 4
 
 
 @dataclass(frozen=True)
@@ -83,6 +86,18 @@ def demo(
         raise recorded.failure
     profile = load_profile(output)
     return DemoRun(replace(recorded, notices=profile_notices(profile)), profile)
+
+
+def fix_options(rounds: int) -> AbOptions:
+    """Return the options that compare the kernel with and without its fault.
+
+    The runs together do about as much work as `rounds`, since a few short ones tell more than one.
+    """
+    slow, fixed = (
+        demo_session(tree=tree, rounds=max(rounds // _RUNS_OF_FIX, _FEWEST_ROUNDS))
+        for tree in (False, True)
+    )
+    return AbOptions(session=fixed, before=slow.target.command, runs=_RUNS_OF_FIX)
 
 
 def kernel_for(destination: Path) -> bytes:

@@ -7,10 +7,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from guestprof.analysis.diff.basis import Equal
-from guestprof.analysis.diff.change import Verdict
+from guestprof.analysis.diff.change import CONFIDENCE, Verdict
 from guestprof.analysis.diff.comparing import compare
 from guestprof.analysis.diff.comparison import Comparison
-from guestprof.analysis.diff.doubts import run_notices
 from guestprof.analysis.diff.regressions import RegressionCheck, check_regressions
 from guestprof.analysis.diff.runs import ComparedRun
 from guestprof.analysis.filtering import filter_together
@@ -54,6 +53,10 @@ class DiffOptions:
     equal: Equal | None = None
     # Check for regressions of more than this fraction.
     fail_above: float | None = None
+    # Whether each run before was recorded next to its run after.
+    is_paired: bool = False
+    # The probability of any false verdict.
+    risk: float = 1 - CONFIDENCE
 
 
 @dataclass(frozen=True)
@@ -75,8 +78,11 @@ def diff(options: DiffOptions, notify: Notify) -> DiffResult:
         options.reading.filters,
         shares=options.shares,
         equal=options.equal,
-        notify=notify,
+        is_paired=options.is_paired,
+        risk=options.risk,
     )
+    for notice in comparison.merged_notices:
+        notify(notice)
     if options.fail_above is None:
         return DiffResult(comparison, check=None)
     return DiffResult(comparison, check_regressions(comparison, options.fail_above))
@@ -111,17 +117,15 @@ def _last_two_recordings() -> tuple[tuple[Path], tuple[Path]]:
 def _filtered_runs(
     sources: Sequence[RunSource], reading: ProfileOptions, notify: Notify
 ) -> list[ComparedRun]:
-    """Open the runs if they need it, give each one's notices, and filter them all alike."""
+    """Open the runs if they need it, and filter them all alike."""
     loaded = [each for each in sources if isinstance(each, ComparedRun)]
     to_open = [each for each in sources if not isinstance(each, ComparedRun)]
     if loaded and to_open:
         raise UsageError("Give profiles that are all loaded, or all still to be opened.")
     if loaded:
-        for notice in run_notices(loaded):
-            notify(notice)
         profiles = filter_together([run.profile for run in loaded], reading.filters, notify)
     else:
-        profiles = open_profiles(to_open, reading, notify)
+        profiles = open_profiles(to_open, reading, notify, gives_own_notices=False)
     return list(map(ComparedRun, map(_name_of, sources), profiles))
 
 

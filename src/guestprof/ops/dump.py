@@ -5,6 +5,7 @@ from functools import partial
 
 from guestprof.analysis.dump import Dump, dump_of, dumped_threads
 from guestprof.capture.dump_source import DumpSource
+from guestprof.capture.policy import CapturePolicy
 from guestprof.errors import GuestprofError, UsageError
 from guestprof.guest_os.loaded_image import PATIENCE_S
 from guestprof.guest_os.threads.described import WRITE_ONE
@@ -73,9 +74,10 @@ def dump(options: DumpOptions, observer: Observer) -> DumpResult:
         source.before_first = partial(recorder.threads.place, PATIENCE_S)
 
     files = options.files if options.threads else replace(options.files, description=NONE)
+    policy = CapturePolicy(lists_threads=options.threads)
     sampled = sample_guest(
-        plan, source, recording, files, observer, lists_threads=options.threads, on_opened=on_opened
-    )
+        plan, source, recording, files, observer, policy=policy, on_opened=on_opened
+    ).outcome
     for notice in sampled.circumstances.notices:
         observer.notify(notice)
     if not source.moments:

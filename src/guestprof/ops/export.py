@@ -11,6 +11,14 @@ from guestprof.profile.model import Profile
 
 _logger = logging.getLogger(__name__)
 
+# What a format makes of a unit that it has no word for.
+_UNSAID = {
+    ("nanoseconds", "folded"): "which folded stacks have no way to say",
+    ("instructions", "folded"): "which folded stacks have no way to say",
+    ("instructions", "speedscope"): "which speedscope shows as plain numbers",
+    ("instructions", "trace-event"): "each of which is drawn as one nanosecond",
+}
+
 
 @dataclass(frozen=True, kw_only=True)
 class ExportOptions:
@@ -40,7 +48,7 @@ def export_profile(
         idle, whole = amount(profile.idle, profile.unit), amount(profile.total, profile.unit)
         text = f"Left out as idle: {idle} of {whole}."
         notify(info("idle-left-out", text, "--idle keeps that too."))
-    if profile.unit == "nanoseconds" and format == "folded":
-        text = "The weights are nanoseconds, which folded stacks have no way to say."
+    if (profile.unit, format) in _UNSAID:
+        text = f"The weights are {profile.unit}, {_UNSAID[profile.unit, format]}."
         notify(info("unit-not-exported", text))
     return content

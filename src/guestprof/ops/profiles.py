@@ -10,7 +10,7 @@ from guestprof.analysis.filtering import filter_together
 from guestprof.analysis.filters import Filters
 from guestprof.analysis.host import require_host
 from guestprof.analysis.inferred_threads import with_inferred_threads
-from guestprof.analysis.quality import attributed, is_sampled_by_us, profile_notices
+from guestprof.analysis.quality import is_sampled_by_us, profile_notices
 from guestprof.errors import GuestprofError
 from guestprof.files import GivenPath
 from guestprof.importers.load import load_profile
@@ -76,16 +76,20 @@ def open_profile(source: ProfileSource, options: ProfileOptions, notify: Notify)
 
 
 def open_profiles(
-    sources: Sequence[ProfileSource], options: ProfileOptions, notify: Notify
+    sources: Sequence[ProfileSource],
+    options: ProfileOptions,
+    notify: Notify,
+    *,
+    gives_own_notices: bool = True,
 ) -> list[Profile]:
     """Open profiles that will be compared, so that the filters treat a function alike in all.
 
-    Where there are several, each notice starts with the name of the profile that it is about.
+    Without `gives_own_notices`, what each profile has to say of itself is left to the caller.
     """
     profiles = [named_again(_load(source, options), options, notify) for source in sources]
-    for source, profile in zip(sources, profiles, strict=True):
+    for profile in profiles if gives_own_notices else ():
         for notice in profile_notices(profile):
-            notify(attributed(notice, _label(source)) if len(sources) > 1 else notice)
+            notify(notice)
     filters = options.filters
     if options.host_is_optional and not all(each.host_activities for each in profiles):
         filters = replace(filters, host=False)

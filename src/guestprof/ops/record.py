@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from guestprof.capture.engines import WITH_LIBRARY, wants_library
 from guestprof.errors import UsageError
 from guestprof.files import DEFAULT_RECORDING
 from guestprof.ops.counter_sources import parse_specs
@@ -33,6 +34,12 @@ class RecordOptions:
     # The guest's shell, for the counters of the provider `guest`.
     shell: ShellOptions = field(default_factory=ShellOptions)
 
+    def __post_init__(self) -> None:
+        if self.sampling.period and not self.session.target.command:
+            raise UsageError("--event instructions needs a command after `--` that starts QEMU.")
+        if self.session.stop_at and not wants_library(self.sampling.engine):
+            raise UsageError(f"--stop-at needs engine {WITH_LIBRARY}.", "Leave --engine out.")
+
 
 def record(options: RecordOptions, observer: Observer) -> Recorded:
     """Record a guest. If no sample is taken, this raises and leaves the output as it was."""
@@ -49,7 +56,9 @@ def record(options: RecordOptions, observer: Observer) -> Recorded:
             starts_at_boot=bool(plan.command and not (plan.start_on or plan.start_at)),
         )
         return sample_into(
-            RecordingWriter(options.output),
+            RecordingWriter(
+                options.output, "instructions" if options.sampling.period else "samples"
+            ),
             plan,
             options.sampling,
             options.files,

@@ -9,6 +9,7 @@ from guestprof.errors import GuestprofError, UsageError
 from guestprof.guest.address import parse_address
 from guestprof.guest.target import Target
 from guestprof.notices import Notify, ignore, info
+from guestprof.vmm.additions import NO_ADDITIONS, Additions
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -52,12 +53,11 @@ def reached(
     start_timeout: float | None = None,
     notify: Notify = ignore,
     *,
-    with_library: bool = False,
+    additions: Additions = NO_ADDITIONS,
 ) -> Iterator[Target]:
     """Give the target for `open_guest`. A command's guest runs for the length of the block.
 
-    With `start_on`, the block begins once that guest's console has shown the text. With
-    `with_library`, its VMM is launched as it would be for a recording.
+    With `start_on`, the block begins once that guest's console has shown the text.
     """
     if not options.command:
         yield options.running()
@@ -65,7 +65,7 @@ def reached(
     from guestprof.vmm.launching import running_guest
 
     with running_guest(
-        options.command, start_on, start_timeout, notify, with_library=with_library
+        options.command, start_on, start_timeout, notify, additions=additions
     ) as target:
         yield target
 

@@ -9,8 +9,7 @@ def amount(weight: float, unit: Unit, noun: str | None = None) -> str:
     """Return a weight as in `1,200 samples` or `1.5 s`. A `noun` takes the place of the unit."""
     if unit == "nanoseconds" and noun is None:
         return duration(weight / 1e9)
-    samples = "sample" if weight == 1 else "samples"
-    return f"{count(weight)} {noun or samples}"
+    return f"{count(weight)} {noun or (unit.removesuffix('s') if weight == 1 else unit)}"
 
 
 def count(weight: float) -> str:

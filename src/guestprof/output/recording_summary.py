@@ -8,6 +8,11 @@ from guestprof.profile.model import Circumstances
 def sampling_summary(circumstances: Circumstances, samples: int) -> str:
     """Return how many samples were taken, and how well the rate was kept."""
     about = circumstances
+    if about.period:
+        return (
+            f"Counted instructions for {about.duration:.1f} s and sampled {samples:,} stacks, "
+            f"ended by {about.ended_by}."
+        )
     return (
         f"Recorded {samples:,} samples in {about.duration:.1f} s, ended by {about.ended_by}: "
         f"{about.achieved_rate:,.0f} Hz of {about.rate:,g} Hz; "

@@ -7,6 +7,9 @@ import re
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
 
+# On a narrow terminal, a line that wraps is better than a name that says nothing.
+LEAST_ROOM = 28
+
 _CUT = "…"
 # The alternatives in which a bracket opens nothing come first, so that they are passed over.
 _BRACKET = re.compile(r"operator(?:\(\)|<=>|[<>]{1,2}=?)|->|\(anonymous namespace\)|[<>()]")

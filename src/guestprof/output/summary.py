@@ -26,13 +26,19 @@ def headline(profile: Profile, with_idle: bool, noun: str | None = None) -> str:
     about, size = profile.recording, amount(profile.total, profile.unit, noun)
     if profile.filtered_out:
         whole_size = amount(profile.total + profile.filtered_out, profile.unit, noun)
-        size = f"Filters keep {size.removesuffix(' samples')} of {whole_size}"
+        size = f"Filters keep {size.removesuffix(f' {profile.unit}')} of {whole_size}"
     if profile.origin != "recording":
         parts = [f"{size} from {_FILE_KINDS[profile.origin]}"]
     elif profile.time_kind != "cpu":
         parts = [f"{size} of {profile.time_kind} time in {about.duration:.1f} s"]
     elif profile.unit == "nanoseconds":
         parts = [f"{size} traced in {about.duration:.1f} s"]
+    elif profile.unit == "instructions":
+        parts = [
+            size if profile.has_exact_counts else f"About {size}",
+            "1 vCPU" if about.vcpus == 1 else f"{about.vcpus} vCPUs",
+            *([f"a stack every {about.period:,}"] if about.stacks else []),
+        ]
     else:
         parts = [
             f"{size} in {about.duration:.1f} s",

@@ -1,5 +1,6 @@
 """Small helpers for text, which keep names from guests and files as plain text."""
 
+import textwrap
 from collections.abc import Callable
 
 # Gives a piece of text a terminal's style, such as bold. `str` leaves it plain.
@@ -11,6 +12,13 @@ def printable(text: str) -> str:
     if text.isprintable():
         return text
     return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)
+
+
+def wrapped(text: str, width: int, indent: int = 0) -> list[str]:
+    """Return a paragraph's lines, all but the first indented. No name or flag is broken."""
+    return textwrap.wrap(
+        text, width, subsequent_indent=" " * indent, break_on_hyphens=False, break_long_words=False
+    )
 
 
 def percent(part: float, whole: float) -> str:

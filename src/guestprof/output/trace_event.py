@@ -70,6 +70,9 @@ def _slices(
     order = np.argsort(samples.time_ns, kind="stable")
     starts = samples.time_ns[order]
     lengths = samples.weight[order] * 1e9 * (profile.seconds_per_weight or 1e-3)
+    if profile.unit == "instructions":
+        lengths = samples.weight[order].astype(np.float64)
+        starts = np.cumsum(samples.weight[order]) - samples.weight[order]
     gaps = np.diff(starts, append=np.iinfo(np.int64).max)
     is_sampled = profile.unit == "samples" or profile.time_kind != "cpu"
     reach = lengths * (_LONGEST_GAP if is_sampled else 1)

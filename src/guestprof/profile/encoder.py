@@ -56,6 +56,7 @@ class RecordingEncoder(Sink):
         self._new_locks: list[tuple[str, str | None]] = []
         self._new_spins: list[tuple[int, int]] = []
         self._new_waits: list[tuple[int, ...]] = []
+        self._new_counts: list[tuple[int, ...]] = []
         self._new_ends: list[tuple[int, str]] = []
         self._new_in_16_bits: list[str] = []
         self._new: dict[str, list[object]] = {name: [] for name in self._counts}
@@ -129,6 +130,9 @@ class RecordingEncoder(Sink):
     ) -> None:
         self._new_waits.append((time_ns // 1000, stack, context, is_ready, weight_ns))
 
+    def add_count(self, location: int, time_ns: int, cpu: int, privilege: int, count: int) -> None:
+        self._new_counts.append((location, time_ns, cpu, privilege, count))
+
     def add_phases(self, phases: Sequence[Phase]) -> None:
         rows = [[each.name, each.start_ns, each.end_ns] for each in phases]
         self._new_chunks.append(_json_chunk(format.PHASES, rows))
@@ -194,6 +198,7 @@ class RecordingEncoder(Sink):
             (format.BASES, self._new_bases),
             (format.SAMPLES, self._new_samples),
             (format.WAITS, self._new_waits),
+            (format.COUNTS, self._new_counts),
         ):
             if rows:
                 table = np.array(rows, np.int64).reshape(len(rows), -1)
@@ -212,7 +217,7 @@ class RecordingEncoder(Sink):
             parts.append(_json_chunk(format.MODES, {"16": self._new_in_16_bits}))
             self._new_in_16_bits = []
         self._append(b"".join([*parts, *self._new_chunks]))
-        self._has_header, self._new_waits = True, []
+        self._has_header, self._new_waits, self._new_counts = True, [], []
         self._new = {name: [] for name in self._counts}
         self._new_nodes, self._new_bases, self._new_samples, self._new_chunks = [], [], [], []
 

@@ -17,6 +17,7 @@ INFO, DEFINITIONS, NODES, SAMPLES = b"INFO", b"DEFS", b"NODE", b"SMPL"
 PHASES, COUNTERS, SPANS = b"PHAS", b"CNTR", b"SPAN"
 MODES, ENDS, HOST = b"MODE", b"ENDS", b"HOST"
 BASES, CALLS, LOCKS, WAITS = b"BASE", b"CALL", b"LOCK", b"WAIT"
+COUNTS = b"INSN"
 # Microseconds, innermost node, context, whether the thread was ready, and nanoseconds of weight.
 WAIT_COLUMNS = 5
 

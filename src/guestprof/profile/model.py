@@ -26,7 +26,7 @@ BLOCKED, READY = "[blocked]", "[ready]"
 NOT_READ, WOKEN = "[stack not read]", "[woken while read]"
 
 Column = NDArray[np.int64]
-Unit = Literal["samples", "nanoseconds"]
+Unit = Literal["samples", "nanoseconds", "instructions"]
 Origin = Literal["recording", "folded", "tracing-flame", "perf script", "perfcore"]
 
 
@@ -201,6 +201,10 @@ class Circumstances:
     duration: float = 0.0
     paused: float = 0.0
     held: float = 0.0
+    # Seconds for which a vCPU was ready to run and the host had no core for it, summed over vCPUs.
+    queued: float = 0.0
+    # The mean number of instructions between samples, or 0 if they were taken by time.
+    period: int = 0
     # Moments at which all vCPUs were sampled, and those that came late or never.
     ticks: int = 0
     late: int = 0
@@ -276,6 +280,8 @@ class Profile:
     waits: Waits | None = None
     # What the samples measure, after `analysis.waiting` has had its say.
     time_kind: Literal["cpu", "waiting", "wall"] = "cpu"
+    # Whether each function's own weight is a count, as `exact_counts.py` describes.
+    has_exact_counts: bool = False
 
     @property
     def total(self) -> int:
@@ -300,7 +306,7 @@ class Profile:
         if self.unit == "nanoseconds":
             return 1e-9
         rate = self.recording.achieved_rate
-        return 1 / rate if rate > 0 else None
+        return 1 / rate if rate > 0 and self.unit == "samples" else None
 
     def weights(self, with_idle: bool = False) -> list[int]:
         """Return, for each stack, the weight of the samples that have it."""

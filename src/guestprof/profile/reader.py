@@ -4,13 +4,14 @@ import json
 import math
 import zlib
 from dataclasses import fields
-from typing import Any, TypeVar
+from typing import Any, TypeVar, get_args
 
 import numpy as np
 
 from guestprof.errors import GuestprofError
 from guestprof.notices import FileNotice, Level, Notice
 from guestprof.profile import format, version1
+from guestprof.profile.exact_counts import Counts, with_exact_counts
 from guestprof.profile.model import (
     Circumstances,
     CodeSample,
@@ -33,7 +34,7 @@ from guestprof.profile.model import (
 T = TypeVar("T")
 
 _ENDING_OF_ROOT = {root: ending for ending, root in format.ROOT_OF_ENDING.items()}
-_UNITS: dict[str, Unit] = {"samples": "samples", "nanoseconds": "nanoseconds"}
+_UNITS: dict[str, Unit] = {each: each for each in get_args(Unit)}
 
 
 def read_recording(data: bytes, name: str) -> Profile:
@@ -171,6 +172,7 @@ class _Loader:
         self._locks: list[Lock] = []
         self._spins: dict[int, int] = {}
         self._waits: list[Column] = []
+        self._counts: Counts | None = None
         self._sample_count = 0
         self._nodes: list[tuple[int, int]] = []
         self._samples: list[Column] = [np.zeros((version1.SAMPLE_COLUMNS, 0), np.int64)]
@@ -217,6 +219,11 @@ class _Loader:
             _require((node >= 0) & (node < len(self._nodes)) & (weight >= 0))
             _require((context >= 0) & (context < len(self._contexts)) & (is_ready >> 1 == 0))
             self._waits.append(table)
+        elif kind == format.COUNTS:
+            counts = Counts(*format.unpack_table(content, len(Counts._fields)))
+            _require((counts.location >= 0) & (counts.location < len(self._locations)))
+            _require((counts.amount > 0) & (counts.amount.sum(dtype=float) < 2.0**62))
+            self._counts = counts
         elif kind == format.COUNTERS:
             self._count(json.loads(content))
         elif kind == format.DEFINITIONS:
@@ -314,7 +321,7 @@ class _Loader:
             if self._bases
             else np.zeros_like(stored.weight),
         )
-        return Profile(
+        profile = Profile(
             samples=samples,
             stacks=[self._stack(node) for node in leaves.tolist()],
             locations=self._locations,
@@ -333,6 +340,8 @@ class _Loader:
             waits=self._all_waits(),
             indirect_calls=frozenset(self._indirect_calls),
         )
+        has_counts = self._counts and len(self._counts.amount) and self._sample_count
+        return with_exact_counts(profile, self._counts) if self._counts and has_counts else profile
 
     def _stack(self, node: int) -> Stack:
         locations, root = [], node

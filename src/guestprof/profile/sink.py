@@ -79,6 +79,10 @@ class Sink(Protocol):
         """Add one sample of a thread that was not running, as the columns of `Waits` have it."""
         return
 
+    def add_count(self, location: int, time_ns: int, cpu: int, privilege: int, count: int) -> None:
+        """Say how often an instruction ran, as `Counts` has it. All come before the next flush."""
+        return
+
     def add_sample(
         self,
         time_ns: int,

@@ -34,6 +34,7 @@ from guestprof.profile.model import (
 from guestprof.profile.sink import Sink
 from guestprof.recipes.threads import Sleeper
 from guestprof.record.feedback import PolicyFeedback
+from guestprof.record.instruction_counts import InstructionCounts
 from guestprof.record.kernel_memory import KernelMemory
 from guestprof.record.launchers import Launchers
 from guestprof.record.leaves import Leaf, Leaves
@@ -111,6 +112,7 @@ class Collector:
             catalog, self.locations, feedback, self._walk_log, self._roots, self._launchers
         )
         self._leaves = Leaves(self._cpu, self._code, self._user)
+        self.counts = InstructionCounts(self._leaves, self._location_of, sink)
         # Surveys have a cost, so with one file they wait until it turns out to be a program.
         if catalog.has_sysroot or sum(bool(i.code) and i.is_linked for i, _ in files) > 1:
             feedback.survey()
@@ -136,6 +138,10 @@ class Collector:
         for snapshot in snapshots:
             state = snapshot.state
             self._memory.space = state.paging
+            if snapshot.block:
+                process = self._user.programs.process_map(snapshot.survey)
+                self.counts.announce(snapshot, snapshot.block, process)
+                continue
             sample = self._sample_of(snapshot)
             if snapshot.host is not None:
                 self._sink.note_host(snapshot.host)
@@ -150,6 +156,7 @@ class Collector:
                 space=state.paging.root if state.paging else -1,
                 stack=self._sink.add_stack(sample.locations, sample.ending, sample.reason),
                 context=self._context(sample.program, snapshot.thread),
+                weight=self._feedback.policy.instruction_period or 1,
             )
 
     def add_sleepers(self, sleepers: Sequence[Sleeper]) -> None:
@@ -204,6 +211,9 @@ class Collector:
         process = self._user.programs.process_map(snapshot.survey)
         leaf = self._leaves.identify(snapshot.state, snapshot.code, process)
         sample = self._sample_at(leaf, snapshot)
+        if snapshot.offset:
+            sampled = leaf.moved_to(CodeAddress(leaf.at.address + snapshot.offset, False))
+            sample.locations[0] = self._location_of(sampled, snapshot.state)
         if may_spin and self._locks and (lock := self._locks.number_for(leaf, snapshot)):
             return sample._replace(lock=lock)
         return sample
@@ -289,11 +299,15 @@ class Collector:
         return _walked(locations, walk, program, 0 if program and not walk.entry else base)
 
     def _leaf_location(self, leaf: Leaf, state: CpuState) -> int:
-        """Return a leaf's location, and count it for the warnings."""
+        """Return a sample's innermost location, and count it for the warnings."""
+        if not leaf.is_in_program:
+            self._labelled[leaf.label] += 1
+            self._unreadable += leaf.label == UNKNOWN and not leaf.window
+        return self._location_of(leaf, state)
+
+    def _location_of(self, leaf: Leaf, state: CpuState) -> int:
         if leaf.is_in_program:
             return self._user.location(leaf.process, leaf.at, leaf.window)
-        self._labelled[leaf.label] += 1
-        self._unreadable += leaf.label == UNKNOWN and not leaf.window
         if leaf.found and state.bits == 16:
             self._sink.note_16_bit(leaf.at.lookup)
         return self._location(leaf.at, leaf.found, leaf.label, leaf.window, leaf.is_user)

@@ -8,7 +8,7 @@ from guestprof.arch.instruction_set import InstructionSet
 from guestprof.locate.code import GuestCode
 from guestprof.locate.placement import LocatedAddress
 from guestprof.locate.programs import ProcessMap
-from guestprof.machine import CodeAddress, CpuState, Privilege, Read
+from guestprof.machine import CODE_WINDOW, CodeAddress, CpuState, Privilege, Read
 from guestprof.profile.model import EXCEPTION_RETURN, FIRMWARE, UNKNOWN, USER
 from guestprof.record.kernel_memory import is_filler
 from guestprof.record.user_stacks import UserStacks
@@ -40,6 +40,11 @@ class Leaf(NamedTuple):
     def may_have_callers(self) -> bool:
         """Whether a stack is walked from here."""
         return self.label not in (USER, FIRMWARE)
+
+    def moved_to(self, at: CodeAddress) -> "Leaf":
+        """Return the leaf for a later instruction of the same block."""
+        is_in_window = at.address // CODE_WINDOW == self.at.address // CODE_WINDOW
+        return self._replace(at=at, window=self.window if is_in_window else b"")
 
 
 class Leaves:

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from guestprof.guest.target import Target
+from guestprof.vmm.additions import NO_ADDITIONS, Additions
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -19,8 +20,13 @@ class SessionPlan:
     stop_on: str | None = None
     # A function of a launched guest, or an address, that starts it in place of `start_on`.
     start_at: str | None = None
-    # The most seconds to wait for either, from the guest's start.
+    # Likewise, one that ends it.
+    stop_at: str | None = None
+    # The most seconds to wait for the start, from the guest's start.
     start_timeout: float | None = None
+    # The most seconds that a launched command may take. With a limit nobody is watching, so errors
+    # quote the console.
+    time_limit: float | None = None
     # A line to type into that console once `start_on` has been shown.
     send: str | None = None
     # Whether a launched guest outlives the recording.
@@ -29,5 +35,9 @@ class SessionPlan:
     check: bool = False
     # Whether a launched guest's console is kept off our own input and output.
     is_quiet: bool = False
-    # Whether a launched VMM gets the library that an engine needs in order to sample from within.
-    with_library: bool = False
+    additions: Additions = NO_ADDITIONS
+
+    @property
+    def starts_with_guest(self) -> bool:
+        """Whether the recording begins at the moment at which guestprof lets the guest run."""
+        return bool(self.command) and not (self.start_on or self.while_command)

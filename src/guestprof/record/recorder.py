@@ -9,7 +9,7 @@ from pathlib import Path
 
 from guestprof.analysis.quality import sampling_notes
 from guestprof.binary.image import Image
-from guestprof.capture.policy import CapturePolicy
+from guestprof.capture.policy import FIRST_POLICY, CapturePolicy
 from guestprof.capture.source import Attached, Batch, Ended, Reason, SampleSource, SamplingTotals
 from guestprof.errors import GuestprofError
 from guestprof.files import GivenPath
@@ -74,10 +74,7 @@ class Recorder:
         files: NamingFiles,
         observer: Observer,
         *,
-        stacks: bool = True,
-        host: bool = False,
-        waiting_rate: float = 0.0,
-        lists_threads: bool = False,
+        policy: CapturePolicy = FIRST_POLICY,
         counting: CountingPlan | None = None,
         opens_files_late: bool = False,
         on_indexed: Callable[[int, int], None] | None = None,
@@ -88,9 +85,6 @@ class Recorder:
         if files.sysroot:
             self._sysroot = open_sysroot(files.sysroot, on_indexed or observer.indexed)
         self._files = [] if opens_files_late else self._open_given()
-        policy = CapturePolicy(
-            stacks=stacks, host=host, waiting_rate=waiting_rate, lists_threads=lists_threads
-        )
         self._feedback = PolicyFeedback(policy, source.set_policy)
         self.threads = ThreadFollowing(files.description, self._feedback, observer.notify)
         # These four are made once the source has attached.
@@ -127,7 +121,9 @@ class Recorder:
             info(ENGINE_NOT_USED, f"Not using engine {engine}: {cause}", remedy)
             for engine, cause, remedy in attached.obstacles
         ]
-        text = f"Using engine {attached.engine} at {attached.rate:,g} Hz: {attached.summary}."
+        period = self.policy.instruction_period
+        pace = f"a period of {period:,}" if period else f"{attached.rate:,g} Hz"
+        text = f"Using engine {attached.engine} at {pace}: {attached.summary}."
         return [*passed_over, info("engine-chosen", text), *filter(None, [self._hint])]
 
     def attach(self, target: Target) -> None:
@@ -190,6 +186,8 @@ class Recorder:
                 self._counting.start()
         about = self.circumstances
         about.engine, about.rate, about.stacks = attached.engine, attached.rate, attached.stacks
+        if period := self.policy.instruction_period:
+            about.period, about.rate = period, 0.0
         about.locks = self._sink.wants_locks
         about.biased = attached.qualities.is_biased
         note_guest(about, attached.guest)
@@ -229,6 +227,8 @@ class Recorder:
         self.circumstances.vcpus = self._coverage.count
         self._collector.add(batch.snapshots)
         self._collector.add_sleepers(batch.sleepers)
+        if batch.counters:
+            self._collector.counts.add(batch.counters)
         self.threads.tend()
         self._note_totals(batch.totals)
         if (aside := batch.standing_aside) and aside not in self.circumstances.notices:
@@ -260,7 +260,7 @@ class Recorder:
         about.ticks, about.late, about.missed = totals.ticks, totals.late, totals.missed
         about.failed = totals.failed
         about.duration, about.paused = totals.sampling_ns / 1e9, totals.paused_ns / 1e9
-        about.held = totals.held_ns / 1e9
+        about.held, about.queued = totals.held_ns / 1e9, totals.queued_ns / 1e9
 
     def add_phases(self, phases: Sequence[Phase]) -> None:
         """Store named stretches of the recording, whose times are on the host's monotonic clock."""
@@ -276,7 +276,11 @@ class Recorder:
         if not (self._collector and self.ended and self.count):
             return
         about = self.circumstances
-        about.notices += self._coverage.notices(is_final=True)
+        about.notices += (
+            self._collector.counts.notices
+            if about.period
+            else self._coverage.notices(is_final=True)
+        )
         about.notices += [*self._collector.notices(), *self._source.notices(), *notices]
         about.notices += self.threads.notices()
         if self._counting:

@@ -3,31 +3,30 @@
 import threading
 from collections.abc import Callable
 from contextlib import closing
+from dataclasses import replace
 from typing import NamedTuple
 
+from guestprof.capture.policy import FIRST_POLICY, CapturePolicy
 from guestprof.capture.sampler import SamplingRequest
 from guestprof.capture.sampler_process import SamplerProcess
 from guestprof.capture.source import Ended, Qualities, SampleSource
 from guestprof.errors import GuestprofError
 from guestprof.guest.target import Target
-from guestprof.profile.model import Circumstances, Phase
+from guestprof.profile.model import Phase
 from guestprof.profile.sink import Sink
 from guestprof.record.counting import CountingPlan
 from guestprof.record.observer import Beginning, Observer
 from guestprof.record.plan import SessionPlan
 from guestprof.record.recorder import NamingFiles, Recorder
-from guestprof.record.session import Session
+from guestprof.record.session import Outcome, Session
 from guestprof.vmm.opening import may_build_guest
 
 
 class Sampled(NamedTuple):
     """How a recording went that took at least one sample."""
 
-    circumstances: Circumstances
-    samples: int
+    outcome: Outcome
     qualities: Qualities
-    # What went wrong after sampling had begun. The samples until then are in the sink all the same.
-    failure: GuestprofError | None
 
 
 def sample_guest(
@@ -37,11 +36,8 @@ def sample_guest(
     files: NamingFiles,
     observer: Observer,
     *,
-    stacks: bool = True,
-    host: bool = False,
-    waiting_rate: float = 0.0,
+    policy: CapturePolicy = FIRST_POLICY,
     on_opened: Callable[[Recorder], None] = lambda _: None,
-    lists_threads: bool = False,
     counting: CountingPlan | None = None,
 ) -> Sampled:
     """Run a session that samples a guest, and close the source and the sink.
@@ -61,13 +57,10 @@ def sample_guest(
             sink,
             files,
             observer,
-            stacks=stacks,
-            host=host,
+            policy=replace(policy, starts_with_guest=plan.starts_with_guest),
             counting=counting,
             opens_files_late=may_build_guest(plan.command),
             on_indexed=on_indexed,
-            waiting_rate=waiting_rate,
-            lists_threads=lists_threads,
         )
         on_opened(recorder)
         return recorder
@@ -75,8 +68,7 @@ def sample_guest(
     with closing(source), closing(sink):
         outcome = session.run(open_recorder)
     assert session.job.attached
-    qualities = session.job.attached.qualities
-    return Sampled(outcome.circumstances, outcome.collected, qualities, outcome.failure)
+    return Sampled(outcome, session.job.attached.qualities)
 
 
 def record_during(

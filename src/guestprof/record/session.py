@@ -8,19 +8,21 @@ from contextlib import ExitStack, closing
 from typing import Generic, NamedTuple, TypeVar
 
 from guestprof.capture.source import Ended
-from guestprof.errors import CommandFailedError, GuestprofError
+from guestprof.errors import CommandFailedError, GuestprofError, UsageError
 from guestprof.guest.target import Target
 from guestprof.notices import Notice, info
 from guestprof.profile.model import Circumstances
+from guestprof.record.bounds import Bound, run_to_start, set_stop
 from guestprof.record.job import Job
 from guestprof.record.observer import Beginning, Observer
 from guestprof.record.plan import SessionPlan
 from guestprof.record.recorder import NamingFiles
-from guestprof.record.start_at import StartAt, run_to_start
+from guestprof.record.repeating import doubts_about_repeating
 from guestprof.record.workload import Workload
 from guestprof.vmm.command_end import CommandEnd
 from guestprof.vmm.launching import LaunchedGuest, marker_wait
 from guestprof.vmm.markers import Markers
+from guestprof.vmm.opening import lacks_console
 from guestprof.vmm.start_wait import StartWait
 
 AnyJob = TypeVar("AnyJob", bound=Job)
@@ -29,6 +31,10 @@ AnyJob = TypeVar("AnyJob", bound=Job)
 _FIRMWARE_S = 1.0
 # How long a VMM gets to exit after its guest has. One that was told to stay never does.
 _EXIT_S = 1.0
+
+_MARKER_UNSEEN, _FUNCTION_UNREACHED = "stop-marker-unseen", "stop-function-unreached"
+# The codes of the notices that a recording has ended before the end that was set for it.
+END_NOT_REACHED = frozenset({_MARKER_UNSEEN, _FUNCTION_UNREACHED})
 
 
 class Outcome(NamedTuple):
@@ -39,12 +45,15 @@ class Outcome(NamedTuple):
     collected: int
     # What went wrong after collecting had begun. All until then is stored all the same.
     failure: GuestprofError | None
+    # A launched command's exit status, and sentences on what its console showed last if watched.
+    status: int = 0
+    last_lines: str = ""
 
 
 class Session(Generic[AnyJob]):
     """Launches or attaches to a guest, and starts and ends a job on it as a plan says.
 
-    `files` are those in which the plan's `start_at` is looked up.
+    `files` are those in which the plan's `start_at` and `stop_at` are looked up.
     """
 
     # The job, once `run` has opened it.
@@ -65,14 +74,24 @@ class Session(Generic[AnyJob]):
         self._heeds_console = not plan.start_at
         self._is_attaching = threading.Event()
         self._interruptions = 0
-        self._work_has_begun = self._has_started_guest = False
+        self._deadline = time.monotonic() + (plan.time_limit or float("inf"))
+        self._work_has_begun = self._has_started_guest = self._has_hung = False
 
     def interrupt(self) -> None:
         """End early and keep what there is. Safe in a signal handler."""
         self._interruptions += 1
 
     def is_interrupted(self) -> bool:
+        """Return whether to end early. Every wait asks, so this also raises at the time limit."""
+        if not self._interruptions and time.monotonic() > self._deadline:
+            raise self._hung()
         return self._interruptions > 0
+
+    def _hung(self) -> GuestprofError:
+        self._deadline, self._has_hung = float("inf"), True
+        return GuestprofError(
+            f"It had not ended after {self._plan.time_limit:g} s, which is --timeout."
+        )
 
     def resume(self) -> None:
         """Set the terminal up for the guest again after Ctrl-Z. Safe in a signal handler."""
@@ -87,6 +106,13 @@ class Session(Generic[AnyJob]):
         except GuestprofError as error:
             if failed := self._checked_failure():
                 raise CommandFailedError(error.cause, error.remedy, failed.status) from error
+            shown = self._markers.describe_output()
+            if (
+                self._plan.time_limit
+                and not isinstance(error, UsageError)
+                and shown not in error.remedy
+            ):
+                raise GuestprofError(error.cause, f"{error.remedy} {shown}".strip()) from error
             raise
 
     def _see_through(self, job: AnyJob) -> Outcome:
@@ -111,7 +137,13 @@ class Session(Generic[AnyJob]):
         elif self._command_end and (late := self._command_end.failure_notice()):
             self._observer.notify(late)
         failure = ended.error if ended.reason == "error" else workload_failure
-        return Outcome(job.circumstances, job.count, failure or self._checked_failure())
+        return Outcome(
+            job.circumstances,
+            job.count,
+            failure or self._checked_failure(),
+            status=self._command_end.status if self._command_end else 0,
+            last_lines=self._markers.describe_output(),
+        )
 
     def _will_run_on(self, ended: Ended) -> bool:
         if not (self._launched and self._plan.keep_running):
@@ -124,13 +156,14 @@ class Session(Generic[AnyJob]):
     def _attach(self, cleanup: ExitStack) -> None:
         plan, target = self._plan, self._plan.target
         if plan.command:
+            keeps_last_lines = plan.time_limit and not lacks_console(plan.command)
             self._launched = LaunchedGuest(
                 plan.command,
-                watch=self._watch if plan.start_on or plan.stop_on else None,
+                watch=self._watch if plan.start_on or plan.stop_on or keeps_last_lines else None,
                 will_type=plan.send is not None,
                 is_quiet=plan.is_quiet,
                 keep_running=plan.keep_running,
-                with_library=plan.with_library,
+                additions=plan.additions,
             )
             cleanup.callback(self._launched.close)
             cleanup.callback(self._part_with_guest, self._launched)
@@ -138,25 +171,33 @@ class Session(Generic[AnyJob]):
             if launched_target is None:
                 raise GuestprofError("Interrupted before QEMU had started; nothing was recorded.")
             target = launched_target
-            if plan.start_at:
-                self._run_to_start(self._launched, target, plan.start_at)
+            if plan.start_at or plan.stop_at:
+                self._set_bounds(self._launched, target)
         self.job.attach(target)
         self._is_attaching.set()
 
-    def _run_to_start(self, launched: LaunchedGuest, target: Target, function: str) -> None:
+    def _set_bounds(self, launched: LaunchedGuest, target: Target) -> None:
+        """Arrange for the end at `stop_at`, and run the guest up to `start_at`."""
+        plan, files = self._plan, self._files
         if not launched.vmm.holds_guest:
+            flag = "--start-at" if plan.start_at else "--stop-at"
             raise GuestprofError(
-                "--start-at needs a guest that waits for guestprof to start it.",
+                f"{flag} needs a guest that waits for guestprof to start it.",
                 "Only QEMU can. Leave out -S, -incoming and -preconfig, and have no wrapper clear "
                 "the environment.",
             )
-        start = StartAt(function, self._files.elves, self._files.symbols)
-        timeout, notify = self._plan.start_timeout, self._observer.notify
-        run_to_start(target, start, timeout, self.is_interrupted, notify)
+        start = Bound(plan.start_at, files.elves, files.symbols) if plan.start_at else None
+        if plan.stop_at:
+            set_stop(target, Bound(plan.stop_at, files.elves, files.symbols), start)
+        if start:
+            notify = self._observer.notify
+            run_to_start(target, start, plan.start_timeout, self.is_interrupted, notify)
 
     def _watch(self, output: bytes) -> None:
         if self._heeds_console:
             self._markers.feed(output)
+        else:
+            self._markers.keep_tail(output)
 
     def _on_start_marker(self) -> None:
         """Start the job from the console's thread, so that a busy unwinder cannot delay it."""
@@ -265,7 +306,12 @@ class Session(Generic[AnyJob]):
                 launched.leave_running()
                 return
         before = self._interruptions
-        ending = launched.end(lambda: self._interruptions > before, notify)
+        deadline, self._deadline = self._deadline, float("inf")
+
+        def is_cancelled() -> bool:
+            return self._interruptions > before or self._has_hung or time.monotonic() > deadline
+
+        ending = launched.end(is_cancelled, notify)
         # A command that got the same Ctrl-C as we did has not failed.
         self._command_end = ending._replace(returncode=None) if self.is_interrupted() else ending
 
@@ -282,7 +328,13 @@ class Session(Generic[AnyJob]):
             found.append(failure)
         if self._plan.stop_on and not self._markers.has_stopped:
             text = f"The console never showed {self._plan.stop_on!r}, so work may be missing."
-            found.append(Notice("stop-marker-unseen", text))
+            found.append(Notice(_MARKER_UNSEEN, text))
+        if self._plan.stop_at and ended.reason != "marker":
+            text = f"The guest never reached {self._plan.stop_at}, so work may be missing."
+            remedy = "It may be inlined into its callers, or loaded at another address."
+            found.append(Notice(_FUNCTION_UNREACHED, text, remedy))
+        if self._plan.additions.plugin == "count":
+            found += doubts_about_repeating(self._plan, self.job.circumstances, ended.reason)
         if ended.reason == "guest paused":
             text = "Someone else paused the guest, which ended the recording."
             found.append(Notice("ended-by-pause", text, "With --qmp it waits."))

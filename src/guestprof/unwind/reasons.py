@@ -32,6 +32,8 @@ class WalkEnd(Enum):
     AMBIGUOUS_BLOCK = "the vCPU may be at several places in its block, whose stacks differ"
     LOOP = "the next frame is one that was reached before"
     TOO_DEEP = "the stack has more frames than are kept"
+    # Not a walk's: `profile.exact_counts` gives it to a function that was only counted.
+    NOT_SAMPLED = "its instructions were counted, but no stack was sampled in it"
     # These two say why there was no good rule, and are stored in place of what that led to.
     NO_SYMBOL = "it has no symbol and no unwind table"
     NO_UNWIND_TABLE = "its file has no unwind table for it, and its instructions show no caller"
@@ -44,6 +46,7 @@ class WalkEnd(Enum):
 
 _IF_ROOT = "If stacks do begin there, name it with --root-function."
 _REMEDIES = {
+    WalkEnd.NOT_SAMPLED: "Record with a lower --period.",
     WalkEnd.STACK_NOT_COPIED: f"Record for longer, as guestprof learns what to copy. {_IF_ROOT}",
     WalkEnd.REGISTER_UNKNOWN: _IF_ROOT,
     WalkEnd.NOT_CODE: f"Give its caller's file with --elf or --sysroot. {_IF_ROOT}",

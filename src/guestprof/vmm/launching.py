@@ -7,6 +7,7 @@ from contextlib import closing, contextmanager
 from guestprof.errors import GuestprofError
 from guestprof.guest.target import Target
 from guestprof.notices import Notify, ignore
+from guestprof.vmm.additions import NO_ADDITIONS, Additions
 from guestprof.vmm.command_end import CommandEnd
 from guestprof.vmm.console import Console
 from guestprof.vmm.markers import Markers
@@ -21,7 +22,6 @@ class LaunchedGuest:
 
     `watch` is given the console's output as it comes, on another thread. `will_type` says that we
     will type into the console, and `is_quiet` keeps it off our own input and output.
-    `with_library` is as for `start_vmm`.
     """
 
     def __init__(
@@ -32,7 +32,7 @@ class LaunchedGuest:
         will_type: bool = False,
         is_quiet: bool = True,
         keep_running: bool = False,
-        with_library: bool = False,
+        additions: Additions = NO_ADDITIONS,
     ) -> None:
         if watch and lacks_console(command):
             raise GuestprofError(
@@ -45,7 +45,7 @@ class LaunchedGuest:
                 keep_running=keep_running,
                 stdin=console.stdin,
                 stdout=console.stdout,
-                with_library=with_library,
+                additions=additions,
             )
         except BaseException:
             console.close(vmm_lives_on=False)
@@ -90,7 +90,7 @@ def running_guest(
     start_timeout: float | None = None,
     notify: Notify = ignore,
     *,
-    with_library: bool = False,
+    additions: Additions = NO_ADDITIONS,
 ) -> Iterator[Target]:
     """Run a guest, with its console hidden, for the length of the block.
 
@@ -99,7 +99,7 @@ def running_guest(
     shown = threading.Event()
     markers = Markers(start_on, None, None, shown.set, lambda: None)
     watch = markers.feed if start_on else None
-    with closing(LaunchedGuest(command, watch=watch, with_library=with_library)) as launched:
+    with closing(LaunchedGuest(command, watch=watch, additions=additions)) as launched:
         target = launched.vmm.wait_for_target(lambda: False)
         assert target
         wait = marker_wait(markers, start_on, start_timeout, notify) if start_on else None

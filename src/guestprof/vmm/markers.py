@@ -13,6 +13,13 @@ _UNFINISHED_CONTROL = re.compile(rb"\x1b(?:\[[0-?]{0,32}[ -/]{0,4})?\Z")
 _TAIL_BYTES, _TAIL_LINES, _LINE_WIDTH = 4096, 3, 80
 
 
+def last_lines(output: bytes) -> str:
+    """Return a sentence that quotes the end of some output, or nothing if there was none."""
+    lines = [line for line in output.decode(errors="replace").split("\n") if line.strip()]
+    shown = ", ".join(repr(line[-_LINE_WIDTH:]) for line in lines[-_TAIL_LINES:])
+    return shown and f"Its last lines: {shown}."
+
+
 class Markers:
     """Calls `on_start` when the output shows `start`, and `on_stop` when it then shows `stop`.
 
@@ -62,17 +69,17 @@ class Markers:
         surplus = max(len(self._text) - self._kept, 0)
         self._text, self._searched = self._text[surplus:], max(self._searched - surplus, 0)
 
+    def keep_tail(self, output: bytes) -> None:
+        """Take in output in which no marker counts, only for `describe_output`."""
+        self._tail = (self._tail + _CONTROL.sub(b"", output))[-_TAIL_BYTES:]
+
     def forget_output(self) -> None:
         """Keep what has come so far, such as a build's output, out of `describe_output`."""
         self._tail = b""
 
     def describe_output(self) -> str:
         """Return sentences that say what the console has shown in place of a marker."""
-        lines = [line for line in self._tail.decode(errors="replace").split("\n") if line.strip()]
-        if not lines:
-            return f"It has shown nothing at all. {CONSOLE_ADVICE}"
-        shown = (repr(line[-_LINE_WIDTH:]) for line in lines[-_TAIL_LINES:])
-        return f"Its last lines: {', '.join(shown)}."
+        return last_lines(self._tail) or f"It has shown nothing at all. {CONSOLE_ADVICE}"
 
     def _sees_stop(self) -> bool:
         """Return whether the text not yet searched has the stop marker, other than in an echo."""

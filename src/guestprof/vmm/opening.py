@@ -16,6 +16,7 @@ from guestprof.guest.protocol import Guest
 from guestprof.guest.saved import SavedGuest
 from guestprof.guest.target import Target
 from guestprof.notices import Notify
+from guestprof.vmm.additions import NO_ADDITIONS, Additions
 from guestprof.vmm.command_end import CommandEnd
 from guestprof.vmm.kvm.discovery import boot_files, processes_with_vcpus, runs_kvm_guest
 from guestprof.vmm.qemu.arguments import is_qemu, may_write_to_stdout
@@ -122,13 +123,10 @@ def start_vmm(
     keep_running: bool,
     stdin: int | None,
     stdout: int | None,
-    with_library: bool = False,
+    additions: Additions = NO_ADDITIONS,
 ) -> StartedVmm:
-    """Run a command that is a VMM or starts one. Most callers want `launching.LaunchedGuest`.
-
-    `with_library` has the library of engine `inside` loaded into it, where that can be done.
-    """
-    return Launch(command, keep_running, stdin, stdout, with_library=with_library)
+    """Run a command that is a VMM or starts one. Most callers want `launching.LaunchedGuest`."""
+    return Launch(command, keep_running, stdin, stdout, additions=additions)
 
 
 def may_build_guest(command: Sequence[str]) -> bool:

@@ -1,15 +1,23 @@
 """Notes on what a finished comparison leaves open, and on how to record for a surer one."""
 
+from statistics import fmean
+
 from guestprof.analysis.diff.comparison import Comparison
+from guestprof.analysis.diff.runs import running_share
 from guestprof.notices import Notice, note
 
-_REPEAT = "Give three or more runs a side, with --before and --after"
+_REPEAT = "Use `guestprof ab`, or give three or more runs a side, with --before and --after"
 # A common factor that is nearer to 1 than this is not worth a note.
 _NOTABLE_FACTOR = 1.1
+_NOTABLE_LOSS = 0.05
 
 
 def noise_notes(comparison: Comparison) -> list[Notice]:
     """Return the note on what one run a side cannot show. Repeated runs get none."""
+    if comparison.basis.unit == "instructions" and comparison.has_intervals:
+        own = "Self is counted exactly" if comparison.is_exact else "Self is estimated here"
+        text = f"{own}. Totals are estimated from the sampled stacks."
+        return [note("totals-estimated", text, "A lower --period makes estimates finer.")]
     if comparison.has_repeats:
         return []
     if not comparison.has_intervals:
@@ -39,6 +47,16 @@ def recording_notes(comparison: Comparison) -> list[Notice]:
     if comparison.counters and comparison.counters[0].change.low is None:
         text = "A counter needs two or more runs a side for a verdict."
         notes.append(note("counters-need-repeats", text))
+    old, new = (
+        1 - fmean(running_share(run.profile) for run in side)
+        for side in (comparison.before, comparison.after)
+    )
+    if max(old, new) > _NOTABLE_LOSS:
+        text = (
+            f"The guest was held, or waited for a core, for {old:.0%} of the time before and "
+            f"{new:.0%} after. That time is left out."
+        )
+        notes.append(note("held-time-left-out", text))
     basis = comparison.basis
     if basis.unit == "share":
         return notes

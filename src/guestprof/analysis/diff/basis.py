@@ -12,7 +12,7 @@ from guestprof.profile.model import Profile
 
 _log = logging.getLogger(__name__)
 
-ComparedUnit = Literal["seconds", "samples", "share"]
+ComparedUnit = Literal["seconds", "samples", "instructions", "share"]
 # What the two sides have in common.
 Equal = Literal["work", "length", "unknown"]
 
@@ -63,7 +63,15 @@ def choose_basis(
 
 
 def _common_unit(runs: Sequence[ComparedRun]) -> ComparedUnit:
-    """Return seconds if every run's weights stand for time, and samples if no run's do."""
+    """Return the unit that all runs have. It is seconds if their weights stand for time."""
+    counted = [run for run in runs if run.profile.unit == "instructions"]
+    if others := counted and [run for run in runs if run.profile.unit != "instructions"]:
+        raise GuestprofError(
+            f"{counted[0].name} is in instructions, and {others[0].name} is not.",
+            "Record both with the same --event, or give --shares to compare shares.",
+        )
+    if counted:
+        return "instructions"
     timed = [run for run in runs if run.profile.seconds_per_weight]
     bare = [run for run in runs if not run.profile.seconds_per_weight]
     if timed and bare:
@@ -84,5 +92,7 @@ def _what_ended(profile: Profile, filters: Filters) -> Equal:
         return "length"
     if filters.phases or ended_by in _ENDED_WITH_THEIR_WORK:
         return "work"
+    if ended_by == "guest exit" and profile.unit == "instructions":
+        return "work"  # It was launched for the count, and has run to its own end.
     # Ctrl-C and the guest's exit may have come when the work was done, or at any other time.
     return "length" if ended_by == "duration" else "unknown"

@@ -37,6 +37,14 @@ class Change(NamedTuple):
         return "less" if self.high is not None and self.high < 0 else "unclear"
 
 
+class Unjudged(Change):
+    """The change of something that is no code, such as `[truncated]`, and so gets no verdict."""
+
+    @property
+    def verdict(self) -> Verdict:
+        return "unclear"
+
+
 def by_importance(change: Change) -> tuple[bool, float]:
     """Return a sort key that puts clear changes first, and then the largest."""
     return change.verdict == "unclear", -abs(change.change)

@@ -6,19 +6,19 @@ from collections import defaultdict
 from collections.abc import Sequence
 
 from guestprof.analysis.diff.basis import Basis, Equal, choose_basis
-from guestprof.analysis.diff.change import Change, by_importance
+from guestprof.analysis.diff.change import CONFIDENCE, Change, Unjudged, by_importance
 from guestprof.analysis.diff.comparison import Comparison, FunctionChange, StackWeights
 from guestprof.analysis.diff.counters import compare_counters
-from guestprof.analysis.diff.doubts import mismatch_notices, run_notices
+from guestprof.analysis.diff.doubts import merged_run_notices, mismatch_notices, run_notices
+from guestprof.analysis.diff.exact import exact_intervals
 from guestprof.analysis.diff.matching import common_names
 from guestprof.analysis.diff.noise import AssumedNoise, Intervals, change_intervals
 from guestprof.analysis.diff.run_weights import weigh_run
-from guestprof.analysis.diff.runs import ComparedRun
+from guestprof.analysis.diff.runs import ComparedRun, running_share
 from guestprof.analysis.filters import Filters
 from guestprof.analysis.named import path_maker
 from guestprof.errors import GuestprofError
-from guestprof.notices import Notify, ignore
-from guestprof.profile.model import Profile
+from guestprof.profile.model import HIDDEN, NOT_READ, OTHER, TRUNCATED, WOKEN, Profile
 
 _log = logging.getLogger(__name__)
 
@@ -28,6 +28,8 @@ _NOISE_OF_TIMES = AssumedNoise(host_factor=1.5, luck=0.12)
 _NOISE_OF_COUNTS = AssumedNoise(host_factor=1.0, luck=0.0)
 # The compared samples are taken to fill a recording if no more than this fraction is left out.
 _NEGLIGIBLE_GAP = 0.01
+# These say how well a run was sampled, or what filters took out, and nothing about the guest.
+_NOT_CODE = (TRUNCATED, NOT_READ, WOKEN, HIDDEN, OTHER)
 _NO_FILTERS = Filters()
 
 # The names of a stack's functions, root first.
@@ -41,13 +43,13 @@ def compare(
     *,
     shares: bool = False,
     equal: Equal | None = None,
-    notify: Notify = ignore,
+    is_paired: bool = False,
+    risk: float = 1 - CONFIDENCE,
 ) -> Comparison:
     """Return how each function, each counter and the whole changed.
 
     The profiles must already have been through `filters`. `equal` overrules what they say about
-    how they ended. `notify` gets the warnings about differences between the runs, but not each
-    run's own, which are given when it is opened.
+    how they ended. `is_paired` and `risk` are as for `change_intervals`.
     """
     runs = [*before, *after]
     profiles = [run.profile for run in runs]
@@ -79,12 +81,18 @@ def compare(
         and all(_fills_recording(profile, with_idle=filters.idle) for profile in profiles)
     )
     are_times = any(profile.seconds_per_weight for profile in profiles)
-    intervals = change_intervals(
-        weights[: len(before)],
-        weights[len(before) :],
-        _NOISE_OF_TIMES if are_times else _NOISE_OF_COUNTS,
-        sum_is_fixed=sum_is_fixed,
-    )
+    sides = weights[: len(before)], weights[len(before) :]
+    are_counted = basis.unit == "instructions" and not basis.scaled_to
+    is_exact = are_counted and not filters.go_by_stacks
+    is_exact &= all(profile.has_exact_counts for profile in profiles)
+    if are_counted:
+        period = max(profile.recording.period for profile in profiles)
+        intervals = exact_intervals(*sides, period=max(period, 1), own_is_exact=is_exact, risk=risk)
+    else:
+        noise = _NOISE_OF_TIMES if are_times else _NOISE_OF_COUNTS
+        intervals = change_intervals(
+            *sides, noise, sum_is_fixed=sum_is_fixed, risk=risk, is_paired=is_paired
+        )
     _log.debug(
         "Most functions changed alike by a factor of %.3f. Up to %.3f either way is put down to "
         "the host's speed.",
@@ -94,9 +102,13 @@ def compare(
 
     are_samples = all(profile.counts_samples for profile in profiles)
     *changes, whole = _changes(
-        intervals, has_intervals=are_samples or len(runs) > 2, are_samples=are_samples
+        intervals,
+        has_intervals=are_samples or are_counted or len(runs) > 2,
+        are_samples=are_samples,
     )
     own, total = changes[: len(functions)], changes[len(functions) :]
+    for number in (numbers[name] for name in _NOT_CODE if name in numbers):
+        own[number], total[number] = Unjudged(*own[number][:4]), Unjudged(*total[number][:4])
     files = {name: home for names in names_by_run for (_, home), name in names.items() if home}
     rows = [
         FunctionChange(name, own[number], total[number], files.get(name))
@@ -104,8 +116,6 @@ def compare(
     ]
     counters, unmatched_counters = compare_counters(before, after, filters, basis)
     mismatches = mismatch_notices(before, after, unmatched_counters)
-    for notice in mismatches:
-        notify(notice)
     return Comparison(
         before=list(before),
         after=list(after),
@@ -118,6 +128,8 @@ def compare(
         common_factor=intervals.common_factor,
         host_factor=intervals.host_factor,
         notices=[*mismatches, *run_notices(runs)],
+        merged_notices=[*mismatches, *merged_run_notices(runs)],
+        is_exact=is_exact,
     )
 
 
@@ -132,7 +144,8 @@ def _scale(run: ComparedRun, basis: Basis, filters: Filters) -> float:
                 "Leave --shares out, loosen the filters, or give --idle.",
             )
         return 1 / whole
-    return (profile.seconds_per_weight or 1) * basis.stretch(profile, filters)
+    seconds = (profile.seconds_per_weight or 1) * running_share(profile)
+    return seconds * basis.stretch(profile, filters)
 
 
 def _stack_weights(

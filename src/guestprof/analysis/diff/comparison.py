@@ -1,6 +1,6 @@
 """The result of comparing two sides, which the outputs show and `guestprof.api` returns."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from guestprof.analysis.diff.basis import Basis
@@ -45,6 +45,10 @@ class Comparison:
     host_factor: float
     # Reasons for doubt: how the runs differ from one another, and then each run's own notices.
     notices: list[Notice]
+    # The same for people to read, with what several runs share said once.
+    merged_notices: list[Notice] = field(default_factory=list)
+    # Whether own weights are counts of instructions, and so have no sampling error.
+    is_exact: bool = False
 
     @property
     def warnings(self) -> list[str]:

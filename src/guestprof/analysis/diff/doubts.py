@@ -1,12 +1,18 @@
 """Warnings about runs that are unfit to be compared, as `analysis.quality` has for one profile."""
 
+import re
 from collections.abc import Callable, Sequence
+from statistics import fmean
 from typing import NamedTuple
 
 from guestprof.analysis.diff.runs import ComparedRun
-from guestprof.analysis.quality import attributed, profile_notices
+from guestprof.analysis.quality import attributed, is_sampled_by_us, profile_notices
 from guestprof.notices import Notice
 from guestprof.profile.model import Circumstances
+
+_FIGURE = re.compile(r"\d[\d,.]*")
+# Totals are doubted if the sides' shares of whole stacks differ by more than this.
+_MOST_WHOLE_GAP = 0.05
 
 
 class _Setting(NamedTuple):
@@ -43,11 +49,25 @@ def mismatch_notices(
             notices.append(Notice(setting.code, text, "Record both sides alike."))
     profiles = [run.profile for run in (*before, *after)]
     if len({profile.unit for profile in profiles}) > 1:
-        text = "Some runs are samples and some are traced spans, which count other things."
+        kinds = {
+            "samples": "samples",
+            "nanoseconds": "traced spans",
+            "instructions": "instructions",
+        }
+        first, second, *_ = (kinds[unit] for unit in kinds if any(p.unit == unit for p in profiles))
+        text = f"Some runs are {first} and some are {second}, which count other things."
         notices.append(Notice("units-differ", text))
     if len({bool(profile.mappings) for profile in profiles if profile.recording.engine}) > 1:
         text = "Only some of the recordings have names, so functions will seem to come and go."
         notices.append(Notice("some-runs-unnamed", text, "Give each build's file with --elf."))
+    if all(is_sampled_by_us(each) and each.walked_weight() for each in profiles):
+        was, now = (fmean(run.profile.whole_share() for run in side) for side in (before, after))
+        if abs(was - now) > _MOST_WHOLE_GAP:
+            text = (
+                f"{was:.0%} of the stacks are whole before, and {now:.0%} after, which moves the "
+                "totals of outer functions."
+            )
+            notices.append(Notice("whole-stacks-differ", text, "Go by the table of self weights."))
     if unmatched_counters:
         names = ", ".join(unmatched_counters)
         text = f"These counters are not in every recording, and are left out: {names}."
@@ -64,3 +84,29 @@ def _stated_values(runs: Sequence[ComparedRun], setting: _Setting) -> list[str]:
 def run_notices(runs: Sequence[ComparedRun]) -> list[Notice]:
     """Return the notices that reading each run by itself would give, each after its run's name."""
     return [attributed(notice, run.name) for run in runs for notice in profile_notices(run.profile)]
+
+
+def merged_run_notices(runs: Sequence[ComparedRun]) -> list[Notice]:
+    """Return `run_notices` with each kind given once, for all the runs that have it.
+
+    Where the figures in them differ from run to run, those of the first run are given.
+    """
+    kinds: dict[tuple[str, str], list[tuple[str, Notice]]] = {}
+    for run in runs:
+        for notice in profile_notices(run.profile):
+            kind = notice.code, _FIGURE.sub("", notice.text)
+            kinds.setdefault(kind, []).append((run.name, notice))
+    return [_for_all(having, len(runs)) for having in kinds.values()]
+
+
+def _for_all(having: Sequence[tuple[str, Notice]], run_count: int) -> Notice:
+    name, notice = having[0]
+    if len(having) == 1:
+        return attributed(notice, name)
+    if len(having) == run_count:
+        who = "Both runs" if run_count == 2 else "All runs"
+    else:
+        who = ", ".join(name for name, _ in having)
+    if len({each.text for _, each in having}) > 1:
+        who += f", such as {name}"
+    return attributed(notice, who)

@@ -16,7 +16,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from guestprof.analysis.diff.change import CONFIDENCE
 from guestprof.analysis.diff.run_weights import RunWeights
 from guestprof.statistics import (
     Numbers,
@@ -26,9 +25,8 @@ from guestprof.statistics import (
     variance_quantile,
 )
 
-# The risk of a false verdict is split between the host's speed and everything else.
-_HOST_RISK = 0.3 * (1 - CONFIDENCE)
-_OTHER_RISK = 1 - CONFIDENCE - _HOST_RISK
+# The part of the risk of a false verdict that goes to the host's speed.
+_HOST_PART = 0.3
 
 # The common factors that are tried, and how many of the largest functions they are tried on.
 _FACTORS = np.exp(np.linspace(-3, 3, 1201))
@@ -43,6 +41,8 @@ _LUCK_TEST_LEVEL = 0.5
 # The most by which pooling with other functions multiplies a function's degrees of freedom. The
 # figure for runs with luck is empirical: tests/support/trials.py has the simulations that check it.
 _MOST_GAIN_WITH_LUCK, _MOST_GAIN_WITHOUT_LUCK = 4.0, 1e4
+# A weight that is on one side only shows the luck of that side, and the other may have as much.
+_BOTH_SIDES = math.sqrt(2)
 # `needs` aims at a power of 80%: four chances in five of a clear verdict.
 _POWER = normal_quantile(0.8)
 
@@ -119,19 +119,22 @@ def change_intervals(
     assumed: AssumedNoise,
     *,
     sum_is_fixed: bool,
+    risk: float,
+    is_paired: bool = False,
 ) -> Intervals:
-    """Return intervals that all hold together with the probability CONFIDENCE.
+    """Return intervals that all hold together, but for the probability `risk`.
 
     `sum_is_fixed` says that every run adds up to the same whole, as shares do. The host's speed
-    then moves no weight.
+    then moves no weight. `is_paired` says that each run before was taken next to its run after.
     """
     old, new = _Side(before, after), _Side(after, before)
     size = (old.mean + new.mean) / 2
-    risks = _split_risk(_OTHER_RISK, size)
-    critical = _critical_values(risks, np.full(len(size), np.inf))
+    risks = split_risk((1 - _HOST_PART) * risk, size)
+    critical = critical_values(risks, np.full(len(size), np.inf))
     # `luck` is a margin, which adds in quadrature to the margins for sampling.
     if len(before) + len(after) > 2:
-        variances, host = _scatter_of_runs(old, new, host_matters=not sum_is_fixed)
+        variances, factors = _scatter_of_runs(old, new, host_matters=not sum_is_fixed)
+        host = _host_limit(factors[old], factors[new], _HOST_PART * risk, is_paired=is_paired)
         luck = _measured_luck(old, new, variances, risks, critical)
     elif sum_is_fixed:
         # A function that has nearly all of a fixed sum cannot move much.
@@ -149,6 +152,16 @@ def change_intervals(
     new_down, new_up = new.sampling_margins(critical)
     low = new.mean - slowest * old.mean - np.sqrt(new_down**2 + (slowest * old_up) ** 2 + luck**2)
     high = new.mean - fastest * old.mean + np.sqrt(new_up**2 + (fastest * old_down) ** 2 + luck**2)
+    if len(before) + len(after) > 2:
+        # Luck multiplies, so it cannot take a weight to nothing, however wide its margin is.
+        least_before = fastest * _shrunk(old.mean, np.hypot(old_down, _BOTH_SIDES * luck))
+        least_after = _shrunk(new.mean, np.hypot(new_down, _BOTH_SIDES * luck))
+        fall = new.mean + new_up - least_before
+        rise = least_after - slowest * (old.mean + old_up)
+        high, low = (
+            np.where((high >= 0) & (fall < 0), fall, high),
+            np.where((low <= 0) & (rise > 0), rise, low),
+        )
     rounding = 1e-9 * size
 
     # More samples shrink only the sampling error, which must fit in what host and luck leave.
@@ -167,7 +180,13 @@ def change_intervals(
     )
 
 
-def _split_risk(risk: float, sizes: Numbers) -> Numbers:
+def _shrunk(weights: Numbers, margins: Numbers) -> Numbers:
+    """Return the lower ends of intervals whose margins are taken on a scale of ratios."""
+    shrunk: Numbers = weights * np.exp(-margins / np.maximum(weights, 1e-100))
+    return shrunk
+
+
+def split_risk(risk: float, sizes: Numbers) -> Numbers:
     """Split a risk among the weights (Bonferroni).
 
     Half is split equally, and half by size, since changes of large weights matter most.
@@ -182,7 +201,7 @@ def _round_down_to_level(values: Numbers) -> Numbers:
     return levels
 
 
-def _critical_values(risks: Numbers, freedoms: Numbers) -> Numbers:
+def critical_values(risks: Numbers, freedoms: Numbers) -> Numbers:
     """Return Student's two-sided critical value for each risk and its degrees of freedom."""
     pairs = zip(risks.tolist(), freedoms.tolist(), strict=True)
     return np.array([errors_within(1 - risk, freedom) for risk, freedom in pairs])
@@ -190,23 +209,33 @@ def _critical_values(risks: Numbers, freedoms: Numbers) -> Numbers:
 
 def _scatter_of_runs(
     old: _Side, new: _Side, *, host_matters: bool
-) -> tuple[dict[_Side, Numbers], float]:
+) -> tuple[dict[_Side, Numbers], dict[_Side, Numbers]]:
     """Separate the scatter of repeated runs into the host's part and the rest.
 
     Return the variance that is left in each weight, for each side that has several runs, and the
-    largest factor that the host's speed may have put between the two sides.
+    factor by which the host's speed has scaled each run.
     """
-    host_squares, variances = 0.0, {}
+    variances, factors = {}, {side: np.ones(len(side.runs)) for side in (old, new)}
     for side in (old, new):
         if len(side.runs) > 1:
-            factors = side.host_factors() if host_matters else np.ones(len(side.runs))
-            host_squares += ((factors - 1) ** 2).sum()
-            residuals = side.runs - np.outer(factors, side.mean)
+            if host_matters:
+                factors[side] = side.host_factors()
+            residuals = side.runs - np.outer(factors[side], side.mean)
             variances[side] = (residuals**2).sum(axis=0) / (len(side.runs) - 1)
-    freedom = len(old.runs) + len(new.runs) - 2
-    # Both sides are taken to scatter alike for their size, as too few runs cannot show otherwise.
-    host_error = math.sqrt(host_squares / freedom * (1 / len(old.runs) + 1 / len(new.runs)))
-    return variances, math.exp(min(errors_within(1 - _HOST_RISK, freedom) * host_error, 10))
+    return variances, factors
+
+
+def _host_limit(old: Numbers, new: Numbers, risk: float, *, is_paired: bool) -> float:
+    """Return the largest factor that the host may have put between the sides, from its runs'."""
+    if is_paired:
+        # A drift that two runs share has no effect on their difference.
+        freedom = len(old) - 1
+        error = math.sqrt(((new - old) ** 2).sum() / freedom / len(old))
+    else:
+        # Both sides are taken to scatter alike for their size, as few runs cannot show otherwise.
+        freedom, squares = len(old) + len(new) - 2, ((old - 1) ** 2).sum() + ((new - 1) ** 2).sum()
+        error = math.sqrt(squares / freedom * (1 / len(old) + 1 / len(new)))
+    return math.exp(min(errors_within(1 - risk, freedom) * error, 10))
 
 
 def _variance_of_change(
@@ -245,14 +274,14 @@ def _measured_luck(
     else:
         shortfall, most_gain = 1, _MOST_GAIN_WITHOUT_LUCK
     # A few runs can agree by chance, so no function is taken to be steadier than a typical one.
-    typical = _typical_luck((seen / shortfall - sampling)[old.own], size[old.own])
+    typical = typical_luck((seen / shortfall - sampling)[old.own], size[old.own])
     usual = sampling + typical * size**2
     variance = np.maximum(seen, usual)
     # Satterthwaite: only the part that rests on this function's own few runs is uncertain.
     uncertain = np.maximum(variance - usual, (variance - sampling) / 2)
     gain = np.divide(variance, uncertain, np.full(len(size), np.inf), where=uncertain > 0) ** 2
     freedoms = freedom * _round_down_to_level(np.minimum(gain, most_gain))
-    squared_margin = _critical_values(risks, freedoms) ** 2 * variance - critical**2 * sampling
+    squared_margin = critical_values(risks, freedoms) ** 2 * variance - critical**2 * sampling
     return np.sqrt(np.maximum(squared_margin, 0))
 
 
@@ -262,16 +291,16 @@ def _may_have_luck(seen: Numbers, sampling: Numbers, sizes: Numbers, freedom: in
     They may if any function's variance is too large for that, by a chi-squared test.
     """
     # The test is one-sided, and critical values are two-sided.
-    risks = _split_risk(2 * _LUCK_TEST_LEVEL, sizes)
-    ratios = variance_quantile(_critical_values(risks, np.full(len(sizes), np.inf)), freedom)
+    risks = split_risk(2 * _LUCK_TEST_LEVEL, sizes)
+    ratios = variance_quantile(critical_values(risks, np.full(len(sizes), np.inf)), freedom)
     return bool((seen > ratios * (sampling + (_STEADIEST * sizes) ** 2)).any())
 
 
-def _typical_luck(beyond_sampling: Numbers, sizes: Numbers) -> float:
+def typical_luck(beyond_sampling: Numbers, sizes: Numbers, least: float = _STEADIEST) -> float:
     """Return the median, weighted by size, of the functions' variances relative to their sizes."""
     present = sizes > 0
     relative = beyond_sampling[present] / sizes[present] ** 2
-    return max(_weighted_median(relative, sizes[present]), _STEADIEST**2)
+    return max(_weighted_median(relative, sizes[present]), least**2)
 
 
 def _weighted_median(values: Numbers, weights: Numbers) -> float:

@@ -16,13 +16,17 @@ class EngineEntry(NamedTuple):
     needs_library: bool = False
 
 
+# The engines that `--event instructions` and `--stop-at` ask for.
+COUNTING, WITH_LIBRARY = "instructions", "inside"
+
 # The best comes first.
 ENGINES = (
-    EngineEntry("inside", needs_library=True),
+    EngineEntry(WITH_LIBRARY, needs_library=True),
     EngineEntry("kvm"),
     EngineEntry("direct"),
     EngineEntry("stop"),
     EngineEntry("monitor"),
+    EngineEntry(COUNTING, is_for_users=False, needs_library=True),
     EngineEntry("replay", is_for_users=False),
 )
 

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 from guestprof.capture.engine import Engine, Tick
 from guestprof.capture.policy import CapturePolicy
 from guestprof.capture.privilege import PrivilegeChecker
-from guestprof.capture.source import Qualities
+from guestprof.capture.source import Qualities, Reason
 from guestprof.errors import GuestGoneError, UnavailableError
 from guestprof.guest.memory import GuestMemory
 from guestprof.host.scheduling import SHORTEST_SLICE_NS, CoreChooser, ask_for_slices
@@ -18,7 +18,7 @@ from guestprof.vmm.qemu.inside.connection import Connection, library_folder
 from guestprof.vmm.qemu.inside.kvm_vcpus import KvmVcpus
 from guestprof.vmm.qemu.inside.pairing import Pairing
 from guestprof.vmm.qemu.inside.plan import MOST_VCPUS, PlanWriter, Settings, function_addresses
-from guestprof.vmm.qemu.inside.records import Glimpse, Records, Visit
+from guestprof.vmm.qemu.inside.records import Ending, Glimpse, Records, Visit
 from guestprof.vmm.qemu.inside.vcpus import EmulatedVcpus
 from guestprof.vmm.qemu.memory import memory_in_process
 
@@ -36,6 +36,7 @@ _LAST_VISITS_NS = 20_000_000
 # The memory map is read again when a stack lies outside it. A guest whose stack pointer is garbage
 # has that all the time, so the wait between two readings doubles, within these limits.
 _SHORTEST_MAP_LIFE_NS, _LONGEST_MAP_LIFE_NS = 50_000_000, 5_000_000_000
+_REASONS: dict[Ending, Reason] = {Ending.AT_STOP: "marker", Ending.AT_EXIT: "guest exit"}
 
 
 class InsideEngine(Engine[QemuGuest]):
@@ -79,6 +80,10 @@ class InsideEngine(Engine[QemuGuest]):
         self._map_life_ns, self._map_expiry = _SHORTEST_MAP_LIFE_NS, 0
         self._vcpu_resources = resources.enter_context(ExitStack())
         self.follow_vcpus()
+        self._has_begun = False
+        if self.starts_with_guest:
+            self._begin_stretch()
+            self._library.wait()
         with suppress(OSError):
             # The library's thread keeps the time, so it has to go before the sampler's.
             ask_for_slices(self._library.thread, SHORTEST_SLICE_NS)
@@ -118,9 +123,17 @@ class InsideEngine(Engine[QemuGuest]):
         if self._is_ticking:
             self._library.set_ticking(True)
 
-    def _send_plan(self) -> None:
+    def _begin_stretch(self) -> None:
+        if not self._has_begun:
+            self._has_begun = True
+            self._library.begin_stretch()
+
+    def ending(self) -> Reason | None:
+        return _REASONS.get(self._records.ending())
+
+    def _settings(self) -> Settings:
         vcpus, policy = self._vcpus, self.copier.policy if self.copier else None
-        settings = Settings(
+        return Settings(
             period_ns=max(round(1e9 / self.rate), 1),
             is_kvm=self._is_kvm,
             visits=bool(
@@ -130,10 +143,13 @@ class InsideEngine(Engine[QemuGuest]):
             depth=policy.depth if policy else 0,
             host_depth=self._activity.stack_bytes if self._activity else 0,
         )
+
+    def _send_plan(self) -> None:
+        vcpus, policy = self._vcpus, self.copier.policy if self.copier else None
         links = (policy.links, policy.user_links, policy.variables) if policy else ((), (), ())
         regions = self.memory.regions
         plan = self._plans.plan(
-            settings, vcpus.fields, vcpus.vcpus, regions, *links, threads=self.threads
+            self._settings(), vcpus.fields, vcpus.vcpus, regions, *links, threads=self.threads
         )
         self._library.set_plan(plan)
 
@@ -145,6 +161,7 @@ class InsideEngine(Engine[QemuGuest]):
 
     def restart(self, now_ns: int) -> None:
         self._cores.step_aside()
+        self._begin_stretch()
         self._library.set_ticking(True)
         self._is_ticking, self.due_ns = True, now_ns + _SHORTEST_REST_NS
 

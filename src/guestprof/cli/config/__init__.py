@@ -25,7 +25,16 @@ CONFIG_OPTIONS = (
 
 _TARGETS = ("qmp", "gdb", "pid", COMMAND)
 # These mean something only for a guest that the verb launches.
-_NEED_A_COMMAND = ("start-on", "start-at", "stop-on", "send", "keep-running", "check")
+_NEED_A_COMMAND = (
+    "start-on",
+    "start-at",
+    "stop-on",
+    "stop-at",
+    "send",
+    "keep-running",
+    "check",
+    "repeatable",
+)
 
 
 def apply_config(context: click.Context, flags: dict[str, Any]) -> None:
@@ -48,6 +57,9 @@ def apply_config(context: click.Context, flags: dict[str, Any]) -> None:
         }
     if flags.get("start_on"):
         settings.pop("start-at", None)
+    for given, other in ("stop_at", "stop-on"), ("stop_on", "stop-at"):
+        if flags.get(given):
+            settings.pop(other, None)
     if COMMAND in settings and _launches(context) and not settings.keys() & set(_TARGETS[:-1]):
         flags[COMMAND] = command_words(config, *settings[COMMAND])
         context.set_parameter_source(COMMAND, ParameterSource.DEFAULT_MAP)
@@ -59,7 +71,8 @@ def apply_config(context: click.Context, flags: dict[str, Any]) -> None:
             continue
         key, value = settings[name]
         # A few names mean one thing to one verb and another to the next, as `after` does.
-        if fits(flag, value) and (flags.get(COMMAND) or name not in _NEED_A_COMMAND):
+        has_command = flags.get(COMMAND) or getattr(context.command, "always_launches", False)
+        if fits(flag, value) and (has_command or name not in _NEED_A_COMMAND):
             converted = flag_value(config, key, value, flag, context)
             context.set_parameter_source(flag.name or "", ParameterSource.DEFAULT_MAP)
             if flag.expose_value:

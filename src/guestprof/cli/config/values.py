@@ -1,5 +1,6 @@
 """Turning a value of guestprof.toml into what its flag would have given."""
 
+import os
 import re
 import shlex
 from pathlib import Path
@@ -10,7 +11,7 @@ import click
 from guestprof.ops.config import Config
 
 # The flags that are read as text, but name a file on this host. Others have the type click.Path.
-_FILES = ("elf", "symbols", "filename", "before", "after")
+_FILES = ("elf", "symbols", "filename", "before", "after", "before-elf", "after-elf")
 _ADDRESSES = ("qmp", "gdb", "path", "guest", "vs")
 # The part of an address that is a socket's path.
 _SOCKET = re.compile(r"(?P<kind>(?:serial:)?(?:unix:)?)(?P<path>[^:]*[^:\d][^:]*)")
@@ -34,14 +35,24 @@ def flag_value(
 
 def _from_folder(config: Config, name: str, text: str, flag: click.Option) -> str:
     """Return a flag's text with its path, or its command, taken from the file's folder."""
+    if flag.metavar == "COMMAND":
+        return _in_folder(config, text) if text else text
     is_file = isinstance(flag.type, click.Path) or (name in _FILES and flag.type.name == "text")
     if is_file and text != "-" and "://" not in text:
         return config.resolved(text)
     if name in _ADDRESSES and (socket := _SOCKET.fullmatch(text)):
         return socket["kind"] + config.resolved(socket["path"])
-    if name == "while" and text:
-        return _in_folder(config, text)
     return text
+
+
+def split_command(text: str) -> tuple[str, ...]:
+    """Return the words of a command. They are split as by a shell, or run one if that is needed."""
+    if _SHELL_SYNTAX.search(text):
+        return "sh", "-c", text
+    try:
+        return tuple(shlex.split(text))
+    except ValueError as error:
+        raise click.UsageError(f"{text!r} cannot be split into words: {error}.") from error
 
 
 def command_words(config: Config, key: tuple[str, ...], value: str | list[str]) -> tuple[str, ...]:
@@ -65,4 +76,6 @@ def command_words(config: Config, key: tuple[str, ...], value: str | list[str]) 
 def _in_folder(config: Config, script: str) -> str:
     if config.folder == Path():
         return script
-    return f"cd {shlex.quote(str(config.folder.resolve()))} || exit\n{script}"
+    # A relative path also leads there in a copy of the project, as `ab --before-rev` makes one.
+    folder = os.path.relpath(config.folder.resolve())
+    return f"cd -P {shlex.quote(os.path.join('.', folder))} || exit\n{script}"

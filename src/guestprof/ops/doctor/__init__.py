@@ -12,6 +12,7 @@ from guestprof.ops.doctor.guest import check_guest
 from guestprof.ops.doctor.host import check_host
 from guestprof.ops.sessions import NamingFiles
 from guestprof.ops.targets import TargetOptions, list_running_guests, reached
+from guestprof.vmm.additions import Additions
 from guestprof.vmm.opening import may_build_guest, open_guest
 
 __all__ = ["Diagnosis", "DoctorOptions", "Finding", "doctor"]
@@ -44,7 +45,7 @@ def doctor(
             check_sysroot(findings, options.files.sysroot)
         if options.target:
             with (
-                reached(options.target, with_library=True) as target,
+                reached(options.target, additions=Additions(library=True)) as target,
                 closing(open_guest(target)) as guest,
             ):
                 engine = check_guest(

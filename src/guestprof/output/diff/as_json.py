@@ -29,6 +29,8 @@ def diff_json(comparison: Comparison, limit: int | None) -> str:
         "unit": comparison.basis.unit,
         "equal": comparison.basis.equal,
         "scaled_to": comparison.basis.scaled_to,
+        "verdict": words.conclusion(comparison),
+        "exact": comparison.is_exact,
         "confidence": CONFIDENCE,
         "whole": fields(comparison.whole),
         "functions": [

@@ -18,11 +18,16 @@ _UNCLEAR_IN_TEXT, _UNCLEAR_ON_PAGE = 6, 15
 
 
 def comparison_as(
-    kind: str, comparison: Comparison, limit: int | None, paint: Painter = lambda line, _: line
+    kind: str,
+    comparison: Comparison,
+    limit: int | None,
+    paint: Painter = lambda line, _: line,
+    width: int | None = None,
 ) -> str:
     """Return a comparison in the format `kind`, which is table, md, json, svg or html.
 
-    `limit` is the number of functions to list, as in `sections`. `paint` colours the table's lines.
+    `limit` is the number of functions to list, as in `sections`. `paint` colours the table's lines,
+    and long names in it are shortened if there is a `width`.
     """
     if kind == "json":
         return diff_json(comparison, limit)
@@ -31,7 +36,7 @@ def comparison_as(
     shown = sections(comparison, limit, _UNCLEAR_IN_TEXT)
     if kind == "md":
         return diff_markdown(comparison, shown)
-    return diff_table(comparison, shown, paint)
+    return diff_table(comparison, shown, paint, width)
 
 
 def _as_graph(comparison: Comparison, kind: str, limit: int | None) -> str:

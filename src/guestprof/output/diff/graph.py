@@ -51,7 +51,11 @@ def diff_svg(comparison: Comparison, trees: DiffTrees, title: str, notes: Sequen
 
 def graph_notes(comparison: Comparison) -> list[str]:
     """Return the sentences that a graph carries when it has no page around it."""
-    return [words.conclusion(comparison), words.basis(comparison), *comparison.warnings]
+    return [
+        words.conclusion(comparison),
+        words.basis(comparison),
+        *map(str, comparison.merged_notices),
+    ]
 
 
 def _weight(node: CallNode, path: tuple[str, ...]) -> float:

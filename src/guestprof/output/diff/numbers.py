@@ -3,7 +3,7 @@
 import math
 from typing import NamedTuple
 
-from guestprof.analysis.diff.change import Change
+from guestprof.analysis.diff.change import Change, Unjudged
 from guestprof.analysis.diff.comparison import Comparison
 
 _TIME_UNITS = ((1.0, "s"), (1e-3, "ms"), (1e-6, "us"), (1e-9, "ns"))
@@ -76,8 +76,8 @@ def number_format(comparison: Comparison) -> NumberFormat:
     whole = comparison.whole
     if comparison.basis.unit == "share":
         return NumberFormat(factor=100, decimals=1, unit="%")
-    if comparison.basis.unit == "samples":
-        return unscaled_format(whole, "samples", is_mean=comparison.has_repeats)
+    if comparison.basis.unit in ("samples", "instructions"):
+        return unscaled_format(whole, comparison.basis.unit, is_mean=comparison.has_repeats)
     largest = max(whole.before, whole.after)
     size, unit = next(
         ((size, unit) for size, unit in _TIME_UNITS if largest >= 100 * size), _TIME_UNITS[-1]
@@ -102,7 +102,7 @@ def relative(change: Change) -> str:
         return "gone"
     percent = 100 * change.ratio
     if abs(percent) < 0.05:
-        return "0%"
+        return "0%" if change.verdict == "unclear" else f"{percent:+.2g}%"
     # A fall of nearly everything gets a decimal too, so that it is not rounded to -100%.
     decimals = 1 if abs(percent) < 9.95 or -100 < percent < -99 else 0
     return f"{percent:+,.{decimals}f}%"
@@ -119,5 +119,7 @@ def times_needed(change: Change) -> int | None:
 
 def verdict_with_advice(change: Change) -> str:
     """Return the verdict, and how much longer to record if that would settle it."""
+    if isinstance(change, Unjudged):
+        return ""
     needed = times_needed(change)
     return f"unclear, needs {needed:,}x" if needed else change.verdict

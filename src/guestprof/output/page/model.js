@@ -129,7 +129,7 @@ class Model {
   amount(weight) {
     if (this.unit === "nanoseconds") return this.shortAmount(weight);
     const time = this.secondsPerWeight ? `, ${duration(weight * this.secondsPerWeight)}` : "";
-    return `${count(weight)} ${this.noun ?? (weight === 1 ? "sample" : "samples")}${time}`;
+    return `${count(weight)} ${this.noun ?? (weight === 1 ? this.unit.slice(0, -1) : this.unit)}${time}`;
   }
 }
 

@@ -21,6 +21,8 @@ from guestprof.vmm.qemu.breakpoints import run_to_breakpoint, step
 from guestprof.vmm.qemu.cpu_objects import check_pc_is_stored, find_halted_flags
 from guestprof.vmm.qemu.cpus.descriptor import MonitoredCpu
 from guestprof.vmm.qemu.hotplug import VcpuWatcher
+from guestprof.vmm.qemu.inside.connection import library_folder
+from guestprof.vmm.qemu.inside.stops import write_stops
 from guestprof.vmm.qemu.link import is_suspended
 from guestprof.vmm.qemu.memory import (
     memory_in_process,
@@ -278,6 +280,14 @@ class QemuGuest(Guest):
             for vcpu in arrived:
                 step(self.vm, vcpu)
         return False
+
+    def end_recording_at(self, entries: Mapping[int, bytes]) -> None:
+        folder = library_folder(self.vm)
+        if not folder or self.vm.accelerator != "tcg":
+            raise UnavailableError(
+                "--stop-at needs TCG, and a QEMU that guestprof has started.", "Use --stop-on."
+            )
+        write_stops(folder, entries)
 
     def is_running(self) -> bool:
         return self.vm.is_running()

@@ -16,6 +16,7 @@ from guestprof.guest.target import Target
 from guestprof.host.children import end_processes, family_of, is_alive, wait_for_exit
 from guestprof.host.watchdog import Watchdog, cleanup_plan
 from guestprof.notices import Notify, ignore, info
+from guestprof.vmm.additions import NO_ADDITIONS, Additions
 from guestprof.vmm.command_end import CommandEnd
 from guestprof.vmm.kvm.discovery import runs_kvm_guest
 from guestprof.vmm.qemu.arguments import is_qemu
@@ -53,7 +54,7 @@ class Launch:
         stdin: int | None,
         stdout: int | None,
         *,
-        with_library: bool = False,
+        additions: Additions = NO_ADDITIONS,
     ) -> None:
         self._name = shlex.join(command[:1] if is_qemu(command[0]) else command)
         program = shutil.which(command[0])
@@ -74,8 +75,7 @@ class Launch:
         self._watchdog = Watchdog()
         self._update_plan([])
         try:
-            if with_library:
-                self._folder.add_library()
+            self._folder.add(additions)
             self._process = self._folder.start(
                 program, command, keep_running=keep_running, stdin=stdin, stdout=stdout
             )

@@ -26,6 +26,7 @@ from guestprof.errors import GuestprofError
 from guestprof.files import make_private_directory
 from guestprof.host.permission import invitation_to_trace
 from guestprof.host.watchdog import Delivery, bare_python
+from guestprof.vmm.additions import NO_ADDITIONS, Additions
 from guestprof.vmm.qemu.arguments import is_qemu
 from guestprof.vmm.qemu.diversion import diverting_environment
 from guestprof.vmm.qemu.inside import LIBRARY_LINK, OBSTACLE
@@ -58,11 +59,15 @@ class LaunchFolder:
         # It never appears if the user's own flags keep the guest paused.
         self.gate = self.path / "gate"
         self._claim = self.path / "pid"
+        self._additions = NO_ADDITIONS
         self._wanted = (self.path / "wanted").open("w")
         fcntl.flock(self._wanted, fcntl.LOCK_EX)
 
-    def add_library(self) -> None:
-        """Have QEMU load the library of engine `inside`, or else leave word of why it cannot."""
+    def add(self, additions: Additions) -> None:
+        """Have QEMU started with additions. If it cannot have the library, leave word of why."""
+        self._additions = additions
+        if not additions.library:
+            return
         try:
             (self.path / LIBRARY_LINK).symlink_to(compiled_library().absolute())
         except GuestprofError as error:
@@ -81,6 +86,7 @@ class LaunchFolder:
         for path in (self.socket, self.gate):
             path.with_suffix(".conf").write_text(_QMP_CONFIG.format(name=path.name, path=path))
         settings = {"recorder": os.getpid(), "keep_running": keep_running}
+        settings |= self._additions._asdict()
         (self.path / "settings").write_text(json.dumps(settings))
         shim = [*bare_python(), str(Path(__file__).with_name("shim.py")), str(self.path)]
         if is_qemu(program):

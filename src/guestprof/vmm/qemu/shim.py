@@ -16,6 +16,12 @@ _PR_SET_PTRACER = 0x59616D61
 # How long to wait for an earlier call of QEMU either to end or to become the recorded one. It may
 # be waiting for us in turn, to connect to a socket of its own.
 _PATIENCE_S = 5.0
+# QEMU takes a plugin only if that claims a version of the interface which it still offers: 1 up to
+# 8.2, 2 from 9.0, and 7 from 11.1. The library can be any, so each is tried.
+# Source (7.2, 10.0, 11.1): plugin_load in plugins/loader.c.
+_PLUGIN_VERSIONS = ("2", "1", "7")
+# The status with which `inside/library/plugin.c` ends a QEMU that has taken it.
+_PLUGIN_ACCEPTED = 73
 
 
 def is_only_asking(arguments: list[str]) -> bool:
@@ -76,7 +82,7 @@ def claim(folder: str) -> bool:
     return False
 
 
-def prepare(folder: str, arguments: list[str]) -> list[str]:
+def prepare(folder: str, program: str, arguments: list[str]) -> list[str]:
     """Set this process up to be recorded, and return the flags to add to QEMU's."""
     with open(os.path.join(folder, "settings")) as file:
         settings = json.load(file)
@@ -99,29 +105,63 @@ def prepare(folder: str, arguments: list[str]) -> list[str]:
     if not waits_already(arguments):
         # A small kernel can be done before the sampler is ready. It is started through the gate.
         added += ["-S", "-readconfig", os.path.join(folder, "gate.conf")]
-    return added
+    if settings["repeatable"]:
+        added += repeatable_flags(arguments)
+    return added + load_library(folder, program, arguments, settings["plugin"])
 
 
-def preload_library(folder: str, program: str, arguments: list[str]) -> None:
-    """Have QEMU load the library of engine `inside`, if the recorder has put that in the folder.
+def repeatable_flags(arguments: list[str]) -> list[str]:
+    """Return the flags that make a guest's clocks and random numbers the same in every run.
 
-    `inside/library/start.c` reads the variables, and takes them out again.
+    A user who has given one of them keeps their own. With this shift an instruction takes 4 ns of
+    the guest's time. Source (7.2, 10.0, 11.1): -icount, -rtc and -seed in qemu-options.hx.
+    """
+    wanted = {"icount": "shift=2,sleep=off", "rtc": "base=2030-01-01,clock=vm", "seed": "1"}
+    given = {word.lstrip("-") for word in arguments if word.startswith("-")}
+    return [word for flag in wanted if flag not in given for word in (f"-{flag}", wanted[flag])]
+
+
+def load_library(folder: str, program: str, arguments: list[str], task: str | None) -> list[str]:
+    """Have QEMU load the library of engine `inside`, and return the flags that this takes.
+
+    With a `task`, it is a plugin too. `inside/library/start.c` reads the variables, and takes them
+    out again. If QEMU cannot have the library, the folder gets word of why.
     """
     library = os.path.join(folder, "inside.so")
     if not os.path.exists(library):
-        return
+        return []
     own = os.environ.get("LD_PRELOAD")
     added = {"LD_PRELOAD": f"{own}:{library}" if own else library}
-    if complaint := complaint_about(program, os.environ | added):
-        with open(os.path.join(folder, "inside-obstacle"), "w") as file:
-            json.dump([f"This QEMU does not start with its library: {complaint}", ""], file)
-        return
+    if fault := complaint_about(program, os.environ | added):
+        return give_up_library(folder, f"This QEMU does not start with its library: {fault}")
     added["GUESTPROF_INSIDE"] = os.path.join(folder, "inside")
+    plugin = f"file={library.replace(',', ',,')},task="
+    for version in _PLUGIN_VERSIONS if task else ():
+        added["GUESTPROF_INSIDE_PLUGIN"] = version
+        flags = ["-plugin", f"{plugin}probe", "-machine", "none", "-display", "none", "-nodefaults"]
+        status, complaint = try_run([program, *flags], os.environ | added)
+        if status == _PLUGIN_ACCEPTED:
+            break
+    else:
+        if task:
+            return give_up_library(
+                folder,
+                f"This QEMU does not load TCG plugins: {complaint.rstrip('.')}.",
+                "Use one that was configured with --enable-plugins, as Debian's is.",
+            )
     if own is not None:
         added["GUESTPROF_INSIDE_PRELOAD"] = own
     if "-daemonize" in arguments or "--daemonize" in arguments:
         added["GUESTPROF_INSIDE_DAEMON"] = "1"
     os.environ.update(added)
+    return ["-plugin", plugin + task] if task else []
+
+
+def give_up_library(folder: str, cause: str, remedy: str = "") -> list[str]:
+    """Leave word for the recorder of why QEMU has no library, and return no flags."""
+    with open(os.path.join(folder, "inside-obstacle"), "w") as file:
+        json.dump([cause, remedy], file)
+    return []
 
 
 def complaint_about(program: str, environment: dict[str, str]) -> str | None:
@@ -130,22 +170,31 @@ def complaint_about(program: str, environment: dict[str, str]) -> str | None:
     A build with the address sanitizer, for one, aborts beside any other preloaded library. A script
     is not tried, since it may do anything with its arguments.
     """
+    with suppress(OSError), open(program, "rb") as file:
+        if file.read(4) == b"\x7fELF":
+            status, complaint = try_run([program, "--version"], environment)
+            if status or "inside.so" in complaint:
+                return complaint
+    return None
+
+
+def try_run(command: list[str], environment: dict[str, str]) -> tuple[int | None, str]:
+    """Run a brief command. Return its status, or None if it has none, and what it complained of."""
     import subprocess
 
-    with suppress(OSError, subprocess.TimeoutExpired), open(program, "rb") as file:
-        if file.read(4) == b"\x7fELF":
-            result = subprocess.run(
-                [program, "--version"],
-                env=environment,
-                stdin=subprocess.DEVNULL,
-                capture_output=True,
-                text=True,
-                errors="replace",
-                timeout=_PATIENCE_S,
-            )
-            if result.returncode or "inside.so" in result.stderr:
-                return result.stderr.partition("\n")[0] or f"status {result.returncode}."
-    return None
+    try:
+        result = subprocess.run(
+            command,
+            env=environment,
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            text=True,
+            errors="replace",
+            timeout=_PATIENCE_S,
+        )
+    except (OSError, subprocess.TimeoutExpired) as error:
+        return None, type(error).__name__
+    return result.returncode, result.stderr.partition("\n")[0] or f"status {result.returncode}."
 
 
 def clean_environment(folder: str) -> None:
@@ -163,8 +212,7 @@ def main() -> None:
     folder, program, name, *arguments = sys.argv[1:]
     clean_environment(folder)
     if not is_only_asking(arguments) and claim(folder):
-        preload_library(folder, program, arguments)
-        arguments += prepare(folder, arguments)
+        arguments += prepare(folder, program, arguments)
     # Python ignores these signals, and QEMU would inherit that.
     for number in (signal.SIGPIPE, signal.SIGXFSZ):
         signal.signal(number, signal.SIG_DFL)

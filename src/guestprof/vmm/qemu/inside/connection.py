@@ -18,7 +18,7 @@ from guestprof.vmm.qemu.inside.records import SHARED_SIZE
 from guestprof.vmm.qemu.link import REPLY_TIMEOUT_S
 from guestprof.vmm.qemu.vm import Vm
 
-_PLAN, _START, _STOP = 1, 2, 3
+_PLAN, _START, _STOP, _BEGIN, _END = range(1, 6)
 _WORD, _ORDER, _PEER = struct.Struct("=Q"), struct.Struct("=QQ"), struct.Struct("=iII")
 # The library's thread starts before QEMU's own, so only a very busy host makes us wait at all.
 _LISTENS_WITHIN_S = 2.0
@@ -84,6 +84,13 @@ class Connection:
 
     def set_ticking(self, is_on: bool) -> None:
         self._send(_ORDER.pack(_START if is_on else _STOP, 0))
+
+    def begin_stretch(self) -> None:
+        """Have the library count from here on, and heed the function that ends the recording."""
+        self._send(_ORDER.pack(_BEGIN, 0))
+
+    def end_stretch(self) -> None:
+        self._send(_ORDER.pack(_END, 0))
 
     def _send(self, order: bytes) -> None:
         try:

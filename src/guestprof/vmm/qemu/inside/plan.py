@@ -49,6 +49,8 @@ class Settings(NamedTuple):
     block_pc_size: int
     depth: int
     host_depth: int
+    instruction_period: int = 0
+    lacks_fields: bool = False
 
 
 def function_addresses(pid: int, *, has_tcg: bool) -> list[int]:

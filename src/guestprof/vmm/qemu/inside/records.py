@@ -4,6 +4,7 @@ import mmap
 import struct
 import threading
 from collections.abc import Iterator
+from enum import IntEnum
 from typing import NamedTuple
 
 from guestprof.machine import StackCopy, ThreadLabel
@@ -14,9 +15,13 @@ SHARED_SIZE = _HEADER_SIZE + _TICK_RING_SIZE + _VISIT_RING_SIZE
 # The words of the header.
 _TICKS_READ, _VISITS_READ, _TICKS_WRITTEN, _VISITS_WRITTEN, _FIRST_TOTAL = range(5)
 _FIRST_SERVED = 8
+_ENDING, _COUNTS_AT, _COUNT_COUNT, _VISITS_HANDLED = range(
+    _FIRST_SERVED + 1024, _FIRST_SERVED + 1028
+)
 
 _TICK, _VISIT, _PIECE = (struct.Struct(f"={count}Q") for count in (5, 6, 3))
 _CODE, _STACK, _TICK_CODE, _TICK_STACK, _HOST_REGISTERS, _HOST_STACK, _THREAD = range(7)
+_COUNTED, _SIZES = 7, 8
 _LAST_BLOCK, _RECENT_BLOCK, _VOID = range(3)
 
 Values = tuple[int, ...]
@@ -32,6 +37,26 @@ class Totals(NamedTuple):
     missed: int
     dropped: int
     held_ns: int
+
+
+class Ending(IntEnum):
+    """Why the library has ended the recorded stretch."""
+
+    NOT_ENDED = 0
+    BY_ORDER = 1
+    AT_STOP = 2
+    AT_EXIT = 3
+
+
+class Counted(NamedTuple):
+    """What a visit has besides while instructions are counted. `struct counted` explains each."""
+
+    time_ns: int
+    is_sample: int
+    is_waiting: int
+    first_counter: int
+    page_key: int
+    offset: int
 
 
 class Glimpse(NamedTuple):
@@ -67,6 +92,9 @@ class Visit(NamedTuple):
     host: tuple[Piece, ...]
     # The thread that it was running, if the plan says how to tell.
     thread: ThreadLabel | None
+    counted: Counted | None = None
+    # If it announces a block: the size of each instruction.
+    sizes: bytes = b""
 
 
 class Records:
@@ -84,6 +112,18 @@ class Records:
     def last_served(self, vcpu: int) -> int:
         """Return the number of the latest visit of a vCPU's that has ended."""
         return self._words[_FIRST_SERVED + vcpu]
+
+    def ending(self) -> Ending:
+        return Ending(self._words[_ENDING])
+
+    def place_of_counts(self) -> tuple[int, int]:
+        """Return the address and size of the counts in QEMU's process, after the stretch."""
+        self._fence()
+        return self._words[_COUNTS_AT], 8 * self._words[_COUNT_COUNT]
+
+    def note_handled(self) -> None:
+        """Let go any vCPU that waits at one of the visits that have been taken."""
+        self._words[_VISITS_HANDLED] = self._words[_VISITS_READ]
 
     def take_glimpses(self) -> list[Glimpse]:
         """Return the glimpses that have been written since the last call, in order."""
@@ -131,7 +171,7 @@ def read_visit(memory: bytes | mmap.mmap, start: int, values: struct.Struct) -> 
     """Return the visit whose record is at `start`."""
     record_size, vcpu, number, has_missed, has_block, block_pc = _VISIT.unpack_from(memory, start)
     at, end = start + _VISIT.size + values.size, start + record_size
-    by_role: list[list[Piece]] = [[], [], [], [], [], [], []]
+    by_role: list[list[Piece]] = [[], [], [], [], [], [], [], [], []]
     while at < end:
         role, address, size = _PIECE.unpack_from(memory, at)
         at += _PIECE.size
@@ -153,4 +193,6 @@ def read_visit(memory: bytes | mmap.mmap, start: int, values: struct.Struct) -> 
         block_pc if has_block else None,
         (*by_role[_HOST_REGISTERS], *by_role[_HOST_STACK]),
         thread,
+        Counted(*memoryview(by_role[_COUNTED][0][1]).cast("Q")) if by_role[_COUNTED] else None,
+        by_role[_SIZES][0][1] if by_role[_SIZES] else b"",
     )

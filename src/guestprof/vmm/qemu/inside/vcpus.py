@@ -20,6 +20,8 @@ class Vcpus(ABC):
     vcpus: list[Vcpu]
     # The size of the PC in a translated block, if that is the only place that has the present one.
     block_pc_size = 0
+    # Whether some fields are still to be found, once the guest uses them.
+    may_lack_fields = False
 
     @abstractmethod
     def find(self) -> None:
@@ -65,6 +67,7 @@ class EmulatedVcpus(Vcpus):
             self._layouts = self._finder.find(lambda: guest.registers_held({}))
         # All have the same offsets, but a field that is not reported may be found in only some.
         self._layout = max(self._layouts, key=lambda each: each.registers.size)
+        self.may_lack_fields = bool(self._layout.missing)
         self.fields = [Field(*place) for place in self._layout.places()]
         self.fields += [Field(0, 0)] * (self.modes.value_count - len(self.fields))
         # vCPUs of another architecture come last, and have no layout.

@@ -25,6 +25,11 @@ const struct mode *mode_of(const struct plan *plan, const word *values)
     return index < plan->modes.count ? &plan->modes.items[index] : NULL;
 }
 
+word space_of(const struct plan *plan, struct view view, word address)
+{
+    return decide(plan, view.spaces, view.values, address);
+}
+
 /* As `find_virtual`, for a physical address. */
 static const uint8_t *find_physical(struct memory *memory, word address, word *size)
 {
@@ -58,7 +63,7 @@ static const struct entry_kind *kind_of(const struct plan *plan, const struct le
 const uint8_t *find_virtual(struct memory *memory, struct view view, word address, word *size)
 {
     const struct plan *plan = memory->plan;
-    word index = decide(plan, view.spaces, view.values, address);
+    word index = space_of(plan, view, address);
     if (index >= plan->spaces.count)
         return NULL;
     const struct space *space = &plan->spaces.items[index];

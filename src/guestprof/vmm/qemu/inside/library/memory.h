@@ -33,6 +33,9 @@ static inline bool is_halted(const struct plan *plan, const word *values)
 /* Return the mode that a vCPU's values stand for, or null if the plan has none. */
 const struct mode *mode_of(const struct plan *plan, const word *values);
 
+/* Return the index of the space that an address lies in. It is out of range if there is none. */
+word space_of(const struct plan *plan, struct view view, word address);
+
 /* Return where the host has a virtual address, or null if it is not mapped to RAM. `*size` is cut
  * down to what lies there in one piece. */
 const uint8_t *find_virtual(struct memory *memory, struct view view, word address, word *size);

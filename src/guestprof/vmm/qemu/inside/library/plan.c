@@ -34,7 +34,7 @@ bool read_plan(struct plan *plan, const word *message, word count)
             return false;
     return next == end && plan->fields.count <= MOST_VALUES &&
            plan->regions.count <= MOST_REGIONS && plan->variables.count <= MOST_VARIABLES &&
-           settings->period_ns > 0 &&
+           settings->period_ns > 0 && settings->instruction_period < (word)1 << 48 &&
            settings->depth <= GREATEST_DEPTH && (!settings->depth || settings->depth >= PAGE) &&
            settings->host_depth <= MOST_HOST_STACK && settings->block_pc_size <= sizeof(word);
 }

@@ -75,6 +75,10 @@ struct settings {
     word block_pc_size;
     /* How many bytes to copy of each guest stack and of the host's. Either may be 0. */
     word depth, host_depth;
+    /* The mean number of instructions between samples, or 0 if samples are taken by time. */
+    word instruction_period;
+    /* Whether some registers have not been found, since the guest has not used them yet. */
+    word lacks_fields;
     /* The indexes of three values, and the root of the tree that picks the mode. */
     word halted, pc, sp, modes;
     /* What the value `halted` is while the vCPU waits for an interrupt. */

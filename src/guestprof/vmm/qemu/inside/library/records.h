@@ -17,7 +17,14 @@ struct header {
     word held_ns;
     /* For each vCPU, the number of its latest visit that has ended. */
     word served[MOST_VCPUS];
+    /* Why the recorded stretch has ended. Once it has: where QEMU's process has the number of times
+     * that each instruction ran, and how many such counts there are. */
+    word ending, counts_at, count_count;
+    /* The recorder writes this: the position up to which it has acted on the visits. */
+    word visits_handled;
 };
+
+enum ending { NOT_ENDED, BY_ORDER, AT_STOP, AT_EXIT };
 
 /* A record begins with its size in bytes. The size 0 says that the next is at the ring's start. */
 
@@ -42,11 +49,22 @@ struct visit {
     word has_block_pc, block_pc;
 };
 
-enum role { CODE, STACK, TICK_CODE, TICK_STACK, HOST_REGISTERS, HOST_STACK, THREAD };
+enum role { CODE, STACK, TICK_CODE, TICK_STACK, HOST_REGISTERS, HOST_STACK, THREAD, COUNTED, SIZES };
 
 /* Some memory, which follows, padded to a whole word. That of a THREAD is its id and its name. */
 struct piece {
     word role, address, size;
+};
+
+/* While instructions are counted, there are no ticks, and each visit has one piece of this kind. The
+ * visit is a sample, or else announces a block, and then has the size of each instruction in it. */
+struct counted {
+    word time_ns, is_sample;
+    /* Whether the vCPU stays as it is until `visits_handled` is past this record. */
+    word is_waiting;
+    word first_counter, page_key;
+    /* Of a sample: how many bytes into the block the sampled instruction lies. */
+    word offset;
 };
 
 static inline word padded(word size) { return (size + sizeof(word) - 1) & -sizeof(word); }

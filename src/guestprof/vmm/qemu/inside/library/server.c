@@ -17,6 +17,7 @@
 #include <sys/un.h>
 #include <unistd.h>
 
+#include "counting.h"
 #include "host_moment.h"
 #include "ticker.h"
 
@@ -25,8 +26,9 @@ enum { MOST_PLAN_WORDS = 1 << 20 };
 /* From linux/memfd.h and linux/fcntl.h, which the C library's headers may lack. */
 enum { CLOSE_ON_EXEC = 1, ALLOW_SEALING = 2, ADD_SEALS = 1033, SEAL_SIZE = 1 | 2 | 4 };
 
-/* The argument of PLAN is the number of words that follow. */
-enum { PLAN = 1, START, STOP };
+/* The argument of PLAN is the number of words that follow. START and STOP are for the ticks, and
+ * the last two for the stretch that counting.h describes. */
+enum { PLAN = 1, START, STOP, BEGIN, END };
 struct order {
     word kind, argument;
 };
@@ -82,7 +84,7 @@ static bool receive_plan(int client, word count)
  * connects meanwhile is hung up on. */
 static void obey(int client, int listener)
 {
-    struct clock clock = {0, 0};
+    struct clock clock = {0, 0, 0};
     bool is_ticking = false;
     for (;;) {
         word now = now_ns(), wait = clock.due_ns > now ? clock.due_ns - now : 0;
@@ -108,6 +110,10 @@ static void obey(int client, int listener)
             restart_clock(&clock, session.plan);
         if (is_done && (order.kind == START || order.kind == STOP))
             is_ticking = order.kind == START;
+        if (is_done && order.kind == BEGIN)
+            begin_stretch();
+        if (is_done && order.kind == END)
+            end_stretch(BY_ORDER);
         if (send(client, &is_done, sizeof is_done, MSG_NOSIGNAL) != sizeof is_done || !is_done)
             return;
     }
@@ -153,6 +159,7 @@ static void serve_client(int client, int listener)
                                        &header->visits_read};
         obey(client, listener);
         replace_plan(NULL);
+        forget_stretch();
     }
     if (memory != MAP_FAILED)
         munmap(memory, SHARED_SIZE);

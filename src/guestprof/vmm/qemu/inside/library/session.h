@@ -19,7 +19,7 @@ struct session {
     /* How many threads are between `enter_session` and `leave_session`. */
     int users;
     struct header *header;
-    /* Visits are written with QEMU's big lock held, so that ring too has one writer at a time. */
+    /* Visits are written under QEMU's big lock or `counting_lock`, so each ring has one writer. */
     struct ring ticks, visits;
     /* /proc/self/mem, through which a read of unmapped memory fails and does not crash. */
     int own_memory;
@@ -41,6 +41,14 @@ static inline word now_ns(void)
     struct timespec now;
     clock_gettime(CLOCK_MONOTONIC, &now);
     return (word)now.tv_sec * 1000000000 + (word)now.tv_nsec;
+}
+
+/* Return the next number of Marsaglia's xorshift. Its state must not be 0. */
+static inline word next_random(word *state)
+{
+    *state ^= *state << 13;
+    *state ^= *state >> 7;
+    return *state ^= *state << 17;
 }
 
 static inline void nap(void) { nanosleep(&(struct timespec){0, 50000}, NULL); }

@@ -1,8 +1,9 @@
 /* The library of engine `inside`, which is loaded into QEMU with LD_PRELOAD.
  *
  * This file starts its thread. The thread then sleeps until a recorder connects (server.c), and at
- * each tick (ticker.c) has every vCPU copy its stack on its own thread (visit.c). The library
- * exports no symbol and wraps no function. In a process that is not QEMU it does nothing at all. */
+ * each tick (ticker.c) has every vCPU copy its stack on its own thread (visit.c). To count
+ * instructions, it is also loaded as a plugin (plugin.c). It exports only what that takes, and
+ * wraps no function. In a process that is not QEMU it does nothing at all. */
 #include <pthread.h>
 #include <signal.h>
 #include <stdbool.h>
@@ -10,13 +11,15 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "plugin.h"
 #include "server.h"
 
 /* The shim sets these: the path to listen at, what LD_PRELOAD was before it added this library,
- * and whether QEMU has the flag -daemonize. */
+ * whether QEMU has the flag -daemonize, and which version of plugins it accepts. */
 #define SOCKET "GUESTPROF_INSIDE"
 #define OWN_PRELOAD "GUESTPROF_INSIDE_PRELOAD"
 #define DAEMON "GUESTPROF_INSIDE_DAEMON"
+#define PLUGIN_VERSION "GUESTPROF_INSIDE_PLUGIN"
 
 /* What pthread_atfork calls in glibc, where that itself is in no shared library. */
 __attribute__((weak)) int __register_atfork(void (*)(void), void (*)(void), void (*)(void), void *);
@@ -64,6 +67,8 @@ __attribute__((constructor)) static void start(void)
         return;
     memcpy(socket_path, path, strlen(path));
     bool is_daemon = getenv(DAEMON);
+    if (getenv(PLUGIN_VERSION))
+        prepare_plugin(*getenv(PLUGIN_VERSION) - '0', socket_path);
     /* What QEMU itself runs, such as a script for its network, is to know nothing of us. */
     if (own_preload)
         setenv("LD_PRELOAD", own_preload, 1);
@@ -72,6 +77,7 @@ __attribute__((constructor)) static void start(void)
     unsetenv(SOCKET);
     unsetenv(OWN_PRELOAD);
     unsetenv(DAEMON);
+    unsetenv(PLUGIN_VERSION);
     if (!is_daemon)
         start_thread();
     else if (__register_atfork)

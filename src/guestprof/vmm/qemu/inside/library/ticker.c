@@ -15,15 +15,10 @@
 /* A hiccup shorter than the first is made up for. A tick is late only after the second. */
 enum { CATCH_UP_NS = 2000000, ON_TIME_NS = 500000 };
 
-/* Return a random part of a period, from Marsaglia's xorshift. */
+/* Return a random part of a period. */
 static word part_of_period(struct clock *clock, const struct plan *plan)
 {
-    word x = clock->random_state;
-    x ^= x << 13;
-    x ^= x >> 7;
-    x ^= x << 17;
-    clock->random_state = x;
-    return x % plan->settings.period_ns;
+    return next_random(&clock->random_state) % plan->settings.period_ns;
 }
 
 void restart_clock(struct clock *clock, const struct plan *plan)
@@ -136,7 +131,7 @@ void tick(struct clock *clock, const struct plan *plan)
 {
     word now = now_ns(), size = sizeof(struct tick) + plan->fields.count * sizeof(word);
     advance_clock(clock, plan, now);
-    if (!QEMU(plan, runstate_is_running)())
+    if (!QEMU(plan, runstate_is_running)() || LOAD(session.header->ending))
         return;
     uint8_t *start = ring_reserve(&session.ticks, plan->vcpus.count * size), *end = start;
     /* The second record's room is for the piece that is skipped at the end of the ring. */

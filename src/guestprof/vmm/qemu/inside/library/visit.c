@@ -59,14 +59,14 @@ static bool read_values(const struct plan *plan, struct slot *slot, word *values
 }
 
 /* Keep what the ticker needs in order to see that a halted vCPU has not moved. */
-static void note_if_idle(struct memory *memory, struct slot *slot, const word *values)
+static void note_if_idle(const struct plan *plan, struct slot *slot, const word *values)
 {
-    const struct plan *plan = memory->plan;
+    struct memory memory = {.plan = plan, .is_present = is_still_ram};
     const struct mode *mode = mode_of(plan, values);
     if (!mode || !is_halted(plan, values))
         return;
     word size = IDLE_STACK_SIZE, sp = value_at(plan, values, plan->settings.sp);
-    const uint8_t *stack = find_virtual(memory, (struct view){values, mode->spaces}, sp, &size);
+    const uint8_t *stack = find_virtual(&memory, (struct view){values, mode->spaces}, sp, &size);
     slot->idle_stack_at = (uintptr_t)stack;
     slot->idle_stack_size = stack ? size : 0;
     if (stack)
@@ -84,6 +84,15 @@ static uint8_t *write_thread(struct memory *memory, struct slot *slot, const wor
     else
         end = copy_thread(memory, values, slot->in_kernel, slot->number, to);
     return end ? end : to;
+}
+
+uint8_t *copy_stopped(const struct plan *plan, struct slot *slot, const word *values,
+                      const word *tick, struct visit *record, uint8_t *to)
+{
+    struct memory memory = {.plan = plan, .is_present = is_still_ram};
+    to = copy_guest(&memory, values, tick, to);
+    record->has_missed = memory.has_missed;
+    return plan->current.count ? write_thread(&memory, slot, values, to) : to;
 }
 
 static void write_visit(const struct plan *plan, struct slot *slot, word number)
@@ -104,13 +113,9 @@ static void write_visit(const struct plan *plan, struct slot *slot, word number)
         record.block_pc = tick[pc];
     }
 
-    struct memory memory = {.plan = plan, .is_present = is_still_ram};
     memcpy(start + sizeof record, values, values_size);
-    uint8_t *end =
-        copy_guest(&memory, values, has_tick ? tick : NULL, start + sizeof record + values_size);
-    record.has_missed = memory.has_missed;
-    if (plan->current.count)
-        end = write_thread(&memory, slot, values, end);
+    uint8_t *end = start + sizeof record + values_size;
+    end = copy_stopped(plan, slot, values, has_tick ? tick : NULL, &record, end);
     if (has_host && plan->settings.host_depth) {
         const struct host_moment *host = slot->host;
         word depth = plan->settings.host_depth, size = host->register_count * sizeof(word);
@@ -121,7 +126,7 @@ static void write_visit(const struct plan *plan, struct slot *slot, word number)
     record.size = end - start;
     memcpy(start, &record, sizeof record);
     ring_publish(&session.visits, record.size);
-    note_if_idle(&memory, slot, values);
+    note_if_idle(plan, slot, values);
 }
 
 void visit(CPUState *cpu, void *argument)

@@ -1,4 +1,4 @@
-"""Running a launched guest to the function at which its recording is to begin."""
+"""The functions of a launched guest at which its recording begins and ends."""
 
 import logging
 import re
@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from guestprof.binary.image import Image
 from guestprof.binary.symbols import Symbol
-from guestprof.errors import GuestGoneError, GuestprofError
+from guestprof.errors import GuestGoneError, GuestprofError, UsageError
 from guestprof.files import GivenPath
 from guestprof.guest.protocol import Guest
 from guestprof.guest.target import Target
@@ -28,7 +28,7 @@ _COMPARED = 32
 _ADDRESS = re.compile(r"0x[0-9a-fA-F]{1,16}")
 
 
-class StartAt(NamedTuple):
+class Bound(NamedTuple):
     """A function's name or an address, with the files to look a name up in."""
 
     function: str
@@ -44,16 +44,25 @@ class _Entries(NamedTuple):
     description: str
 
 
+def set_stop(target: Target, stop: Bound, start: Bound | None) -> None:
+    """Have the recording of a guest that waits at reset end at a function. Raises if it cannot."""
+    with closing(open_guest(target)) as guest:
+        entries = _find_entries(stop, guest, "--stop-at")
+        if start and entries.code.keys() & _find_entries(start, guest, "--start-at").code.keys():
+            raise UsageError("--start-at and --stop-at have to be different places.")
+        guest.end_recording_at(entries.code)
+
+
 def run_to_start(
     target: Target,
-    start: StartAt,
+    start: Bound,
     timeout: float | None,
     is_interrupted: Callable[[], bool],
     notify: Notify,
 ) -> None:
     """Run a guest that waits at reset, and leave it paused at the function. Raises if it is not."""
     with closing(open_guest(target)) as guest:
-        entries = _find_entries(start, guest)
+        entries = _find_entries(start, guest, "--start-at")
         strangers = 0
 
         def is_function(state: CpuState) -> bool:
@@ -96,18 +105,18 @@ def run_to_start(
     raise GuestprofError(f"{ending} {start.function}, so nothing was recorded.", explain())
 
 
-def _find_entries(start: StartAt, guest: Guest) -> _Entries:
+def _find_entries(bound: Bound, guest: Guest, flag: str) -> _Entries:
     """Return the function's entries in the first file that has it. The kernel's is tried first."""
-    name, kernel = start.function, guest.info.kernel
+    name, kernel = bound.function, guest.info.kernel
     if _ADDRESS.fullmatch(name):
         return _Entries({int(name, 16): b""}, "that virtual address")
-    files = open_given(start.elves, start.symbols)
+    files = open_given(bound.elves, bound.symbols)
     try:
         files = with_kernel(files, kernel)
         check_machines(files, guest.cpu)
         if not files:
             raise GuestprofError(
-                f"There is no file in which to look up {name} for --start-at.",
+                f"There is no file in which to look up {name} for {flag}.",
                 "Give the kernel's ELF file with -e, or an address such as 0x80200000.",
             )
         booted = kernel and kernel.resolve()
