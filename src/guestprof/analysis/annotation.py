@@ -3,24 +3,26 @@
 import logging
 from collections import Counter, defaultdict
 from collections.abc import Sequence
-from contextlib import suppress
-from dataclasses import dataclass, field
+from contextlib import closing, suppress
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import NamedTuple
 
-from guestprof.analysis.functions import FunctionWeight, chosen_function
+from guestprof.analysis.functions import FunctionWeight, chosen_function, hottest_functions
 from guestprof.analysis.host import is_host_frame
-from guestprof.analysis.listing import Listing, listings
-from guestprof.analysis.named import NamedStacks, named_stacks, shown_names
+from guestprof.analysis.listing import Lister, Listing
+from guestprof.analysis.named import NamedStacks, is_label, named_stacks, shown_names
 from guestprof.analysis.neighbours import neighbours
-from guestprof.analysis.places import LineWeight, Site, line_weights, sites_of
+from guestprof.analysis.places import LineWeight, Site, line_weights, sites_by_function
 from guestprof.analysis.quality import how_to_get_lines, is_sampled_by_us, precision_notes
 from guestprof.errors import GuestprofError, UsageError
-from guestprof.notices import Level, Notice, Notify
+from guestprof.notices import Level, Notice, Notify, ignore
 from guestprof.profile.model import Profile
 from guestprof.symbolize.sources import SourceFile, read_source
 
 _logger = logging.getLogger(__name__)
+
+_SOURCE_CHANGED = "source-changed"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -91,7 +93,7 @@ def make_annotation(
             f"{function.name} is the host's work, and has no code in the guest.",
             f"`guestprof report --host --callers '{function.name}'` shows whom it was done for.",
         )
-    sites = sites_of(function.name, profile, with_idle)
+    sites = sites_by_function(profile, with_idle)[function.name]
     frame_names = frozenset(
         frame.function for frame, name in shown_names(profile).items() if name == function.name
     )
@@ -100,8 +102,9 @@ def make_annotation(
         rows = [row for row in line_weights(profile, with_idle) if row.name == function.name]
         sources = _source_listings(rows, options.source_folders, _built_by(profile, sites), notify)
     instructions: list[Listing] = []
-    if options.with_instructions and (is_sampled_by_us(profile) or profile.origin == "perfcore"):
-        instructions = listings(profile, frame_names, sites, notify)
+    if options.with_instructions and _has_instructions(profile):
+        with closing(Lister(profile, notify)) as lister:
+            instructions = lister.listings(frame_names, sites)
     if not (sources or instructions):
         raise GuestprofError(
             f"There is neither a source line nor an instruction to show for {function.name}.",
@@ -116,6 +119,53 @@ def make_annotation(
         profile=profile,
         with_idle=with_idle,
     )
+
+
+def hottest_annotations(
+    profile: Profile, with_idle: bool, source_folders: Sequence[Path], most: int
+) -> list[Annotation]:
+    """Annotate those that can be of the `most` hottest functions by self, and of as many by total.
+
+    There is nobody to warn, so a source file that has changed since the build gives no text.
+    """
+    if not (profile.mappings or any(each.frames[0].line for each in profile.locations)):
+        return []
+    by_self = hottest_functions(named_stacks(profile, with_idle))
+    by_total = sorted(by_self, key=lambda each: -each.total)
+    sites = sites_by_function(profile, with_idle)
+    lines, frame_names = defaultdict[str, list[LineWeight]](list), defaultdict[str, set[str]](set)
+    for row in line_weights(profile, with_idle):
+        lines[row.name].append(row)
+    for frame, name in shown_names(profile).items():
+        frame_names[name].add(frame.function)
+    found = []
+    with closing(Lister(profile, ignore)) as lister:
+        for function in dict.fromkeys([*by_self[:most], *by_total[:most]]):
+            name, doubts = function.name, list[Notice]()
+            built_by = _built_by(profile, sites[name])
+            sources = _source_listings(lines[name], source_folders, built_by, doubts.append)
+            if built_by is None or any(each.code == _SOURCE_CHANGED for each in doubts):
+                sources = [replace(each, file_text=[]) for each in sources]
+            listings = []
+            if _has_instructions(profile) and not is_label(name):
+                listings = lister.listings(frame_names[name], sites[name], most=1)
+            if sources or listings:
+                found.append(
+                    Annotation(
+                        function=function,
+                        sources=sources,
+                        listings=listings,
+                        notes=[],
+                        frame_names=frozenset(frame_names[name]),
+                        profile=profile,
+                        with_idle=with_idle,
+                    )
+                )
+    return found
+
+
+def _has_instructions(profile: Profile) -> bool:
+    return is_sampled_by_us(profile) or profile.origin == "perfcore"
 
 
 def _host_notes(function: FunctionWeight, stacks: NamedStacks) -> list[Notice]:
@@ -185,5 +235,5 @@ def _checked_source(
     _logger.debug("The source file %s is read from %s.", file, source.path)
     if last_line > len(source.lines) or (built_by is not None and source.modified > built_by):
         text = f"{source.path} has changed since the build, so its lines may have moved."
-        notify(Notice("source-changed", text))
+        notify(Notice(_SOURCE_CHANGED, text))
     return source

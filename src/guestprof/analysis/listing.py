@@ -6,7 +6,7 @@ import struct
 from bisect import bisect_right
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Sequence
-from contextlib import closing
+from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
 
@@ -50,31 +50,57 @@ class Listing(NamedTuple):
     instructions: list[ListedInstruction]
 
 
-def listings(
-    profile: Profile, functions: Collection[str], sites: Sequence[Site], notify: Notify
-) -> list[Listing]:
-    """Return a listing for each symbol that the sites lie in, hottest first.
+class Lister:
+    """Lists functions' instructions from a profile's files, each of which it opens only once.
 
-    It has the instructions that have a frame of one of `functions`. A file that is gone or has
-    changed gives a warning and no listing.
+    A file that is gone or has changed gives a warning and no listing.
     """
-    by_file = defaultdict[str, list[Site]](list)
-    in_16_bits = defaultdict[str, set[int]](set)
-    for site in sites:
-        if site.mapping is not None:
-            mapping = profile.mappings[site.mapping]
-            if site.address in profile.in_16_bits:
-                in_16_bits[mapping.path].add(site.address - mapping.bias)
-            by_file[mapping.path].append(site._replace(address=site.address - mapping.bias))
-    found: list[Listing] = []
-    for path, linked_sites in by_file.items():
-        try:
-            with closing(_recorded_image(profile, path)) as image:
-                found += _listings_in(image, functions, linked_sites, in_16_bits[path])
-        except GuestprofError as error:
-            remedy = "For instructions, give the file that was recorded with --elf."
-            notify(Notice("instructions-unavailable", error.cause, remedy))
-    return sorted(found, key=lambda each: -sum(row.total for row in each.instructions))
+
+    def __init__(self, profile: Profile, notify: Notify) -> None:
+        self._profile, self._notify = profile, notify
+        self._namers: dict[str, Namer | None] = {}
+        self._images: dict[str, Image] = {}
+
+    def listings(
+        self, functions: Collection[str], sites: Sequence[Site], most: int | None = None
+    ) -> list[Listing]:
+        """Return a listing for each symbol that the sites lie in, hottest first.
+
+        It has the instructions that have a frame of one of `functions`. `most` limits how many
+        symbols are listed from each file.
+        """
+        profile = self._profile
+        by_file = defaultdict[str, list[Site]](list)
+        in_16_bits = defaultdict[str, set[int]](set)
+        for site in sites:
+            if site.mapping is not None:
+                mapping = profile.mappings[site.mapping]
+                if site.address in profile.in_16_bits:
+                    in_16_bits[mapping.path].add(site.address - mapping.bias)
+                by_file[mapping.path].append(site._replace(address=site.address - mapping.bias))
+        found: list[Listing] = []
+        for path, linked_sites in by_file.items():
+            if namer := self._namer(path):
+                image = self._images[path]
+                found += islice(
+                    _listings_in(image, namer, functions, linked_sites, in_16_bits[path]), most
+                )
+        return sorted(found, key=lambda each: -sum(row.total for row in each.instructions))
+
+    def _namer(self, path: str) -> Namer | None:
+        if path not in self._namers:
+            self._namers[path] = None
+            try:
+                self._images[path] = _recorded_image(self._profile, path)
+                self._namers[path] = Namer(self._images[path])
+            except GuestprofError as error:
+                remedy = "For instructions, give the file that was recorded with --elf."
+                self._notify(Notice("instructions-unavailable", error.cause, remedy))
+        return self._namers[path]
+
+    def close(self) -> None:
+        for image in self._images.values():
+            image.close()
 
 
 def _recorded_image(profile: Profile, path: str) -> Image:
@@ -122,15 +148,20 @@ def _is_unchanged(profile: Profile, path: str, image: Image) -> bool:
 
 
 def _listings_in(
-    image: Image, functions: Collection[str], sites: list[Site], in_16_bits: set[int]
+    image: Image, namer: Namer, functions: Collection[str], sites: list[Site], in_16_bits: set[int]
 ) -> Iterator[Listing]:
-    """Yield a listing for each of the file's symbols that has sites, which are link addresses."""
+    """Yield a listing for each of the file's symbols that has sites, the hottest first.
+
+    The sites have link addresses.
+    """
     by_symbol = defaultdict[Symbol, list[Site]](list)
     for site in sites:
         if symbol := image.symbols.at(site.address):
             by_symbol[symbol].append(site)
-    namer, with_mode_bit = Namer(image), _functions_with_mode_bit(image)
-    for symbol, inside in by_symbol.items():
+    with_mode_bit = _functions_with_mode_bit(image)
+    for symbol, inside in sorted(
+        by_symbol.items(), key=lambda e: -sum(site.total for site in e[1])
+    ):
         end = min(symbol.end, symbol.start + _LONGEST_FUNCTION)
         has_mode_bit = symbol.start in with_mode_bit
         bits = 16 if any(site.address in in_16_bits for site in inside) else image.bits

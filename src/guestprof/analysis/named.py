@@ -5,17 +5,18 @@ file that defines it.
 """
 
 from collections import defaultdict
-from collections.abc import Callable, Hashable, Iterable
+from collections.abc import Iterable
 from itertools import chain
 from pathlib import PurePosixPath
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
-from guestprof.profile.model import OTHER, TRUNCATED, Ending, Frame, Profile, Stack
+import numpy as np
+
+from guestprof.analysis.paths import FLAG_BITS, IS_INLINED, IS_USER, Paths, ranges, starts_of
+from guestprof.profile.model import OTHER, TRUNCATED, Ending, Frame, Origin, Profile
 
 # The name that is shown for each function, by its own name and its home.
 Names = dict[tuple[str, str | None], str]
-# What a path holds for each of its functions. Usually that is the name.
-Step = TypeVar("Step", bound=Hashable)
 
 
 class NamedStacks(NamedTuple):
@@ -28,60 +29,62 @@ class NamedStacks(NamedTuple):
 
 def named_stacks(profile: Profile, with_idle: bool = False) -> NamedStacks:
     """Return the profile's paths with their weights. Idle samples count only if `with_idle`."""
-    names = distinct_names(frame for each in profile.locations for frame in each.frames)
+    names, by_stack = function_names(profile), profile.weights(with_idle)
+    shown = np.flatnonzero(by_stack)
     weights: dict[tuple[str, ...], int] = {}
-    path_of = path_maker(profile, names)
-    for stack, weight in zip(profile.stacks, profile.weights(with_idle), strict=True):
-        if weight:
-            path = path_of(stack)
-            weights[path] = weights.get(path, 0) + weight
+    paths = stack_paths(profile, names).chosen(shown).as_names()
+    for path, stack in zip(paths, shown.tolist(), strict=True):
+        weights[path] = weights.get(path, 0) + by_stack[stack]
     return NamedStacks(weights, {name: home for (_, home), name in names.items() if home})
 
 
-def path_maker(profile: Profile, names: Names) -> Callable[[Stack], tuple[str, ...]]:
-    """Return a function that gives the names in a stack, root first."""
-    return step_maker(profile, names, lambda name, _location, _is_inlined: name)
+def function_names(profile: Profile) -> Names:
+    """Return the name to show for each of a profile's functions."""
+    return distinct_names(frame for each in profile.locations for frame in each.frames)
 
 
-def step_maker(
-    profile: Profile, names: Names, step: Callable[[str, int | None, bool], Step]
-) -> Callable[[Stack], tuple[Step, ...]]:
-    """Return a function that gives a stack's path, with a step in place of each name.
-
-    `step` makes one from a name, the index of its location and whether it was inlined. The mark of
-    a truncated stack has no location. The returned function handles millions of frames, so all that
-    can be is computed ahead, for each location.
-    """
-    # Fillers are labels such as [unknown]. Several in a row say no more than one, and are merged.
-    # Stacks that another tool has named stay as it wrote them.
-    filler_names = {OTHER}
-    if profile.origin in ("recording", "perfcore"):
-        filler_names = {name for name in names.values() if is_label(name)}
-    by_location, fillers = list[tuple[Step, ...]](), set[Step]()
+def stack_paths(profile: Profile, names: Names, *, marks_user: bool = False) -> Paths:
+    """Return the path of each of a profile's stacks. `marks_user` flags frames of user mode."""
+    functions = sorted({*names.values(), TRUNCATED})
+    numbers = {name: number << FLAG_BITS for number, name in enumerate(functions)}
+    in_kernel = profile.kernel_locations if marks_user else None
+    location_steps: list[int] = []
     for index, location in enumerate(profile.locations):
-        outward = [names[frame.function, frame.home] for frame in reversed(location.frames)]
-        steps = tuple(step(name, index, depth > 0) for depth, name in enumerate(outward))
-        fillers.update(s for s, name in zip(steps, outward, strict=True) if name in filler_names)
-        by_location.append(steps)
-    has_inlined = any(len(steps) > 1 for steps in by_location)
-    steps_at = by_location.__getitem__
-    step_at = [steps[0] for steps in by_location].__getitem__
-    labels, truncated = profile.root_labels, Ending.TRUNCATED
-    mark = step(TRUNCATED, None, False)
+        flags = IS_USER if in_kernel is not None and index not in in_kernel else 0
+        for frame in reversed(location.frames):
+            location_steps.append(numbers[names[frame.function, frame.home]] | flags)
+            flags |= IS_INLINED
 
-    def path_of(stack: Stack) -> tuple[Step, ...]:
-        outward = stack.locations[::-1]
-        path = tuple(
-            chain.from_iterable(map(steps_at, outward)) if has_inlined else map(step_at, outward)
-        )
-        if fillers and not fillers.isdisjoint(path):
-            pairs = zip(path, (None, *path), strict=False)
-            path = tuple(each for each, last in pairs if each != last or each not in fillers)
-        if stack.ending is truncated:
-            return (*path[:labels], mark, *path[labels:])
-        return path
+    # Stacks are innermost first, so they are taken last to first and the whole is then reversed.
+    rows = [stack.locations for stack in reversed(profile.stacks)]
+    starts = starts_of(np.fromiter(map(len, rows), np.int64, len(rows))[::-1])
+    locations = np.fromiter(chain.from_iterable(rows), np.int32, starts[-1])[::-1]
+    if len(location_steps) > len(profile.locations):
+        sizes = np.array([len(each.frames) for each in profile.locations])
+        starts = starts_of(sizes[locations])[starts]
+        locations = ranges(starts_of(sizes)[locations], sizes[locations]).astype(np.int32)
+    steps = np.array(location_steps, np.int32)[locations]
+    paths = _without_repeated_fillers(Paths(functions, steps, starts), profile.origin)
+    is_cut = np.array([stack.ending is Ending.TRUNCATED for stack in profile.stacks], np.int64)
+    if not is_cut.any():
+        return paths
+    marked = paths.starts[:-1][is_cut != 0] + profile.root_labels
+    steps = np.insert(paths.steps, marked, numbers[TRUNCATED])
+    return Paths(functions, steps, paths.starts + starts_of(is_cut))
 
-    return path_of
+
+def _without_repeated_fillers(paths: Paths, origin: Origin) -> Paths:
+    """Merge each run of a label such as `[unknown]`, since several in a row say no more than one.
+
+    Stacks that another tool has named stay as it wrote them.
+    """
+    is_ours = origin in ("recording", "perfcore")
+    is_filler = np.array([is_label(name) if is_ours else name == OTHER for name in paths.functions])
+    if not is_filler.any():
+        return paths
+    keep = ~is_filler[paths.ids] | (paths.steps != np.roll(paths.steps, 1))
+    keep[paths.starts[:-1]] = True
+    return paths.only(keep)
 
 
 def is_label(name: str) -> bool:

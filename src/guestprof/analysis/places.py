@@ -1,6 +1,6 @@
 """Weight by where the code is: by source line, by address and by module."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Hashable, Sequence
 from itertools import chain
 from typing import NamedTuple, TypeVar
@@ -130,20 +130,19 @@ def address_weights(profile: Profile, with_idle: bool) -> list[AddressWeight]:
     return sorted(rows, key=lambda row: (-row.own, row.address, row.name))
 
 
-def sites_of(name: str, profile: Profile, with_idle: bool) -> list[Site]:
-    """Return the addresses at which a function ran, or waited for a call or an interrupt to end."""
+def sites_by_function(profile: Profile, with_idle: bool) -> dict[str, list[Site]]:
+    """Return the addresses at which each function ran, or waited for a call or an interrupt."""
     names = shown_names(profile)
-
-    def key(location: Location, frame: Frame) -> tuple[int | None, int, bool]:
-        return location.mapping, location.address - location.is_return, names[frame] == name
-
-    keys = [[key(each, frame) for frame in each.frames] for each in profile.locations]
-    own, total = _weights_by_key(profile, with_idle, keys)
-    return [
-        Site(mapping, address, own=own[mapping, address, is_ours], total=weight)
-        for (mapping, address, is_ours), weight in total.items()
-        if is_ours
+    keys = [
+        [(names[frame], each.mapping, each.address - each.is_return) for frame in each.frames]
+        for each in profile.locations
     ]
+    own, total = _weights_by_key(profile, with_idle, keys)
+    sites = defaultdict[str, list[Site]](list)
+    for key, weight in total.items():
+        name, mapping, address = key
+        sites[name].append(Site(mapping, address, own=own[key], total=weight))
+    return sites
 
 
 def module_weights(profile: Profile, with_idle: bool) -> list[ModuleWeight]:

@@ -8,7 +8,8 @@ from collections import Counter, defaultdict
 from typing import NamedTuple
 
 from guestprof.analysis.functions import FunctionWeight, hottest_functions
-from guestprof.analysis.named import NamedStacks, distinct_names, step_maker
+from guestprof.analysis.named import NamedStacks, function_names, stack_paths
+from guestprof.analysis.paths import FLAG_BITS, IS_INLINED
 from guestprof.profile.model import Profile
 
 # Beneath a function, this many inlined ones are listed, each with at least this share of the whole.
@@ -36,19 +37,18 @@ class RealFunction(NamedTuple):
 
 def real_functions(profile: Profile, with_idle: bool) -> list[RealFunction]:
     """Return the weight of each real function, hottest self first."""
-    names = distinct_names(frame for each in profile.locations for frame in each.frames)
+    names = function_names(profile)
     files = {name: home for (_, home), name in names.items() if home}
-    path_of = step_maker(profile, names, lambda name, _, is_inlined: (name, is_inlined))
+    paths = stack_paths(profile, names)
+    leaves = paths.steps[paths.starts[1:] - 1].tolist()
+    real = paths.only((paths.steps & IS_INLINED) == 0).as_names()
     real_paths = Counter[tuple[str, ...]]()
     inlined_in = defaultdict[str, Counter[str]](Counter)
-    for stack, weight in zip(profile.stacks, profile.weights(with_idle), strict=True):
+    for path, leaf, weight in zip(real, leaves, profile.weights(with_idle), strict=True):
         if weight:
-            path = path_of(stack)
-            real = tuple(name for name, is_inlined in path if not is_inlined)
-            real_paths[real] += weight
-            leaf, is_inlined = path[-1]
-            if is_inlined:
-                inlined_in[real[-1]][leaf] += weight
+            real_paths[path] += weight
+            if leaf & IS_INLINED:
+                inlined_in[path[-1]][paths.functions[leaf >> FLAG_BITS]] += weight
     least = _SMALLEST_INLINED * real_paths.total()
 
     def with_inlined(row: FunctionWeight) -> RealFunction:

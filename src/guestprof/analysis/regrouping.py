@@ -1,12 +1,11 @@
 """Regrouping a profile's samples as the formats of other tools need them."""
 
 from dataclasses import replace
-from functools import cache
 from typing import NamedTuple
 
 import numpy as np
 
-from guestprof.analysis.named import distinct_names, path_maker, shown_names
+from guestprof.analysis.named import function_names, shown_names, stack_paths
 from guestprof.analysis.reshaping import label_location
 from guestprof.profile.model import TRUNCATED, Ending, Profile, Samples, Stack
 
@@ -83,9 +82,7 @@ def lanes(profile: Profile, with_idle: bool) -> list[Lane]:
         owners, titles = samples.context, [each.thread or "" for each in profile.contexts]
     else:
         owners, titles = samples.cpu, ["all"] if "cpu" in profile.lacks else []
-    frames = (frame for each in profile.locations for frame in each.frames)
-    path_of = path_maker(profile, distinct_names(frames))
-    path_at = cache(lambda index: path_of(profile.stacks[index]))
+    path_at = stack_paths(profile, function_names(profile)).as_names().__getitem__
     order = np.lexsort((samples.time_ns, owners))
     result = []
     for in_lane in np.split(order, np.flatnonzero(np.diff(owners[order])) + 1):

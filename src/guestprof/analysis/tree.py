@@ -1,25 +1,27 @@
 """Merging stacks from their roots into a call tree, and listing its branches."""
 
 import heapq
-from collections import defaultdict
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from itertools import count
-from operator import itemgetter
-from typing import NamedTuple
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
 
 from guestprof.analysis.named import NamedStacks
-
-_Weighted = tuple[tuple[str, ...], int]
-_weight = itemgetter(1)
+from guestprof.analysis.paths import Paths
 
 
-@dataclass
+@dataclass(slots=True)
 class CallNode:
     """A function at one place in a call tree, with the weight of the stacks that pass there."""
 
     name: str
     total: int = 0
     children: dict[str, "CallNode"] = field(default_factory=dict)
+    # Its sums of any other weights.
+    others: tuple[float, ...] = ()
 
 
 class Branch(NamedTuple):
@@ -32,24 +34,40 @@ class Branch(NamedTuple):
 
 
 def call_tree(stacks: NamedStacks, least: float = 0) -> CallNode:
-    """Return the root of the call tree.
+    """Return the root of the call tree, as `tree_of_paths` does."""
+    weights = np.array(list(stacks.weights.values()))
+    return tree_of_paths(Paths.of_names(stacks.weights), weights, least)
 
-    A node that weighs less than `least` is given no children, which saves most of the work.
+
+def tree_of_paths(
+    paths: Paths, weights: NDArray[Any], least: float = 0, others: Sequence[NDArray[Any]] = ()
+) -> CallNode:
+    """Return the root of the call tree of paths that have these weights.
+
+    A node that weighs less than `least` is given no children, which saves most of the work. Each
+    array of `others` has more weights of the paths, which are only added up.
     """
-    root = CallNode("all", sum(stacks.weights.values()))
-    waiting: list[tuple[CallNode, int, list[_Weighted]]] = [(root, 0, list(stacks.weights.items()))]
-    while waiting:
-        node, depth, paths = waiting.pop()
-        groups = defaultdict[str, list[_Weighted]](list)
-        for each in paths:
-            try:  # noqa: SIM105 (this runs for millions of frames, and `suppress` is slow)
-                groups[each[0][depth]].append(each)
-            except IndexError:
-                pass  # The path ends at this node.
-        for name, group in groups.items():
-            child = node.children[name] = CallNode(name, sum(map(_weight, group)))
-            if child.total >= least:
-                waiting.append((child, depth + 1, group))
+    rows = np.flatnonzero(weights)
+    root = CallNode("all", weights.sum().item(), others=tuple(each.sum().item() for each in others))
+    ids, lengths, kinds = paths.ids, paths.lengths, len(paths.functions)
+    # The tree grows by one depth at a time. Each path that goes on has its node among `parents`.
+    parents, parent_of, depth = [root], np.zeros(len(rows), np.int64), 0
+    while len(rows):
+        keys = parent_of * kinds + ids[paths.starts[rows] + depth]
+        order = np.argsort(keys)
+        keys, rows = keys[order], rows[order]
+        firsts = np.flatnonzero(np.diff(keys, prepend=-1))
+        totals, *more = (np.add.reduceat(each[rows], firsts) for each in (weights, *others))
+        columns = keys[firsts].tolist(), totals.tolist(), *(each.tolist() for each in more)
+        nodes = []
+        for key, total, *sums in zip(*columns, strict=True):
+            name = paths.functions[key % kinds]
+            nodes.append(CallNode(name, total, {}, tuple(sums)))
+            parents[key // kinds].children[name] = nodes[-1]
+        node_of = np.repeat(np.arange(len(firsts)), np.diff(firsts, append=len(rows)))
+        depth += 1
+        goes_on = (totals[node_of] >= least) & (lengths[rows] > depth)
+        parents, parent_of, rows = nodes, node_of[goes_on], rows[goes_on]
     return root
 
 

@@ -25,6 +25,7 @@ def load(
     elf: AnyFiles = (),
     symbols: AnyFiles = (),
     sysroot: AnyPath | None = None,
+    perf_event: str | None = None,
 ) -> Profile:
     """Open a recording or another tool's file, as every reading verb does.
 
@@ -39,6 +40,7 @@ def load(
     if not (is_file or isinstance(source, str | os.PathLike | bytes)):
         raise checks.wrong_type("source", "a path, bytes or a file opened in binary mode", source)
     options = _naming_options(elf, symbols, sysroot)
+    options = replace(options, perf_event=checks.optional_text("perf_event", perf_event))
     with python_warnings() as notify:
         return open_with_notices(source, options, notify)
 

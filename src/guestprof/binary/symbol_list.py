@@ -16,6 +16,8 @@ from guestprof.machine import PAGE
 _ROW = re.compile(
     r"\s*(?:0x)?([0-9a-fA-F]{8,16})\s+(?:([0-9a-fA-F]{8,16})\s+)?([A-Za-z?])\s+([^\t]*[^\s])(\t.*)?"
 )
+# What a kernel's log puts before a line: a level, a time or a date, a caller, or syslog's header.
+_LOG_PREFIX = re.compile(r"(?:.{0,64}? kernel: |kern\s*:\w+\s*: |<\d+>|\[[^\]]{1,40}\] ?)*")
 _MODULE = re.compile(r"\s\[([\w.-]+)\]$")
 # What a linker script puts at the edges of code.
 _START_MARK = re.compile(r"_+s?(init|exit)?text|__\w+_(start|begin)|__start_\w+")
@@ -113,6 +115,8 @@ def _module_ranges(symbols: list[Symbol], rows: list[_Row]) -> list[range]:
 def _rows(text: str) -> Iterator[_Row]:
     """Yield the lines that give a symbol. A list that was saved from a console has others too."""
     for line in text.splitlines():
+        if not _ROW.match(line) and (prefix := _LOG_PREFIX.match(line)):
+            line = line[prefix.end() :]
         module = _MODULE.search(line := line.rstrip())
         if not (row := _ROW.fullmatch(line[: module.start()].rstrip() if module else line)):
             continue

@@ -26,6 +26,7 @@ if TYPE_CHECKING:
     metavar="FILE",
     help="Read a file from `dump-guest-memory` instead.",
 )
+@options.full_names_option
 @options.json_option
 @click.option("--threads", is_flag=True, help="Also show every thread, and what it waits on.")
 @click.option(
@@ -63,6 +64,7 @@ def dump(
     target: "TargetOptions",
     files: "NamingFiles",
     core: Path | None,
+    full_names: bool,
     as_json: bool,
     threads: bool,
     repeat: int,
@@ -120,6 +122,7 @@ def dump(
         threads=threads,
     )
     result = operation.dump(wanted, TerminalObserver())
-    terminal.result(dump_json(result.dump) + "\n" if as_json else dump_text(result.dump))
+    width = None if full_names else terminal.width()
+    terminal.result(dump_json(result.dump) + "\n" if as_json else dump_text(result.dump, width))
     if result.failure:
         raise result.failure

@@ -121,6 +121,9 @@ _OPTIONS: tuple[Callable[[Any], Any], ...] = (
         "Put a frame for each beneath the stacks. [default: merge them]",
         type=click.Choice(["cpu", "program", "thread"]),
     ),
+    click.option(
+        "--perf-event", metavar="NAME", help="Read this one of the events of `perf script`."
+    ),
     renaming_options,
     sysroot_option,
     ssh_options,
@@ -186,6 +189,7 @@ def reading_options(verb: Callable[..., Any]) -> Callable[..., Any]:
             sysroot=flags.pop("sysroot"),
             files_are_spare=is_from_config("elves", "symbols", "sysroot"),
             host_is_optional=is_from_config("host"),
+            perf_event=flags.pop("perf_event"),
             ssh=flags.pop("ssh"),
         )
         return verb(*arguments, reading=reading, **flags)

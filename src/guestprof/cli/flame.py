@@ -69,7 +69,9 @@ def _minimum_width(_: object, __: object, text: str | None) -> MinimumWidth | No
     help="Leave narrower frames out. [default: 0.005%]",
 )
 @click.option("--hash", is_flag=True, expose_value=False, help="Colour by name, as is always done.")
-@click.option("--no-source", is_flag=True, help="Leave the text of source lines out of a page.")
+@click.option(
+    "--no-source", is_flag=True, help="Leave source lines and instructions out of a page."
+)
 @source_option
 @reading_options
 def flame(

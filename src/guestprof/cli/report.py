@@ -1,6 +1,5 @@
 """The verb `report`."""
 
-import shutil
 from functools import partial
 from typing import TYPE_CHECKING, Literal
 
@@ -8,7 +7,7 @@ import click
 
 from guestprof.cli import terminal
 from guestprof.cli.filters import reading_options
-from guestprof.cli.options import Verb, profile_argument
+from guestprof.cli.options import Verb, full_names_option, profile_argument
 
 if TYPE_CHECKING:
     from guestprof.ops.profiles import Profile, ProfileOptions
@@ -17,8 +16,8 @@ if TYPE_CHECKING:
 _ROWS_ON_TERMINAL = 30
 # Unless -n is given, the table of a tree leaves out branches with a smaller share.
 _SMALLEST_BRANCH = 0.005
-# Wide enough for a pager or a pull request, and for any C name.
-_WIDTH_IN_A_PIPE = 200
+# The default table is laid out for this width where there is no terminal to ask.
+_NARROW = 80
 
 # The views that a flag of the same name asks for.
 _VIEWS: "dict[ViewName, str]" = {
@@ -61,7 +60,7 @@ def _view_options(verb: Verb) -> Verb:
 )
 @click.option("--sort", type=click.Choice(["self", "total"]), default="self", show_default=True)
 @click.option("--flat", is_flag=True, help="Rank inlined functions too, each in its own row.")
-@click.option("--full-names", is_flag=True, help="Do not shorten long names.")
+@full_names_option
 @click.option("--json", "as_json", is_flag=True, help="Print JSON in place of the table.")
 @reading_options
 def report(
@@ -126,11 +125,15 @@ def _chosen_view(flags: dict[str, bool], function: str | None) -> "ViewName":
 
 def print_table(result: "Report", *, full_names: bool = False) -> None:
     """Print a report as text, with names shortened to fit the terminal unless `full_names`."""
-    from guestprof.output.report_text import report_text
+    from guestprof.ops.report import RealFunctionView
+    from guestprof.output.report_text import Styles, report_text
 
-    width = None if full_names else shutil.get_terminal_size((_WIDTH_IN_A_PIPE, 0)).columns
-    bold = partial(terminal.styled, style=terminal.BOLD, descriptor=1)
-    terminal.result(report_text(result, width=width, style_heading=bold))
+    width = (
+        terminal.width(_NARROW) if isinstance(result.view, RealFunctionView) else terminal.width()
+    )
+    colours = terminal.BOLD, terminal.RED, terminal.YELLOW
+    styles = Styles(*(partial(terminal.styled, style=each, descriptor=1) for each in colours))
+    terminal.result(report_text(result, width=None if full_names else width, styles=styles))
 
 
 def print_report(profile: "Profile", *, limit: int | None = None) -> None:

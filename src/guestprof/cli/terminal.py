@@ -12,7 +12,7 @@ from guestprof.notices import Level, Notice
 from guestprof.ops.common import write_all
 from guestprof.output.text import printable
 
-BOLD, DIM, RED, YELLOW = "1", "2", "1;31", "33"
+BOLD, RED, YELLOW = "1", "1;31", "33"
 
 # Wide enough for a pager or a pull request, and for any C name.
 _WIDTH_IN_A_PIPE = 200

@@ -69,7 +69,7 @@ class Tables(TerminalObserver):
             *vcpu_lines(view.vcpus, 0, max(len(view.vcpus), 1)),
             "",
             *thread_lines(view, _MOST_THREADS),
-            *function_lines(view, self._order, limit),
+            *function_lines(view, self._order, limit, terminal.width()),
         ]
         terminal.result("".join(line + "\n" for line in lines))
 
@@ -145,7 +145,7 @@ class LiveTable(Tables):
         threads = thread_lines(view, min(height // 6, _MOST_THREADS))
         lines += [(line, "" if index else terminal.BOLD) for index, line in enumerate(threads)]
         room = max(height - len(lines) - 2, 0)
-        heading, *rows = function_lines(view, self._order, min(self._limit or room, room))
+        heading, *rows = function_lines(view, self._order, min(self._limit or room, room), width)
         lines += [(heading, terminal.BOLD), *((row, "") for row in rows), *[("", "")] * height]
         lines[height - 1 :] = [(self._legend().ljust(width), _REVERSE)]
         self._screen.draw(

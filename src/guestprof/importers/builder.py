@@ -38,7 +38,7 @@ def label_for(module: str) -> str:
 
 
 class ProfileBuilder:
-    """Collects samples of weight 1, and keeps each distinct location, stack and context once."""
+    """Collects samples, and keeps each distinct location, stack and context once."""
 
     def __init__(self, origin: Origin) -> None:
         self._origin = origin
@@ -57,14 +57,21 @@ class ProfileBuilder:
         return number
 
     def add_sample(
-        self, locations: tuple[int, ...], *, time_ns: int, cpu: int, context: Context, is_idle: bool
+        self,
+        locations: tuple[int, ...],
+        *,
+        time_ns: int,
+        cpu: int,
+        context: Context,
+        is_idle: bool,
+        weight: int = 1,
     ) -> None:
         """Add a sample whose stack is `locations`, innermost first."""
         is_user = locations[0] not in self._in_kernel
         stack = self._stacks[locations]
         # The fields of `Samples`, in order. The address space and the last three are unknown.
         owner = self._contexts[context]
-        self._rows.extend((time_ns, cpu, is_user, is_idle, -1, stack, owner, 1, 0, 0, 0))
+        self._rows.extend((time_ns, cpu, is_user, is_idle, -1, stack, owner, weight, 0, 0, 0))
 
     def profile(self) -> Profile:
         """Return the profile, with its samples in order of time and the first at time zero."""

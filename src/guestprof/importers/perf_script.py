@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from functools import lru_cache
 from typing import NamedTuple
 
+from guestprof.errors import GuestprofError
 from guestprof.importers.builder import ProfileBuilder, label_for
 from guestprof.importers.source import Source, text_of
 from guestprof.notices import FileNotice
@@ -33,14 +34,17 @@ _FIRST_KERNEL_ADDRESS = 0xFF00 << 48
 _INTERRUPT = re.compile(
     r"asm_sysvec_\w+|(?:asm_)?common_interrupt|apic_timer_interrupt|el1h?_(?:64_)?irq"
 )
-_CLOCKS = (b"cpu-clock", b"task-clock")
+_CLOCKS = ("cpu-clock", "task-clock")
+# The units that count for the cores of Intel's and Arm's CPUs, with an event and its modifiers.
+_ON_ONE_KIND_OF_CORE = re.compile(r"(?:cpu|armv\d|apple)\w*/([^/]+)/(\w*)")
+_LARGEST_SUM = (1 << 63) - 1
 _LINES_JUDGED = 2000
 
 
 class _Header(NamedTuple):
     """What the first line of a sample says. The time and the CPU are None if it omits them."""
 
-    event: bytes
+    event: str
     period: int
     time_ns: int | None
     cpu: int | None
@@ -59,47 +63,76 @@ class _FrameLine(NamedTuple):
 
 def is_perf_script(head: bytes) -> bool:
     """Whether the start of a file has a sample's header, with a frame below it or on its line."""
-    lines = [line for line in head.splitlines() if line[:1] not in b"#"][:_LINES_JUDGED]
+    lines = [line for line in head.splitlines() if line and not _is_comment(line)][:_LINES_JUDGED]
     for line, below in zip(lines, [*lines[1:], b""], strict=False):
         if header := _HEADER.fullmatch(line.rstrip()):
-            if below[:1].isspace() and _FRAME.fullmatch(below) and not _HEADER.fullmatch(below):
+            is_plain = below[:1].isspace() or header["time"] or header["event"]
+            if is_plain and _is_frame(below.rstrip()) and not _HEADER.fullmatch(below):
                 return True
             if header["time"] and header["event"] and _FRAME.fullmatch(header["rest"]):
                 return True
     return False
 
 
-def read_perf_script(source: Source) -> Profile | None:
+def read_perf_script(source: Source, wanted: str | None = None) -> Profile | None:
     """Return the profile of one event, or None if the text holds no sample.
 
-    An event that measures time is preferred, and then the one with the most samples. Each sample
-    counts once. Samples stand for a length of time only if the event is a clock.
+    Unless one is `wanted`, an event that measures time is preferred, and then the one with the most
+    samples. Where a CPU has several kinds of core, their events of one name count as one.
     """
-    events: dict[bytes, _EventSamples] = {}
+    events: dict[str, _EventSamples] = {}
     for header, lines in _samples(source):
-        if header.event not in events:
-            events[header.event] = _EventSamples()
-        events[header.event].add(header, lines)
+        name = header.event if wanted == header.event else _plain_event(header.event)
+        if name not in events:
+            events[name] = _EventSamples()
+        events[name].add(header, lines)
     if not events:
         return None
-    chosen = max(events, key=lambda name: (_measures_time(name), events[name].periods.total()))
-    if others := ", ".join(text_of(name) for name in list(events)[:5] if name != chosen):
+    if wanted:
+        chosen = next((name for name in events if wanted in (name, name.partition(":")[0])), None)
+        if chosen is None:
+            raise GuestprofError(
+                f"{source.name} has no event {wanted}.", f"It has {', '.join(list(events)[:9])}."
+            )
+    else:
+        chosen = max(events, key=lambda name: (_measures_time(name), events[name].periods.total()))
+    if others := ", ".join(name for name in list(events)[:5] if name != chosen and not wanted):
         _log.debug(
             "The event %s of %s is read: events that measure time come first, and then the one "
             "with the most samples.",
-            text_of(chosen),
+            chosen,
             source.name,
         )
-        text = f"{source.name} has several events. {text_of(chosen)} was read, and not {others}."
-        source.notices.append(FileNotice("perf-several-events", text, file_name=source.name))
+        text = f"{source.name} has several events. {chosen} was read, and not {others}."
+        remedy = "--perf-event picks another."
+        source.notices.append(
+            FileNotice("perf-several-events", text, remedy, file_name=source.name)
+        )
+    if events[chosen].spent > _LARGEST_SUM:
+        raise source.limit_error("its periods add up to more than 2**63")
     is_clock = chosen.startswith(_CLOCKS)
     if not is_clock:
         _log.debug("The event of %s is not a clock, so its samples stand for no time.", source.name)
     return events[chosen].profile(is_clock=is_clock)
 
 
-def _measures_time(event: bytes) -> bool:
-    return event.startswith(_CLOCKS) or b"cycles" in event
+@lru_cache(maxsize=64)
+def _plain_event(event: str) -> str:
+    """Return an event's name without its kind of core: `cycles:P` for `cpu_atom/cycles/P`."""
+    found = _ON_ONE_KIND_OF_CORE.fullmatch(event)
+    return ":".join(filter(None, found.groups())) if found else event
+
+
+def _measures_time(event: str) -> bool:
+    return event.startswith(_CLOCKS) or "cycles" in event
+
+
+def _is_comment(line: bytes) -> bool:
+    """Return whether a line is a comment of perf's. A thread's name may begin with `#` too."""
+    if not line.startswith(b"#"):
+        return False
+    found = _HEADER.fullmatch(line.rstrip())
+    return not (found and found["time"] and found["event"])
 
 
 def _samples(source: Source) -> Iterator[tuple[_Header, tuple[bytes, ...]]]:
@@ -115,7 +148,7 @@ def _samples(source: Source) -> Iterator[tuple[_Header, tuple[bytes, ...]]]:
             if header and frames:
                 yield header, tuple(frames)
             header, frames, has_blank_lines = None, [], True
-        elif text.startswith(b"#"):
+        elif _is_comment(text):
             continue
         elif not text.startswith(b"\t") and (found := _match_header(text)):
             if header and frames:
@@ -143,7 +176,11 @@ def _match_header(line: bytes) -> re.Match[bytes] | None:
 
 
 def _is_frame(line: bytes) -> bool:
-    return line[:1].isspace() and bool(_FRAME.fullmatch(line))
+    """Return whether a line is a frame. With no indent, a word such as `added` is no address."""
+    found = _FRAME.fullmatch(line)
+    if not found or line[:1].isspace():
+        return bool(found)
+    return bool(found["rest"]) and (line.endswith(b")") or not found["address"].isalpha())
 
 
 def _parse_header(found: re.Match[bytes]) -> _Header:
@@ -153,7 +190,7 @@ def _parse_header(found: re.Match[bytes]) -> _Header:
         time_ns = int(seconds + fraction.ljust(9, b"0"))
     cpu = int(found["cpu"] or -1)
     return _Header(
-        event=found["event"] or b"",
+        event=text_of(found["event"] or b""),
         period=int(found["period"] or 0),
         time_ns=time_ns,
         cpu=cpu if cpu >= 0 else None,
@@ -231,7 +268,13 @@ class _EventSamples:
             cpu=header.cpu or 0,
             context=header.context,
             is_idle=is_idle,
+            weight=header.period,
         )
+
+    @property
+    def spent(self) -> int:
+        """The sum of all samples' periods."""
+        return sum(period * count for period, count in self.periods.items())
 
     def _stack(self, entries: list[_FrameLine]) -> tuple[tuple[int, ...], bool]:
         """Return the numbers of a stack's locations, and whether an interrupt is in it."""
@@ -254,12 +297,19 @@ class _EventSamples:
         return tuple(locations), has_interrupt
 
     def profile(self, *, is_clock: bool) -> Profile:
-        """Return the profile. A clock's periods are nanoseconds, which give the sampling rate."""
+        """Return the profile. Samples count once each if all have one period, and else by theirs.
+
+        A clock's periods are nanoseconds, which give the sampling rate.
+        """
         profile = self._builder.profile()
         profile.lacks = frozenset(self._lacks)
         recording = profile.recording
-        if is_clock and (spent_ns := sum(period * n for period, n in self.periods.items())):
-            recording.rate = 1e9 * self.periods.total() / spent_ns
+        if len(self.periods) > 1 and 0 not in self.periods:
+            profile.unit = "nanoseconds" if is_clock else "events"
+            return profile
+        profile.samples.weight[:] = 1
+        if is_clock and self.spent:
+            recording.rate = 1e9 * self.periods.total() / self.spent
             recording.ticks = round(recording.duration * recording.rate) + 1
             recording.duration = recording.ticks / recording.rate
         return profile

@@ -11,6 +11,7 @@ from functools import partial
 from itertools import chain
 
 from guestprof.errors import GuestprofError
+from guestprof.memory_limit import largest_unpacked_size
 from guestprof.notices import FileNotice, Notice
 
 _log = logging.getLogger(__name__)
@@ -71,8 +72,13 @@ class Source:
         self._blocks = blocks
 
     def whole(self) -> bytes:
-        """Return all of the content."""
-        return b"".join(self._blocks)
+        """Return all of the content. Raises MemoryError as soon as that is too much to read."""
+        content, room = io.BytesIO(), largest_unpacked_size()
+        for block in self._blocks:
+            if content.tell() + len(block) > room:
+                raise MemoryError
+            content.write(block)
+        return content.getvalue()
 
     def batches(self) -> Iterator[tuple[int, list[bytes]]]:
         """Yield lists of lines without their line ends, each after the number of its first line."""

@@ -14,6 +14,7 @@ _logger = logging.getLogger(__name__)
 # What a format makes of a unit that it has no word for.
 _UNSAID = {
     ("nanoseconds", "folded"): "which folded stacks have no way to say",
+    ("events", "trace-event"): "each of which is drawn as one nanosecond",
     ("instructions", "folded"): "which folded stacks have no way to say",
     ("instructions", "speedscope"): "which speedscope shows as plain numbers",
     ("instructions", "trace-event"): "each of which is drawn as one nanosecond",

@@ -66,6 +66,8 @@ class ProfileOptions:
     with_threads: bool = False
     # Whether to set `filters.wall` where the profile has waiting, and no filter stands against it.
     prefers_wall: bool = False
+    # Which of the events of `perf script` to read. None picks the one that measures time.
+    perf_event: str | None = None
     # How to fetch an ssh:// URL. None leaves all to the user's own ssh configuration.
     ssh: "SshSettings | None" = None
 
@@ -109,13 +111,15 @@ def open_profiles(
 
 def _load(source: ProfileSource, options: ProfileOptions) -> Profile:
     if isinstance(source, NamedInput):
-        return load_profile(source.file, source.name)
+        return load_profile(source.file, source.name, options.perf_event)
     if isinstance(source, str) and source.startswith("ssh://"):
         from guestprof.shell.opening import fetch_url
         from guestprof.shell.ssh import SshSettings
 
-        return load_profile(fetch_url(source, options.ssh or SshSettings()), source)
-    return load_profile(source)
+        return load_profile(
+            fetch_url(source, options.ssh or SshSettings()), source, options.perf_event
+        )
+    return load_profile(source, perf_event=options.perf_event)
 
 
 def _label(source: ProfileSource) -> str:

@@ -21,7 +21,7 @@ _INSTRUCTION_WIDTH = 44
 _MOST_LISTINGS = 5
 
 
-class _Entry(NamedTuple):
+class Entry(NamedTuple):
     """A source line or an instruction, as a row of a table."""
 
     # The line's number or the instruction's address.
@@ -31,12 +31,12 @@ class _Entry(NamedTuple):
     total: int = 0
 
 
-class _Table(NamedTuple):
+class CodeTable(NamedTuple):
     title: str
     position_heading: str
     text_heading: str
     # None stands for rows that are left out.
-    entries: list[_Entry | None]
+    entries: list[Entry | None]
 
 
 def annotation_text(
@@ -49,9 +49,6 @@ def annotation_text(
     """Return an annotation as text, with `context` rows on each side of those with samples."""
     function = annotation.function
     scale = Scale.of(annotation.profile, annotation.with_idle)
-    tables = [_source_table(each, context) for each in annotation.sources]
-    for listing in annotation.listings[:_MOST_LISTINGS]:
-        tables.append(_instruction_table(listing, annotation.frame_names, context))
 
     def share(weight: int) -> str:
         return f"{amount(weight, scale.unit)} ({percent(weight, scale.whole)})"
@@ -61,7 +58,7 @@ def annotation_text(
         "Shares below are of that total.",
         *map(str, annotation.notes),
     ]
-    for table in tables:
+    for table in tables_of(annotation, context):
         heading, *rows = _aligned_lines(table, scale, function.total)
         lines += ["", printable(table.title), style_heading(heading)]
         for entry, row in zip(table.entries, rows, strict=True):
@@ -72,29 +69,39 @@ def annotation_text(
     return "\n".join(lines) + "\n"
 
 
-def _source_table(source: SourceListing, context: int | None) -> _Table:
+def tables_of(annotation: Annotation, context: int | None) -> list[CodeTable]:
+    """Return a table for each source file, and then for each place where the function's code is."""
+    tables = [_source_table(each, context) for each in annotation.sources]
+    for listing in annotation.listings[:_MOST_LISTINGS]:
+        tables.append(_instruction_table(listing, annotation.frame_names, context))
+    return tables
+
+
+def _source_table(source: SourceListing, context: int | None) -> CodeTable:
     """Return the table of one source file. If that was not found, it has only line numbers."""
     sampled = {each.line: each for each in source.lines}
     reach = _LINES_OF_CONTEXT if context is None else context
-    entries: list[_Entry | None] = []
+    entries: list[Entry | None] = []
     for number in _with_context(sampled, range(1, len(source.file_text) + 1), reach):
         if number is None:
             entries.append(None)
             continue
-        entry = _Entry(str(number or "?"), line_text(source.file_text, number).expandtabs())
+        entry = Entry(str(number or "?"), line_text(source.file_text, number).expandtabs())
         if number and number in sampled:
             entry = entry._replace(own=sampled[number].own, total=sampled[number].total)
         entries.append(entry)
     title = str(source.path or source.file or "Code with no source line")
-    return _Table(title, "Line", "Source", entries)
+    return CodeTable(title, "Line", "Source", entries)
 
 
-def _instruction_table(listing: Listing, functions: Collection[str], context: int | None) -> _Table:
+def _instruction_table(
+    listing: Listing, functions: Collection[str], context: int | None
+) -> CodeTable:
     """Return the table of one listing. A source line is named at the first of its instructions."""
     instructions = listing.instructions
     sampled = [index for index, each in enumerate(instructions) if each.total]
     reach = _INSTRUCTIONS_OF_CONTEXT if context is None else context
-    entries: list[_Entry | None] = []
+    entries: list[Entry | None] = []
     last_place = ""
     for index in _with_context(sampled, range(len(instructions)), reach):
         if index is None:
@@ -105,9 +112,9 @@ def _instruction_table(listing: Listing, functions: Collection[str], context: in
         place = _place(instruction.frames, functions)
         new_place = place if place != last_place else ""
         text = f"{instruction.text:<{_INSTRUCTION_WIDTH}}  {new_place}".rstrip()
-        entries.append(_Entry(f"{instruction.address:x}", text, instruction.own, instruction.total))
+        entries.append(Entry(f"{instruction.address:x}", text, instruction.own, instruction.total))
         last_place = place
-    return _Table(listing.title, "Address", "Instruction", entries)
+    return CodeTable(listing.title, "Address", "Instruction", entries)
 
 
 def _with_context(marked: Collection[int], existing: range, reach: int) -> Iterator[int | None]:
@@ -129,13 +136,13 @@ def _with_context(marked: Collection[int], existing: range, reach: int) -> Itera
             last = number
 
 
-def _aligned_lines(table: _Table, scale: Scale, function_total: int) -> Iterator[str]:
+def _aligned_lines(table: CodeTable, scale: Scale, function_total: int) -> Iterator[str]:
     """Return a table's heading and rows as lines, with shares of the function's total."""
 
     def figures(weight: int) -> list[str]:
         return [scale.plain(weight), percent(weight, function_total)] if weight else []
 
-    def row(entry: _Entry | None) -> Row:
+    def row(entry: Entry | None) -> Row:
         if entry is None:
             return Row([], "...")
         return Row([figures(entry.own), figures(entry.total), [entry.position]], entry.text)

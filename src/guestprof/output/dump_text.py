@@ -9,6 +9,7 @@ from guestprof.analysis.dump_motion import FrameMotion, Motion, commonest, motio
 from guestprof.analysis.dumped_stack import StackFrame
 from guestprof.analysis.dumped_threads import Status, ThreadDump
 from guestprof.guest.moment import RUNNING
+from guestprof.output.short_names import LEAST_ROOM, short_names
 from guestprof.output.text import printable
 from guestprof.profile.model import NOT_READ, TRUNCATED, Ending, Frame
 
@@ -25,9 +26,13 @@ _MARKS = {Motion.STILL: "=", Motion.WITHIN: "~", Motion.MOVED: " ", Motion.UNKNO
 # Recursion through up to this many frames is folded, if that saves enough lines.
 _LONGEST_CYCLE, _FEWEST_FOLDED = 16, 4
 _MOST_PLACES = 4
+# An address and a source line take about this many characters of a frame's line.
+_BESIDE_NAME, _LONGEST_NAME = 40, 100
 
 
-def dump_text(dump: Dump) -> str:
+def dump_text(dump: Dump, width: int | None = None) -> str:
+    """Return the text. Long names are shortened if there is a `width` to fit."""
+    dump = _with_short_names(dump, width) if width else dump
     state, count = dump.state, len(dump.run_states)
     lines = [_RUN_STATES.get(state, f"The guest is stopped ({state}), and is left so.")]
     could_move = RUNNING in dump.run_states[:-1]
@@ -43,6 +48,29 @@ def dump_text(dump: Dump) -> str:
     if dump.threads is not None:
         lines += _thread_lines(dump.threads)
     return "".join(printable(line) + "\n" for line in lines)
+
+
+def _with_short_names(dump: Dump, width: int) -> Dump:
+    """Return a dump whose functions have names that fit a line, and that are still distinct."""
+    stacks = [stack for vcpu in dump.vcpus for stack in vcpu.stacks]
+    names = {frame.function for each in (*stacks, *(dump.threads or ())) for frame in each.frames}
+    room = min(max(width - _BESIDE_NAME, LEAST_ROOM), _LONGEST_NAME)
+    short = short_names(dict.fromkeys(names, room))
+
+    def shortened(frames: Sequence[StackFrame]) -> list[StackFrame]:
+        return [
+            each._replace(source=each.source._replace(function=short[each.function]))
+            for each in frames
+        ]
+
+    vcpus = [
+        vcpu._replace(stacks=[each._replace(frames=shortened(each.frames)) for each in vcpu.stacks])
+        for vcpu in dump.vcpus
+    ]
+    threads = dump.threads and [
+        each._replace(frames=shortened(each.frames)) for each in dump.threads
+    ]
+    return dump._replace(vcpus=vcpus, threads=threads)
 
 
 def _thread_lines(threads: Sequence[ThreadDump]) -> Iterator[str]:

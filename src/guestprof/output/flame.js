@@ -3,7 +3,7 @@
   const page = document.documentElement;
   const byId = (id) => document.getElementById(id);
   const { left, width, character } = byId("frames").dataset;
-  const hint = "Click a frame to zoom in. Escape resets.";
+  const hint = "Click a frame to zoom in. Escape goes back out.";
 
   // A frame's start and end are in units of weight, from the left edge of the whole graph.
   const frames = [...byId("frames").children].map((element) => ({
@@ -59,8 +59,8 @@
   }
 
   // Highlights the frames that match, and shows their share of the whole.
-  function search(text) {
-    pattern = text;
+  function search(typed) {
+    const text = (pattern = typed.trim());
     const matches = matcher(text);
     const found = new Set(text ? frames.filter((f) => f !== root && matches(f.name)) : []);
     for (const frame of frames) frame.element.classList.toggle("match", found.has(frame));
@@ -71,7 +71,10 @@
       weight += Math.max(frame.end - Math.max(frame.start, countedTo), 0);
       countedTo = Math.max(countedTo, frame.end);
     }
-    byId("matched").textContent = text ? `Matched: ${((100 * weight) / root.end).toFixed(1)}%` : "";
+    const share = `${((100 * weight) / root.end).toFixed(1)}%`;
+    // The widths of a comparison are those of neither side, so no share of them is given.
+    const result = byId("frames").dataset.comparison ? `${found.size} frames` : share;
+    byId("matched").textContent = text ? `Matched: ${result}` : "";
   }
 
   function promptForSearch() {
@@ -95,10 +98,21 @@
       event.preventDefault();
       promptForSearch();
     } else if (event.key === "Escape") {
-      zoom(root);
-      search("");
+      if (page.classList.contains("zoomed")) zoom(root);
+      else search("");
     }
   });
+
+  // Keeps the controls in sight, however much larger than the window the graph is.
+  function placeControls() {
+    const { top, left, width: pageWidth, height } = page.getBoundingClientRect(), bar = byId("controls");
+    const below = Math.max(top + height - innerHeight, 0), beside = Math.max(left + pageWidth - innerWidth, 0);
+    bar.setAttribute("transform", `translate(0 ${bar.dataset.top - below})`);
+    byId("buttons").setAttribute("transform", `translate(${-beside} 0)`);
+  }
+  for (const event of ["scroll", "resize"]) window.addEventListener(event, placeControls);
+  root.element.scrollIntoView({ block: "center" });
+  placeControls();
   byId("details").textContent = hint;
   page.classList.add("live");
 })();

@@ -34,8 +34,8 @@ class Style(NamedTuple):
     unit: Unit = "samples"
     # What the weights count, in place of the unit.
     noun: str | None = None
-    # Gives a frame's colour and figures from its path, in place of the usual ones.
-    paint: Callable[[tuple[str, ...]], tuple[str, str]] | None = None
+    # Gives a frame's colour and figures from its node and whether that is the root.
+    paint: Callable[[CallNode, bool], tuple[str, str]] | None = None
 
     @property
     def graph_width(self) -> int:
@@ -52,15 +52,7 @@ class _Box(NamedTuple):
     depth: int
     start: int
     weight: int
-    parent: "_Box | None"
-
-    def path(self) -> tuple[str, ...]:
-        """Return the names from the root to this frame, without the root's own."""
-        names, box = [], self
-        while box.parent:
-            names.append(box.name)
-            box = box.parent
-        return tuple(names[::-1])
+    node: CallNode
 
 
 def flame_svg(
@@ -73,7 +65,7 @@ def flame_svg(
     """Return the SVG file for a call tree. `notes` are printed between subtitle and graph."""
     boxes = list(_boxes(root, style.smallest_share * root.total))
     length = int(style.graph_width / _NOTE_CHARACTER_WIDTH)
-    subtitle, *lines = wrap(printable(subtitle), length - len("Matched: 100.0%  ")) or [""]
+    subtitle, *lines = wrap(printable(subtitle), length) or [""]
     note_lines = [("aside", line) for line in lines]
     note_lines += [("note", line) for note in notes for line in wrap(printable(note), length)]
     top = 62 + _NOTE_HEIGHT * len(note_lines)
@@ -100,14 +92,19 @@ def flame_svg(
             f"{escape(line)}</text>"
             for row, (kind, line) in enumerate(note_lines)
         ),
-        f'<text id="reset" class="button" x="{right - 100}" y="26" tabindex="0">Reset zoom</text>',
-        f'<text id="search" class="button" x="{right}" y="26" tabindex="0">Search (/)</text>',
-        f'<text id="matched" class="aside" x="{right}" y="46"></text>',
-        f'<text id="details" class="aside" x="{_MARGIN}" y="{bottom + 20}"></text>',
         f'<g id="frames" data-left="{_MARGIN}" data-width="{style.graph_width}" '
-        f'data-character="{_CHARACTER_WIDTH}">',
+        f'data-character="{_CHARACTER_WIDTH}" data-comparison="{"yes" if style.paint else ""}">',
         *(_frame(box, root.total, tops[box.depth], style) for box in boxes),
         "</g>",
+        # The script keeps this bar at the bottom of the window.
+        f'<g id="controls" data-top="{bottom + 4}" transform="translate(0 {bottom + 4})">',
+        f'<rect width="100%" height="{height - bottom - 4}"/>',
+        f'<text id="details" class="aside" x="{_MARGIN}" y="18"></text><g id="buttons">',
+        f'<rect x="{right - 310}" width="330" height="{height - bottom - 4}"/>',
+        f'<text id="matched" class="aside" x="{right - 190}" y="18"></text>',
+        f'<text id="reset" class="button" x="{right - 90}" y="18" tabindex="0">Reset zoom</text>',
+        f'<text id="search" class="button" x="{right}" y="18" tabindex="0">Search (/)</text>',
+        "</g></g>",
         f"<script><![CDATA[\n{script}]]></script>",
         "</svg>\n",
     ]
@@ -119,14 +116,14 @@ def _boxes(root: CallNode, least: float) -> Iterator[_Box]:
 
     Children lie from left to right in order of name, so that two graphs line up.
     """
-    waiting: list[tuple[CallNode, int, int, _Box | None]] = [(root, 0, 0, None)]
+    waiting = [(root, 0, 0)]
     while waiting:
-        node, depth, start, parent = waiting.pop()
-        yield (box := _Box(node.name, depth, start, node.total, parent))
+        node, depth, start = waiting.pop()
+        yield _Box(node.name, depth, start, node.total, node)
         for name in sorted(node.children):
             child = node.children[name]
             if child.total >= least:
-                waiting.append((child, depth + 1, start, box))
+                waiting.append((child, depth + 1, start))
             start += child.total
 
 
@@ -136,7 +133,7 @@ def _frame(box: _Box, whole: int, y: int, style: Style) -> str:
     width, name = style.graph_width * box.weight / whole, printable(box.name)
     baseline = y + style.row_height // 2 + 4
     if style.paint:
-        colour, figures = style.paint(box.path())
+        colour, figures = style.paint(box.node, not box.depth)
     else:
         colour = _colour(box)
         figures = f"{amount(box.weight, style.unit, style.noun)}, {percent(box.weight, whole)}"

@@ -52,10 +52,12 @@ def thread_lines(view: LiveView, limit: int) -> list[str]:
     return ["  Busy  Thread", *rows, ""] if rows else []
 
 
-def function_lines(view: LiveView, order: str, limit: int | None) -> list[str]:
-    """Return a heading and a row for each of the hottest functions."""
+def function_lines(
+    view: LiveView, order: str, limit: int | None, width: int | None = None
+) -> list[str]:
+    """Return a heading and a row for each of the hottest functions, to fit any `width`."""
     rows = sorted(view.functions, key=ORDERS[order])[:limit]
-    lines = list(table_lines(rows, sum(row.own for row in view.functions)))
+    lines = list(table_lines(rows, sum(row.own for row in view.functions), width))
     if not view.functions:
         lines.append("Every vCPU is idle." if view.vcpus else "No samples yet.")
     return lines

@@ -239,8 +239,8 @@ def _columns(profile: Profile) -> list[_Column]:
     """Return the values that each of the profile's samples gets. pprof shows the first."""
     if profile.unit == "nanoseconds":
         return [_Column("wall", "nanoseconds", 1)]
-    if profile.unit == "instructions":
-        return [_Column("instructions", "count", 1)]
+    if profile.unit in ("instructions", "events"):
+        return [_Column(profile.unit, "count", 1)]
     if not profile.counts_samples and profile.total * _PARTS_OF_A_FRACTION < _LARGEST:
         return [_Column("millionths", "count", _PARTS_OF_A_FRACTION)]
     columns = [_Column("samples", "count", 1)]

@@ -1,5 +1,6 @@
 """The text of `report`: a headline, then the table of one view."""
 
+import re
 from collections.abc import Sequence
 from typing import NamedTuple, assert_never
 
@@ -30,11 +31,14 @@ from guestprof.output.amounts import count, duration
 from guestprof.output.scale import Scale
 from guestprof.output.summary import headline
 from guestprof.output.table import Row, aligned, file_name
-from guestprof.output.text import Styler, percent, printable
+from guestprof.output.text import Styler, percent, printable, wrapped
 from guestprof.profile.model import SpanStatistics
 
 # Deeper frames are numbered, and no longer indented.
 _DEEPEST_INDENT = 32
+# From these percentages, a share stands out.
+_LARGE, _NOTABLE = 10, 2
+_SHARE = re.compile(r"(\d+\.\d)%")
 
 
 class _Table(NamedTuple):
@@ -42,18 +46,40 @@ class _Table(NamedTuple):
     rows: list[Row]
 
 
-def report_text(report: Report, *, width: int | None = None, style_heading: Styler = str) -> str:
+class Styles(NamedTuple):
+    """How a terminal sets off headings, and a row's first share if that is large or notable."""
+
+    heading: Styler = str
+    large: Styler = str
+    notable: Styler = str
+
+    def of_row(self, line: str) -> str:
+        def styled(share: re.Match[str]) -> str:
+            size = float(share[1])
+            return (self.large if size >= _LARGE else self.notable if size >= _NOTABLE else str)(
+                share[0]
+            )
+
+        return _SHARE.sub(styled, line, count=1)
+
+
+_PLAIN = Styles()
+
+
+def report_text(report: Report, *, width: int | None = None, styles: Styles = _PLAIN) -> str:
     """Return a report as text. Long names are shortened if there is a `width` to fit."""
 
     def table_lines(table: _Table, left_out: str) -> list[str]:
         heading, *lines = aligned(table.heading, table.rows, width)
+        lines = list(map(styles.of_row, lines))
         if left_out:
             lines.append(f"... and {left_out}; `guestprof report -n 0` shows all.")
-        return [style_heading(heading), *lines]
+        return [styles.heading(heading), *lines]
 
     profile = report.profile
     scale = Scale.of(profile, report.with_idle)
-    lines = [printable(headline(profile, report.with_idle)), ""]
+    first = printable(headline(profile, report.with_idle))
+    lines = [*(wrapped(first, width) if width else [first]), ""]
     if report.host is not None and scale.whole:
         lines += [*_host_lines(report.host, scale, host_noun(profile)), ""]
     if scale.whole and isinstance(report.view, LockView) and not report.view.rows:

@@ -1,17 +1,19 @@
 """Laying out tables whose rows have figures, then a name, and then a place such as a file."""
 
+import re
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from guestprof.analysis.functions import FunctionWeight
 from guestprof.output.scale import Scale
-from guestprof.output.short_names import short_names
+from guestprof.output.short_names import LEAST_ROOM, short_names
 from guestprof.output.text import printable
 
 # A longer name pushes only its own place to the right, and does not widen the column.
-_ALIGNED_UP_TO = 44
-# On a narrow terminal, a line that wraps is better than a name that says nothing.
-_LEAST_ROOM = 28
+_ALIGNED_UP_TO, _USUAL_PLACE = 44, 14
+_HAS_LINE = re.compile(r":\d+$")
+# Figures give way until names have this much room. A group keeps its weight and its share.
+_WANTED_ROOM, _LEAST_CELLS = 32, 2
 
 
 class Row(NamedTuple):
@@ -25,27 +27,45 @@ class Row(NamedTuple):
 
 
 def aligned(heading: Row, rows: Sequence[Row], width: int | None = None) -> Iterator[str]:
-    """Yield the heading, then a line for each row. Names are shortened to fit a `width`."""
+    """Yield the heading, then a line for each row.
+
+    To fit a `width`, each group's last figures give way, then a row's place, and last its name.
+    """
     if not any(row.place for row in rows):
         heading = heading._replace(place="")
     rows = [heading, *rows]
     figures = list(_figures(rows))
-    short = short_names(_rooms(rows, width - len(figures[0]) - 2)) if width else {}
+    for group in reversed(range(len(heading.figures))):
+        if width and width - len(figures[0]) - 2 < _WANTED_ROOM:
+            rows = [_with_fewer_cells(row, group) for row in rows]
+            figures = list(_figures(rows))
+    room = width - len(figures[0]) - 2 if width else None
+    short = short_names(_rooms(rows, room)) if room is not None else {}
     names = [row.indent + short.get(name := printable(row.name), name) for row in rows]
-    column = max(len(name) for name in names if len(name) <= _ALIGNED_UP_TO)
-    for row, numbers, name in zip(rows, figures, names, strict=True):
-        line = f"{numbers}  {name:<{column}}  {printable(row.place)}".rstrip()
-        if width and len(line) > width:
-            line = f"{numbers}  {name}  {printable(row.place)}".rstrip()
-        yield line
+    places = [printable(row.place) for row in rows]
+    widest = _ALIGNED_UP_TO if room is None else min(_ALIGNED_UP_TO, room - _USUAL_PLACE)
+    column = max((len(name) for name in names if len(name) <= widest), default=0)
+    for numbers, name, place in zip(figures, names, places, strict=True):
+        forms = [f"{numbers}  {name:<{column}}  {place}", f"{numbers}  {name}  {place}"]
+        if not _HAS_LINE.search(place):
+            forms.append(f"{numbers}  {name}")
+        yield next(
+            (each for each in map(str.rstrip, forms) if len(each) <= (width or len(each))),
+            forms[-1],
+        )
+
+
+def _with_fewer_cells(row: Row, group: int) -> Row:
+    figures = [each[:_LEAST_CELLS] if at == group else each for at, each in enumerate(row.figures)]
+    return row._replace(figures=figures)
 
 
 def _rooms(rows: Sequence[Row], width: int) -> dict[str, int]:
-    """Return how many characters each name may take, if it shares `width` with indent and place."""
+    """Return how many characters each name may take. Only a place with a line keeps its room."""
     rooms: dict[str, int] = {}
     for row in rows:
-        place_width = len(row.place) + 2 if row.place else 0
-        room = max(width - len(row.indent) - place_width, _LEAST_ROOM)
+        place_width = len(row.place) + 2 if _HAS_LINE.search(row.place) else 0
+        room = max(width - len(row.indent) - place_width, LEAST_ROOM)
         name = printable(row.name)
         rooms[name] = min(room, rooms.get(name, room))
     return rooms
@@ -71,7 +91,7 @@ def file_name(path: str | None) -> str:
     return (path or "").replace("\\", "/").rpartition("/")[2]
 
 
-def table_lines(rows: Sequence[FunctionWeight], whole: int) -> Iterator[str]:
+def table_lines(rows: Sequence[FunctionWeight], whole: int, width: int | None) -> Iterator[str]:
     """Return the table of functions for a live view, whose columns stay put as figures change."""
     scale, digits = Scale(whole), max(len(f"{whole:,}"), len("Total"))
     titles = [[title.rjust(digits), "%".rjust(len("100.0%"))] for title in ("Self", "Total")]
@@ -81,4 +101,5 @@ def table_lines(rows: Sequence[FunctionWeight], whole: int) -> Iterator[str]:
             Row([scale.cells(own), scale.cells(total)], name, file_name(file))
             for name, own, total, file in rows
         ],
+        width,
     )

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from guestprof.analysis.named import distinct_names, path_maker
+from guestprof.analysis.named import function_names, stack_paths
 from guestprof.errors import GuestprofError
 from guestprof.profile.model import Profile, Samples
 
@@ -33,8 +33,7 @@ def trace_event(profile: Profile, with_idle: bool, title: str) -> str:
     titles = [profile.contexts[each].thread or f"vCPU {cpu}" for each, cpu in pairs.T.tolist()]
     tracks, track_of_pair = np.unique(titles, return_inverse=True)
     track = track_of_pair[numbers.ravel()]
-    frames = (frame for each in profile.locations for frame in each.frames)
-    paths = list(map(path_maker(profile, distinct_names(frames)), profile.stacks))
+    paths = stack_paths(profile, function_names(profile)).as_names()
     events = [_name("process_name", 0, title), _name("thread_name", 0, "Phases")]
     events += (_slice(0, name, start, end) for name, start, end in profile.phases)
     for number, name in enumerate(tracks.tolist(), 1):
@@ -70,7 +69,7 @@ def _slices(
     order = np.argsort(samples.time_ns, kind="stable")
     starts = samples.time_ns[order]
     lengths = samples.weight[order] * 1e9 * (profile.seconds_per_weight or 1e-3)
-    if profile.unit == "instructions":
+    if profile.unit in ("instructions", "events"):
         lengths = samples.weight[order].astype(np.float64)
         starts = np.cumsum(samples.weight[order]) - samples.weight[order]
     gaps = np.diff(starts, append=np.iinfo(np.int64).max)

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from guestprof.memory_limit import largest_unpacked_size
 from guestprof.profile import version1
 from guestprof.profile.model import Column, Ending
 
@@ -43,8 +44,11 @@ def pack_chunk(kind: bytes, content: bytes) -> bytes:
 
 
 def unpack_chunks(data: bytes) -> Iterator[tuple[bytes, bytes]]:
-    """Yield the kind and content of each chunk of a whole file, until one is damaged."""
-    at = len(HEADER)
+    """Yield the kind and content of each chunk of a whole file, until one is damaged.
+
+    Raises MemoryError as soon as they add up to more than can be read.
+    """
+    at, room = len(HEADER), largest_unpacked_size()
     while at < len(data):
         if at + _CHUNK_HEAD.size > len(data):
             raise DamagedChunkError
@@ -54,7 +58,9 @@ def unpack_chunks(data: bytes) -> Iterator[tuple[bytes, bytes]]:
         if len(packed) < size or zlib.crc32(packed, zlib.crc32(kind)) != checksum:
             raise DamagedChunkError
         inflater = zlib.decompressobj()
-        content = inflater.decompress(packed, LARGEST_CHUNK)
+        content = inflater.decompress(packed, min(room + 1, LARGEST_CHUNK))
+        if (room := room - len(content)) < 0:
+            raise MemoryError
         if not inflater.eof:
             raise DamagedChunkError
         yield kind, content

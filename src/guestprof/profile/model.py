@@ -26,7 +26,7 @@ BLOCKED, READY = "[blocked]", "[ready]"
 NOT_READ, WOKEN = "[stack not read]", "[woken while read]"
 
 Column = NDArray[np.int64]
-Unit = Literal["samples", "nanoseconds", "instructions"]
+Unit = Literal["samples", "nanoseconds", "instructions", "events"]
 Origin = Literal["recording", "folded", "tracing-flame", "perf script", "perfcore"]
 
 

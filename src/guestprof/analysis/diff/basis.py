@@ -12,10 +12,12 @@ from guestprof.profile.model import Profile
 
 _log = logging.getLogger(__name__)
 
-ComparedUnit = Literal["seconds", "samples", "instructions", "share"]
+ComparedUnit = Literal["seconds", "samples", "instructions", "events", "share"]
 # What the two sides have in common.
 Equal = Literal["work", "length", "unknown"]
 
+# These can be compared with nothing but themselves.
+_OWN_UNITS: tuple[ComparedUnit, ...] = ("instructions", "events")
 _ENDED_WITH_THEIR_WORK = {"command", "marker"}
 # The lengths of recordings that were given the same --duration differ by less than this factor.
 _SAME_LENGTH = 1.02
@@ -64,14 +66,15 @@ def choose_basis(
 
 def _common_unit(runs: Sequence[ComparedRun]) -> ComparedUnit:
     """Return the unit that all runs have. It is seconds if their weights stand for time."""
-    counted = [run for run in runs if run.profile.unit == "instructions"]
-    if others := counted and [run for run in runs if run.profile.unit != "instructions"]:
-        raise GuestprofError(
-            f"{counted[0].name} is in instructions, and {others[0].name} is not.",
-            "Record both with the same --event, or give --shares to compare shares.",
-        )
-    if counted:
-        return "instructions"
+    for unit in _OWN_UNITS:
+        counted = [run for run in runs if run.profile.unit == unit]
+        if others := counted and [run for run in runs if run.profile.unit != unit]:
+            raise GuestprofError(
+                f"{counted[0].name} is in {unit}, and {others[0].name} is not.",
+                "Record both with the same --event, or give --shares to compare shares.",
+            )
+        if counted:
+            return unit
     timed = [run for run in runs if run.profile.seconds_per_weight]
     bare = [run for run in runs if not run.profile.seconds_per_weight]
     if timed and bare:

@@ -2,8 +2,9 @@
 
 import logging
 import math
-from collections import defaultdict
 from collections.abc import Sequence
+
+import numpy as np
 
 from guestprof.analysis.diff.basis import Basis, Equal, choose_basis
 from guestprof.analysis.diff.change import CONFIDENCE, Change, Unjudged, by_importance
@@ -16,7 +17,8 @@ from guestprof.analysis.diff.noise import AssumedNoise, Intervals, change_interv
 from guestprof.analysis.diff.run_weights import weigh_run
 from guestprof.analysis.diff.runs import ComparedRun, running_share
 from guestprof.analysis.filters import Filters
-from guestprof.analysis.named import path_maker
+from guestprof.analysis.named import stack_paths
+from guestprof.analysis.paths import Paths
 from guestprof.errors import GuestprofError
 from guestprof.profile.model import HIDDEN, NOT_READ, OTHER, TRUNCATED, WOKEN, Profile
 
@@ -31,9 +33,6 @@ _NEGLIGIBLE_GAP = 0.01
 # These say how well a run was sampled, or what filters took out, and nothing about the guest.
 _NOT_CODE = (TRUNCATED, NOT_READ, WOKEN, HIDDEN, OTHER)
 _NO_FILTERS = Filters()
-
-# The names of a stack's functions, root first.
-_Path = tuple[str, ...]
 
 
 def compare(
@@ -55,21 +54,17 @@ def compare(
     profiles = [run.profile for run in runs]
     basis = choose_basis(before, after, filters, shares=shares, equal=equal)
     names_by_run = common_names(profiles)
-    paths_by_run = [
-        list(map(path_maker(profile, names), profile.stacks))
-        for profile, names in zip(profiles, names_by_run, strict=True)
-    ]
+    paths_by_run = list(map(stack_paths, profiles, names_by_run))
     scales = [_scale(run, basis, filters) for run in runs]
     stacks = _stack_weights(profiles, paths_by_run, scales, len(before), with_idle=filters.idle)
 
-    functions = sorted({name for path in stacks for name in path})
+    functions = stacks.paths.functions
     numbers = {name: number for number, name in enumerate(functions)}
     weights = [
         weigh_run(
             profile,
-            # A stack that is only ever idle has no weight, and its functions may have no number.
-            [path if path in stacks else (functions[0],) for path in paths],
-            numbers,
+            # A stack that is only ever idle has no weight, so it matters not what it is named.
+            paths.renumbered(functions),
             with_idle=filters.idle,
             as_shares=shares,
             is_cut_off=basis.equal != "work",
@@ -100,7 +95,7 @@ def compare(
         intervals.host_factor,
     )
 
-    are_samples = all(profile.counts_samples for profile in profiles)
+    are_samples = all(profile.counts_samples or profile.unit == "events" for profile in profiles)
     *changes, whole = _changes(
         intervals,
         has_intervals=are_samples or are_counted or len(runs) > 2,
@@ -150,26 +145,30 @@ def _scale(run: ComparedRun, basis: Basis, filters: Filters) -> float:
 
 def _stack_weights(
     profiles: Sequence[Profile],
-    paths_by_run: Sequence[Sequence[_Path]],
+    paths_by_run: Sequence[Paths],
     scales: Sequence[float],
     runs_before: int,
     *,
     with_idle: bool,
-) -> dict[_Path, StackWeights]:
-    """Return each stack's mean weight on both sides. The profiles from before come first."""
-    means = defaultdict[_Path, list[float]](lambda: [0.0, 0.0])
+) -> StackWeights:
+    """Return the stacks that have any weight. The profiles from before come first."""
     runs_on_side = (runs_before, len(profiles) - runs_before)
-    for index, (profile, scale) in enumerate(zip(profiles, scales, strict=True)):
-        side = 0 if index < runs_before else 1
-        for path, weight in zip(paths_by_run[index], profile.weights(with_idle), strict=True):
-            if weight:
-                means[path][side] += weight * scale / runs_on_side[side]
-    if not means:
+    tables, sides, names = [], [], set[str]()
+    for index, (profile, paths) in enumerate(zip(profiles, paths_by_run, strict=True)):
+        weights, side = np.array(profile.weights(with_idle), np.float64), int(index >= runs_before)
+        shown = np.flatnonzero(weights)
+        tables.append(paths if len(shown) == len(weights) else paths.chosen(shown))
+        names.update(paths.functions[each] for each in np.flatnonzero(np.bincount(tables[-1].ids)))
+        sides.append(np.zeros((2, len(shown))))
+        sides[-1][side] = weights[shown] * scales[index] / runs_on_side[side]
+    if not names:
         raise GuestprofError(
             "Neither side has any busy samples to compare.",
             "Loosen the filters, or give --idle to count idle samples.",
         )
-    return {path: StackWeights._make(pair) for path, pair in means.items()}
+    functions = sorted(names)
+    paths = Paths.joined([each.renumbered(functions) for each in tables])
+    return StackWeights(paths, *np.concatenate(sides, axis=1))
 
 
 def _fills_recording(profile: Profile, *, with_idle: bool) -> bool:

@@ -7,7 +7,9 @@ from guestprof.analysis.diff.basis import Basis
 from guestprof.analysis.diff.change import Change
 from guestprof.analysis.diff.counters import CounterChange
 from guestprof.analysis.diff.runs import ComparedRun
+from guestprof.analysis.paths import Paths
 from guestprof.notices import Notice
+from guestprof.statistics import Numbers
 
 
 class FunctionChange(NamedTuple):
@@ -20,10 +22,11 @@ class FunctionChange(NamedTuple):
 
 
 class StackWeights(NamedTuple):
-    """One stack's mean weight on each side, in the unit of the comparison."""
+    """The stacks of all runs, and what each adds to the mean of either side. Some are the same."""
 
-    before: float
-    after: float
+    paths: Paths
+    before: Numbers
+    after: Numbers
 
 
 @dataclass(frozen=True)
@@ -38,8 +41,7 @@ class Comparison:
     # These are sorted by the change of their own weight: clear ones first, and then the largest.
     functions: list[FunctionChange]
     counters: list[CounterChange]
-    # A stack is a tuple of names, root first.
-    stacks: dict[tuple[str, ...], StackWeights]
+    stacks: StackWeights = field(repr=False, compare=False)
     # The factor by which most functions changed alike, and the largest that the host could cause.
     common_factor: float
     host_factor: float

@@ -49,12 +49,10 @@ def mismatch_notices(
             notices.append(Notice(setting.code, text, "Record both sides alike."))
     profiles = [run.profile for run in (*before, *after)]
     if len({profile.unit for profile in profiles}) > 1:
-        kinds = {
-            "samples": "samples",
-            "nanoseconds": "traced spans",
-            "instructions": "instructions",
-        }
-        first, second, *_ = (kinds[unit] for unit in kinds if any(p.unit == unit for p in profiles))
+        units = {each.unit for each in profiles}
+        first, second, *_ = sorted(
+            "traced spans" if each == "nanoseconds" else each for each in units
+        )
         text = f"Some runs are {first} and some are {second}, which count other things."
         notices.append(Notice("units-differ", text))
     if len({bool(profile.mappings) for profile in profiles if profile.recording.engine}) > 1:

@@ -1,11 +1,11 @@
 """Summing one run's weight for each function, and how far its samples are from independent."""
 
-from collections.abc import Mapping, Sequence
-from itertools import chain
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 
+from guestprof.analysis.paths import Paths
 from guestprof.profile.model import Column, Profile
 from guestprof.statistics import Numbers, variance_of_sum, variance_of_sum_about_trend
 
@@ -39,8 +39,7 @@ class RunWeights(NamedTuple):
 
 def weigh_run(
     profile: Profile,
-    paths: Sequence[tuple[str, ...]],
-    numbers: Mapping[str, int],
+    paths: Paths,
     *,
     with_idle: bool,
     as_shares: bool,
@@ -48,16 +47,42 @@ def weigh_run(
 ) -> RunWeights:
     """Return a run's weights, in its own unit.
 
-    `paths` has the names in each of the profile's stacks, and `numbers` each name's place in the
-    arrays. `is_cut_off` says that the run may have been stopped before its work was done.
+    `paths` has each of the profile's stacks, and its functions are those of the arrays.
+    `is_cut_off` says that the run may have been stopped before its work was done.
     """
     samples = profile.samples
+    if profile.unit == "events":
+        # Samples of unequal weight tell as much as fewer samples that each have this one.
+        each = (samples.weight.astype(np.float64) ** 2).sum() / max(profile.total, 1)
+        samples = samples._replace(weight=samples.weight / each)
+        flags = {"with_idle": with_idle, "as_shares": as_shares, "is_cut_off": is_cut_off}
+        return _weigh(replace(profile, samples=samples), paths, True, **flags).scaled(each)
+    return _weigh(
+        profile,
+        paths,
+        profile.counts_samples,
+        with_idle=with_idle,
+        as_shares=as_shares,
+        is_cut_off=is_cut_off,
+    )
+
+
+def _weigh(
+    profile: Profile,
+    paths: Paths,
+    are_samples: bool,
+    *,
+    with_idle: bool,
+    as_shares: bool,
+    is_cut_off: bool,
+) -> RunWeights:
+    samples = profile.samples
     weight = samples.weight if with_idle else samples.weight * (samples.idle == 0)
-    sum_up = _FunctionSums(paths, numbers)
+    sum_up = _FunctionSums(paths)
     weights = sum_up(samples.stack, weight)
     whole = weights[-1]
     ones = np.ones(len(weights))
-    if not profile.counts_samples:
+    if not are_samples:
         return RunWeights(weights, sample_weight=0.0, dispersion=ones, elsewhere=ones)
     elsewhere = ones
     if as_shares or profile.origin == "recording":
@@ -81,13 +106,14 @@ def weigh_run(
 class _FunctionSums:
     """Adds up samples into an array that is laid out as those of `RunWeights` are."""
 
-    def __init__(self, paths: Sequence[tuple[str, ...]], numbers: Mapping[str, int]) -> None:
+    def __init__(self, paths: Paths) -> None:
+        self._functions, stacks = len(paths.functions), len(paths.lengths)
+        self._leaves = paths.ids[paths.starts[1:] - 1]
         # A function that recurses is a member of its stack only once.
-        members = [[numbers[name] for name in set(path)] for path in paths]
-        self._functions = len(numbers)
-        self._leaves = np.array([numbers[path[-1]] for path in paths], np.int64)
-        self._members = np.fromiter(chain.from_iterable(members), np.int64)
-        self._sizes = np.array([len(each) for each in members], np.int64)
+        pairs = np.sort(np.repeat(np.arange(stacks) * self._functions, paths.lengths) + paths.ids)
+        pairs = pairs[np.diff(pairs, prepend=-1) != 0]
+        self._members = pairs % self._functions
+        self._sizes = np.bincount(pairs // self._functions, minlength=stacks)
 
     def __call__(self, stacks: Column, weights: Column) -> Numbers:
         by_stack = np.bincount(stacks, weights, len(self._leaves))

@@ -1,14 +1,8 @@
 """Turning a comparison into the text of any of its output formats."""
 
-from collections.abc import Callable
-from operator import attrgetter
-from typing import Any
-
-from guestprof.analysis.diff.comparison import Comparison, StackWeights
-from guestprof.analysis.named import NamedStacks
-from guestprof.analysis.tree import CallNode, call_tree
+from guestprof.analysis.diff.comparison import Comparison
 from guestprof.output.diff.as_json import diff_json
-from guestprof.output.diff.graph import DiffTrees, diff_svg, graph_notes
+from guestprof.output.diff.graph import diff_svg
 from guestprof.output.diff.sections import sections
 from guestprof.output.diff.text import Painter, diff_markdown, diff_table
 from guestprof.output.page.comparison import diff_html
@@ -41,17 +35,8 @@ def comparison_as(
 
 def _as_graph(comparison: Comparison, kind: str, limit: int | None) -> str:
     """Return the differential flame graph as an SVG file, or in a page with the tables."""
-
-    def tree(weigh: Callable[[StackWeights], Any]) -> CallNode:
-        weights = {path: weigh(pair) for path, pair in comparison.stacks.items()}
-        return call_tree(NamedStacks(weights, {}))
-
-    trees = DiffTrees(
-        widths=tree(max), before=tree(attrgetter("before")), after=tree(attrgetter("after"))
-    )
     before, after = (side[0].name for side in (comparison.before, comparison.after))
     title = "Before and after" if comparison.has_repeats else f"{before} → {after}"
     if kind == "svg":
-        return diff_svg(comparison, trees, title, graph_notes(comparison))
-    svg = diff_svg(comparison, trees, "Differential flame graph", notes=())
-    return diff_html(comparison, sections(comparison, limit, _UNCLEAR_ON_PAGE), svg, title)
+        return diff_svg(comparison, title)
+    return diff_html(comparison, sections(comparison, limit, _UNCLEAR_ON_PAGE), title)

@@ -1,11 +1,10 @@
 """Drawing the differential flame graph."""
 
-from collections.abc import Sequence
-from typing import NamedTuple
+import numpy as np
 
 from guestprof.analysis.diff.change import Change
 from guestprof.analysis.diff.comparison import Comparison
-from guestprof.analysis.tree import CallNode
+from guestprof.analysis.tree import CallNode, tree_of_paths
 from guestprof.output.diff import words
 from guestprof.output.diff.numbers import number_format, relative
 from guestprof.output.flame import Style, flame_svg
@@ -15,25 +14,16 @@ _GREY, _RED, _BLUE = (217, 219, 223), (240, 110, 95), (100, 165, 235)
 _FAINTEST = 0.3
 
 
-class DiffTrees(NamedTuple):
-    """The call trees from which the graph is drawn."""
-
-    # Each stack is as wide as on its larger side, so that what came and what went both show.
-    widths: CallNode
-    before: CallNode
-    after: CallNode
-
-
-def diff_svg(comparison: Comparison, trees: DiffTrees, title: str, notes: Sequence[str]) -> str:
+def diff_svg(comparison: Comparison, title: str) -> str:
     """Return the graph. A frame is coloured if its function clearly changed in its direction."""
     numbers, has_verdicts = number_format(comparison), comparison.has_intervals
     verdicts = {row.name: {row.own.verdict, row.total.verdict} for row in comparison.functions}
 
-    def paint(path: tuple[str, ...]) -> tuple[str, str]:
+    def paint(node: CallNode, is_root: bool) -> tuple[str, str]:
         """Return a frame's colour, and the figures for its tooltip."""
-        change = Change(_weight(trees.before, path), _weight(trees.after, path))
+        change = Change(*node.others)
         direction = "more" if change.change > 0 else "less"
-        is_clear = direction in (verdicts[path[-1]] if path else {comparison.whole.verdict})
+        is_clear = direction in ({comparison.whole.verdict} if is_root else verdicts[node.name])
         strength = 0.0
         if change.change and (is_clear or not has_verdicts):
             strength = abs(change.change) / max(change.before, change.after)
@@ -46,22 +36,16 @@ def diff_svg(comparison: Comparison, trees: DiffTrees, title: str, notes: Sequen
 
     grey = "Grey has no clear change." if has_verdicts else "No change has been tested."
     legend = f"Blue is less and red is more. {grey} A stack is as wide as on its larger side."
-    return flame_svg(trees.widths, title, legend, notes, Style(paint=paint))
-
-
-def graph_notes(comparison: Comparison) -> list[str]:
-    """Return the sentences that a graph carries when it has no page around it."""
-    return [
+    notes = [
         words.conclusion(comparison),
         words.basis(comparison),
         *map(str, comparison.merged_notices),
     ]
-
-
-def _weight(node: CallNode, path: tuple[str, ...]) -> float:
-    """Return the total weight at the end of `path`, or 0 if the tree has no such path."""
-    for name in path:
-        if name not in node.children:
-            return 0
-        node = node.children[name]
-    return node.total
+    style, stacks = Style(paint=paint), comparison.stacks
+    distinct, places = stacks.paths.merged()
+    sides = [np.bincount(places, each) for each in (stacks.before, stacks.after)]
+    # Each stack is as wide as on its larger side, so that what came and what went both show.
+    widths = np.maximum(*sides)
+    least = style.smallest_share * widths.sum()
+    root = tree_of_paths(stacks.paths.chosen(distinct), widths, least, sides)
+    return flame_svg(root, title, legend, notes, style)

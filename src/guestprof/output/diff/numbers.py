@@ -76,7 +76,7 @@ def number_format(comparison: Comparison) -> NumberFormat:
     whole = comparison.whole
     if comparison.basis.unit == "share":
         return NumberFormat(factor=100, decimals=1, unit="%")
-    if comparison.basis.unit in ("samples", "instructions"):
+    if comparison.basis.unit != "seconds":
         return unscaled_format(whole, comparison.basis.unit, is_mean=comparison.has_repeats)
     largest = max(whole.before, whole.after)
     size, unit = next(

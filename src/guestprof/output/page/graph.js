@@ -1,118 +1,140 @@
 // The flame graph, on a canvas. A box is a range of the sorted paths, so only what can be seen is
 // ever visited. It has a function's `id`, a `depth`, a `parent`, and the places in `order` at which
-// its range starts (`first`) and ends (`end`).
+// its range starts (`first`) and ends (`end`). The root is at the top, so a box never changes its
+// row, and stays under the pointer when it is clicked.
 
 // These are in CSS pixels.
-const ROW_HEIGHT = 18, NARROWEST_BOX = 0.4;
+const ROW_HEIGHT = 18, NARROWEST_BOX = 0.5, TOOLTIP_GAP = 14;
 // This stands for the step after a path's last. Its id is -1, since a shorter path sorts first.
 const PATH_ENDED = -1 << FLAG_BITS;
-// Multiples of the golden ratio spread evenly, so functions with close ids get distant shades.
-const GOLDEN_STEP = 0.618;
-const HINT = "Click a frame to zoom. With the keyboard: arrows move, Enter zooms, Escape resets.";
+const DIMMED = 0.25, BENEATH_ZOOM = 0.55;
 
-// `onChoose` is called with a function's id when the user zooms in on one of its boxes.
+// `look` says how the page shows a box: `fill(box, graph)` gives its colour, and `describe(box,
+// graph)` its figures and any remarks.
 class Graph {
-  constructor(model, onChoose) {
-    Object.assign(this, { model, onChoose, canvas: byId("graph"), scroller: byId("scroller") });
+  constructor(paths, view, look) {
+    Object.assign(this, { paths, view, look, canvas: byId("graph"), scroller: byId("scroller") });
     const pointed = (event) => this.boxAt(event.offsetX, event.offsetY);
-    this.canvas.onmousemove = (event) => this.point(pointed(event));
+    this.canvas.onmousemove = (event) => this.point(pointed(event), event);
     this.canvas.onmouseleave = () => this.point(undefined);
-    this.canvas.onclick = (event) => pointed(event) && this.zoom(pointed(event), true);
+    this.canvas.onclick = (event) => pointed(event) && this.choose(pointed(event));
     this.scroller.onscroll = () => this.paint();
     this.scroller.onkeydown = (event) => this.onKey(event);
+    this.scroller.onblur = () => this.point(undefined);
   }
 
-  // Shows the whole graph, built from the roots or, if inverted, from the running functions.
-  show(isInverted) {
-    this.isInverted = isInverted;
-    this.order = isInverted ? this.model.invertedOrder : this.model.lengths.map((_, path) => path);
-    this.root = this.zoomed = { depth: 0, first: 0, end: this.order.length };
-    this.updateWeights();
-  }
-
-  // Takes in a new selection. `sums` is a running total, so a box's weight is one subtraction. If
-  // the zoomed box has no weight left, the graph zooms out until one has.
+  // Takes in new weights or new paths. Running totals make a box's weight one subtraction.
   updateWeights() {
-    this.sums = new Float64Array(this.order.length + 1);
-    this.order.forEach((path, at) => (this.sums[at + 1] = this.sums[at] + this.model.weights[path]));
-    let box = this.zoomed;
-    while (box.parent && !this.weight(box)) box = box.parent;
-    this.zoom(box);
+    this.isInverted = Boolean(this.view.now.inverted);
+    this.order = this.paths.order(this.isInverted);
+    this.totals = new Map();
+    this.sums = this.runningTotals(this.paths.weights);
+    this.root = { depth: 0, first: 0, end: this.order.length };
+    this.rows = 0;
+  }
+
+  runningTotals(weights) {
+    if (!this.totals.has(weights)) {
+      const sums = new Float64Array(this.order.length + 1);
+      this.order.forEach((path, at) => (sums[at + 1] = sums[at] + weights[path]));
+      this.totals.set(weights, sums);
+    }
+    return this.totals.get(weights);
   }
 
   weight = (box) => this.sums[box.end] - this.sums[box.first];
 
+  // Returns what a box has of some other weights of the paths.
+  weightBy(weights, box) {
+    const sums = this.runningTotals(weights);
+    return sums[box.end] - sums[box.first];
+  }
+
+  name = (box) => (box.parent ? this.paths.functions[box.id] : "all");
+  namesTo = (box) => (box.parent ? [...this.namesTo(box.parent), this.name(box)] : []);
+
   // Returns the step that follows `depth` in the path at this place of `order`.
   step(place, depth) {
-    const { starts, steps, lengths } = this.model, path = this.order[place];
-    if (depth >= lengths[path]) return PATH_ENDED;
+    const { starts, steps } = this.paths, path = this.order[place];
+    if (depth >= starts[path + 1] - starts[path]) return PATH_ENDED;
     return steps[this.isInverted ? starts[path + 1] - 1 - depth : starts[path] + depth];
   }
 
-  // Returns the boxes directly inside `parent` that weigh more than `leastWeight`.
-  children(parent, leastWeight) {
+  // Returns the boxes directly inside `parent` that have any weight, from left to right.
+  children(parent) {
     const found = [];
     for (let first = parent.first, end; first < parent.end; first = end) {
       const id = this.step(first, parent.depth) >> FLAG_BITS;
       end = bisect(first, parent.end, (place) => this.step(place, parent.depth) >> FLAG_BITS > id);
       const box = { id, depth: parent.depth + 1, first, end, parent };
-      if (id >= 0 && this.weight(box) > leastWeight) found.push(box);
+      if (id >= 0 && this.weight(box) > 0) found.push(box);
     }
-    return found;
+    return this.view.now.order === "name" ? found : found.sort((a, b) => this.weight(b) - this.weight(a));
   }
 
-  // Gives a box the full width. `isChoice` says that the user picked it.
-  zoom(box, isChoice = false) {
-    this.zoomed = box;
-    this.pointed = isChoice ? box : undefined;
-    byId("reset").hidden = !box.parent;
-    this.layOut();
-    if (isChoice && box.parent) this.onChoose(box.id);
+  // Zooms in on a box, and makes its function the chosen one.
+  choose(box) {
+    this.view.set({ zoom: this.namesTo(box), chosen: box.parent ? this.name(box) : "" });
+    this.point(this.zoomed);
   }
 
-  // Lists the boxes to paint: the zoomed one, those inside it that are wide enough, and its
-  // parents.
+  // Lists the boxes to paint: the zoomed one, those inside it that are wide enough, and its parents.
+  // A zoom into what has no weight now goes as far as it can.
   layOut() {
-    const width = this.scroller.clientWidth, whole = this.weight(this.zoomed);
-    this.boxes = [this.zoomed];
-    for (const box of this.boxes) {
-      for (const child of this.children(box, (whole * NARROWEST_BOX) / width)) this.boxes.push(child);
+    this.zoomed = this.root;
+    for (const name of this.view.now.zoom) {
+      const inner = this.children(this.zoomed).find((box) => this.name(box) === name);
+      if (!inner) break;
+      this.zoomed = inner;
     }
-    const rows = this.boxes.at(-1).depth + 1;
+    const least = (this.weight(this.zoomed) * NARROWEST_BOX) / this.scroller.clientWidth;
+    this.boxes = [Object.assign(this.zoomed, { left: 0 })];
+    for (const box of this.boxes) {
+      let left = box.left;
+      for (const child of this.children(box)) {
+        if (this.weight(child) > least) this.boxes.push(Object.assign(child, { left }));
+        left += this.weight(child);
+      }
+    }
+    // It never gets lower by a zoom, which would scroll it.
+    this.rows = Math.max(this.rows, this.boxes.at(-1).depth + 1);
     for (let box = this.zoomed.parent; box; box = box.parent) this.boxes.push(box);
-    // The graph keeps its height while zoomed, so that the page does not jump under the pointer.
-    this.rows = this.zoomed.parent ? Math.max(rows, this.rows) : rows;
     byId("extent").style.height = `${this.rows * ROW_HEIGHT}px`;
-    this.canvas.style.height = "0";
-    this.canvas.style.height = `${this.scroller.clientHeight}px`;
+    this.canvas.style.height = `${Math.min(this.scroller.clientHeight, this.rows * ROW_HEIGHT)}px`;
     this.scrollIntoView(this.zoomed);
-    this.showStatus();
-    this.paint();
+    this.pointed = undefined;
+    this.showPointed();
   }
 
-  top = (box) => ROW_HEIGHT * (this.isInverted ? box.depth : this.rows - 1 - box.depth);
+  // Brings a function's widest box into sight. Returns whether it has one.
+  reveal(id) {
+    const boxes = this.boxes.filter((box) => box.id === id);
+    const widest = boxes.reduce((a, b) => (this.weight(b) > this.weight(a) ? b : a), boxes[0]);
+    if (widest) this.scrollIntoView(widest, 2 * ROW_HEIGHT);
+    return Boolean(widest);
+  }
 
-  scrollIntoView(box) {
-    const { scrollTop, clientHeight } = this.scroller, top = this.top(box);
-    this.scroller.scrollTop = Math.min(Math.max(scrollTop, top + ROW_HEIGHT - clientHeight), top);
+  scrollIntoView(box, margin = 0) {
+    const { scrollTop, clientHeight } = this.scroller, top = box.depth * ROW_HEIGHT;
+    // A row that is partly in sight may be under the pointer.
+    if (!margin && top + ROW_HEIGHT > scrollTop && top < scrollTop + clientHeight) return;
+    const lowest = top + ROW_HEIGHT + margin - clientHeight;
+    this.scroller.scrollTop = Math.min(Math.max(scrollTop, lowest), top - margin);
   }
 
   // Returns a box's left edge, top edge and width on the canvas.
-  rectangle(box) {
-    const width = this.canvas.clientWidth, y = this.top(box) - this.scroller.scrollTop;
-    if (box.depth <= this.zoomed.depth) return [0, y, width];
-    const scale = width / this.weight(this.zoomed);
-    return [(this.sums[box.first] - this.sums[this.zoomed.first]) * scale, y, this.weight(box) * scale];
+  rectangle(box, width = this.canvas.clientWidth, scrollTop = this.scroller.scrollTop) {
+    const y = box.depth * ROW_HEIGHT - scrollTop, scale = width / this.weight(this.zoomed);
+    return box.depth <= this.zoomed.depth ? [0, y, width] : [box.left * scale, y, this.weight(box) * scale];
   }
 
   boxAt(left, top) {
+    const depth = Math.floor((top + this.scroller.scrollTop) / ROW_HEIGHT);
     return this.boxes.find((box) => {
-      const [x, y, width] = this.rectangle(box);
-      return y <= top && top < y + ROW_HEIGHT && x <= left && left < x + width;
+      const [x, , width] = box.depth === depth ? this.rectangle(box) : [];
+      return x <= left && left < x + width;
     });
   }
-
-  name = (box) => (box.parent ? this.model.functions[box.id] : "all");
 
   // Returns a box's flags. It may hold both calls and inlined copies, so its middle sample decides.
   flags(box) {
@@ -122,80 +144,78 @@ class Graph {
   }
 
   paint() {
-    const [context, , height] = clearCanvas(this.canvas), ink = themeValue("--ink"), font = `12px ${themeValue("--mono")}`;
+    const [context, fullWidth, height] = clearCanvas(this.canvas), { scrollTop } = this.scroller;
+    const ink = themeValue("--ink"), font = `12px ${themeValue("--mono")}`, outlined = [];
+    const { isSearching, matches, ids } = this.paths, chosen = ids.get(this.view.now.chosen) ?? -1;
     context.font = font;
     const letterWidth = context.measureText("m").width;
     for (const box of this.boxes) {
-      const [x, y, width] = this.rectangle(box);
+      const [x, y, width] = this.rectangle(box, fullWidth, scrollTop);
       if (y < -ROW_HEIGHT || y > height) continue;
-      const name = this.name(box), flags = this.flags(box);
-      let kind = flags & IS_USER ? "user" : "kernel";
-      if (!box.parent || /^\[.*\]$/.test(name)) kind = "label";
-      if (isHostFrame(name)) kind = "host";
-      if (name === "[ready]" || name === "[blocked]") kind = name.slice(1, -1);
-      if (this.model.matches[box.id]) kind = "match";
-      context.globalAlpha = box.depth < this.zoomed.depth ? 0.5 : 1;
-      context.fillStyle = colour(kind, flags & IS_INLINED, (box.id * GOLDEN_STEP) % 1);
+      const isDimmed = isSearching && !matches[box.id];
+      context.globalAlpha = isDimmed ? DIMMED : box.depth < this.zoomed.depth ? BENEATH_ZOOM : 1;
+      context.fillStyle = this.look.fill(box, this);
       context.fillRect(x, y, width - Math.min(width / 3, 1), ROW_HEIGHT - 1);
+      if (box.id === chosen) outlined.push([x, y, width, themeValue("--accent"), 2]);
+      if (box === this.pointed) outlined.push([x, y, width, ink, 1.5]);
       const room = Math.floor((width - 7) / letterWidth);
       if (room < 3) continue;
-      context.fillStyle = ink;
-      context.font = flags & IS_INLINED ? `italic ${font}` : font;
-      // The colour of a frame of the host's says whose it is.
-      const text = name.length > room ? name.replace(/^\[host: (.*)\]$/, "$1") : name;
-      context.fillText(text.length > room ? `${text.slice(0, room - 1)}…` : text, x + 4, y + ROW_HEIGHT / 2);
+      Object.assign(context, { fillStyle: ink, globalAlpha: isDimmed ? BENEATH_ZOOM : 1 });
+      context.font = this.flags(box) & IS_INLINED ? `italic ${font}` : font;
+      context.fillText(fitted(this.name(box), room), x + 4, y + ROW_HEIGHT / 2);
     }
-    if (this.pointed) {
-      const [x, y, width] = this.rectangle(this.pointed);
-      Object.assign(context, { strokeStyle: ink, globalAlpha: 1, lineWidth: 1.5 });
-      context.strokeRect(x + 0.75, y + 0.75, Math.max(width - 2.5, 0.1), ROW_HEIGHT - 2.5);
+    for (const [x, y, width, strokeStyle, lineWidth] of outlined) {
+      Object.assign(context, { strokeStyle, lineWidth, globalAlpha: 1 });
+      context.strokeRect(x + 1, y + 1, Math.max(width - 3, 0.1), ROW_HEIGHT - 3);
     }
   }
 
   // Outlines and describes the box that the mouse or the keyboard is on, if there is one.
-  point(box) {
-    if (box === this.pointed) return;
+  point(box, mouse) {
+    const isNew = box !== this.pointed;
     this.pointed = box;
     this.canvas.style.cursor = box ? "pointer" : "";
-    this.showStatus();
-    this.paint();
+    this.showPointed(mouse);
+    if (isNew) this.paint();
   }
 
-  showStatus() {
-    const { model, pointed: box } = this;
+  showPointed(mouse) {
+    const box = this.pointed, tooltip = byId("tooltip");
+    tooltip.hidden = !(box && mouse);
     byId("status").className = box ? "" : "faint";
-    if (!box) return void (byId("status").textContent = model.whole ? HINT : "No samples are chosen.");
-    const weight = this.weight(box);
-    let inlined = 0;
-    for (let at = box.first; box.parent && at < box.end; at++) {
-      if (this.step(at, box.depth - 1) & IS_INLINED) inlined += model.weights[this.order[at]];
+    if (!box) {
+      const hint = this.weight(this.root) ? "Click a frame to zoom. Back undoes any step." : "No samples are chosen.";
+      return void (byId("status").textContent = hint);
     }
-    byId("status").textContent = [
-      `${percent(weight, model.whole)} (${model.amount(weight)})`,
-      this.name(box),
-      inlined && (inlined < 0.9995 * weight ? `inlined in ${percent(inlined, weight)}` : "inlined"),
-      this.flags(box) & IS_USER && "user mode",
-      box.parent && model.files[box.id],
-    ].filter(Boolean).join(" · ");
+    const [figures, ...remarks] = this.look.describe(box, this).filter(Boolean);
+    byId("status").textContent = [figures, this.name(box), ...remarks].join(" · ");
+    if (!mouse) return;
+    const lines = [figures, remarks.join(" · ")].map((text) => element("div", {}, text));
+    tooltip.replaceChildren(element("b", {}, this.name(box)), ...lines);
+    const { offsetWidth: width, offsetHeight: height } = tooltip, below = mouse.clientY + TOOLTIP_GAP;
+    const left = Math.max(Math.min(mouse.clientX + TOOLTIP_GAP, innerWidth - width - TOOLTIP_GAP), 0);
+    const top = below + height > innerHeight ? Math.max(mouse.clientY - TOOLTIP_GAP - height, 0) : below;
+    tooltip.style.transform = `translate(${left}px, ${top}px)`;
   }
 
-  // Moves among the boxes with the arrow keys, and zooms with Enter.
+  // Moves among the boxes with the arrow keys, zooms with Enter, and hides a function with H.
   onKey(event) {
+    if (event.altKey || event.ctrlKey || event.metaKey) return;
     const box = this.pointed ?? this.zoomed;
     const row = this.boxes.filter((each) => each.depth === box.depth);
     const heaviest = (a, b) => (this.weight(b) > this.weight(a) ? b : a);
     const inner = this.boxes.filter((each) => each.parent === box);
-    const child = inner.length ? inner.reduce(heaviest) : box;
     const moves = {
-      ArrowUp: this.isInverted ? box.parent : child,
-      ArrowDown: this.isInverted ? child : box.parent,
+      ArrowUp: box.parent,
+      ArrowDown: inner.reduce(heaviest, inner[0]),
       ArrowLeft: row[row.indexOf(box) - 1],
       ArrowRight: row[row.indexOf(box) + 1],
     };
-    if (event.key === "Enter") this.zoom(box, true);
+    if (event.key === "Enter") this.choose(box);
+    if (event.key.toLowerCase() === "h" && box.parent) hideFunction(this.view, this.name(box));
     if (!(event.key in moves)) return;
     event.preventDefault();
-    this.scrollIntoView(moves[event.key] ?? box);
+    this.scrollIntoView(moves[event.key] ?? box, ROW_HEIGHT);
     this.point(moves[event.key] ?? box);
   }
 }

@@ -1,82 +1,45 @@
 // The viewer's data, and sums over the samples that are selected. analysis/viewer_data.py describes
-// the data. A path is a distinct stack, root first, and paths arrive merged and sorted.
+// the data. Its entries are the columns `tick`, `lane`, `thread`, `mode`, `path` and `weight`.
 
-// A step is one frame of a path: a function's id, shifted left to make room for two flags.
-const FLAG_BITS = 2, ALL_FLAGS = 3, IS_USER = 1, IS_INLINED = 2;
 // A sample's mode is 0 in the kernel, 1 in user mode, and this if it is idle. The two after
 // that are of a thread that is ready, and of one that is blocked.
 const IDLE_MODE = 2;
 
-// Returns whether a name stands for the host's work, as in analysis/host.py.
-const isHostFrame = (name) => name.startsWith("[host:");
-
-// Holds the data, the selection (a range of ticks, and the vCPUs that are on) and the search.
-class Model {
+class Model extends Paths {
   constructor(data) {
-    Object.assign(this, data);
-    // Each path is sent as the length that it shares with the one before, and the rest.
-    this.starts = new Uint32Array(data.lengths.length + 1);
-    data.lengths.forEach((length, path) => (this.starts[path + 1] = this.starts[path] + length));
-    this.steps = new Uint32Array(this.starts.at(-1));
-    let next = 0;
-    data.shared.forEach((shared, path) => {
-      const start = this.starts[path], before = this.starts[Math.max(path - 1, 0)];
-      this.steps.copyWithin(start, before, before + shared);
-      for (let at = start + shared; at < this.starts[path + 1]; at++) {
-        this.steps[at] = data.newSteps[next++];
-      }
-    });
-    this.ticks = data.entries.tick.at(-1) + 1;
-    this.range = [0, this.ticks];
-    this.hiddenLanes = new Set();
-    this.search("");
-    this.weighSelection();
+    super(data);
+    this.ticks = this.tick.at(-1) + 1;
+    this.unitTitle = this.unit === "nanoseconds" ? "Time" : "Count";
   }
 
-  // Returns whether a mode is of the kind of time that is shown: "cpu", "waiting" or "wall".
-  isCounted(mode) {
-    return this.time === "wall" || (this.time === "waiting") === mode > IDLE_MODE;
-  }
-
-  // Sums the selected samples into `weights`, by path, and into `whole`. `everything` has the
-  // others of this kind of time too.
-  weighSelection() {
-    const { tick, lane, mode, path, weight } = this.entries, [from, to] = this.range;
-    this.weights = new Float64Array(this.lengths.length);
-    this.whole = this.everything = 0;
+  // Sums the samples that a view selects into `weights`, by path, and into `whole`. `everything`
+  // has the others of this kind of time too, and `allTime` those of every kind.
+  select({ from, to, off, thread: chosenThreads, time }) {
+    const tickOf = (seconds, usual) => (seconds && +seconds >= 0 ? Math.round(seconds / this.tickSeconds) : usual);
+    const first = Math.min(tickOf(from, 0), this.ticks - 1);
+    const end = Math.min(Math.max(tickOf(to, this.ticks), first + 1), this.ticks);
+    this.range = this.tickSeconds ? [first, end] : [0, this.ticks];
+    this.isLaneOn = this.lanes.map((name) => !off.includes(name));
+    const isAnyChosen = this.threads.some((name) => chosenThreads.includes(name));
+    this.isThreadOn = this.threads.map((name) => !isAnyChosen || chosenThreads.includes(name));
+    const isCounted = [0, 1, 2, 3, 4].map((mode) => (
+      this.timeKind !== "wall" || time !== (mode > IDLE_MODE ? "cpu" : "waiting")
+    ));
+    const { tick, lane, thread, mode, path, weight, isLaneOn, isThreadOn, range: [least, beyond] } = this;
+    const weights = new Float64Array(this.pathCount), threadWeights = new Float64Array(this.threads.length);
+    let whole = 0, everything = 0, allTime = 0;
     for (let at = 0; at < tick.length; at++) {
-      if (path[at] < 0 || !this.isCounted(mode[at])) continue;
-      this.everything += weight[at];
-      if (tick[at] < from || tick[at] >= to || this.hiddenLanes.has(lane[at])) continue;
-      this.weights[path[at]] += weight[at];
-      this.whole += weight[at];
+      if (path[at] < 0) continue;
+      allTime += weight[at];
+      if (!isCounted[mode[at]]) continue;
+      everything += weight[at];
+      if (tick[at] < least || tick[at] >= beyond || !isLaneOn[lane[at]]) continue;
+      threadWeights[thread[at]] += weight[at];
+      if (!isThreadOn[thread[at]]) continue;
+      weights[path[at]] += weight[at];
+      whole += weight[at];
     }
-  }
-
-  // Marks the functions and paths that match. Names are full of brackets, so the text is tried as
-  // it stands before it is tried as a regular expression.
-  search(text) {
-    let test = (name) => text !== "" && name.includes(text);
-    if (text && !this.functions.some(test)) {
-      try {
-        const pattern = new RegExp(text, text === text.toLowerCase() ? "i" : "");
-        test = (name) => pattern.test(name);
-      } catch {} // The pattern is still being typed.
-    }
-    this.isSearching = text !== "";
-    this.matches = Uint8Array.from(this.functions, test);
-    this.pathMatches = new Uint8Array(this.lengths.length);
-    for (let path = 0; text && path < this.lengths.length; path++) {
-      this.pathMatches[path] = this.stepsOf(path).some((step) => this.matches[step >> FLAG_BITS]);
-    }
-  }
-
-  stepsOf(path) {
-    return this.steps.subarray(this.starts[path], this.starts[path + 1]);
-  }
-
-  matchedWeight() {
-    return this.weights.reduce((sum, weight, path) => sum + weight * this.pathMatches[path], 0);
+    Object.assign(this, { weights, threadWeights, whole, everything, allTime });
   }
 
   // Returns each function's own and total weight. A sample counts once for a function, however
@@ -131,14 +94,4 @@ class Model {
     const time = this.secondsPerWeight ? `, ${duration(weight * this.secondsPerWeight)}` : "";
     return `${count(weight)} ${this.noun ?? (weight === 1 ? this.unit.slice(0, -1) : this.unit)}${time}`;
   }
-}
-
-const count = (value) => value.toLocaleString("en", { maximumSignificantDigits: 12 });
-const percent = (part, whole) => `${(whole ? (100 * part) / whole : 0).toFixed(1)}%`;
-
-// Formats seconds to three significant figures, in the unit that suits them.
-function duration(seconds) {
-  const units = [[1, "s"], [1e-3, "ms"], [1e-6, "µs"], [1e-9, "ns"]];
-  const [size, name] = units.find(([size]) => seconds >= 0.9995 * size) ?? units[0];
-  return `${count(seconds >= 1000 ? Math.round(seconds) : +(seconds / size).toPrecision(3))} ${name}`;
 }

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from html import escape
 from importlib.resources import files
 
+from guestprof.notices import Level, Notice
 from guestprof.output.text import printable
 
 # Whatever a name holds, the page can then load nothing and send nothing.
@@ -21,9 +22,21 @@ def asset(name: str) -> str:
 
 
 def html_page(
-    title: str, *, summary: Sequence[str], cautions: Sequence[str], body: str, style_sheet: str
+    title: str,
+    *,
+    lead: str = "",
+    summary: Sequence[str],
+    cautions: Sequence[Notice],
+    body: str,
+    style_sheet: str,
 ) -> str:
-    """Return a whole page. `body` is markup, `style_sheet` names an asset, and the rest is text."""
+    """Return a whole page. `lead` and `body` are markup, and `style_sheet` names an asset."""
+    summaries = "".join(f'<p class="summary">{html_text(line)}</p>' for line in summary)
+    warnings_first = sorted(cautions, key=lambda each: each.level is not Level.WARNING)
+    notices = "".join(
+        f'<p class="caution {each.level}"><b>{each.level.title()}:</b> {html_text(str(each))}</p>'
+        for each in warnings_first
+    )
     parts = [
         '<!DOCTYPE html>\n<html lang="en">\n<meta charset="utf-8">',
         f'<meta http-equiv="Content-Security-Policy" content="{_POLICY}">',
@@ -31,9 +44,10 @@ def html_page(
         '<link rel="icon" href="data:,">',
         f"<title>{html_text(title)} · guestprof</title>",
         f"<style>{asset('shell.css')}{asset(style_sheet)}</style>",
-        f'<header><h1>{html_text(title)}</h1><button id="theme">Light or dark</button></header>',
-        *(f'<p class="summary">{html_text(line)}</p>' for line in summary),
-        *(f'<p class="caution">{html_text(line)}</p>' for line in cautions),
+        f"<header><div><h1>{html_text(title)}</h1>{'' if lead else summaries}</div>",
+        '<button id="theme">Light or dark</button></header>',
+        lead and lead + summaries,
+        notices and f'<div id="cautions">{notices}</div>',
         f"<script>{asset('theme.js')}</script>",
         body,
         "</html>\n",

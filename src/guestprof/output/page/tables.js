@@ -1,141 +1,122 @@
-// The tables of functions, neighbours, lines and spans.
-const ROWS_AT_FIRST = 100;
-const fileName = (path) => (path ?? "").split(/[\\/]/).at(-1);
+// The viewer's tables: of functions, lines and spans, and the panel of the chosen function.
+const NEIGHBOURS_AT_FIRST = 4;
 
-// A table that sorts by any column, and shows more rows on request. A column is {title, cell(row),
-// key(row)}. One with `isText` is sorted in ascending order first.
-class Table {
-  constructor(holder, columns, isChosen = () => false) {
-    Object.assign(this, { columns, isChosen, sortedBy: columns[0], direction: -1, limit: ROWS_AT_FIRST });
-    this.headings = columns.map((column) => {
-      const button = element("button", { onclick: () => this.sort(column) }, column.title);
-      return element("th", { className: column.isText ? "words" : "" }, button);
-    });
-    this.body = element("tbody");
-    this.more = element("button", { onclick: () => ((this.limit *= 5), this.show(this.rows)) });
-    const head = element("thead", {}, element("tr", {}, ...this.headings));
-    holder.append(element("table", {}, head, this.body), this.more);
-  }
-
-  // Sorts by a column, or reverses the order if the table is sorted by it already.
-  sort(column) {
-    this.direction = column === this.sortedBy ? -this.direction : column.isText ? 1 : -1;
-    this.sortedBy = column;
-    this.show(this.rows);
-  }
-
-  show(rows) {
-    const { key } = this.sortedBy, leftOut = rows.length - this.limit;
-    this.rows = rows.sort((a, b) => this.direction * ((key(a) > key(b)) - (key(a) < key(b))));
-    this.headings.forEach((heading, at) => {
-      const order = this.direction > 0 ? "ascending" : "descending";
-      heading.ariaSort = this.columns[at] === this.sortedBy ? order : null;
-    });
-    const line = (row) => element("tr", {}, ...this.columns.map((column) => column.cell(row)));
-    this.body.replaceChildren(...rows.slice(0, this.limit).map(line));
-    Object.assign(this.more, { hidden: leftOut <= 0, textContent: `${count(leftOut)} more` });
-    this.markChosen();
-  }
-
-  markChosen() {
-    [...this.body.rows].forEach((tr, at) => tr.classList.toggle("chosen", this.isChosen(this.rows[at])));
-  }
-}
-
-// All of the page's tables. One function is chosen, and its callers and callees are shown.
 class Tables {
-  constructor(model) {
-    this.model = model;
+  constructor(model, graph) {
+    Object.assign(this, { model, graph });
     const isChosen = (row) => row.id === this.chosen;
     this.functions = new Table(byId("functions"), [
       ...this.weightColumns("Self", "own"),
       ...this.weightColumns("Total", "total"),
       this.nameColumn("Function", "name"),
-      textColumn("File", (row) => fileName(model.files[row.id]), "words faint"),
-    ], isChosen);
-    [this.callers, this.callees] = ["Called by", "Calls"].map((title) => {
-      const columns = this.weightColumns("Total", "total", () => this.chosenTotal);
-      columns[1].title = "Of its";
-      return new Table(byId("neighbours"), [...columns, this.nameColumn(title, "name")]);
+      textColumn("File", (row) => fileName(model.files[row.id]), "words faint wider"),
+    ], { isChosen });
+    [this.callers, this.callees] = [["callers", "Called by"], ["callees", "Calls"]].map(([id, title]) => {
+      const [, share] = this.weightColumns("Of its", "total", () => this.chosenTotal);
+      return new Table(byId(id), [share, this.nameColumn(title, "name")], { limit: NEIGHBOURS_AT_FIRST });
     });
     this.lines = new Table(byId("lines"), [
       ...this.weightColumns("Self", "own"),
       this.nameColumn("Function", "words"),
-      textColumn("Line", (row) => `${fileName(row.file)}:${row.line}`, "words faint"),
+      textColumn("Line", (row) => `${fileName(row.file)}:${row.line}`, "words faint wide"),
       textColumn("Source", (row) => row.text, "name"),
-    ], isChosen);
-    byId("lines-part").hidden = !model.lines.some(([, , line]) => line);
-    byId("precision").textContent = model.precision;
-    byId("own-lines").onclick = ({ target }) => {
-      this.onlyOwnLines = !this.onlyOwnLines;
-      target.ariaPressed = String(this.onlyOwnLines);
-      this.showLines();
-    };
-    if (model.spans.length) showSpans(model.spans);
+    ], { isChosen });
+    const [, linesButton, spansButton] = byId("lists").children;
+    linesButton.hidden = !model.lines.some(([, , line]) => line);
+    spansButton.hidden = !model.spans.length;
+    showSpans(model.spans);
+    byId("hide").onclick = () => hideFunction(graph.view, model.functions[this.chosen]);
   }
 
-  // Returns two columns for a row's `field`: the weight, and its share of what `whole` returns.
+  // Returns two columns for a row's `field`: the weight, which gives way in a narrow table, and its
+  // share of what `whole` returns.
   weightColumns(title, field, whole = () => this.model.whole) {
-    const key = (row) => row[field];
-    const share = (row) => {
-      const cell = element("td", { className: "share" }, percent(key(row), whole()));
-      cell.style.setProperty("--share", cell.textContent);
-      return cell;
-    };
-    const cell = (row) => element("td", { title: this.model.amount(key(row)) }, this.model.shortAmount(key(row)));
-    return [{ title, key, cell }, { title: "%", key, cell: share }];
+    const key = (row) => row[field], { model } = this;
+    const cell = (row) => element("td", { className: "wide faint" }, model.shortAmount(key(row)));
+    const share = (row) => Object.assign(shareCell(key(row), whole()), { title: model.amount(key(row)) });
+    return [{ title: model.unitTitle, key, cell, className: "wide" }, { title, key, cell: share }];
   }
 
   // Returns a column of functions' names, each of which is a button that chooses the function.
   nameColumn(title, className) {
     const key = (row) => this.model.functions[row.id];
     const cell = (row) => {
-      const name = className === "name" || key(row).length < 48 ? key(row) : `${key(row).slice(0, 47)}…`;
-      const onclick = () => this.chooseFunction(row.id);
+      const name = fitted(key(row), className === "name" ? 64 : 28);
+      const onclick = () => chooseFunction(this.graph, key(row));
       return element("td", { className, title: key(row), onclick }, element("button", {}, name));
     };
     return { title, key, cell, isText: true };
   }
 
-  matching = (rows) => rows.filter((row) => !this.model.isSearching || this.model.matches[row.id]);
-
   // Takes in a new selection of samples.
   updateWeights() {
     this.rows = this.model.functionRows();
-    this.filter();
-    this.chooseFunction(this.chosen ?? this.functions.rows[0]?.id);
   }
 
-  // Takes in a new search.
-  filter() {
-    this.functions.show(this.matching(this.rows));
-    this.showLines();
+  // Shows one of the lists, with what the search leaves of it.
+  showList(shown) {
+    const { model } = this, lists = [...byId("lists").children].map((button) => button.value);
+    if (!lists.includes(shown)) shown = lists[0];
+    const matching = (rows) => rows.filter((row) => !model.isSearching || model.matches[row.id]);
+    const whyEmpty = model.whole ? "Nothing here matches the search." : "No samples are chosen.";
+    showSwitch("lists", shown);
+    for (const name of lists) byId(name).hidden = name !== shown;
+    byId("list-note").textContent = { lines: model.precision, spans: "Over the whole recording." }[shown] ?? "";
+    if (shown === "functions") this.functions.show(matching(this.rows), whyEmpty);
+    if (shown === "lines") this.lines.show(matching(model.lineRows()), whyEmpty);
   }
 
-  chooseFunction(id) {
+  // Shows a function's callers, callees and code. With no name, it is the hottest real function's.
+  showFunction(name) {
+    const { model } = this, real = this.rows.filter((row) => !isLabel(row.name));
+    const candidates = real.length ? real : this.rows;
+    const hottest = candidates.reduce((a, b) => (b.own > a.own ? b : a), candidates[0]);
+    const id = model.ids.get(name) ?? hottest?.id;
     const { own = 0, total = 0 } = this.rows.find((row) => row.id === id) ?? {};
     const wasInside = byId("neighbours").contains(document.activeElement);
     Object.assign(this, { chosen: id, chosenTotal: total });
-    byId("function").textContent =
-      `${this.model.functions[id]}: ${this.model.amount(total)}, of which self ${percent(own, total)}`;
-    this.callers.show(this.model.neighbours(id, -1));
-    this.callees.show(this.model.neighbours(id, 1));
+    byId("hide").disabled = id === undefined;
+    byId("function").replaceChildren(
+      element("code", { title: model.functions[id] ?? "" }, id === undefined ? "No function" : model.functions[id]),
+      element("span", { className: "faint" }, `${model.amount(total)}, of which self ${percent(own, total)}`),
+    );
+    const absent = "It has none of the chosen samples.";
+    for (const [table, offset, whyEmpty] of [
+      [this.callers, -1, "Its stacks begin with it."],
+      [this.callees, 1, "Nothing that it calls was sampled."],
+    ]) {
+      table.limit = table.firstLimit;
+      table.show(model.neighbours(id, offset), total ? whyEmpty : absent);
+    }
     // The button that had the keyboard's focus has just been replaced.
     if (wasInside) byId("neighbours").querySelector("td button")?.focus();
     this.functions.markChosen();
-    if (this.onlyOwnLines) this.showLines();
-    else this.lines.markChosen();
-  }
-
-  showLines() {
-    const rows = this.model.lineRows();
-    this.lines.show(this.onlyOwnLines ? rows.filter((row) => row.id === this.chosen) : this.matching(rows));
+    this.lines.markChosen();
+    byId("code").replaceChildren(...(id === undefined ? [] : codeOf(model, id)));
   }
 }
 
-function textColumn(title, key, className) {
-  const cell = (row) => element("td", { className, title: key(row) }, key(row));
-  return { title, key, cell, isText: true };
+// Returns the elements that show a function's source and instructions, or that say why there is none.
+// A listing is a title and rows, and a row is a place, a text and two weights, or null for a gap.
+function codeOf(model, id) {
+  const note = (text) => element("p", { className: "faint empty" }, text);
+  const [total, listings] = model.code[id] ?? [], name = model.functions[id];
+  if (!listings) return [note(isLabel(name) ? (model.labels[name] ?? "This frame is no function.") : model.whyNoCode)];
+  const row = (cells) => {
+    if (!cells) return element("tr", {}, element("td", { colSpan: 4, className: "words faint" }, "⋯"));
+    const [place, text, own, all] = cells;
+    return element(
+      "tr", { className: all ? "" : "faint", title: all ? model.amount(all) : "" },
+      shareCell(own, total), shareCell(all, total),
+      element("td", { className: "faint" }, place), element("td", { className: "name", title: text }, text),
+    );
+  };
+  const tables = listings.map(([title, rows]) => {
+    const headings = [...["Self", "Total", ""].map((text) => element("th", {}, text)), element("th", { className: "name", title }, title)];
+    return element("table", {}, element("thead", {}, element("tr", {}, ...headings)), element("tbody", {}, ...rows.map(row)));
+  });
+  const scope = `Shares are of its total in the whole profile${model.whole < model.allTime ? ", and not in the selection" : ""}.`;
+  return [...tables, note(`${scope} ${model.precision}`)];
 }
 
 // Shows the latencies of traced spans. A row is [name, calls, total, p50, p99, max].
@@ -149,5 +130,4 @@ function showSpans(spans) {
     column("Calls", 1, count),
     textColumn("Span", (row) => row[0], "name"),
   ]).show(spans);
-  byId("spans-part").hidden = false;
 }

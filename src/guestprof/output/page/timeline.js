@@ -1,9 +1,8 @@
 // The timeline: a track for each vCPU or thread (a lane) and each counter, on which a range of
-// ticks is picked. `onChange` is called when the range or the set of lanes changes.
+// ticks is picked.
 class Timeline {
-  constructor(model, onChange) {
-    Object.assign(this, { model, onChange, tracks: [] });
-    byId("timeline").hidden = false;
+  constructor(model, view) {
+    Object.assign(this, { model, view, tracks: [], switches: [] });
     if (model.phases.length) this.addTrack("phases", (...area) => this.paintPhases(...area), "thin");
     model.lanes.forEach((name, lane) => {
       const label = model.lanes.length > 1 ? this.laneSwitch(name, lane) : name;
@@ -13,30 +12,29 @@ class Timeline {
       this.addTrack(counter.name, (...area) => this.paintCounter(counter, ...area));
     }
     this.addTrack("", (...area) => this.paintAxis(...area), "thin");
-    for (const input of [byId("from"), byId("to")]) {
-      input.step = model.tickSeconds;
-      input.onchange = () => {
-        const tick = (id, otherwise) => (byId(id).value ? byId(id).value / model.tickSeconds : otherwise);
-        this.pick(tick("from", 0), tick("to", model.ticks));
-      };
-    }
+    byId("from").step = byId("to").step = model.tickSeconds;
+    // What was typed is kept. If the other end stands in its way, that moves out to the edge.
+    const typed = (id, usual) => (byId(id).value ? byId(id).value / model.tickSeconds : usual);
+    byId("from").onchange = () => {
+      const from = typed("from", 0), [, to] = model.range;
+      this.pick(from, from < to ? to : Infinity);
+    };
+    byId("to").onchange = () => {
+      const to = typed("to", model.ticks), [from] = model.range;
+      this.pick(from < to ? from : 0, to);
+    };
     byId("whole-time").onclick = () => this.pick(0, model.ticks);
   }
 
   // Returns the button that turns a lane's samples on and off.
   laneSwitch(name, lane) {
-    const button = element("button", { ariaPressed: "true", title: `Count ${name} or not` }, name);
-    button.onclick = () => {
-      if (!this.model.hiddenLanes.delete(lane)) this.model.hiddenLanes.add(lane);
-      button.ariaPressed = String(!this.model.hiddenLanes.has(lane));
-      this.onChange();
-    };
-    return button;
+    const onclick = () => this.view.toggle("off", name);
+    return (this.switches[lane] = element("button", { title: `Count ${name} or not`, onclick }, name));
   }
 
   // Adds a canvas on which dragging picks a range. `paint` gets its context, width and height.
   addTrack(label, paint, className = "") {
-    const canvas = element("canvas", { className });
+    const canvas = element("canvas", { className, title: "Drag to pick a time range." });
     const tickAt = (event) => (event.offsetX / canvas.clientWidth) * this.model.ticks;
     canvas.onpointerdown = (down) => {
       const start = tickAt(down), left = down.offsetX;
@@ -44,8 +42,8 @@ class Timeline {
       canvas.onpointermove = (event) => this.paint([start, tickAt(event)].sort((a, b) => a - b));
       canvas.onpointerup = (event) => {
         canvas.onpointermove = canvas.onpointerup = null;
-        if (Math.abs(event.offsetX - left) > 2) this.pick(start, tickAt(event));
-        else this.pick(...this.phaseAt(start, canvas));
+        const isDrag = Math.abs(event.offsetX - left) > 2;
+        this.pick(...(isDrag ? [start, tickAt(event)] : this.phaseAt(start, canvas)));
       };
     };
     this.tracks.push({ canvas, paint });
@@ -53,19 +51,20 @@ class Timeline {
     byId("tracks").append(heading, canvas);
   }
 
-  // Returns the range that a click picks: the phase that it is on, or anywhere else the whole.
+  // Returns the range that a click picks: the phase that it is on, or else the present one.
   phaseAt(tick, canvas) {
     const spans = this.model.phases.map(([, ...ends]) => ends.map((s) => s / this.model.tickSeconds));
     const found = canvas === this.tracks[0].canvas && spans.find(([a, b]) => a <= tick && tick < b);
-    return found || [0, this.model.ticks];
+    return found || this.model.range;
   }
 
   // Selects the range between two ticks, which may come in either order. It is never empty.
   pick(one, other) {
     const { ticks } = this.model;
     const from = Math.min(Math.max(Math.round(Math.min(one, other)), 0), ticks - 1);
-    this.model.range = [from, Math.min(Math.max(Math.round(Math.max(one, other)), from + 1), ticks)];
-    this.onChange();
+    const to = Math.min(Math.max(Math.round(Math.max(one, other)), from + 1), ticks);
+    this.view.set({ from: from ? `${this.seconds(from)}` : "", to: to < ticks ? `${this.seconds(to)}` : "" });
+    this.paint();
   }
 
   seconds = (tick) => +(tick * this.model.tickSeconds).toPrecision(10);
@@ -73,14 +72,15 @@ class Timeline {
 
   // Sums each lane's samples into columns, which are whole ticks and wide enough for a few samples.
   sumColumns() {
-    const { entries: { tick, lane, mode, path, weight }, ticks, lanes, pathMatches } = this.model;
+    const { tick, lane, thread, mode, path, weight, ticks, lanes, pathMatches, isThreadOn } = this.model;
     const most = Math.min(this.tracks[0].canvas.clientWidth / 3, this.model.samplesInLane / 4);
     this.ticksInColumn = Math.ceil(ticks / Math.max(most, 1));
     const column = () => ({ modes: [0, 0, 0, 0, 0], matched: 0, all: 0 });
     this.columns = lanes.map(() => Array.from({ length: Math.ceil(ticks / this.ticksInColumn) }, column));
     for (let at = 0; at < tick.length; at++) {
       const sums = this.columns[lane[at]][Math.floor(tick[at] / this.ticksInColumn)];
-      if (pathMatches[path[at]]) sums.matched += weight[at];
+      if (!isThreadOn[thread[at]]) sums.modes[IDLE_MODE] += weight[at];
+      else if (path[at] >= 0 && pathMatches[path[at]]) sums.matched += weight[at];
       else sums.modes[mode[at]] += weight[at];
       sums.all += weight[at];
     }
@@ -89,7 +89,11 @@ class Timeline {
 
   // Paints every track, and dims what lies outside `range`.
   paint(range = this.model.range) {
-    [byId("from").value, byId("to").value] = range.map((tick) => this.seconds(Math.round(tick)));
+    ["from", "to"].forEach((id, end) => {
+      const seconds = this.seconds(Math.round(range[end]));
+      if (byId(id).value === "" || +byId(id).value !== seconds) byId(id).value = seconds;
+    });
+    this.switches.forEach((button, lane) => (button.ariaPressed = String(this.model.isLaneOn[lane])));
     for (const { canvas, paint } of this.tracks) {
       const [context, width, height] = clearCanvas(canvas);
       context.font = "11px system-ui, sans-serif";
@@ -108,7 +112,7 @@ class Timeline {
   paintLane(lane, context, width, height) {
     context.fillStyle = themeValue("--page");
     context.fillRect(0, 0, width, height);
-    context.globalAlpha = this.model.hiddenLanes.has(lane) ? 0.2 : 1;
+    context.globalAlpha = this.model.isLaneOn[lane] ? 1 : 0.2;
     const size = (this.ticksInColumn / this.model.ticks) * width;
     const colours = ["match", "kernel", "user", "ready", "blocked"].map((kind) => colour(kind));
     this.columns[lane].forEach(({ modes, matched, all }, index) => {

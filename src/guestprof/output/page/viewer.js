@@ -1,103 +1,90 @@
-// Starts the viewer, and connects its model, graph, timeline, tables and controls.
+// Starts the viewer, and has its model, graph, timeline and tables follow the view.
 
-// Decodes the page's data, which is JSON, gzipped and then in base64.
-async function unpackData(text) {
-  const characters = atob(text), bytes = new Uint8Array(characters.length);
-  for (let at = 0; at < bytes.length; at++) bytes[at] = characters.charCodeAt(at);
-  return new Response(new Blob([bytes]).stream().pipeThrough(new DecompressionStream("gzip"))).json();
+// Multiples of the golden ratio spread evenly, so functions with close ids get distant shades.
+const GOLDEN_STEP = 0.618;
+
+// Returns how the viewer's graph shows a box: coloured by whose code it is, with its share.
+function lookOfProfile(model) {
+  return {
+    fill(box, graph) {
+      const name = graph.name(box), flags = graph.flags(box);
+      let kind = flags & IS_USER ? "user" : "kernel";
+      if (!box.parent || (isLabel(name) && kind === "kernel")) kind = "label";
+      if (isHostFrame(name)) kind = "host";
+      if (name === "[ready]" || name === "[blocked]") kind = name.slice(1, -1);
+      if (model.matches[box.id]) kind = "match";
+      return colour(kind, flags & IS_INLINED, (box.id * GOLDEN_STEP) % 1);
+    },
+    describe(box, graph) {
+      const weight = graph.weight(box);
+      let inlined = 0;
+      for (let at = box.first; box.parent && model.flagsSeen & IS_INLINED && at < box.end; at++) {
+        if (graph.step(at, box.depth - 1) & IS_INLINED) inlined += model.weights[graph.order[at]];
+      }
+      return [
+        `${percent(weight, model.whole)} (${model.amount(weight)})`,
+        inlined && (inlined < 0.9995 * weight ? `inlined in ${percent(inlined, weight)}` : "inlined"),
+        graph.flags(box) & IS_USER && "user mode",
+        box.parent && model.files[box.id],
+      ];
+    },
+  };
 }
 
-// Shows a key for each kind of frame that the profile has.
-function showLegend(model) {
-  const flags = model.newSteps.reduce((seen, step) => seen | (step & ALL_FLAGS), 0);
-  const keys = [
+// Returns the legend's key for each kind of frame that the profile has.
+function keysOf(model) {
+  return [
     model.hasModes && ["kernel", colour("kernel")],
-    flags & IS_USER && ["user", colour("user")],
+    model.flagsSeen & IS_USER && ["user", colour("user")],
     model.functions.some(isHostFrame) && ["host", colour("host")],
-    flags & IS_INLINED && [element("i", {}, "inlined"), colour("kernel", true)],
+    model.flagsSeen & IS_INLINED && [element("i", {}, "inlined"), colour("kernel", true)],
     model.timeKind !== "cpu" && ["ready", colour("ready")],
     model.timeKind !== "cpu" && ["blocked", colour("blocked")],
   ];
-  byId("legend").replaceChildren(...keys.filter(Boolean).map(([words, swatch]) => (
-    element("span", { className: "key", style: `--swatch: ${swatch}` }, words)
-  )));
 }
 
 unpackData(byId("data").textContent).then((data) => {
-  const model = new Model(data), tables = new Tables(model);
-  const graph = new Graph(model, (id) => tables.chooseFunction(id));
-  const timeline = model.tickSeconds ? new Timeline(model, selectionChanged) : null;
+  const model = new Model(data);
+  const view = new View({
+    ...GRAPH_FIELDS,
+    inverted: model.startsInverted ? "1" : "",
+    from: "", to: "", off: [], thread: [], time: model.firstTime, list: "functions",
+  }, follow);
+  const graph = new Graph(model, view, lookOfProfile(model)), tables = new Tables(model, graph);
+  const timeline = model.tickSeconds ? new Timeline(model, view) : null, threads = new ThreadMenu(model, view);
+  byId("timeline").hidden = !timeline && model.threads.length < 2;
+  byId("range").hidden = !timeline;
+  byId("times").hidden = model.timeKind !== "wall";
+  connectGraphControls(view, model);
+  connectSwitch(view, "times", "time");
+  connectSwitch(view, "lists", "list");
 
-  // Shows the weight of the selection, and the share of it that matches the search.
-  function showSums() {
-    const { everything } = model;
-    const part = model.whole < everything ? ` (${percent(model.whole, everything)} of all)` : "";
+  // Does over only what depends on the fields that have changed.
+  function follow(changed) {
+    const { now } = view, isSelected = hasAny(changed, "from", "to", "off", "thread", "time");
+    const isWeighed = followView(view, model, changed) || isSelected;
+    if (isSelected) model.select(now);
+    if (isWeighed) tables.updateWeights();
+    if (isWeighed || changed.has("inverted")) graph.updateWeights();
+    if (isWeighed || hasAny(changed, "search", "list")) tables.showList(now.list);
+    if (isWeighed || changed.has("chosen")) tables.showFunction(now.chosen);
+    if (isSelected) threads.show();
+    showSwitch("times", now.time);
+    const part = model.whole < model.everything ? ` (${percent(model.whole, model.everything)} of all)` : "";
     byId("selection").textContent = model.amount(model.whole) + part;
-    byId("matched").textContent =
-      model.isSearching ? `Matched: ${percent(model.matchedWeight(), model.whole)}` : "";
-  }
-
-  function selectionChanged() {
-    model.weighSelection();
-    showSums();
-    timeline.paint();
-    graph.updateWeights();
-    tables.updateWeights();
-  }
-
-  // Paints everything again, after the window's size or the theme has changed.
-  function redraw() {
-    showLegend(model);
-    timeline?.sumColumns();
-    timeline?.paint();
+    byId("matched").textContent = model.isSearching ? `Matched: ${percent(model.matchedWeight(), model.whole)}` : "";
+    if (timeline && hasAny(changed, "search", "hide", "fold", "thread")) timeline.sumColumns();
+    if (isWeighed || changed.has("search")) timeline?.paint();
     graph.layOut();
-  }
-
-  function search(text) {
-    byId("search").value = text;
-    model.search(text);
-    showSums();
-    tables.filter();
-    timeline?.sumColumns();
-    timeline?.paint();
     graph.paint();
   }
 
-  function showGraph(isInverted) {
-    byId("upright").ariaPressed = String(!isInverted);
-    byId("inverted").ariaPressed = String(isInverted);
-    graph.show(isInverted);
-  }
-
-  // Shows CPU time, waiting, or both.
-  function showTime(time) {
-    model.time = time;
-    for (const button of byId("times").children) button.ariaPressed = String(button.value === time);
-  }
-
-  byId("times").hidden = model.timeKind !== "wall";
-  for (const button of byId("times").children) {
-    button.onclick = () => (showTime(button.value), selectionChanged());
-  }
-  showTime(model.time);
-  byId("upright").onclick = () => showGraph(false);
-  byId("inverted").onclick = () => showGraph(true);
-  byId("reset").onclick = () => (graph.zoom(graph.root), byId("scroller").focus());
-  byId("search").oninput = ({ target }) => search(target.value);
-  addEventListener("keydown", (event) => {
-    if (event.key === "/" && !event.target.matches("input")) {
-      event.preventDefault();
-      byId("search").select();
-    } else if (event.key === "Escape") {
-      search("");
-      graph.zoom(graph.root);
-    }
+  startPage(view, () => {
+    showLegend(keysOf(model));
+    timeline?.sumColumns();
+    timeline?.paint();
+    graph.layOut();
+    graph.paint();
   });
-  addEventListener("resize", redraw);
-  addEventListener("theme", redraw);
-  showGraph(model.startsInverted);
-  showSums();
-  tables.updateWeights();
-  redraw();
-  document.body.dataset.ready = "";
+  graph.reveal(model.ids.get(view.now.chosen) ?? -1);
 });

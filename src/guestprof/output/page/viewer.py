@@ -1,23 +1,40 @@
 """The viewer: a flame graph, a timeline and tables, on one page."""
 
-import base64
-import gzip
-import json
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from itertools import pairwise
 from typing import Any, NamedTuple
 
-from guestprof.analysis.quality import precision_notes, profile_notices
+from numpy.typing import NDArray
+
+from guestprof.analysis.annotation import Annotation
+from guestprof.analysis.quality import how_to_get_lines, precision_notes
 from guestprof.analysis.viewer_data import ViewerData
+from guestprof.notices import Notice
+from guestprof.output.annotation import tables_of
+from guestprof.output.page.packing import function_values, scripts_with_data
 from guestprof.output.page.shell import asset, html_page
 from guestprof.output.summary import headline
 from guestprof.output.text import printable
+from guestprof.profile import model
 from guestprof.profile.model import CounterSeries, Profile
 
-# The scripts share one scope, and are joined in this order.
-_SCRIPTS = ("model", "drawing", "graph", "timeline", "tables", "viewer")
+_SCRIPTS = ("model", "timeline", "threads", "tables", "viewer")
 # A counter with more readings than this is thinned out.
 _MOST_READINGS = 2000
+# How many lines and instructions are shown on each side of one with samples.
+_CONTEXT = 3
+_LONGEST_LINE = 200
+
+# What the panel of a chosen function says of a frame that has no code to show.
+_LABELS = {
+    model.USER: "This is user code of no known file. Record with --sysroot or --elf to name it.",
+    model.UNKNOWN: "This is kernel code of no known file. Give that file with --elf.",
+    model.FIRMWARE: "This is code of no known file that ran with paging off, such as a BIOS.",
+    model.TRUNCATED: "These stacks lack their outer frames. `report --stack-ends` says why.",
+    model.BLOCKED: "The thread was waiting for an event, in the function that calls this frame.",
+    model.READY: "The thread could have run, and was waiting for a CPU.",
+    model.HIDDEN: "Every frame of these stacks is hidden.",
+}
 
 
 class Wording(NamedTuple):
@@ -29,76 +46,102 @@ class Wording(NamedTuple):
     noun: str | None = None
 
 
+class Code(NamedTuple):
+    """What the page shows of the guest's code."""
+
+    # The text of source lines, by file and number.
+    lines: Mapping[tuple[str, int], str]
+    annotations: Sequence[Annotation]
+    # Whether the user has asked to leave all of it out.
+    is_withheld: bool = False
+
+
 def viewer_html(
     profile: Profile,
     view: ViewerData,
     with_idle: bool,
     wording: Wording,
-    sources: Mapping[tuple[str, int], str],
+    code: Code,
+    *,
+    notices: Sequence[Notice] = (),
     starts_inverted: bool = False,
     starts_at_cpu_time: bool = False,
 ) -> str:
-    """Return the viewer's page. `sources` has the text of source lines, by file and number."""
-    data = _script_data(profile, view, wording, sources) | {"startsInverted": starts_inverted}
-    data["time"] = "cpu" if starts_at_cpu_time and profile.time_kind == "wall" else "wall"
-    # Compressed, the data is a fifth of the size, and no name in it can be taken for markup.
-    packed = gzip.compress(json.dumps(data, separators=(",", ":")).encode(), 4, mtime=0)
-    body = (
-        f'{asset("viewer.html")}<script id="data" type="text/plain">'
-        f"{base64.b64encode(packed).decode()}</script>\n"
-        f"<script>{''.join(asset(f'{name}.js') for name in _SCRIPTS)}</script>"
-    )
-    summary = [*filter(None, [wording.subtitle]), headline(profile, with_idle, wording.noun)]
-    cautions = [str(notice) for notice in profile_notices(profile)]
+    """Return the viewer's page. `notices` are those that arose as the profile was opened."""
+    values = _values(profile, view, wording) | _code_values(profile, view, code)
+    values["startsInverted"] = starts_inverted
+    values["firstTime"] = "cpu" if starts_at_cpu_time and profile.time_kind == "wall" else "wall"
+    arrays: dict[str, NDArray[Any]] = {"steps": view.paths.steps, "lengths": view.paths.lengths}
+    arrays |= {"lineOfPath": view.line_of_path, **view.entries}
+    body = asset("viewer.html").replace("<!--graph-->", asset("graph.html"))
     return html_page(
-        wording.title, summary=summary, cautions=cautions, body=body, style_sheet="viewer.css"
+        wording.title,
+        summary=[*filter(None, [wording.subtitle]), headline(profile, with_idle, wording.noun)],
+        cautions=list(dict.fromkeys(notices)),
+        body=body + scripts_with_data(_SCRIPTS, values, arrays),
+        style_sheet="viewer.css",
     )
 
 
-def _script_data(
-    profile: Profile, view: ViewerData, wording: Wording, sources: Mapping[tuple[str, int], str]
-) -> dict[str, Any]:
-    """Return the values that become the fields of the script's `Model`."""
-    lines = {leaf: number for number, leaf in enumerate(dict.fromkeys(view.leaves))}
-    return {
+def _values(profile: Profile, view: ViewerData, wording: Wording) -> dict[str, Any]:
+    """Return the values that become fields of the script's `Model`."""
+    return function_values(view.paths, view.files, view.places) | {
         "unit": "counts" if wording.noun else profile.unit,
         "noun": wording.noun and printable(wording.noun),
         "secondsPerWeight": None if wording.noun else profile.seconds_per_weight,
         "hasModes": "privilege" not in profile.lacks,
         "isFiltered": bool(profile.filtered_out),
         "precision": " ".join(map(str, precision_notes(profile))),
-        "functions": list(map(printable, view.functions)),
-        "files": [printable(view.files.get(name, "")) for name in view.functions],
-        **_prefix_coded(view.paths),
-        "invertedOrder": view.inverted_order,
-        "lineOfPath": [lines[leaf] for leaf in view.leaves],
-        "lines": [
-            [function, printable(file or ""), line, printable(sources.get((file or "", line), ""))]
-            for function, file, line in lines
-        ],
         "lanes": list(map(printable, view.lanes)),
+        "threads": list(map(printable, view.threads)),
         "timeKind": profile.time_kind,
         "samplesInLane": view.samples_in_lane,
         "tickSeconds": view.tick_ns / 1e9,
-        "entries": view.entries,
         "phases": [[printable(n), start / 1e9, end / 1e9] for n, start, end in profile.phases],
         "counters": [_counter_track(each) for each in profile.counters if len(each.values) > 1],
         "spans": [[printable(name), *figures] for name, *figures in profile.spans],
     }
 
 
-def _prefix_coded(paths: list[tuple[int, ...]]) -> dict[str, list[int]]:
-    """Encode each sorted path as how many steps it shares with the one before, and the rest."""
-    shared, new_steps = [], list[int]()
-    for before, path in pairwise([(), *paths]):
-        length = 0
-        for one, other in zip(before, path, strict=False):
-            if one != other:
-                break
-            length += 1
-        shared.append(length)
-        new_steps += path[length:]
-    return {"lengths": list(map(len, paths)), "shared": shared, "newSteps": new_steps}
+def _code_values(profile: Profile, view: ViewerData, code: Code) -> dict[str, Any]:
+    """Return the fields that have source lines and instructions, or say why there are none."""
+    ids = {name: number for number, name in enumerate(view.paths.functions)}
+    why = how_to_get_lines(profile)
+    if code.is_withheld:
+        why = "The page was made with --no-source."
+    elif code.annotations:
+        why = "The page has the code of the hottest functions. `guestprof annotate` shows any."
+    return {
+        "lines": [
+            [
+                ids[name],
+                printable(file or ""),
+                line,
+                printable(code.lines.get((file or "", line), "")),
+            ]
+            for name, file, line in view.lines
+        ],
+        "code": {
+            ids[each.function.name]: [each.function.total, _listings(each)]
+            for each in code.annotations
+        },
+        "whyNoCode": f"There is no source and no instruction to show. {why}",
+        "labels": _LABELS,
+    }
+
+
+def _listings(annotation: Annotation) -> list[Any]:
+    """Return a function's tables of source lines and instructions, as tables.js takes them."""
+    return [
+        [
+            printable(table.title),
+            [
+                row and row._replace(text=printable(row.text[:_LONGEST_LINE]))
+                for row in table.entries
+            ],
+        ]
+        for table in tables_of(annotation, _CONTEXT)
+    ]
 
 
 def _counter_track(series: CounterSeries) -> dict[str, Any]:
