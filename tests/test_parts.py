@@ -24,6 +24,7 @@ from guestprof.guest.address import Address, parse_address
 from guestprof.locate.code import GuestCode
 from guestprof.locate.given import GivenFile
 from guestprof.locate.locator import Locator
+from guestprof.locate.needles import MOST_HITS, NEEDLE, find_needle
 from guestprof.machine import CpuState, Paging, Privilege
 from guestprof.unwind.stack import Stack
 from guestprof.unwind.unwinder import DEEPEST, Unwinder
@@ -249,3 +250,17 @@ def test_a_sample_taken_half_way_through_a_change_of_mode_gets_the_privilege_of_
         assert settled(kernels, Privilege.KERNEL) is Privilege.KERNEL
         assert settled(users, Privilege.KERNEL) is Privilege.USER
         assert settled(users, Privilege.USER) is Privilege.USER
+
+
+def test_needles_are_found_alike_before_and_after_large_code_gets_an_index():
+    generator = random.Random(1)
+    pieces = [generator.randbytes(generator.randrange(5, 40)) for _ in range(6000)]
+    data = b"".join(generator.choices(pieces, k=16_000))
+    starts = [generator.randrange(len(data) - NEEDLE) for _ in range(200)]
+    counts = set()
+    for start in [*starts, *range(4), *range(len(data) - NEEDLE - 3, len(data) - NEEDLE + 1)]:
+        needle = data[start : start + NEEDLE]
+        hits = [each.start() for each in re.finditer(re.escape(needle), data)]
+        assert find_needle(data, needle) == (hits if len(hits) <= MOST_HITS else [])
+        counts.add(len(hits))
+    assert {1, MOST_HITS, MOST_HITS + 1} <= counts and not find_needle(data, b"not in there")

@@ -43,17 +43,17 @@ def function_names(profile: Profile) -> Names:
     return distinct_names(frame for each in profile.locations for frame in each.frames)
 
 
-def stack_paths(profile: Profile, names: Names, *, marks_user: bool = False) -> Paths:
-    """Return the path of each of a profile's stacks. `marks_user` flags frames of user mode."""
+def stack_paths(profile: Profile, names: Names, *, marks: int = 0) -> Paths:
+    """Return the path of each of a profile's stacks. Steps have the flags in `marks`."""
     functions = sorted({*names.values(), TRUNCATED})
     numbers = {name: number << FLAG_BITS for number, name in enumerate(functions)}
-    in_kernel = profile.kernel_locations if marks_user else None
+    in_kernel = profile.kernel_locations if marks & IS_USER else None
     location_steps: list[int] = []
     for index, location in enumerate(profile.locations):
         flags = IS_USER if in_kernel is not None and index not in in_kernel else 0
         for frame in reversed(location.frames):
             location_steps.append(numbers[names[frame.function, frame.home]] | flags)
-            flags |= IS_INLINED
+            flags |= marks & IS_INLINED
 
     # Stacks are innermost first, so they are taken last to first and the whole is then reversed.
     rows = [stack.locations for stack in reversed(profile.stacks)]

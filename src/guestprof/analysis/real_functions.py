@@ -39,7 +39,7 @@ def real_functions(profile: Profile, with_idle: bool) -> list[RealFunction]:
     """Return the weight of each real function, hottest self first."""
     names = function_names(profile)
     files = {name: home for (_, home), name in names.items() if home}
-    paths = stack_paths(profile, names)
+    paths = stack_paths(profile, names, marks=IS_INLINED)
     leaves = paths.steps[paths.starts[1:] - 1].tolist()
     real = paths.only((paths.steps & IS_INLINED) == 0).as_names()
     real_paths = Counter[tuple[str, ...]]()

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from guestprof.analysis.named import function_names, stack_paths
-from guestprof.analysis.paths import Paths
+from guestprof.analysis.paths import IS_INLINED, IS_USER, Paths
 from guestprof.profile.model import BLOCKED, KERNEL, READY, Column, Profile
 
 # A tick is the timeline's smallest stretch of time.
@@ -46,7 +46,7 @@ def viewer_data(profile: Profile, with_idle: bool) -> ViewerData:
     """Return the viewer's data for a profile, which must have samples to show."""
     names, samples = function_names(profile), profile.samples
     shown = np.flatnonzero(profile.weights(with_idle))
-    paths = stack_paths(profile, names, marks_user=True).chosen(shown)
+    paths = stack_paths(profile, names, marks=IS_USER | IS_INLINED).chosen(shown)
     lines: dict[tuple[str, str | None, int], int] = {}
     leaves = (profile.locations[profile.stacks[n].locations[0]].frames[0] for n in shown.tolist())
     line_of_stack = [

@@ -8,7 +8,6 @@ import click
 from guestprof.cli import options, terminal
 from guestprof.cli.config import is_from_user
 from guestprof.cli.flame import DEFAULT_GRAPH, write_flame
-from guestprof.cli.profiles import deliver
 from guestprof.cli.report import print_report
 from guestprof.notices import ignore
 from guestprof.ops.common import DEFAULT_RECORDING
@@ -58,6 +57,8 @@ def demo(fix: bool, tree: bool, waiting: bool, duration: float, kernel: Path | N
         _show_waiting(duration)
         return
     if kernel:
+        from guestprof.cli.profiles import deliver
+
         next_step = f"guestprof record -- {QEMU} -kernel {terminal.quoted(kernel)}"
         deliver(kernel_for(kernel), kernel, next_step)
         return
@@ -81,6 +82,7 @@ def _show_loop(rounds: int) -> None:
     """Record and read the kernel with its fault, and then let `ab` judge the fix."""
     from guestprof.cli.comparisons import run_ab
     from guestprof.cli.diff import Shown
+    from guestprof.cli.profiles import deliver
     from guestprof.ops.demo import fix_options
 
     terminal.say("")

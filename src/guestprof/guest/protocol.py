@@ -141,7 +141,7 @@ class Guest(GuestView, Protocol):
 
     def end_recording_at(self, entries: Mapping[int, bytes]) -> None:
         """Have a recording of a guest that waits at reset end where it runs any of this code."""
-        raise UnavailableError("--stop-at needs QEMU under TCG.", "Use --stop-on.")
+        raise UnavailableError("--stop-at needs an emulated guest (TCG).", "Use --stop-on.")
 
     def is_running(self) -> bool:
         """Return whether the guest ran as of the last `take_events`.

@@ -221,7 +221,10 @@ class Locator:
         return self._nearby.search(address, window, self._read)
 
     def _add(self, placement: Placement) -> Placement:
-        """Take on a placement that a search has found."""
+        """Take on a placement that a search has found, and return the one that is to be used."""
+        if known := self._known_by_build_id(placement):
+            self._prefer(known, self.placements)
+            return known
         if placement.image not in self.images:
             self.images.append(placement.image)
         self.placements.insert(0, placement)
@@ -230,6 +233,18 @@ class Locator:
         self.version += 1
         self._on_placed(placement)
         return placement
+
+    def _known_by_build_id(self, found: Placement) -> Placement | None:
+        """Return the placement by build ID that `found` repeats, if that ID cannot be read now.
+
+        A late sample may bring page tables that are gone. What it finds then is weaker evidence,
+        and would have every function compared with memory that has been freed since.
+        """
+        note = found.image.loaded_note
+        if found.is_certain or not note or self._read(note.start + found.bias, len(note.data)):
+            return None
+        alike = (each for each in self.placements if each.image is found.image)
+        return next((each for each in alike if each.is_certain and each.bias == found.bias), None)
 
     def _prefer(self, placement: Placement, covering: list[Placement]) -> None:
         """Put a placement whose bytes have just matched ahead of others that cover the address."""

@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 
 from guestprof.binary.container import BUILD_ID_HEADER
 from guestprof.binary.image import Image
+from guestprof.locate.needles import NEEDLE, find_needle
 from guestprof.machine import PAGE, Read
 
 # The share of equal bytes from which two pieces of code count as the same. Unrelated code agrees in
@@ -20,7 +21,7 @@ from guestprof.machine import PAGE, Read
 ALIKE = 0.6
 
 # To find a bias, a few short needles from the guest's code are looked for in the file.
-_NEEDLE, _MOST_NEEDLES, _MOST_HITS = 12, 6, 4
+_MOST_NEEDLES = 6
 # To check a bias, probes from all over the file are read from the guest.
 _PROBE, _MOST_PROBES = 1024, 24
 _SHARE_OF_PROBES = 0.9
@@ -143,26 +144,16 @@ def candidate_biases(image: Image, address: int, live: bytes) -> Iterator[int]:
 
 def _biases_of_needles(image: Image, address: int, live: bytes) -> Iterator[int]:
     """Yield the bias for each place where the file has one of a few short pieces of `live`."""
-    starts = range(0, len(live) - _NEEDLE + 1, _NEEDLE)
-    offsets = [at for at in starts if _is_varied(live[at : at + _NEEDLE])]
+    starts = range(0, len(live) - NEEDLE + 1, NEEDLE)
+    offsets = [at for at in starts if _is_varied(live[at : at + NEEDLE])]
     for at in offsets[:: len(offsets) // _MOST_NEEDLES + 1]:
         for start, data in image.code:
-            for hit in _find_all(data, live[at : at + _NEEDLE]):
+            for hit in find_needle(data, live[at : at + NEEDLE]):
                 yield address + at - start - hit
 
 
 def _is_varied(needle: bytes) -> bool:
-    return len(set(needle)) > _NEEDLE // 2
-
-
-def _find_all(data: bytes, needle: bytes) -> list[int]:
-    """Return the offsets of `needle` in `data`, or none if it is too common to tell anything."""
-    hits: list[int] = []
-    while (hit := data.find(needle, hits[-1] + 1 if hits else 0)) >= 0:
-        if len(hits) == _MOST_HITS:
-            return []
-        hits.append(hit)
-    return hits
+    return len(set(needle)) > NEEDLE // 2
 
 
 def compare_build_ids(image: Image, bias: int, read: Read) -> FileComparison | None:
