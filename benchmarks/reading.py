@@ -1,10 +1,12 @@
-"""Times `flame` against flamegraph.pl, and the viewer on a million samples.
+"""Times `flame` against its peers, `diff` against `flame`, and the viewer on a million samples.
 
-Run it with `./dev bench reading` while nothing else runs.
+Run it with `./dev bench reading` while nothing else runs. inferno takes part if its
+`inferno-flamegraph` is on the PATH.
 """
 
 import argparse
 import os
+import shutil
 import statistics
 import subprocess
 import tempfile
@@ -19,15 +21,15 @@ from support.simulated import sampled, save
 
 # Clicks in the graph, and returns the milliseconds until the result has been drawn, or null if the
 # click did not zoom.
-_ZOOM = """async ([share, up]) => {
+_ZOOM = """async ([share, down]) => {
     const canvas = document.getElementById("graph"), box = canvas.getBoundingClientRect();
     dispatchEvent(new KeyboardEvent("keydown", {key: "Escape"}));
     await new Promise((done) => requestAnimationFrame(() => setTimeout(done)));
     const began = performance.now();
-    const place = {clientX: box.left + share * box.width, clientY: box.bottom - up};
+    const place = {clientX: box.left + share * box.width, clientY: box.top + down};
     canvas.dispatchEvent(new MouseEvent("click", place));
     await new Promise((done) => requestAnimationFrame(() => setTimeout(done)));
-    return document.getElementById("reset").hidden ? null : performance.now() - began;
+    return location.hash.includes("zoom=") ? performance.now() - began : null;
 }"""
 
 
@@ -40,8 +42,16 @@ def measured(command, source, graph):
     return time.monotonic() - began, usage.ru_maxrss / 1024
 
 
-def against_flamegraph_pl(folder, rounds):
-    """Print both tools' time and memory, and whether their graphs agree. Return the large input."""
+def in_turn(ways, rounds):
+    """Run each way once a round, and print its median time and peak memory."""
+    results = [[measured(*way) for way in ways.values()] for _ in range(rounds)]
+    for name, runs in zip(ways, zip(*results, strict=True), strict=True):
+        seconds, peak = map(statistics.median, zip(*runs, strict=True))
+        print(f"{name}: {seconds:.2f} s, {peak:.0f} MB", flush=True)
+
+
+def against_peers(folder, rounds):
+    """Print each tool's time and memory, and whether their graphs agree. Return the large input."""
     large, small = (write_folded(folder / str(lines), lines) for lines in (200_000, 20_000))
     ours = [*GUESTPROF, "flame", "--minwidth", "0.1"]
     ways = {
@@ -49,11 +59,10 @@ def against_flamegraph_pl(folder, rounds):
         "guestprof": (ours, large, folder / "ours.svg"),
         "guestprof, a tenth of the file": (ours, small, folder / "small.svg"),
     }
-    results = [[measured(*way) for way in ways.values()] for _ in range(rounds)]
+    if inferno := shutil.which("inferno-flamegraph"):
+        ways["inferno"] = [inferno], large, folder / "inferno.svg"
     print(f"200,000 lines, {large.stat().st_size / 1e6:.0f} MB")
-    for name, runs in zip(ways, zip(*results, strict=True), strict=True):
-        seconds, peak = map(statistics.median, zip(*runs, strict=True))
-        print(f"{name}: {seconds:.2f} s, {peak:.0f} MB")
+    in_turn(ways, rounds)
     mine, theirs = (
         our_totals(ways["guestprof"][2].read_text()),
         their_totals(ways["flamegraph.pl"][2].read_text()),
@@ -63,6 +72,21 @@ def against_flamegraph_pl(folder, rounds):
     mine, theirs = ({k: n for k, n in each.items() if k[1] > least} for each in (mine, theirs))
     print(f"The totals of {len(theirs):,} frames {'agree' if mine == theirs else 'DIFFER'}.")
     return large
+
+
+def diff_against_flame(folder, rounds):
+    """Print the cost of comparing two files of 100,000 lines, and of drawing one."""
+    sides = [write_folded(folder / f"side{seed}", 100_000, seed) for seed in (0, 1)]
+    commands = {
+        "flame -o x.svg": ["flame", sides[0], "-o", folder / "x.svg"],
+        "flame -o x.html": ["flame", sides[0], "-o", folder / "x.html"],
+        "diff -o x.html": ["diff", *sides, "-o", folder / "x.html"],
+    }
+    print("100,000 lines a side")
+    ways = {
+        n: ([*GUESTPROF, *each], Path(os.devnull), folder / "out") for n, each in commands.items()
+    }
+    in_turn(ways, rounds)
 
 
 def viewer(folder, stacks):
@@ -89,7 +113,10 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rounds", type=int, default=3)
     with tempfile.TemporaryDirectory() as name:
-        viewer(Path(name), against_flamegraph_pl(Path(name), parser.parse_args().rounds))
+        rounds = parser.parse_args().rounds
+        large = against_peers(Path(name), rounds)
+        diff_against_flame(Path(name), rounds)
+        viewer(Path(name), large)
 
 
 if __name__ == "__main__":

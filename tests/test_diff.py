@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from support.browser import HOSTILE, SPELLED_OUT, visit
+from support.browser import HOSTILE, SPELLED_OUT, open_viewer, visit
 from support.made_up import write_recording
 from support.marks import slow_for
 from support.product import GUESTPROF
@@ -234,9 +234,10 @@ def test_hostile_names_stay_text_in_every_output(diff, cli, page):
     sides = [shuffled({tuple(HOSTILE): n, "other": 2000}) for n in (3000, 300)]
     _, text = diff(*sides, "-o", "diff.html")
     assert "\x1b" not in text and all(name in text for name in SPELLED_OUT)
-    visit(page, "diff.html")
+    open_viewer(page, "diff.html")
     assert set(SPELLED_OUT) <= set(page.locator("td.name").all_text_contents())
-    page.locator('g[data-name="a&b"] rect').click()
+    page.click("#graph", position={"x": 50, "y": 25})
+    assert HOSTILE[0] in page.inner_text("#tooltip") + page.inner_text("#status")
     assert page.locator("#reset").is_visible() and "faster" in page.inner_text("#conclusion")
     assert f"| `{HOSTILE[0]}` |" in cli("diff", "before0", "after0", "--markdown").out
 

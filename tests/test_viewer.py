@@ -4,28 +4,18 @@ import json
 from dataclasses import replace
 from pathlib import Path
 
-import numpy as np
 import pytest
 from support.browser import HOSTILE, SPELLED_OUT, open_viewer
 from support.folded import write_folded
-from support.simulated import sampled, save, shuffled
+from support.pages import ROW, two_seconds
+from support.simulated import save, shuffled
 
-from guestprof.profile.model import CounterSeries, Frame, Phase, SpanStatistics
-
-ROW = 18
+from guestprof.profile.model import SpanStatistics
 
 
 @pytest.fixture
 def viewer(page, cli):
-    """For two seconds, vCPU 0 runs `read` and then `write`, and vCPU 1 a shell and then nothing."""
-    Path("mem.c").write_text("first\n\t*to++ = *from++;\n")
-    copy = Frame("copy", str(Path("mem.c").absolute()), 2, "mem.c")
-    paths = [("main", "read", copy), ("main", ("write", copy)), ("shell",), ("main", "halt")]
-    stacks = np.concatenate([np.tile([0, 2], 500), np.tile([1, 3], 500)])
-    profile = sampled(paths, stacks, vcpus=2, idle=[3], user=[2], started="2200-01-01T00:00Z")
-    faults = CounterSeries("faults", False, "", [0, 10**9, 2 * 10**9], [0, 900, 1000])
-    profile = replace(profile, phases=[Phase("late", 1500 * 10**6, 2 * 10**9)], counters=[faults])
-    save(profile, Path("guestprof.data"))
+    save(two_seconds(), Path("guestprof.data"))
     cli("flame", "-o", "page.html")
     open_viewer(page, "page.html")
     return page
@@ -34,7 +24,7 @@ def viewer(page, cli):
 def point(page, share, depth):
     """The place in the upright graph."""
     box = page.locator("#graph").bounding_box()
-    return box["x"] + share * box["width"], box["y"] + box["height"] - (depth + 0.5) * ROW
+    return box["x"] + share * box["width"], box["y"] + (depth + 0.5) * ROW
 
 
 def under(page, share, depth):
@@ -48,8 +38,8 @@ def table(page, holder):
 
 
 def colour(page, share, depth):
-    script = """(canvas, [share, up]) => [...canvas.getContext("2d")
-        .getImageData(share * canvas.width, canvas.height - up, 1, 1).data]"""
+    script = """(canvas, [share, down]) => [...canvas.getContext("2d")
+        .getImageData(share * canvas.width, down, 1, 1).data]"""
     return tuple(page.locator("#graph").evaluate(script, [share, (depth + 0.5) * ROW]))
 
 
@@ -59,8 +49,8 @@ def test_zoom_and_the_tables_that_follow_it(viewer):
     assert under(viewer, 0.9, 1).endswith("shell · user mode")
     viewer.mouse.click(*point(viewer, 0.5, 2))
     assert "write" in under(viewer, 0.02, 2) and "write" in under(viewer, 0.98, 2)
-    assert viewer.inner_text("#function").startswith("write: 500 samples")
-    assert table(viewer, "#neighbours") == [["500", "100.0%", "main"], ["500", "100.0%", "copy"]]
+    assert viewer.inner_text("#function").startswith("write\n500 samples")
+    assert table(viewer, "#neighbours") == [["100.0%", "main"], ["100.0%", "copy"]]
     viewer.click("#reset")
     assert "read" in under(viewer, 0.02, 2)
 
@@ -110,12 +100,12 @@ def test_a_typed_range_agrees_with_the_time_flag(viewer, cli):
         viewer.keyboard.press("Tab")
     rows = json.loads(cli("report", "--json", "--time", "0.75:1.1").out)["functions"]
     expected = {(str(row["self"]), str(row["total"]), row["name"]) for row in rows}
-    assert {tuple(row[::2]) for row in table(viewer, "#functions")} == expected
+    assert {tuple(row[:5:2]) for row in table(viewer, "#functions")} == expected
 
 
 def test_the_keyboard_alone_will_do(viewer):
     viewer.focus("#inverted")
-    for key in ("Enter", "Tab", "Tab", "ArrowDown"):
+    for key in ("Enter", *["Tab"] * 5, "ArrowDown"):
         viewer.keyboard.press(key)
     assert "66.7% (1,000 samples, 2 s) · copy · inlined in 50.0%" in viewer.inner_text("#status")
     for key in ("ArrowDown", "ArrowRight", "Enter"):
@@ -124,7 +114,9 @@ def test_the_keyboard_alone_will_do(viewer):
     viewer.keyboard.type("/shell")
     assert viewer.inner_text("#matched") == "Matched: 33.3%"
     viewer.keyboard.press("Escape")
-    assert not viewer.is_visible("#reset") and viewer.input_value("#search") == ""
+    assert viewer.is_visible("#reset") and viewer.input_value("#search") == ""
+    viewer.keyboard.press("Escape")
+    assert not viewer.is_visible("#reset")
 
 
 def test_sorting_and_source_lines(viewer, cli):
@@ -136,10 +128,17 @@ def test_sorting_and_source_lines(viewer, cli):
         "shell",
         "write",
     ]
+    viewer.get_by_role("button", name="Hot lines").click()
+    assert table(viewer, "#code") == [
+        ["", "", "1", "first"],
+        ["100.0%", "100.0%", "2", " " * 8 + "*to++ = *from++;"],
+    ]
     assert table(viewer, "#lines") == [["1,000", "66.7%", "copy", "mem.c:2", "*to++ = *from++;"]]
     cli("flame", "-o", "page.html", "--no-source")
     open_viewer(viewer, "page.html")
+    viewer.get_by_role("button", name="Hot lines").click()
     assert table(viewer, "#lines")[0][3:] == ["mem.c:2", ""]
+    assert "--no-source" in viewer.inner_text("#code")
 
 
 def test_the_table_of_a_larger_profile_is_that_of_report(page, cli):
@@ -150,7 +149,7 @@ def test_the_table_of_a_larger_profile_is_that_of_report(page, cli):
         more.click()
     rows = json.loads(cli("report", "file", "--json").out)["functions"]
     expected = {(f"{row['self']:,}", f"{row['total']:,}", row["name"]) for row in rows}
-    assert {tuple(row[::2]) for row in table(page, "#functions")} == expected
+    assert {tuple(row[:5:2]) for row in table(page, "#functions")} == expected
     assert not page.is_visible("#timeline")
 
 
@@ -162,3 +161,49 @@ def test_hostile_names_are_shown_as_text(page, cli):
     assert {row[4] for row in table(page, "#functions")} == set(SPELLED_OUT)
     assert page.inner_text("h1") == table(page, "#spans")[0][-1] == HOSTILE[0]
     assert under(page, 0.5, 1).endswith(HOSTILE[0])
+
+
+def test_a_range_is_typed_from_left_to_right_and_a_click_keeps_it(viewer):
+    for ends in ("0.2", "0.4"), ("1", "1.2"):
+        for name, value in zip(("#from", "#to"), ends, strict=True):
+            viewer.fill(name, value)
+            viewer.keyboard.press("Tab")
+    viewer.locator("#tracks canvas").nth(1).click()
+    assert [viewer.input_value(each) for each in ("#from", "#to")] == ["1", "1.2"]
+
+
+def test_a_search_finds_what_focus_does(viewer, cli):
+    for text in ("mem.c", "/mem", "write "):
+        viewer.fill("#search", text)
+        kept = json.loads(cli("report", "--json", "--focus", text.strip()).out)["total"]
+        assert kept and viewer.inner_text("#matched") == f"Matched: {kept / 1500:.1%}"
+
+
+def test_frames_are_ordered_hidden_and_folded(viewer):
+    viewer.click("#inverted")
+    assert "copy" in under(viewer, 0.02, 1)
+    viewer.click("#fold")
+    assert {row[4] for row in table(viewer, "#functions")} == {
+        "main",
+        "read",
+        "copy",
+        "write",
+        "shell",
+    }
+    assert under(viewer, 0.9, 1).endswith("write")
+    viewer.locator("#functions").get_by_role("button", name="copy").click()
+    viewer.click("#hide")
+    assert under(viewer, 0.02, 1) == "33.3% (500 samples, 1 s) · read"
+    viewer.click("#hidden-functions button")
+    assert "copy" in under(viewer, 0.02, 1)
+
+
+def test_the_widest_frame_comes_first_and_what_has_no_code_says_why(page, cli):
+    save(shuffled({"main;a": 10, "main;z": 30, "[user]": 60}), Path("guestprof.data"))
+    cli("flame", "-o", "page.html")
+    open_viewer(page, "page.html")
+    assert page.inner_text("#function code") == "z" and under(page, 0.65, 2).endswith("z")
+    page.get_by_role("button", name="By name").click()
+    assert under(page, 0.65, 2).endswith("a")
+    page.locator("#functions").get_by_role("button", name="[user]").click()
+    assert "--sysroot" in page.inner_text("#code")

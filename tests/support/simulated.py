@@ -70,11 +70,14 @@ def save(profile, path):
     for number, location in enumerate(profile.locations):
         writer.add_location(location, number not in profile.kernel_locations)
     stacks = [writer.add_stack(*stack) for stack in profile.stacks]
+    contexts = [0, *(writer.add_context(each) for each in profile.contexts[1:])]
     rows = np.array(profile.samples).T.tolist()
-    for time, cpu, privilege, idle, space, stack, _, weight, host, *_ in rows:
+    for time, cpu, privilege, idle, space, stack, context, weight, host, *_ in rows:
         if profile.host_activities:
             writer.note_host(profile.host_activities[host])
-        writer.add_sample(time, cpu, privilege, idle, space, stacks[stack], 0, weight)
+        writer.add_sample(
+            time, cpu, privilege, idle, space, stacks[stack], contexts[context], weight
+        )
     writer.add_phases(profile.phases)
     writer.add_counters(profile.counters)
     writer.set_spans(profile.spans)

@@ -63,7 +63,7 @@ class _Haystack:
         words = np.ndarray((count,), "<u8", self._data, strides=(_STRIDE,))
         entries: NDArray[np.uint64] = words * np.uint64(_MIXER)
         entries &= np.uint64(_UPPER_HALF)
-        entries |= np.arange(0, count * _STRIDE, _STRIDE, np.uint32)
+        entries |= np.arange(0, count * _STRIDE, _STRIDE, dtype=np.uint32)
         entries.sort()
         return entries
 

@@ -46,7 +46,9 @@ def aligned(heading: Row, rows: Sequence[Row], width: int | None = None) -> Iter
     widest = _ALIGNED_UP_TO if room is None else min(_ALIGNED_UP_TO, room - _USUAL_PLACE)
     column = max((len(name) for name in names if len(name) <= widest), default=0)
     for numbers, name, place in zip(figures, names, places, strict=True):
-        forms = [f"{numbers}  {name:<{column}}  {place}", f"{numbers}  {name}  {place}"]
+        # A place that is too long for its column ends at the right edge instead.
+        to_edge = min(column, room - len(place) - 2) if room else column
+        forms = [f"{numbers}  {name:<{max(to_edge, 0)}}  {place}"]
         if not _HAS_LINE.search(place):
             forms.append(f"{numbers}  {name}")
         yield next(

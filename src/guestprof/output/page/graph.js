@@ -91,9 +91,12 @@ class Graph {
     this.boxes = [Object.assign(this.zoomed, { left: 0 })];
     for (const box of this.boxes) {
       let left = box.left;
+      box.narrow = { count: 0, weight: 0 };
       for (const child of this.children(box)) {
-        if (this.weight(child) > least) this.boxes.push(Object.assign(child, { left }));
-        left += this.weight(child);
+        const weight = this.weight(child);
+        if (weight > least) this.boxes.push(Object.assign(child, { left }));
+        else box.narrow = { count: box.narrow.count + 1, weight: box.narrow.weight + weight, end: left + weight };
+        left += weight;
       }
     }
     // It never gets lower by a zoom, which would scroll it.
@@ -151,7 +154,8 @@ class Graph {
     const letterWidth = context.measureText("m").width;
     for (const box of this.boxes) {
       const [x, y, width] = this.rectangle(box, fullWidth, scrollTop);
-      if (y < -ROW_HEIGHT || y > height) continue;
+      if (y < -2 * ROW_HEIGHT || y > height) continue;
+      if (box.narrow?.count && this.view.now.order !== "name") this.paintNarrow(context, box, y + ROW_HEIGHT, fullWidth);
       const isDimmed = isSearching && !matches[box.id];
       context.globalAlpha = isDimmed ? DIMMED : box.depth < this.zoomed.depth ? BENEATH_ZOOM : 1;
       context.fillStyle = this.look.fill(box, this);
@@ -168,6 +172,17 @@ class Graph {
       Object.assign(context, { strokeStyle, lineWidth, globalAlpha: 1 });
       context.strokeRect(x + 1, y + 1, Math.max(width - 3, 0.1), ROW_HEIGHT - 3);
     }
+  }
+
+  // Paints one bar for the children of a box that are too narrow to see, which come last by weight.
+  paintNarrow(context, { narrow }, y, fullWidth) {
+    const scale = fullWidth / this.weight(this.zoomed), width = narrow.weight * scale, x = narrow.end * scale - width;
+    if (width < 2) return;
+    Object.assign(context, { fillStyle: colour("label"), globalAlpha: BENEATH_ZOOM });
+    context.fillRect(x, y, width - 1, ROW_HEIGHT - 1);
+    const words = `${count(narrow.count)} narrower frames`;
+    context.fillStyle = themeValue("--ink");
+    if (context.measureText(words).width < width - 8) context.fillText(words, x + 4, y + ROW_HEIGHT / 2);
   }
 
   // Outlines and describes the box that the mouse or the keyboard is on, if there is one.

@@ -45,7 +45,7 @@ class Tables {
       const onclick = () => chooseFunction(this.graph, key(row));
       return element("td", { className, title: key(row), onclick }, element("button", {}, name));
     };
-    return { title, key, cell, isText: true };
+    return { title, key, cell, isText: true, className };
   }
 
   // Takes in a new selection of samples.
@@ -112,7 +112,7 @@ function codeOf(model, id) {
     );
   };
   const tables = listings.map(([title, rows]) => {
-    const headings = [...["Self", "Total", ""].map((text) => element("th", {}, text)), element("th", { className: "name", title }, title)];
+    const headings = [...["Self", "Total", ""].map((text) => element("th", {}, text)), element("th", { className: "name", title }, title.split("/").slice(-2).join("/"))];
     return element("table", {}, element("thead", {}, element("tr", {}, ...headings)), element("tbody", {}, ...rows.map(row)));
   });
   const scope = `Shares are of its total in the whole profile${model.whole < model.allTime ? ", and not in the selection" : ""}.`;
