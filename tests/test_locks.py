@@ -35,7 +35,7 @@ def test_spins_are_named_by_their_locks_and_other_loops_are_none(cpu):
         "table[2]": ["look_up"],
         unnamed["name"]: ["on_the_stack"],
     }
-    in_spins = sum(each["self"] for each in told["functions"] if each["name"] in SPINS)
+    in_spins = sum(each["self"] for each in told["functions"] if each["name"].startswith(SPINS))
     assert 0.9 * in_spins <= sum(each["total"] for each in told["locks"]) <= in_spins
     assert "kmem.lock\n" in run("report", "--locks").stdout
     assert "No sample was spinning" in run("report", "--locks", "--focus", "walks").stdout

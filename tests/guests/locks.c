@@ -40,7 +40,20 @@ NOINLINE void wait_for_unlock(struct spinlock *lock)
     UNTIL_TIRED(__atomic_load_n(&lock->word, __ATOMIC_RELAXED));
 }
 
-NOINLINE void allocate(void) { acquire(&kmem.lock), sink = 0; }
+#ifdef __x86_64__
+/* Its way out, which changes the register that points to the lock, lies within its loop. */
+__asm__(".text; .type acquire_around_exit, @function; acquire_around_exit:\n"
+        "push %rbx; mov %rdi, %rbx; mov $2000, %ecx\n"
+        "1: dec %ecx; jz 2f; cmpl $0, 8(%rbx); jne 3f\n"
+        "2: pop %rbx; ret\n"
+        "3: pause; jmp 1b\n"
+        ".size acquire_around_exit, . - acquire_around_exit");
+void acquire_around_exit(struct spinlock *lock);
+#else
+#define acquire_around_exit acquire
+#endif
+
+NOINLINE void allocate(void) { acquire_around_exit(&kmem.lock), sink = 0; }
 NOINLINE void look_up(void) { wait_for_unlock(&table[2]), sink = 0; }
 
 NOINLINE void on_the_stack(void)

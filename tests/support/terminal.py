@@ -29,6 +29,10 @@ class Tmux:
     def text(self):
         return self._tmux("capture-pane", "-pJ")
 
+    @property
+    def coloured_text(self):
+        return self._tmux("capture-pane", "-pe")
+
     def wait_for(self, pattern):
         return wait_until(lambda: re.search(pattern, self.text), pattern)
 

@@ -6,7 +6,6 @@ file that defines it.
 
 from collections import defaultdict
 from collections.abc import Iterable
-from itertools import chain
 from pathlib import PurePosixPath
 from typing import NamedTuple
 
@@ -14,6 +13,7 @@ import numpy as np
 
 from guestprof.analysis.paths import FLAG_BITS, IS_INLINED, IS_USER, Paths, ranges, starts_of
 from guestprof.profile.model import OTHER, TRUNCATED, Ending, Frame, Origin, Profile
+from guestprof.profile.packed_stacks import PackedStacks
 
 # The name that is shown for each function, by its own name and its home.
 Names = dict[tuple[str, str | None], str]
@@ -55,17 +55,18 @@ def stack_paths(profile: Profile, names: Names, *, marks: int = 0) -> Paths:
             location_steps.append(numbers[names[frame.function, frame.home]] | flags)
             flags |= marks & IS_INLINED
 
-    # Stacks are innermost first, so they are taken last to first and the whole is then reversed.
-    rows = [stack.locations for stack in reversed(profile.stacks)]
-    starts = starts_of(np.fromiter(map(len, rows), np.int64, len(rows))[::-1])
-    locations = np.fromiter(chain.from_iterable(rows), np.int32, starts[-1])[::-1]
+    if isinstance(profile.stacks, PackedStacks):
+        packed, is_cut = profile.stacks, np.zeros(0, np.int64)
+    else:
+        packed = PackedStacks.of([stack.locations for stack in profile.stacks])
+        is_cut = np.array([stack.ending is Ending.TRUNCATED for stack in profile.stacks], np.int64)
+    locations, starts = packed.outward, starts_of(packed.lengths)
     if len(location_steps) > len(profile.locations):
         sizes = np.array([len(each.frames) for each in profile.locations])
         starts = starts_of(sizes[locations])[starts]
         locations = ranges(starts_of(sizes)[locations], sizes[locations]).astype(np.int32)
     steps = np.array(location_steps, np.int32)[locations]
     paths = _without_repeated_fillers(Paths(functions, steps, starts), profile.origin)
-    is_cut = np.array([stack.ending is Ending.TRUNCATED for stack in profile.stacks], np.int64)
     if not is_cut.any():
         return paths
     marked = paths.starts[:-1][is_cut != 0] + profile.root_labels

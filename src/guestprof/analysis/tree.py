@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from guestprof.analysis.named import NamedStacks
-from guestprof.analysis.paths import Paths
+from guestprof.analysis.paths import FLAG_BITS, Paths
 
 
 @dataclass(slots=True)
@@ -49,11 +49,11 @@ def tree_of_paths(
     """
     rows = np.flatnonzero(weights)
     root = CallNode("all", weights.sum().item(), others=tuple(each.sum().item() for each in others))
-    ids, lengths, kinds = paths.ids, paths.lengths, len(paths.functions)
+    lengths, kinds = paths.lengths, len(paths.functions)
     # The tree grows by one depth at a time. Each path that goes on has its node among `parents`.
     parents, parent_of, depth = [root], np.zeros(len(rows), np.int64), 0
     while len(rows):
-        keys = parent_of * kinds + ids[paths.starts[rows] + depth]
+        keys = parent_of * kinds + (paths.steps[paths.starts[rows] + depth] >> FLAG_BITS)
         order = np.argsort(keys)
         keys, rows = keys[order], rows[order]
         firsts = np.flatnonzero(np.diff(keys, prepend=-1))

@@ -6,10 +6,11 @@ search or a copy is never taken for one.
 """
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import NamedTuple
 
 from guestprof.arch.disassembly import InstructionText
+from guestprof.machine import Flow, Instruction
 
 # No spin is longer than this many bytes.
 LONGEST_LOOP = 64
@@ -18,7 +19,7 @@ LONGEST_LOOP = 64
 class Spin(NamedTuple):
     """A loop, and the word that it waits on: `offset` plus each register times its factor."""
 
-    addresses: range
+    addresses: Collection[int]
     terms: tuple[tuple[int, int], ...]
     offset: int
 
@@ -45,11 +46,12 @@ _X86 = _Syntax(
     hints="pause",
     counts="add|sub|inc|dec",
 )
+_CONDITION = "(eq|ne|cs|cc|hs|lo|mi|pl|hi|ls|ge|lt|gt|le)"
 _ARM = _Syntax(
     loads="ld(u?r|ar?|apr)s?[bhw]?",
     atomics="(lda?xr|stl?xr|ldrex|strex|ldaex|stlex|cas|swp|ldset)\\w*",
-    tests="cmp|cmn|tst|teq|b(\\.?(eq|ne|cs|cc|hs|lo|mi|pl|hi|ls|ge|lt|gt|le))?|[ct]bn?z|it\\w*|nop"
-    "|[di][ms]b|clrex|sevl?",
+    # A conditional return counts among them, as it changes nothing for a loop that goes on.
+    tests=f"cmp|cmn|tst|teq|b|(b\\.?|bx|pop){_CONDITION}|[ct]bn?z|it\\w*|nop|[di][ms]b|clrex|sevl?",
     moves="(movs?|[su]xt[bhw]|ands?|orrs?|eors?|ls[lr]s?|[su]bfx)(eq|ne)?|cset",
     hints="yield|wfe\\w*",
     counts="adds?|subs?",
@@ -75,8 +77,30 @@ _ARM_ALIASES = {"sb": "r9", "sl": "r10", "ip": "r12"}
 _EXTENSION = re.compile(r"c\.addiw \w+, 0")
 
 
+def repeated_addresses(loop: Sequence[Instruction]) -> frozenset[int]:
+    """Return the addresses of those instructions of a loop that lead to its last, which jumps back.
+
+    A compiler may put the way out, with the function's return, in the middle of a loop.
+    """
+    found = {loop[-1].address}
+    while (
+        more := {
+            each.address
+            for each in loop
+            if (each.flow in (Flow.NEXT, Flow.CALL, Flow.BRANCH) and each.end in found)
+            or (each.flow in (Flow.BRANCH, Flow.JUMP) and each.target in found)
+        }
+        - found
+    ):
+        found |= more
+    return frozenset(found)
+
+
 def spin_in(
-    loop: range, body: Sequence[InstructionText], machine: str, registers: Mapping[str, int]
+    loop: Collection[int],
+    body: Sequence[InstructionText],
+    machine: str,
+    registers: Mapping[str, int],
 ) -> Spin | None:
     """Return the spin that a loop is, if it is one. `registers` has the CPU's numbers by name."""
     return _Judge(_SYNTAX.get(machine, _RISCV), registers).spin(loop, body)
@@ -88,7 +112,7 @@ class _Judge:
     def __init__(self, syntax: _Syntax, registers: Mapping[str, int]) -> None:
         self._syntax, self._registers = syntax, registers
 
-    def spin(self, loop: range, body: Sequence[InstructionText]) -> Spin | None:
+    def spin(self, loop: Collection[int], body: Sequence[InstructionText]) -> Spin | None:
         syntax = self._syntax
         parts = [_PARTS.fullmatch(each.text) for each in body]
         may_count = any(each and re.fullmatch(syntax.hints, each["name"]) for each in parts)
@@ -118,7 +142,9 @@ class _Judge:
         moving = (each for each in (word, *words[False]) if each)
         return None if any(n in written for each in moving for n, _ in each.terms) else word
 
-    def _word(self, loop: range, memory: re.Match[str], at: InstructionText) -> Spin | None:
+    def _word(
+        self, loop: Collection[int], memory: re.Match[str], at: InstructionText
+    ) -> Spin | None:
         """Return the word that an operand names, or None if its address cannot be worked out."""
         if memory["segment"] or (memory["after"] and self._syntax is _ARM):
             return None

@@ -125,11 +125,13 @@ def _chosen_view(flags: dict[str, bool], function: str | None) -> "ViewName":
 
 def print_table(result: "Report", *, full_names: bool = False) -> None:
     """Print a report as text, with names shortened to fit the terminal unless `full_names`."""
-    from guestprof.ops.report import RealFunctionView
+    from guestprof.ops.report import FunctionView, RealFunctionView
     from guestprof.output.report_text import Styles, report_text
 
     width = (
-        terminal.width(_NARROW) if isinstance(result.view, RealFunctionView) else terminal.width()
+        terminal.width(_NARROW)
+        if isinstance(result.view, FunctionView | RealFunctionView)
+        else terminal.width()
     )
     colours = terminal.BOLD, terminal.RED, terminal.YELLOW
     styles = Styles(*(partial(terminal.styled, style=each, descriptor=1) for each in colours))

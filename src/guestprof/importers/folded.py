@@ -2,7 +2,6 @@
 
 import logging
 import re
-from itertools import repeat
 
 import numpy as np
 
@@ -15,7 +14,8 @@ from guestprof.importers.weighted_lines import (
     weight_column,
 )
 from guestprof.notices import FileNotice
-from guestprof.profile.model import UNKNOWN, Ending, Frame, Profile, Stack
+from guestprof.profile.model import UNKNOWN, Frame, Profile
+from guestprof.profile.packed_stacks import PackedStacks
 
 _log = logging.getLogger(__name__)
 
@@ -24,14 +24,15 @@ _KERNEL_MARK, _INLINED_MARK = "_[k]", "_[i]"
 _MARKS = (_KERNEL_MARK, _INLINED_MARK, "_[j]", "_[w]")
 # A line of a log that happens to end in a number: a time stamp, `word: ...`, or a sentence.
 _LOG_LINE = re.compile(rb"\[ *\d+\.\d+\]|[^ ]{1,40}: |(?:[\w,.:'=-]{1,40} +){2}[\w,.:'=-]+(?: |$)")
+_SEMICOLON = ord(";")
 _ENDS_IN_WEIGHT = re.compile(r"(.*\S)\s+\d+(?:\.\d*)?", re.S)
 
 
 def read_folded(source: Source) -> Profile | None:
     """Return the profile, or None if the text does not look like folded stacks."""
     lines = read_weighted_lines(source, _may_be_log_line, trusts_flat=True)
-    is_mostly_other_text = source.skipped_lines > len(lines.weights) and all(
-        len(stack) == 1 for stack in lines.weights
+    is_mostly_other_text = (
+        source.skipped_lines > len(lines.weights) and not (lines.stacks.lengths > 1).any()
     )
     if not lines.weights or is_mostly_other_text:
         _log.debug(
@@ -55,33 +56,35 @@ def read_folded(source: Source) -> Profile | None:
     )
     frames = [Frame(_without_mark(name) or UNKNOWN) for name in names]
     locations = list(map(call_location, frames))
-    stacks = list(lines.weights)
+    stacks = lines.stacks
     if empty:
-        stacks = [
-            tuple(each for each in stack if each not in empty) or stack[:1] for stack in stacks
-        ]
+        stacks = PackedStacks.of(
+            [tuple(each for each in row if each not in empty) or row[:1] for row in stacks.rows()]
+        )
     if inlined:
         groups = Numbering[tuple[int, ...]]({(index,): index for index in range(len(names))})
-        stacks = [
-            stack if inlined.isdisjoint(stack) else _group_inlined(stack, inlined, groups)
-            for stack in stacks
-        ]
+        stacks = PackedStacks.of(
+            [
+                row if inlined.isdisjoint(row) else _group_inlined(row, inlined, groups)
+                for row in stacks.rows()
+            ]
+        )
         locations = [call_location(*(frames[index] for index in group)) for group in groups]
         in_kernel = {number for group, number in groups.items() if group[-1] in in_kernel}
     zeros = np.zeros(len(stacks), np.int64)
     is_user = zeros
     if in_kernel:
-        is_user = np.array([stack[0] not in in_kernel for stack in stacks], np.int64)
+        is_user = np.isin(stacks.leaves, list(in_kernel), invert=True).astype(np.int64)
     samples = untimed_samples(
         stack=np.arange(len(stacks)),
-        weight=weight_column(list(lines.weights.values())),
+        weight=weight_column(lines.weights),
         privilege=is_user,
         idle=zeros,
         context=zeros,
     )
     return Profile(
         samples,
-        list(map(Stack._make, zip(stacks, repeat(Ending.WHOLE), repeat("")))),
+        stacks,
         locations,
         origin="folded",
         lacks=frozenset(("time_ns", "cpu") if in_kernel else ("time_ns", "cpu", "privilege")),
@@ -90,7 +93,7 @@ def read_folded(source: Source) -> Profile | None:
 
 
 def _may_be_log_line(stack: bytes) -> bool:
-    return b";" not in stack and _LOG_LINE.match(stack) is not None
+    return _SEMICOLON not in stack and _LOG_LINE.match(stack) is not None
 
 
 def _without_mark(name: str) -> str:
@@ -100,13 +103,14 @@ def _without_mark(name: str) -> str:
 def _frame_names(lines: WeightedLines, source: Source) -> list[str]:
     """Return the name in each piece, without the first of a differential file's two weights."""
     names = list(map(clean_piece, lines.pieces))
-    if all(_ENDS_IN_WEIGHT.fullmatch(names[stack[0]]) for stack in lines.weights):
+    leaves = set(lines.stacks.leaves.tolist())
+    if all(_ENDS_IN_WEIGHT.fullmatch(names[leaf]) for leaf in leaves):
         text = (
             f"{source.name} has two weights on every line, as a differential file has. "
             "The second was read."
         )
         source.notices.append(FileNotice("folded-two-weights", text, file_name=source.name))
-        for leaf in {stack[0] for stack in lines.weights}:
+        for leaf in leaves:
             names[leaf] = names[leaf].rsplit(None, 1)[0]
     return names
 

@@ -100,7 +100,7 @@ class Source:
         if rest and self._is_damaged_gzip:
             self.skip(number, "the damage cuts it off, so its weight may have lost digits")
         elif rest:
-            yield number, [rest.rstrip(b"\r")]
+            yield number, rest.splitlines()
 
     def lines(self) -> Iterator[tuple[int, bytes]]:
         """Yield each line's number, counted from 1, and the line without its line end."""
@@ -162,9 +162,14 @@ class Source:
 
         The check ends early if the start of the file has an ordinary compression ratio.
         """
-        file, size = io.BytesIO(compressed), 0
+        file, size, room = io.BytesIO(compressed), 0, LARGEST_FILE
         for block in self._within_size_limit(self._decompress(file)):
+            # JSON is read whole, and the other formats a block at a time.
+            if not size and block.lstrip().startswith(b'{"'):
+                room = largest_unpacked_size()
             size += len(block)
+            if size > room:
+                raise MemoryError
             if 8 * _BLOCK < size < _SUSPECT_RATIO * file.tell():
                 break
 

@@ -46,7 +46,7 @@ def read_tracing_flame(source: Source) -> Profile | None:
     spans: dict[int, int] = {}
     stacks = Numbering[tuple[int, ...]]()
     rows = []
-    for *pieces, thread in lines.weights:
+    for *pieces, thread in lines.stacks.rows():
         for piece in pieces:
             if piece not in spans:
                 spans[piece] = frames[_parse_span(clean_piece(lines.pieces[piece]))]
@@ -56,7 +56,7 @@ def read_tracing_flame(source: Source) -> Profile | None:
     idle, stack_numbers, context_numbers = np.array(rows, np.int64).T
     samples = untimed_samples(
         stack=stack_numbers,
-        weight=weight_column(list(lines.weights.values())),
+        weight=weight_column(lines.weights),
         privilege=np.ones_like(idle),
         idle=idle,
         context=context_numbers,

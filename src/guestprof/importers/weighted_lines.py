@@ -6,29 +6,37 @@ distinct piece is kept once. What a piece means is for the callers to say.
 
 import re
 from collections.abc import Callable, Iterator, Sequence
+from itertools import chain
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from guestprof.importers.builder import Numbering
 from guestprof.importers.source import DEEPEST_STACK, Source, text_of
 from guestprof.profile.model import Column
+from guestprof.profile.packed_stacks import PackedStacks
 
 _LINE = re.compile(rb"(.*\S)[ \t]+\+?((?:\d{1,30}(?:\.\d*)?|\.\d+)(?:[eE][-+]?\d{1,2})?)", re.S)
 _COMMENT_SIGN = ord("#")
 _LARGEST_SUM = (1 << 63) - 1
 # Equal stacks are added up before they are split, as far as this many bytes of them allow.
 _HELD_BYTES = 16 << 20
+# The pieces of so many stacks still fit in the processor's cache.
+_SPLIT_AT_ONCE = 64
 # The bracket of an escape code, raw or spelled out, is never closed.
 _ESCAPE = re.compile(r"(?:\x1b|\\x1b)\[")
 
 
 class WeightedLines(NamedTuple):
-    """A file's distinct pieces, and the summed weight of each distinct stack of them."""
+    """A file's distinct pieces, its stacks of their indexes, and each stack's summed weight.
+
+    In a very large file, equal stacks that lie far apart may not have been added up.
+    """
 
     pieces: list[str]
-    # A stack is the indexes of its pieces, with the last piece of the line first.
-    weights: dict[tuple[int, ...], float]
+    stacks: PackedStacks
+    weights: list[float]
 
 
 def read_weighted_lines(
@@ -40,27 +48,34 @@ def read_weighted_lines(
     as a frame. With `trusts_flat`, it is also kept in a file that is wholly made of single frames.
     """
     numbers = Numbering[bytes]()
-    number_of = numbers.__getitem__
-    weights: dict[tuple[int, ...], float] = {}
+    parts, lengths, weights = list[NDArray[np.int32]](), list[int](), list[float]()
     # For each doubtful stack: its first line's number, its number of lines, and its weight.
     doubtful: dict[bytes, tuple[int, int, float]] = {}
     for held in _sum_in_batches(source, is_doubtful, doubtful):
-        for stack, weight in held.items():
-            pieces = stack.split(b";", DEEPEST_STACK)
-            pieces.reverse()
-            key = tuple(map(number_of, pieces))
-            weights[key] = weights.get(key, 0) + weight
-            if len(key) > DEEPEST_STACK:
-                source.check_depth(len(key))
-    is_flat = trusts_flat and not source.skipped_lines and all(len(key) == 1 for key in weights)
+        stacks = list(held)
+        for first in range(0, len(stacks), _SPLIT_AT_ONCE):
+            rows = [
+                each.split(b";", DEEPEST_STACK) for each in stacks[first : first + _SPLIT_AT_ONCE]
+            ]
+            depths = list(map(len, rows))
+            source.check_depth(max(depths))
+            pieces = map(numbers.__getitem__, chain.from_iterable(rows))
+            parts.append(np.fromiter(pieces, np.int32, sum(depths)))
+            lengths += depths
+        weights += held.values()
+    is_flat = trusts_flat and not source.skipped_lines and sum(lengths) == len(lengths)
+    singles = []
     for stack, (line, count, weight) in doubtful.items():
         if stack in numbers or is_flat:
-            weights[numbers[stack],] = weight
+            singles.append(numbers[stack])
+            weights.append(weight)
         else:
             source.skip(line, "it looks like console output, and no stack has it as a frame", count)
-    if sum(weights.values()) > _LARGEST_SUM:
+    if sum(weights) > _LARGEST_SUM:
         raise source.limit_error("its weights add up to more than 2**63")
-    return _with_brackets_joined(WeightedLines(list(map(text_of, numbers)), weights))
+    outward = np.concatenate([*parts, np.array(singles, np.int32)])
+    packed = PackedStacks(outward, np.array(lengths + [1] * len(singles), np.int64))
+    return _with_brackets_joined(WeightedLines(list(map(text_of, numbers)), packed, weights))
 
 
 def _sum_in_batches(
@@ -119,7 +134,7 @@ def weight_column(weights: Sequence[float]) -> Column:
 def _with_brackets_joined(lines: WeightedLines) -> WeightedLines:
     """Rejoin pieces that were split inside brackets: the `;` of `[u8; 4]` is part of a name.
 
-    A bracket that is never closed joins nothing. `lines.weights` may be emptied, to save memory.
+    A bracket that is never closed joins nothing.
     """
     # How many more brackets each piece opens than it closes.
     balances = [
@@ -150,13 +165,9 @@ def _with_brackets_joined(lines: WeightedLines) -> WeightedLines:
             at = end
         return tuple(result[::-1])
 
-    weights: dict[tuple[int, ...], float] = {}
-    while lines.weights:
-        key, weight = lines.weights.popitem()
-        key = key if opening.isdisjoint(key) else joined(key)
-        weights[key] = weights.get(key, 0) + weight
+    rows = [key if opening.isdisjoint(key) else joined(key) for key in lines.stacks.rows()]
     pieces = [";".join(map(lines.pieces.__getitem__, parts)) for parts in numbers]
-    return WeightedLines(pieces, dict(reversed(weights.items())))
+    return WeightedLines(pieces, PackedStacks.of(rows), lines.weights)
 
 
 def clean_piece(piece: str) -> str:

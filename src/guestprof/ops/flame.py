@@ -9,7 +9,7 @@ from guestprof.analysis.quality import profile_notices
 from guestprof.notices import Notice, Notify
 from guestprof.ops.profiles import ProfileOptions, ProfileSource, open_profile, require_samples
 from guestprof.output.drawing import Drawing
-from guestprof.output.graphs import flame_graph, flame_page
+from guestprof.output.graphs import flame_graph
 from guestprof.profile.model import Profile
 
 _logger = logging.getLogger(__name__)
@@ -59,6 +59,9 @@ def draw_profile(
     """
     require_samples(profile, with_idle=with_idle)
     if as_page:
+        # Imported late, since a picture needs no disassembler and no reader of ELF files.
+        from guestprof.output.page.profile_page import flame_page
+
         _logger.debug("The graph is drawn as an HTML page.")
         shown = list(notices or profile_notices(profile))
         inferred: list[Notice] = []

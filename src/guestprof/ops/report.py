@@ -3,12 +3,20 @@
 from dataclasses import dataclass, field, replace
 
 from guestprof.analysis.quality import idle_loop_notes
-from guestprof.analysis.report import RealFunctionView, Report, ViewName, ViewOptions, make_report
+from guestprof.analysis.report import (
+    FunctionView,
+    RealFunctionView,
+    Report,
+    ViewName,
+    ViewOptions,
+    make_report,
+)
 from guestprof.notices import Notify
 from guestprof.ops.profiles import ProfileOptions, ProfileSource, open_profile, require_samples
 from guestprof.profile.model import Profile
 
 __all__ = [
+    "FunctionView",
     "RealFunctionView",
     "Report",
     "ReportOptions",

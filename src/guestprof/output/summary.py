@@ -45,7 +45,8 @@ def headline(profile: Profile, with_idle: bool, noun: str | None = None) -> str:
             "1 vCPU" if about.vcpus == 1 else f"{about.vcpus} vCPUs",
             f"engine {about.engine} at {about.achieved_rate:,.0f} Hz",
         ]
-    present = (profile.contexts[each] for each in np.unique(profile.samples.context).tolist())
+    numbers = np.flatnonzero(np.bincount(profile.samples.context))
+    present = (profile.contexts[each] for each in numbers.tolist())
     if (threads := len({each.thread for each in present} - {None})) > 1:
         parts.append(f"{threads:,} threads")
     if profile.idle:

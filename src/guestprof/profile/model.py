@@ -1,5 +1,6 @@
 """A profile: samples, the stacks that they point to, and the code that those are made of."""
 
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field
 from datetime import datetime
 from enum import IntEnum
@@ -247,7 +248,7 @@ class Profile:
     """A recording or an imported file: weighted samples, and the tables that they refer to."""
 
     samples: Samples
-    stacks: list[Stack]
+    stacks: Sequence[Stack]
     locations: list[Location]
     mappings: list[Mapping] = field(default_factory=list)
     code: list[CodeSample] = field(default_factory=list)

@@ -3,6 +3,8 @@
 import json
 import math
 import zlib
+from collections import deque
+from contextlib import suppress
 from dataclasses import fields
 from typing import Any, TypeVar, get_args
 
@@ -56,6 +58,9 @@ def read_recording(data: bytes, name: str) -> Profile:
             f"{name} has format version {version}, and this release reads up to {format.VERSION}.",
             "Upgrade guestprof.",
         )
+    # Unpacking is far quicker than reading, so a file that is too large is refused by this pass.
+    with suppress(ValueError, zlib.error):
+        deque(format.unpack_chunks(data), maxlen=0)
     loader, is_damaged = _Loader(), False
     try:
         for chunk in format.unpack_chunks(data):

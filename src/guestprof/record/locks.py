@@ -5,7 +5,7 @@ from contextlib import suppress
 
 from guestprof.arch.disassembly import disassemble
 from guestprof.arch.register_names import register_names
-from guestprof.arch.spin_loops import LONGEST_LOOP, Spin, spin_in
+from guestprof.arch.spin_loops import LONGEST_LOOP, Spin, repeated_addresses, spin_in
 from guestprof.binary.elf import Elf
 from guestprof.binary.image import Image
 from guestprof.errors import GuestprofError
@@ -84,8 +84,13 @@ class Locks:
         if machine in _X86:  # A file of either width may hold code of the other.
             machine = _X86[state.bits == 64]
         code = self._code.read(loop.start, len(loop))
-        body_texts = list(disassemble(machine, state.bits, bool(isa.mode_bit), code, loop.start))
-        return spin_in(loop, body_texts, machine, register_names(machine, isa.word_size))
+        decoded = list(isa.decode(code, loop.start))
+        # A jump back need not make a loop, as when it leads to a return that several paths share.
+        if not decoded or not {loop.start, state.pc} <= (repeated := repeated_addresses(decoded)):
+            return None
+        texts = disassemble(machine, state.bits, bool(isa.mode_bit), code, loop.start)
+        body_texts = [each for each in texts if each.address in repeated]
+        return spin_in(repeated, body_texts, machine, register_names(machine, isa.word_size))
 
     def _name(self, address: int, placement: Placement) -> str | None:
         image = placement.image
