@@ -9,13 +9,13 @@ from pathlib import Path
 
 import click
 import pytest
+from support.flag_reference import PAGE, flag_reference, verbs
 from support.product import run
-from test_installed import verbs
 
 from guestprof.cli.main import guestprof
 
 ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
 
 
 def blocks(page, language):
@@ -37,10 +37,13 @@ def commands_of(name):
 def test_the_guide_and_the_pages_that_follow_from_it(cli):
     *_, diff = (run(*each).stdout for each in commands_of("guide.md"))
     assert re.search(r"gone .* less +find_region_linear", diff) and Path("diff.html").exists()
+    (runs,) = Path("guestprof-ab").glob("*/")
     for number in "123":
-        shutil.copy("guestprof.data.old", f"old{number}.data")
-        shutil.copy("guestprof.data", f"new{number}.data")
-    for each in commands_of("reading.md") + commands_of("comparing.md"):
+        shutil.copy(runs / f"before-{number}.data", f"old{number}.data")
+        shutil.copy(runs / f"after-{number}.data", f"new{number}.data")
+    shutil.copy("new1.data", "guestprof.data.old")
+    diffs = [each for each in commands_of("comparing.md") if each[0] == "diff"]
+    for each in commands_of("reading.md") + diffs:
         printed = cli(*each)
         assert printed.out or "Wrote" in printed.err
     for name, expected in ("python.md", "find_region_linear\nless\n"), ("spans.md", ""):
@@ -53,7 +56,7 @@ def test_the_guide_and_the_pages_that_follow_from_it(cli):
 
 
 def test_every_other_command_has_only_flags_that_exist():
-    texts = [block for page in PAGES for block in blocks(page, "sh")]
+    texts = [block for page in PAGES for block in blocks(page, "(?:sh|yaml)")]
     texts += [command.help.partition("\b")[2] for _, command in verbs()]
     found = [each for text in texts for each in commands(text)]
     assert len(found) > 100
@@ -65,6 +68,10 @@ def test_every_other_command_has_only_flags_that_exist():
         while isinstance(command, click.Group):
             command, words = command.get_command(None, words[0]), words[1:]
         command.make_context("guestprof", words, root).close()
+
+
+def test_the_flag_reference_is_that_of_the_parser():
+    assert PAGE.read_text() == flag_reference(), "Run ./dev docs"
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

@@ -13,6 +13,7 @@ from pathlib import Path
 import click
 import pytest
 from support.phases import phases_kernel
+from support.flag_reference import verbs
 from support.product import GUESTPROF, run
 from support.qemu import Guest
 
@@ -64,12 +65,6 @@ def test_it_works_in_a_new_environment_as_a_user_who_is_not_root(way):
         assert len(json.loads(suite)["results"]) == 7
         assert "GUESTPROF_BLOCK" in installed("trace", "--header")
         assert not list(home.glob("guestprof-*"))
-
-
-def verbs(command=guestprof, path=()):
-    yield path, command
-    for name in command.list_commands(None) if isinstance(command, click.Group) else ():
-        yield from verbs(command.get_command(None, name), (*path, name))
 
 
 def test_every_help_has_an_example(cli):
