@@ -15,6 +15,7 @@ from support.product import GUESTPROF
 from support.simulated import sampled, save, shuffled
 from support.trials import TRIALS
 
+from guestprof import api
 from guestprof.profile.model import CounterSeries, Ending, Frame
 
 STEADY = {"main;a": 3000, "main;b": 2000, "main;c": 1000}
@@ -256,3 +257,12 @@ def test_in_simulation_at_most_one_unchanged_pair_in_twenty_gets_a_verdict(name)
 )
 def test_in_simulation_a_change_is_found(name, least):
     assert TRIALS[name].found(60) >= least
+
+
+def test_an_unclear_whole_is_not_said_to_be_small_on_a_noisy_host():
+    def runs(*factors):
+        counts = [{"main;a": int(6000 * each), "main;b": int(4000 * each)} for each in factors]
+        return [shuffled(each) for each in counts]
+
+    whole = api.compare(runs(0.8, 1.0, 1.2), runs(0.81, 1.01, 1.21)).whole
+    assert whole.verdict == "unclear" and -whole.low > 0.2 * whole.before < whole.high

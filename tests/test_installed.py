@@ -10,14 +10,11 @@ import tempfile
 from functools import partial
 from pathlib import Path
 
-import click
 import pytest
-from support.phases import phases_kernel
 from support.flag_reference import verbs
+from support.phases import phases_kernel
 from support.product import GUESTPROF, run
 from support.qemu import Guest
-
-from guestprof.cli.main import guestprof
 
 ROOT = Path(__file__).parents[1]
 

@@ -11,8 +11,9 @@ from types import SimpleNamespace
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from support.guests import GCC, binutil
+from support.guests import GCC, address_of, binutil
 from support.product import cases_kernel
+from support.programs import link
 
 from guestprof.arch import cpu_named
 from guestprof.binary.cfi import CfiTable
@@ -264,3 +265,21 @@ def test_needles_are_found_alike_before_and_after_large_code_gets_an_index():
         assert find_needle(data, needle) == (hits if len(hits) <= MOST_HITS else [])
         counts.add(len(hits))
     assert {1, MOST_HITS, MOST_HITS + 1} <= counts and not find_needle(data, b"not in there")
+
+
+def test_a_late_sample_does_not_weaken_a_placement_by_build_id():
+    # The guest has written code where its file has zeros, as a kernel does with its trampolines.
+    gap = '__asm__(".text; .balign 256; gap: .fill 16");'
+    image = Image(link("kernel", "-static", "-Wl,--build-id", before=gap))
+    (text,), start = image.code, address_of("kernel", "gap")
+    window = (b"\x90" * 8 + text.data[start - text.start + 8 :]).ljust(256, b"\0")
+    pieces = [image.loaded_note, text]
+
+    def read(address, size):
+        held = (each for each in pieces if each.start <= address < each.end)
+        return b"".join(each.data[address - each.start :][:size] for each in held)
+
+    locator = Locator([GivenFile(image)], read, lambda _: None)
+    assert locator.identify(start + 16, window).placement.is_certain
+    pieces.clear()
+    assert locator.identify(start, window).placement.is_certain and len(locator.placements) == 1

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from guestprof import statistics
+from guestprof.analysis.diff.pairs import ratio_limits
 
 
 @pytest.mark.parametrize("probability", [0.01, 0.4, 0.6, 0.975, 0.999999])
@@ -68,3 +69,20 @@ def test_the_quantiles_of_sample_variances(values, probability):
     variances = np.random.default_rng(1).normal(size=(100_000, values)).var(axis=1, ddof=1)
     found = statistics.variance_quantile(statistics.normal_quantile(probability), values - 1)
     assert found == pytest.approx(np.quantile(variances, probability), rel=0.06)
+
+
+def test_limits_of_paired_ratios_keep_their_risk_and_see_through_bursts():
+    generator = np.random.default_rng(0)
+
+    def limits(count, factor):
+        runs = np.exp(generator.normal(0, 0.03, (2, count)))
+        runs *= np.where(generator.random((2, count)) < 0.08, 1.7, 1)
+        return ratio_limits(runs[0], factor * runs[1], 0.05)
+
+    for count in (4, 9, 30):
+        assert (
+            np.mean([low <= 1.1 <= high for low, high in (limits(count, 1.1) for _ in range(1000))])
+            > 0.935
+        )
+    assert np.mean([limits(30, 1.1)[0] > 1 for _ in range(200)]) > 0.95
+    assert ratio_limits(np.ones(4), np.full(4, 2), 0.05) == (0, np.inf)

@@ -11,8 +11,8 @@ from guestprof.cli.main import guestprof
 PAGE = Path(__file__).parents[2] / "docs" / "flags.md"
 _HEAD = """# Flags
 
-This page is generated from the parser by `./dev docs`, and says what each verb's `--help` does. A flag that several verbs share is explained
-under the first that has it.
+This page is generated from the parser by `./dev docs`, and says what each verb's `--help` does.
+A flag that several verbs share is explained under the first that has it.
 """
 
 
@@ -32,7 +32,9 @@ def _section(path, command, explained):
     lines = ["", f"## {' '.join(path)}", "", f"`{usage}`", "", summary]
     if own:
         lines += ["", "| Flag | Meaning |", "|---|---|"]
-        lines += ["| `{}` | {} |".format(*(cell.replace("|", "\\|") for cell in row)) for row in own]
+        lines += [
+            "| `{}` | {} |".format(*(cell.replace("|", "\\|") for cell in row)) for row in own
+        ]
     shared = {}
     for record in records:
         if first := explained.get(record):
@@ -48,7 +50,9 @@ def flag_reference():
     """The verbs that a newcomer meets first have the shared flags."""
     first, explained = [("record",), ("report",), ("flame",), ("diff",), ("ab",)], {}
     found = {path: command for path, command in verbs() if path}
-    return _HEAD + "".join(_section(p, found[p], explained) for p in dict.fromkeys([*first, *found]))
+    return _HEAD + "".join(
+        _section(p, found[p], explained) for p in dict.fromkeys([*first, *found])
+    )
 
 
 if __name__ == "__main__":

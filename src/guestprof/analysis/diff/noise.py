@@ -16,6 +16,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from guestprof.analysis.diff.pairs import ratio_limits
 from guestprof.analysis.diff.run_weights import RunWeights
 from guestprof.statistics import (
     Numbers,
@@ -27,6 +28,8 @@ from guestprof.statistics import (
 
 # The part of the risk of a false verdict that goes to the host's speed.
 _HOST_PART = 0.3
+# With runs in pairs, this part is first set aside for a test of the whole alone.
+_PAIRS_PART = 0.5
 
 # The common factors that are tried, and how many of the largest functions they are tried on.
 _FACTORS = np.exp(np.linspace(-3, 3, 1201))
@@ -129,6 +132,8 @@ def change_intervals(
     """
     old, new = _Side(before, after), _Side(after, before)
     size = (old.mean + new.mean) / 2
+    pairs_risk = _PAIRS_PART * risk if is_paired and not sum_is_fixed else 0
+    risk -= pairs_risk
     risks = split_risk((1 - _HOST_PART) * risk, size)
     critical = critical_values(risks, np.full(len(size), np.inf))
     # `luck` is a margin, which adds in quadrature to the margins for sampling.
@@ -162,6 +167,15 @@ def change_intervals(
             np.where((high >= 0) & (fall < 0), fall, high),
             np.where((low <= 0) & (rise > 0), rise, low),
         )
+        # An unclear weight may as well have changed with all the others, and the host against it.
+        is_unclear = (low <= 0) & (high >= 0)
+        low = np.where(is_unclear, low - (host - slowest) * old.mean, low)
+        high = np.where(is_unclear, high + (fastest - 1 / host) * old.mean, high)
+    if pairs_risk:
+        least, most = ratio_limits(old.runs[:, -1], new.runs[:, -1], pairs_risk)
+        change = new.mean[-1] - old.mean[-1]
+        low[-1] = min(max(low[-1], (least - 1) * old.mean[-1]), change)
+        high[-1] = max(min(high[-1], (most - 1) * old.mean[-1]), change)
     rounding = 1e-9 * size
 
     # More samples shrink only the sampling error, which must fit in what host and luck leave.
