@@ -13,7 +13,7 @@ from support.released_figures import (
     text_differences,
 )
 
-from guestprof.analysis.diff import comparing, runs
+from guestprof.analysis.diff import comparing, noise, runs
 
 
 @cache
@@ -33,6 +33,8 @@ def test_a_saved_file_gives_the_same_figures(cli, monkeypatch, release, command)
         # That release charged functions for the time held. test_diff.py checks the correction.
         for module in (comparing, runs):
             monkeypatch.setattr(module, "running_share", lambda _: 1.0)
+        # Its unclear intervals of several runs were too narrow, which that file checks too.
+        monkeypatch.setattr(noise, "_widened_if_unclear", lambda low, high, *_: (low, high))
         # It also repeated a note for each run, as only the JSON still does.
         monkeypatch.setattr(comparing, "merged_run_notices", comparing.run_notices)
     old, new = _printed_by(release)[command], cli(*words)

@@ -110,7 +110,7 @@ def report(
 
         terminal.result(report_json(result))
     else:
-        print_table(result, full_names=full_names)
+        print_table(result, full_names=full_names, is_flat=flat)
 
 
 def _chosen_view(flags: dict[str, bool], function: str | None) -> "ViewName":
@@ -123,16 +123,13 @@ def _chosen_view(flags: dict[str, bool], function: str | None) -> "ViewName":
     return chosen[0] if chosen else "functions"
 
 
-def print_table(result: "Report", *, full_names: bool = False) -> None:
+def print_table(result: "Report", *, full_names: bool = False, is_flat: bool = False) -> None:
     """Print a report as text, with names shortened to fit the terminal unless `full_names`."""
     from guestprof.ops.report import FunctionView, RealFunctionView
     from guestprof.output.report_text import Styles, report_text
 
-    width = (
-        terminal.width(_NARROW)
-        if isinstance(result.view, FunctionView | RealFunctionView)
-        else terminal.width()
-    )
+    is_default = isinstance(result.view, FunctionView | RealFunctionView) and not is_flat
+    width = terminal.width(_NARROW) if is_default else terminal.width()
     colours = terminal.BOLD, terminal.RED, terminal.YELLOW
     styles = Styles(*(partial(terminal.styled, style=each, descriptor=1) for each in colours))
     terminal.result(report_text(result, width=None if full_names else width, styles=styles))

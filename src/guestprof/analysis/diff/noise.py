@@ -167,10 +167,9 @@ def change_intervals(
             np.where((high >= 0) & (fall < 0), fall, high),
             np.where((low <= 0) & (rise > 0), rise, low),
         )
-        # An unclear weight may as well have changed with all the others, and the host against it.
-        is_unclear = (low <= 0) & (high >= 0)
-        low = np.where(is_unclear, low - (host - slowest) * old.mean, low)
-        high = np.where(is_unclear, high + (fastest - 1 / host) * old.mean, high)
+        low, high = _widened_if_unclear(
+            low, high, (host - slowest) * old.mean, (fastest - 1 / host) * old.mean
+        )
     if pairs_risk:
         least, most = ratio_limits(old.runs[:, -1], new.runs[:, -1], pairs_risk)
         change = new.mean[-1] - old.mean[-1]
@@ -192,6 +191,18 @@ def change_intervals(
         common_factor=1.0 if common is None else common,
         host_factor=host,
     )
+
+
+def _widened_if_unclear(
+    low: Numbers, high: Numbers, down: Numbers, up: Numbers
+) -> tuple[Numbers, Numbers]:
+    """Widen the intervals that include zero by the part of the host's range that was left out.
+
+    What all functions have in common is taken for the host's doing, which is cautious for a
+    verdict. It is not for a limit, since all may have changed and the host worked against that.
+    """
+    is_unclear = (low <= 0) & (high >= 0)
+    return low - is_unclear * down, high + is_unclear * up
 
 
 def _shrunk(weights: Numbers, margins: Numbers) -> Numbers:
