@@ -117,7 +117,7 @@ def test_markers_are_seen_however_the_console_is_cut_up(cuts):
     edges = [0, *sorted(cuts), len(before)]
     for start, end in itertools.pairwise(edges):
         markers.feed(before[start:end])
-    assert events == ["start"]
+    assert events == ["start"] and markers.start_line == "login:"
     markers.feed(b"E\r\nDONE")
     assert events == ["start", "stop"]
 

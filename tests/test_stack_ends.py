@@ -155,6 +155,14 @@ def test_a_trap_stub_that_the_compiler_describes_as_a_function():
     ]
 
 
+def test_a_vector_inside_its_tables_symbol_does_not_take_the_interrupted_frame_for_its_own():
+    port = FLAT.get("aarch64", "aarch64")
+    kernel = port_kernel(port, "kept_pc.c", "frame-pointers", ("-DONE_SYMBOL",))
+    assert stack_at(port, kernel, "stub") == ["table", "[truncated]"]
+    beyond = stack_at(port, kernel, "handler")
+    assert beyond[:5] == ["handler", "table", "trapping_leaf", "calls_leaf", "kernel_main"]
+
+
 @pytest.mark.parametrize("cpu", ["riscv64", "riscv32", "aarch64", "arm", "arm-thumb"])
 def test_a_stack_goes_on_through_a_trap_whose_pc_is_kept_elsewhere(cpu):
     stacks, _ = record_case(cpu, "KEPT", source="kept_pc.c")

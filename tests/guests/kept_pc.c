@@ -52,8 +52,15 @@ __asm__(".text; .balign 4; stub: " FRAME "; addi sp, sp, 16; mret\n"
 #define READ_PC "mrs %0, elr_el1"
 #define WRITE_PC "msr elr_el1, %0"
 #define AFTER_TRAP 0
+#ifdef ONE_SYMBOL /* The whole table is one function, whose first vector leads to no other. */
+__asm__(".text; .balign 2048; .type table, %function; table: b .; .skip 0x1fc\n"
+        "stub: str x30, [sp, -32]!; mrs x30, elr_el1; str x30, [sp, 8]; mrs x30, spsr_el1\n"
+        "str x30, [sp, 16]; bl handler; ldr x30, [sp, 16]; msr spsr_el1, x30; ldr x30, [sp, 8]\n"
+        "msr elr_el1, x30; ldr x30, [sp], 32; eret; .size table, . - table");
+#else
 __asm__(".text; .balign 2048; table: .skip 0x200\n"
         "stub: str x30, [sp, -16]!; bl handler; ldr x30, [sp], 16; eret");
+#endif
 #define INSTALL __asm__ volatile("adr x0, table; msr vbar_el1, x0; isb" : : : "x0")
 
 #elif defined(__i386__) /* The stub's table says that it was called, and it pushes half words. */
@@ -125,11 +132,20 @@ NOINLINE void trapping_leaf(void)
     __asm__ volatile("nop");
 }
 
+NOINLINE void calls_leaf(void) { trapping_leaf(), sink++; }
+
 void kernel_main(const char *command_line)
 {
     (void)command_line;
     INSTALL;
     console_write("kept: running\n");
     for (volatile int is_done = 0; !is_done;)
+#ifdef ONE_SYMBOL
+    {
+        void (*volatile pointer)(void) = calls_leaf;
+        pointer();
+    }
+#else
         trapping_leaf();
+#endif
 }

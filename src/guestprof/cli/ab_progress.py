@@ -29,6 +29,9 @@ class AbProgress(TerminalObserver, AbObserver):
             self._told.add(notice)
             terminal.tell(notice)
 
+    def build_begins(self, side: SideName) -> None:
+        terminal.say(f"Building the side {side}.")
+
     def run_begins(self, side: SideName, number: int, most: int) -> None:
         self._run = f"Run {number} of at most {most}, {side}"
         (terminal.status if terminal.is_terminal(2) else terminal.say)(f"{self._run}.")

@@ -69,6 +69,9 @@ class AbResult(NamedTuple):
 class AbObserver(Observer):
     """Hears how `ab` goes, and how each of its recordings does."""
 
+    def build_begins(self, side: SideName) -> None:
+        """Hear that a side is about to be built."""
+
     def run_begins(self, side: SideName, number: int, most: int) -> None:
         """Hear that a side's run with this number, from 1, is next."""
 
@@ -177,8 +180,9 @@ def ab(options: AbOptions, observer: AbObserver) -> AbResult:
         worktree = cleanup.enter_context(worktree_at(revision)) if revision else None
         before, after = _Side("before", options, worktree), _Side("after", options, None)
         if options.build:
-            before.build(options.build)
-            after.build(options.build)
+            for side in before, after:
+                observer.build_begins(side.name)
+                side.build(options.build)
         return _Experiment(options, observer, before, after).run()
 
 

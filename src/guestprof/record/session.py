@@ -279,6 +279,8 @@ class Session(Generic[AnyJob]):
                 on_exit=lambda: self.job.finish("command"),
             )
         if launched and plan.send is not None:
+            if line := self._markers.start_line:
+                self._observer.notify(info("line-sent", f"Typing after the line {line!r}."))
             launched.console.type(os.fsencode(plan.send) + b"\r")
 
     def _end_workload(self) -> None:

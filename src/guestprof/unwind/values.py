@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from guestprof.arch.instruction_set import InstructionSet
+from guestprof.arch.linking import TRAP_PC
 from guestprof.machine import CONSTANT, Action, Effect, Expression, Rule, plus, word_at
 
 
@@ -58,7 +59,8 @@ class Values:
     def express_rule(self, isa: InstructionSet, rule: Rule) -> Rule | None:
         """A rule that holds now, as it would have had to be put at the start."""
         pc, sp, status = map(self.express, (rule.pc, rule.sp, rule.status))
-        if pc is None or sp is None or (rule.status and status is None):
+        # A stub that has yet to save the status has not saved the PC either, and is still a stub.
+        if pc is None or sp is None or (rule.status and status is None and pc[0] != TRAP_PC):
             return None
         if status and len(status) == 2 and status[0] != CONSTANT:
             status = None  # The handler never saves it, so it cannot be read from here.

@@ -50,6 +50,8 @@ class Markers:
         self._tail = b""
         self.has_started = start is None
         self.has_stopped = False
+        # The console's line that had `start`, up to the end of that.
+        self.start_line = ""
 
     def feed(self, output: bytes) -> None:
         """Take in the next piece of output, and make the calls that it gives cause for."""
@@ -61,6 +63,9 @@ class Markers:
         self._unfinished = output[cut:]
         if not self.has_started and self._start and self._start in self._text:
             self._text = self._text.partition(self._start)[2]
+            so_far = self._tail[: max(len(self._tail) - len(self._text), 0)] or self._start
+            line = so_far.rstrip(b"\n").rpartition(b"\n")[2]
+            self.start_line = line.decode(errors="replace")[-_LINE_WIDTH:]
             self.has_started = True
             self._on_start()
         if self.has_started and not self.has_stopped and self._sees_stop():
