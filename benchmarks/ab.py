@@ -52,7 +52,7 @@ def one_try(rounds_before, rounds_after):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--rounds", type=int, default=120_000, help="of the demo kernel's work")
+    parser.add_argument("--rounds", type=int, default=30_000, help="of the demo kernel's work")
     parser.add_argument("--slower", type=int, default=10, help="tries with the slowdown")
     parser.add_argument("--same", type=int, default=20, help="tries with no change")
     arguments = parser.parse_args()

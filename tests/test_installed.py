@@ -61,7 +61,8 @@ def test_it_works_in_a_new_environment_as_a_user_who_is_not_root(way):
         suite = installed("bench", "suite", "--runs", 1, "--scale", 0.02, "--json")
         assert len(json.loads(suite)["results"]) == 7
         assert "GUESTPROF_BLOCK" in installed("trace", "--header")
-        assert not list(home.glob("guestprof-*"))
+        # `ab` keeps its recordings, and no temporary folder is left.
+        assert [each.name for each in home.glob("guestprof-*")] == ["guestprof-ab"]
 
 
 def test_every_help_has_an_example(cli):

@@ -105,7 +105,7 @@ def test_a_typed_range_agrees_with_the_time_flag(viewer, cli):
 
 def test_the_keyboard_alone_will_do(viewer):
     viewer.focus("#inverted")
-    for key in ("Enter", *["Tab"] * 5, "ArrowDown"):
+    for key in ("Enter", *["Tab"] * 6, "ArrowDown"):
         viewer.keyboard.press(key)
     assert "66.7% (1,000 samples, 2 s) · copy · inlined in 50.0%" in viewer.inner_text("#status")
     for key in ("ArrowDown", "ArrowRight", "Enter"):
@@ -180,6 +180,10 @@ def test_a_search_finds_what_focus_does(viewer, cli):
 
 
 def test_frames_are_ordered_hidden_and_folded(viewer):
+    height = viewer.locator("#scroller").bounding_box()["height"]
+    viewer.click("#tall")
+    assert viewer.locator("#scroller").bounding_box()["height"] > 1.5 * height
+    viewer.go_back()
     viewer.click("#inverted")
     assert "copy" in under(viewer, 0.02, 1)
     viewer.click("#fold")

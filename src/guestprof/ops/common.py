@@ -23,7 +23,7 @@ EVENTS = TIME, INSTRUCTIONS = "time", "instructions"
 PERIOD, SHORTEST_PERIOD, LONGEST_PERIOD = 250_000, 100, 10**12
 
 # Where `ab` keeps its recordings, when it gives up, and how long it lets one run take.
-AB_FOLDER, AB_MOST_RUNS, AB_TIMEOUT_S = Path("guestprof-ab"), 30, 600.0
+AB_FOLDER, AB_MOST_RUNS, AB_TIMEOUT_S = Path("guestprof-ab"), 70, 600.0
 
 DUMP_INTERVAL_S = 0.2
 # A guest that has only just been launched is still in its firmware.

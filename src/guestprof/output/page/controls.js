@@ -1,7 +1,7 @@
 // The controls round the graph, which both pages have.
 
 // The fields of the view that these controls and the graph set, with their usual values.
-const GRAPH_FIELDS = { inverted: "", order: "weight", fold: "", hide: [], zoom: [], search: "", chosen: "" };
+const GRAPH_FIELDS = { inverted: "", order: "weight", fold: "", tall: "", hide: [], zoom: [], search: "", chosen: "" };
 
 function hideFunction(view, name) {
   const { hide, zoom, chosen } = view.now;
@@ -43,6 +43,7 @@ function connectGraphControls(view, paths) {
   connectSwitch(view, "order", "order");
   byId("fold").hidden = !(paths.flagsSeen & IS_INLINED);
   byId("fold").onclick = () => view.set({ fold: view.now.fold ? "" : "1" });
+  byId("tall").onclick = () => view.set({ tall: view.now.tall ? "" : "1" });
   byId("reset").onclick = () => (view.set({ zoom: [] }), byId("scroller").focus({ preventScroll: true }));
   byId("search").oninput = ({ target }) => view.set({ search: target.value }, "search");
   addEventListener("keydown", (event) => {
@@ -72,6 +73,7 @@ function followView(view, paths, changed) {
   showSwitch("direction", now.inverted ? "1" : "");
   showSwitch("order", now.order);
   byId("fold").ariaPressed = String(Boolean(now.fold));
+  byId("tall").ariaPressed = String(document.body.classList.toggle("tall", Boolean(now.tall)));
   byId("reset").style.visibility = now.zoom.length ? "" : "hidden";
   if (byId("search").value !== now.search) byId("search").value = now.search;
   if (isReshaped) {

@@ -132,6 +132,9 @@ def _code_values(profile: Profile, view: ViewerData, code: Code) -> dict[str, An
 
 def _listings(annotation: Annotation) -> list[Any]:
     """Return a function's tables of source lines and instructions, as tables.js takes them."""
+    tables = list(tables_of(annotation, _CONTEXT))
+    # Where the source is missing, its bare line numbers would only push the instructions down.
+    with_text = [each for each in tables if any(row and row.text for row in each.entries)]
     return [
         [
             printable(table.title),
@@ -140,7 +143,7 @@ def _listings(annotation: Annotation) -> list[Any]:
                 for row in table.entries
             ],
         ]
-        for table in tables_of(annotation, _CONTEXT)
+        for table in with_text or tables
     ]
 
 
