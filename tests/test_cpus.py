@@ -62,7 +62,9 @@ def test_each_kind_of_page_table_and_signed_return_addresses(name):
 
 
 @pytest.mark.accuracy
-@pytest.mark.parametrize("name", [name for name in CPUS if direct_serves(name)])
+@pytest.mark.parametrize(
+    "name", slow_for([name for name in CPUS if direct_serves(name)], "i386", "arm")
+)
 def test_direct_puts_time_where_the_guest_spent_it(name):
     kernel = port_kernel(name)
     with port_guest(name, kernel) as guest:

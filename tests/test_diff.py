@@ -244,7 +244,15 @@ def test_hostile_names_stay_text_in_every_output(diff, cli, page):
 
 
 @pytest.mark.parametrize(
-    "name", slow_for(TRIALS, "2 runs", "2 runs, functions 15%", "3 runs", "equal length")
+    "name",
+    slow_for(
+        TRIALS,
+        "2 runs",
+        "2 runs, functions 15%",
+        "3 runs",
+        "equal length",
+        "ab up to 9 runs, host 10%, some functions 40%",
+    ),
 )
 def test_in_simulation_at_most_one_unchanged_pair_in_twenty_gets_a_verdict(name):
     # Two runs a side come nearest to the limit, so it takes more pairs to tell if they keep it.

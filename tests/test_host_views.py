@@ -44,7 +44,8 @@ def test_the_frames_are_there_only_with_the_flag(cli):
     assert cli("export", "--host").out == FOLDED
     assert cli("export").out == "main;read_timer 310\nmain;spin 200\nmain;work 490\n"
     plain = cli("report").out
-    assert "49.0% the emulator's work" in plain.splitlines()[0] and "[host" not in plain
+    assert "49.0% the emulator's work" in plain.partition("\n\n")[0].replace("\n", " ")
+    assert "[host" not in plain
     assert re.search(r"35.0%  devices\n +14.0%  TLB fill\n", cli("report", "--host").out)
     rows = json.loads(cli("report", "--host", "--json").out)["host"]
     totals = [("device hpet", 300), ("TLB fill", 140), ("device serial", 50)]

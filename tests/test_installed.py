@@ -53,16 +53,18 @@ def test_it_works_in_a_new_environment_as_a_user_who_is_not_root(way):
         def installed(*arguments):
             return output(home / "env/bin/guestprof", *arguments, **options)
 
-        assert "find_region_linear" in installed("demo", "--fix", "-d", 0.5).splitlines()[3]
-        report = json.loads(installed("report", "--json", "demo-slow.data"))
+        assert (
+            "find_region_linear"
+            in installed("demo", "-d", 1).partition("Function")[2].splitlines()[1]
+        )
+        report = json.loads(installed("report", "--json"))
         assert report["recording"]["engine"] == "inside"
-        installed("flame", "demo-slow.data", "-o", "x.html")
+        installed("flame", "-o", "x.html")
         assert "class Timeline" in (home / "x.html").read_text()
         suite = installed("bench", "suite", "--runs", 1, "--scale", 0.02, "--json")
         assert len(json.loads(suite)["results"]) == 7
         assert "GUESTPROF_BLOCK" in installed("trace", "--header")
-        # `ab` keeps its recordings, and no temporary folder is left.
-        assert [each.name for each in home.glob("guestprof-*")] == ["guestprof-ab"]
+        assert not list(home.glob("guestprof-*"))
 
 
 def test_every_help_has_an_example(cli):

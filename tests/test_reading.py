@@ -45,7 +45,7 @@ def data():
 
 def test_the_table(data):
     assert run("report").stdout == (
-        "100 samples in 1.0 s, 1 vCPU, engine direct at 100 Hz, 60.0% idle (left out), "
+        "100 samples in 1.0 s, 1 vCPU, engine direct at 100 Hz, 60.0% idle (left out),\n"
         "100.0% whole stacks\n"
         "\n"
         "Self     %     ±   Time  Total      %     ±   Time  Function\n"

@@ -35,8 +35,9 @@ def aligned(heading: Row, rows: Sequence[Row], width: int | None = None) -> Iter
         heading = heading._replace(place="")
     rows = [heading, *rows]
     figures = list(_figures(rows))
+    needed = max(len(f"{row.indent}{row.name}  {row.place}".rstrip()) for row in rows)
     for group in reversed(range(len(heading.figures))):
-        if width and width - len(figures[0]) - 2 < _WANTED_ROOM:
+        if width and width - len(figures[0]) - 2 < min(needed, _WANTED_ROOM):
             rows = [_with_fewer_cells(row, group) for row in rows]
             figures = list(_figures(rows))
     room = width - len(figures[0]) - 2 if width else None

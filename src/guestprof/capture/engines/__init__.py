@@ -21,12 +21,12 @@ COUNTING, WITH_LIBRARY = "instructions", "inside"
 
 # The best comes first.
 ENGINES = (
-    EngineEntry(WITH_LIBRARY, needs_library=True),
+    EngineEntry("inside", needs_library=True),
     EngineEntry("kvm"),
     EngineEntry("direct"),
     EngineEntry("stop"),
     EngineEntry("monitor"),
-    EngineEntry(COUNTING, is_for_users=False, needs_library=True),
+    EngineEntry("instructions", is_for_users=False, needs_library=True),
     EngineEntry("replay", is_for_users=False),
 )
 

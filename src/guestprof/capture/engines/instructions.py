@@ -4,7 +4,7 @@ from contextlib import ExitStack, suppress
 from time import monotonic_ns
 
 from guestprof.capture.engine import Tick
-from guestprof.capture.engines.inside import InsideEngine
+from guestprof.capture.engines.with_library import LibraryEngine
 from guestprof.capture.source import Qualities
 from guestprof.errors import GuestprofError, UnavailableError
 from guestprof.machine import CpuState, NewBlock, Privilege, Snapshot, Survey
@@ -15,7 +15,7 @@ from guestprof.vmm.qemu.inside.records import Counted, Visit
 _REST_NS = 1_000_000
 
 
-class InstructionsEngine(InsideEngine):
+class InstructionsEngine(LibraryEngine):
     """Has the library of engine `inside` work as a plugin, and takes no samples by time.
 
     It gives two kinds of snapshot. One announces each block when it first runs, so that its code
