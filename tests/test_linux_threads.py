@@ -75,7 +75,8 @@ def test_a_sleep_of_two_seconds_shows_as_that_much_waiting(linux):
         rounds = len(call.file.wait_for().waits.stack)
         call.file.wait_for(until=lambda profile: len(profile.waits.stack) > rounds)
     told = report("--waiting", "--threads", "--focus", "do_nanosleep")
-    (thread,) = told["threads"]
+    # BusyBox's line editor also sleeps, for 20 ms after each line, and a round may fall into that.
+    (thread,) = (each for each in told["threads"] if each["name"] != "sh(1)")
     assert thread["name"].startswith("sleep(")
     # Each end of the sleep is known to within the gap between two rounds, which is about 50 ms.
     gaps = 2 * recording().waits.weight_ns.max() / 1e9

@@ -54,8 +54,8 @@ def test_the_table(data):
         "   5 12.5% ±13.7  50 ms     40 100.0%  ±8.8 400 ms  main\n"
     )
     lines = run("report", "--sort", "total", "-n", 1, "--idle").stdout.splitlines()
-    assert " ".join(lines[3].split()) == "5 5.0% ±6.2 50 ms 100 100.0% ±3.7 1 s main"
-    assert "3 more" in lines[4]
+    assert " ".join(lines[4].split()) == "5 5.0% ±6.2 50 ms 100 100.0% ±3.7 1 s main"
+    assert "3 more" in lines[5]
 
 
 def test_the_json_contract(data):
