@@ -24,7 +24,6 @@ class InstructionsEngine(LibraryEngine):
 
     summary = "it counts every instruction, and samples stacks by that count"
     counts_instructions = True
-    tells_host_activity = False
 
     def _open(self, resources: ExitStack) -> None:
         if self.guest.vm.accelerator != "tcg":
@@ -33,7 +32,8 @@ class InstructionsEngine(LibraryEngine):
             )
         # The survey that was made for each page of user code, by the library's key for the page.
         self._surveys: dict[int, Survey] = {}
-        super()._open(resources)
+        self._connect(resources)
+        self._start(resources)
         self.qualities = Qualities(is_biased=False, is_exact=True)
 
     def _settings(self) -> Settings:
@@ -49,7 +49,7 @@ class InstructionsEngine(LibraryEngine):
         self.due_ns = now_ns
 
     def suspend(self, origin_ns: int) -> list[Tick]:
-        return self._ticks(0, origin_ns)
+        return self._ticks(origin_ns)
 
     def skip(self, now_ns: int) -> int:
         """Leave the ring as it is, so that the guest waits for the recorder and nothing is lost."""
@@ -58,19 +58,19 @@ class InstructionsEngine(LibraryEngine):
 
     def collect(self, now_ns: int, origin_ns: int) -> list[Tick]:
         self.due_ns = now_ns + _REST_NS
-        return self._ticks(0, origin_ns)
+        return self._ticks(origin_ns)
 
     def finish(self, origin_ns: int) -> tuple[list[Tick], bytes | None]:
         with suppress(GuestprofError):
             if not self._records.ending():
                 self._library.end_stretch()
                 self._library.wait()
-        ticks = self._ticks(0, origin_ns)
+        ticks = self._ticks(origin_ns)
         address, size = self._records.place_of_counts()
         counts = self.guest.process.read(address, size) if size else b""
         return ticks, counts if size and len(counts) == size else None
 
-    def _ticks(self, overdue_ns: int, origin_ns: int) -> list[Tick]:
+    def _ticks(self, origin_ns: int) -> list[Tick]:
         ticks = []
         for visit in self._records.take_visits():
             assert visit.counted
