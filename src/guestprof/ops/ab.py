@@ -13,6 +13,7 @@ from typing import Literal, NamedTuple
 from guestprof.analysis.diff.looks import Looks, is_settled
 from guestprof.errors import GuestprofError, UsageError
 from guestprof.files import GivenPath, cannot_write
+from guestprof.host.children import end_processes, family_of
 from guestprof.importers.load import load_profile
 from guestprof.notices import Notice, note
 from guestprof.ops.common import AB_FOLDER, AB_MOST_RUNS, AB_TIMEOUT_S
@@ -115,18 +116,22 @@ class _Side:
     def build(self, script: str) -> None:
         """Run the build command in this side's folder. Raises if it fails."""
         with tempfile.TemporaryFile() as log:
+            process = subprocess.Popen(
+                script,
+                shell=True,
+                cwd=self._folder,
+                stdin=subprocess.DEVNULL,
+                stdout=log,
+                stderr=log,
+            )
             try:
-                status = subprocess.run(
-                    ["sh", "-c", script],
-                    cwd=self._folder,
-                    stdin=subprocess.DEVNULL,
-                    stdout=log,
-                    stderr=log,
-                    timeout=self._options.timeout,
-                ).returncode
+                status = process.wait(self._options.timeout)
                 ending = f"ended with status {status}" if status else ""
             except subprocess.TimeoutExpired:
                 ending = f"took more than {self._options.timeout:g} s, which is --timeout"
+            finally:
+                end_processes(family_of(process))
+                process.wait()
             log.seek(0)
             if ending:
                 cause = f"The build of the side {self.name} {ending}."
