@@ -5,14 +5,18 @@ import re
 import shlex
 import shutil
 import subprocess
+from contextlib import suppress
 from pathlib import Path
 
+import psutil
 import pytest
 from support.counted import WORK, counted_command
 from support.product import fails, recording, run, script
 
+from guestprof import api
 from guestprof.analysis.diff.looks import Looks
 from guestprof.demo.build import DONE, READY, demo_kernel, qemu_command
+from guestprof.host.children import is_alive
 
 EXACTLY = ("--event", "instructions", "--repeatable", *WORK)
 MARKED = ("--start-on", READY, "--stop-on", DONE)
@@ -41,6 +45,16 @@ def test_exact_counts_need_one_run_a_side_and_fail_the_check():
         "after-1.data",
         "before-1.data",
     ]
+
+
+def test_python_gets_the_same_verdict():
+    flags = {"event": "instructions", "repeatable": True, "start_at": WORK[1], "stop_at": WORK[3]}
+    comparison = api.ab(counted(), counted("LONGER=1"), keep="kept", **flags)
+    assert comparison.whole.verdict == "more" and round(comparison.whole.ratio, 3) == 0.009
+    assert len(list(Path("kept").glob("*/*.data"))) == 2
+    for wrong, name in ({"before": "make run"}, "before"), ({"after": []}, "after"):
+        with pytest.raises(ValueError, match=name):
+            api.ab(**{"before": ["true"], "after": ["true"], **wrong})
 
 
 def test_runs_take_turns_and_are_kept():
@@ -85,6 +99,14 @@ def test_a_side_that_hangs_is_an_error_with_its_last_lines():
     message = fails("ab", "--before", demo(None), "--after", demo(1000), *flags)
     assert "side before has failed: It had not ended after 6 s" in message
     assert "'demo kernel: running'" in message
+
+
+def test_a_build_that_hangs_is_ended_with_all_that_it_started(cli):
+    build = "sleep 600 & echo $! > pid; wait"
+    flags = "--before", "true", "--after", "true", "--build", build, "--timeout", 2
+    assert "before took more than 2 s" in cli("ab", *flags, status=1).err
+    with suppress(psutil.NoSuchProcess):
+        assert not is_alive(psutil.Process(int(Path("pid").read_text())))
 
 
 def test_a_side_that_fails_is_an_error_with_its_last_lines():

@@ -21,6 +21,7 @@ from guestprof.analysis.stack_ends import StackEnd
 from guestprof.analysis.tree import Branch
 from guestprof.api.comparing import compare
 from guestprof.api.counters import Counting, list_metrics, read_counters
+from guestprof.api.experiments import ab
 from guestprof.api.inspecting import doctor, dump
 from guestprof.api.notifying import GuestprofWarning
 from guestprof.api.reading import filtered, load, renamed
@@ -86,6 +87,7 @@ __all__ = [
     "ThreadDump",
     "VcpuDump",
     "VcpuStack",
+    "ab",
     "addresses",
     "annotate",
     "callees",

@@ -13,16 +13,21 @@ if TYPE_CHECKING:
     from guestprof.ops.sessions import NamingFiles
 
 
+def command_words(name: str, command: Sequence[AnyPath]) -> tuple[str, ...]:
+    """Return the words of a command, which may be none. `name` is the argument's."""
+    if isinstance(command, str | bytes | os.PathLike):
+        raise ValueError(f"{name} must be a list of words, as for subprocess.run")
+    if command and not isinstance(command, Iterable):
+        raise checks.wrong_type(name, "a list of words", command)
+    return tuple(_word(f"each of {name}", each) for each in command or ())
+
+
 def target_options(
     command: Sequence[AnyPath], qmp: AnyPath | None, gdb: AnyPath | None, pid: int | None
 ) -> TargetOptions:
     """Return the guest that the arguments name, which may be none."""
-    if isinstance(command, str | bytes | os.PathLike):
-        raise ValueError("command must be a list of words, as for subprocess.run")
-    if command and not isinstance(command, Iterable):
-        raise checks.wrong_type("command", "a list of words", command)
     return TargetOptions(
-        command=tuple(_word("each of command", each) for each in command or ()),
+        command=command_words("command", command),
         qmp=_word("qmp", qmp) if qmp else None,
         gdb=_word("gdb", gdb) if gdb else None,
         pid=checks.integer("pid", pid, 1) if pid else None,

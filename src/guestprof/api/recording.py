@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from guestprof.analysis.filters import checked_switch
 from guestprof.api import checks
@@ -10,31 +9,21 @@ from guestprof.api.checks import AnyFiles, AnyPath
 from guestprof.api.guests import naming_files, required_target
 from guestprof.api.notifying import python_warnings
 from guestprof.api.reading import open_with_notices
+from guestprof.api.sessions import MOST_HZ, sampling_options, session_options
 from guestprof.errors import GuestprofError
 from guestprof.files import DEFAULT_RECORDING
 from guestprof.notices import Notify
 from guestprof.ops.common import (
     AUTO_ENGINE,
-    ENGINE_NAMES,
-    EVENTS,
-    LONGEST_PERIOD,
     PERIOD,
-    SHORTEST_PERIOD,
     TIME,
     WAITING_RATE,
 )
 from guestprof.ops.profiles import ProfileOptions
-from guestprof.ops.targets import TargetOptions
 from guestprof.ops.trace_header import trace_header
 from guestprof.profile.model import Profile
 
-if TYPE_CHECKING:
-    from guestprof.ops.sessions import SessionOptions
-
 __all__ = ["record", "trace", "trace_header"]
-
-# These only keep infinity out. The command line has narrower limits, against slips in typing.
-_MOST_SECONDS, _MOST_HZ = 1e15, 1e15
 
 
 def record(
@@ -79,11 +68,10 @@ def record(
     """
     from guestprof.api.interrupts import InterruptibleObserver
     from guestprof.ops import record as operation
-    from guestprof.ops.sessions import SamplingOptions
     from guestprof.ops.shells import ShellOptions, parse_where
 
     options = operation.RecordOptions(
-        session=_session(
+        session=session_options(
             required_target(command, qmp, gdb, pid),
             duration=duration,
             while_command=while_command,
@@ -97,16 +85,15 @@ def record(
             keep_running=keep_running,
             check=check,
         ),
-        sampling=SamplingOptions(
-            engine=checks.choice("engine", engine, (AUTO_ENGINE, *ENGINE_NAMES)),
-            rate=checks.optional_positive("rate", rate, _MOST_HZ),
-            stacks=checked_switch("stacks", stacks),
-            host=checked_switch("host", host),
+        sampling=sampling_options(
+            engine=engine,
+            rate=rate,
+            stacks=stacks,
+            host=host,
+            event=event,
+            period=period,
             waiting_rate=checks.number("waiting_rate", waiting_rate, 0.1, 1000)
             if checked_switch("waiting", waiting)
-            else 0,
-            period=int(checks.number("period", period, SHORTEST_PERIOD, LONGEST_PERIOD))
-            if checks.choice("event", event, EVENTS) != TIME
             else 0,
         ),
         files=naming_files(elf, symbols, sysroot, root_functions, description),
@@ -147,7 +134,7 @@ def trace(
     from guestprof.ops import trace as operation
 
     options = operation.TraceOptions(
-        session=_session(
+        session=session_options(
             required_target(command, qmp, gdb, pid),
             duration=duration,
             while_command=while_command,
@@ -160,46 +147,11 @@ def trace(
         ),
         elves=checks.files("elf", elf),
         output=checks.path("output", output),
-        clock_hz=checks.optional_positive("clock_hz", clock_hz, _MOST_HZ),
+        clock_hz=checks.optional_positive("clock_hz", clock_hz, MOST_HZ),
     )
     with python_warnings() as notify:
         traced = operation.trace(options, InterruptibleObserver(notify))
         return _open_result(options.output, traced.failure, notify)
-
-
-def _session(
-    target: TargetOptions,
-    *,
-    duration: float | None,
-    while_command: str | None,
-    start_on: str | None,
-    stop_on: str | None,
-    send: str | None,
-    start_timeout: float | None,
-    keep_running: bool,
-    check: bool,
-    start_at: str | None = None,
-    stop_at: str | None = None,
-    repeatable: bool = False,
-) -> "SessionOptions":
-    """Return the checked options of a session. An empty marker or command counts as none."""
-    from guestprof.ops.sessions import SessionOptions
-
-    return SessionOptions(
-        target=target,
-        duration=checks.optional_positive("duration", duration, _MOST_SECONDS),
-        while_command=checks.optional_text("while_command", while_command) or None,
-        start_on=checks.optional_text("start_on", start_on) or None,
-        stop_on=checks.optional_text("stop_on", stop_on) or None,
-        send=checks.optional_text("send", send),
-        keep_running=checked_switch("keep_running", keep_running),
-        start_at=checks.optional_text("start_at", start_at) or None,
-        stop_at=checks.optional_text("stop_at", stop_at) or None,
-        repeatable=checked_switch("repeatable", repeatable),
-        start_timeout=checks.optional_positive("start_timeout", start_timeout, _MOST_SECONDS),
-        check=checked_switch("check", check),
-        is_quiet=True,
-    )
 
 
 def _open_result(output: Path, failure: GuestprofError | None, notify: Notify) -> Profile:
