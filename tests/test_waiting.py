@@ -62,15 +62,16 @@ def test_waiting_is_kept_apart_from_cpu_time_and_every_verb_reads_it():
 def assert_threads_get_their_time(guest, kernel, engine):
     """Each thread's share of the CPU is within 2 points, and its waiting within 5%.
 
-    Of 20,000 samples a share deviates by at most 0.35 points. Of 4,000 rounds, a thread that waits
-    60% of the time gets that with a deviation of 1.3% of it.
+    Of 20,000 samples a share deviates by at most 0.35 points. Rounds differ in weight, so 8,000
+    tell as much as 7,000 equal ones. The thread that waits least, 53% of the time, then gets that
+    with a deviation of 1.1% of it.
     """
     progress = Progress(guest, kernel)
     flags = "--engine", engine, "-r", 2000, "--waiting", "--waiting-rate", 500
     with recorder("--qmp", guest.qmp, *flags) as call:
         call.file.wait_for(until=has_waits(1))
         before = progress.read()
-        call.file.wait_for(20_000, until=has_waits(5 * 4000))
+        call.file.wait_for(20_000, until=has_waits(5 * 8000))
         after = progress.read()
     ticks = np.subtract(after, before)[1 : 1 + len(BUSY)]
     shares, running, waiting = ticks / ticks.sum(), thread_totals(), thread_totals("--waiting")

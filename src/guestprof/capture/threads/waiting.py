@@ -6,7 +6,7 @@ A round reads every thread once. It is done in short slices, so that it delays n
 import random
 from collections.abc import Iterator
 from contextlib import suppress
-from time import monotonic_ns
+from time import monotonic_ns, thread_time_ns
 from typing import Any
 
 from guestprof.capture.engine import Engine
@@ -18,7 +18,8 @@ from guestprof.recipes.steps import RecipeError
 from guestprof.recipes.threads import Sleeper
 
 _SLICE_NS = 250_000
-# Rounds are spaced out so that they take at most this share of one of the host's cores.
+# Rounds are spaced out so that they take at most this share of one of the host's cores. Only CPU
+# time counts: a wait for a core would make for a long gap, and so one round of great weight.
 _GREATEST_SHARE = 0.25
 # How often lists are read that turn out to be torn, and stacks whose threads turn out to have run.
 _MOST_TRIES = 3
@@ -69,14 +70,14 @@ class WaitingSampler:
         if not self._is_in_round:
             self._round = self._one_round(now_ns - origin_ns, now_ns - self._began_ns)
             self._is_in_round, self._began_ns, self._spent_ns = True, now_ns, 0
-        start, sleepers = monotonic_ns(), []
+        start, used_ns, sleepers = monotonic_ns(), thread_time_ns(), []
         for sleeper in self._round:
             sleepers += [sleeper] if sleeper else []
             if monotonic_ns() > start + _SLICE_NS:
                 break
         else:
             self._is_in_round = False
-        self._spent_ns += monotonic_ns() - start
+        self._spent_ns += thread_time_ns() - used_ns
         if not self._is_in_round:
             self._plan_round()
         return sleepers
