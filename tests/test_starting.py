@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 from support.guests import address_of, has_leaves
-from support.ports import CPUS, PORTS, port_kernel
+from support.ports import CPUS, PORTS, port_guest, port_kernel
 from support.product import (
     cases_guest,
     cases_kernel,
@@ -24,6 +24,7 @@ from guestprof.guest.address import Address
 from guestprof.guest.target import Target
 from guestprof.vmm.launching import LaunchedGuest
 from guestprof.vmm.opening import open_guest
+from guestprof.vmm.qemu import layout
 from guestprof.vmm.qemu.layout import LayoutFinder
 
 EXIT_DEVICE = ("-device", "isa-debug-exit,iobase=0xf4")
@@ -121,6 +122,25 @@ def test_a_guest_that_exits_at_once_is_said_to():
     Path("halt.rom").write_bytes(b"\xb0\x02\xe6\xf4".ljust(16, b"\xf4").rjust(1 << 16, b"\0"))
     told = fails("record", "-r", 1, "--", *command)
     assert "The guest ended before its first sample" in told and "status 5" in told
+
+
+def test_a_stale_copy_of_a_vcpu_at_reset_is_not_taken_for_the_vcpu(monkeypatch):
+    """Only zeros are known of the registers at reset, and they follow the copy more closely."""
+    stale_at, find_flags = 8, layout.find_halted_flags
+    with (
+        port_guest("riscv64", port_kernel("riscv64", "phases.c"), "-S", ready=None) as running,
+        closing(open_guest(Target(qmp=Address(str(running.qmp))))) as guest,
+    ):
+        (flags,), read = find_flags(guest.vm, guest.process, guest.memory), guest.process.read
+        copies = {stale_at + at: read(flag + 4, 1 << 17) for at, flag in enumerate(flags)}
+        monkeypatch.setattr(layout, "find_halted_flags", lambda *_: [[*flags, *copies]])
+        monkeypatch.setattr(guest.process, "read", lambda at, n: copies.get(at) or read(at, n))
+        finder = LayoutFinder(guest.vm, guest.process, guest.memory, needs_pc=False)
+        assert not finder.find()[0].registers.size
+        running.monitor.execute("cont")
+        wait_until(lambda: guest.states()[0].paging, "the guest to turn paging on")
+        (found,) = finder.find()
+        assert found.halted_at in flags and not found.missing
 
 
 def test_a_second_party_that_resumes_the_guest_is_named_as_the_cause(monkeypatch):

@@ -152,18 +152,21 @@ class _Search:
         self, reported: list[tuple[Registers, CpuState]], copies: list[dict[int, bytes]]
     ) -> list[Layout]:
         """Return the layouts that agree with one more look. Raises UnavailableError if none do."""
-        for vcpu, (registers, _) in enumerate(reported):
-            self._narrow(vcpu, registers, {at: copies[vcpu][at] for at in self.flags[vcpu]})
+        patterns = [[_GroupPattern(group, each) for group in self._groups] for each, _ in reported]
+        # The vCPUs that have run go first, since their offsets help to tell the others' flags.
+        for vcpu in sorted(range(len(reported)), key=lambda n: not patterns[n][0].anchor):
+            self._narrow(vcpu, patterns[vcpu], {at: copies[vcpu][at] for at in self.flags[vcpu]})
         return [
             self._checked_layout(vcpu, registers, state, copies[vcpu])
             for vcpu, (registers, state) in enumerate(reported)
         ]
 
-    def _narrow(self, vcpu: int, registers: Registers, copies: dict[int, bytes]) -> None:
+    def _narrow(self, vcpu: int, patterns: "list[_GroupPattern]", copies: dict[int, bytes]) -> None:
         """Keep only the flag and the offsets at which this vCPU has the reported values."""
-        patterns = [_GroupPattern(group, registers) for group in self._groups]
+        groups = list(zip(patterns, self._offsets, strict=True))
         firsts = {
-            at: [next(each.places(data), None) for each in patterns] for at, data in copies.items()
+            at: [next(each.places(data, among), None) for each, among in groups]
+            for at, data in copies.items()
         }
         fitting = [at for at, found in firsts.items() if None not in found]
         if not fitting:
@@ -171,20 +174,22 @@ class _Search:
                 absent = self._groups[found.index(None)]
                 _log.debug("The values of %s do not follow the flag at %#x.", _title(absent), at)
             raise _disagreement(vcpu)
+        if len(fitting) > 1 and not (patterns[0].anchor or self._offsets[0]):
+            # Zeros follow any flag, so the choice has to wait until the vCPU has run.
+            self.flags[vcpu] = fitting
+            return
         # A stale copy of the flag's surroundings is further from the registers than the real one.
         flag = min(fitting, key=lambda at: firsts[at][0] or 0)
         self.flags[vcpu], data = [flag], copies[flag]
-        for number, each in enumerate(patterns):
-            if (earlier := self._offsets[number]) is not None:
-                self._offsets[number] = {at for at in earlier if each.pattern.match(data, at)}
-            elif each.anchor:
-                self._offsets[number] = set(each.places(data))
+        for number, (each, earlier) in enumerate(groups):
+            if earlier is not None or each.anchor:
+                self._offsets[number] = set(each.places(data, earlier))
 
     def _checked_layout(
         self, vcpu: int, registers: Registers, expected: CpuState, copies: dict[int, bytes]
     ) -> Layout:
         """Return a vCPU's layout as far as it is known, if it gives the state that QEMU reports."""
-        (flag,) = self.flags[vcpu]
+        flag = self.flags[vcpu][0]
         if self._offsets[0] is None:  # A CPU at reset may have nothing but zeros to go by.
             return Layout(flag, flag, struct.Struct(""), (0,) * sum(map(value_count, self._groups)))
 
@@ -253,12 +258,16 @@ class _GroupPattern:
             position += size
         self.pattern = re.compile(pattern, re.DOTALL)
 
-    def places(self, data: bytes) -> Iterator[int]:
-        """Yield each aligned offset in `data` at which the group may begin.
+    def places(self, data: bytes, among: set[int] | None) -> Iterator[int]:
+        """Yield each aligned offset in `data` at which the group may begin, the lowest first.
 
-        Only those that have the anchor are tried. Most of QEMU's structure is zeros, which match
-        the start of many a group, so trying every offset would stall the sampler.
+        Only those in `among` are tried, or without it those that have the anchor. Most of QEMU's
+        structure is zeros, which match the start of many a group, so trying every offset would
+        stall the sampler.
         """
+        if among is not None:
+            yield from (at for at in sorted(among) if self.pattern.match(data, at))
+            return
         known, position = self.anchor or (b"", 0)
         found = position - 1
         while (found := data.find(known, found + 1)) >= 0:
