@@ -44,7 +44,8 @@ def aligned(heading: Row, rows: Sequence[Row], width: int | None = None) -> Iter
     short = short_names(_rooms(rows, room)) if room is not None else {}
     names = [row.indent + short.get(name := printable(row.name), name) for row in rows]
     places = [printable(row.place) for row in rows]
-    widest = _ALIGNED_UP_TO if room is None else min(_ALIGNED_UP_TO, room - _USUAL_PLACE)
+    for_places = min(max(map(len, places)) + 2, _USUAL_PLACE)
+    widest = _ALIGNED_UP_TO if room is None else min(_ALIGNED_UP_TO, room - for_places)
     column = max((len(name) for name in names if len(name) <= widest), default=0)
     for numbers, name, place in zip(figures, names, places, strict=True):
         # A place that is too long for its column ends at the right edge instead.
