@@ -147,7 +147,8 @@ def test_stop_at_ends_a_recording_of_time_too():
     told = run("record", *WORK, "--", *counted_command("x86_64", 2_000_000)).stderr
     profile = recording()
     assert profile.unit == "samples" and profile.recording.ended_by == "marker", told
-    assert all("work" in names for names, _ in physical_stacks(profile))
+    # Between the return from `work` and the call of `finish`, only `kernel_main` itself runs.
+    assert {names[2:3] for names, _ in physical_stacks(profile)} - {()} == {("work",)}
 
 
 def test_a_stop_that_is_never_reached_is_warned_of():
