@@ -63,7 +63,8 @@ def test_each_kind_of_page_table_and_signed_return_addresses(name):
 
 @pytest.mark.accuracy
 @pytest.mark.parametrize(
-    "name", slow_for([name for name in CPUS if direct_serves(name)], "i386", "arm")
+    "name",
+    slow_for([name for name in CPUS if direct_serves(name)], "i386", "aarch64", "arm", "cortex-m"),
 )
 def test_direct_puts_time_where_the_guest_spent_it(name):
     kernel = port_kernel(name)
@@ -71,7 +72,13 @@ def test_direct_puts_time_where_the_guest_spent_it(name):
         assert_direct_is_accurate(guest, kernel)
 
 
-@pytest.mark.parametrize("name", [name for name in PORTS if name in CPUS or is_riscv(name)])
+@pytest.mark.parametrize(
+    "name",
+    slow_for(
+        [name for name in PORTS if name in CPUS or is_riscv(name)],
+        *("riscv64-sv48", "riscv64-sv57", "riscv32-flat"),
+    ),
+)
 def test_auto_uses_direct_only_where_it_is_right(name):
     def has_a_right_stack(profile):
         return right_share(profile) > 0

@@ -249,7 +249,9 @@ def test_hostile_names_stay_text_in_every_output(diff, cli, page):
         TRIALS,
         "2 runs",
         "2 runs, functions 15%",
+        "1 run against 2, some functions 40%",
         "3 runs",
+        "3 runs, host 25%, functions 3%",
         "equal length",
         "ab up to 9 runs, host 10%, some functions 40%",
     ),
@@ -261,7 +263,8 @@ def test_in_simulation_at_most_one_unchanged_pair_in_twenty_gets_a_verdict(name)
 
 
 @pytest.mark.parametrize(
-    ("name", "least"), [("equal length", 0.95), ("3 runs", 0.95), ("2 runs", 0.8)]
+    ("name", "least"),
+    [("equal length", 0.95), pytest.param("3 runs", 0.95, marks=pytest.mark.slow), ("2 runs", 0.8)],
 )
 def test_in_simulation_a_change_is_found(name, least):
     assert TRIALS[name].found(60) >= least

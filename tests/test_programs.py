@@ -120,7 +120,7 @@ def test_debians_arm64_kernel_with_two_programs_at_one_address():
     assert share(reads(later), is_carried_on) >= 0.9
 
 
-@pytest.mark.parametrize("engine", slow_for(["inside", "direct", "stop"], "stop"))
+@pytest.mark.parametrize("engine", slow_for(["inside", "direct", "stop"], "direct", "stop"))
 def test_two_dynamic_programs_and_a_static_one(guest, engine):
     def is_enough(profile):
         found = in_user_mode(profile)

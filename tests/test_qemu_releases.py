@@ -5,6 +5,7 @@ from contextlib import closing
 
 import pytest
 from support.guests import has_leaves
+from support.marks import slow_for
 from support.phases import assert_direct_is_accurate, assert_stacks_are_right, phases_kernel
 from support.ports import CPUS, PORTS, port_guest, port_kernel
 from support.product import fails, record, record_until, recording, run
@@ -31,7 +32,7 @@ def stores_pc(name, release):
 
 
 @on_releases(NEWEST)
-@pytest.mark.parametrize("name", [*EVERY_CPU, "arm-thumb"])
+@pytest.mark.parametrize("name", slow_for([*EVERY_CPU, "arm-thumb"], "arm-thumb"))
 def test_auto_takes_direct_and_stop_and_dump_work_too(name, release):
     guest, _ = timing_guest(name)
     with guest:

@@ -12,7 +12,8 @@ WORK = ("--start-at", "work", "--stop-at", "finish")
 
 def counted_command(cpu, rounds, *defines):
     """Return the command that boots tests/guests/counted.c, which explains the defines."""
-    flags = tuple(f"-D{each}" for each in (f"ROUNDS={rounds}", *defines))
+    # Counting sees every block, so the boot code need not wait to be seen.
+    flags = tuple(f"-D{each}" for each in (f"ROUNDS={rounds}", "NO_WAIT", *defines))
     console = (*HEADLESS, "-serial", "stdio")
     if cpu == "x86_64":
         sources = ["counted.c", *(["second_cpu.S"] if "TWICE" in defines else [])]

@@ -25,9 +25,11 @@ _start:
 #endif
         li t0, 0x1f
         csrw pmpcfg0, t0
+#ifndef NO_WAIT
         li t1, 2500000                  /* Wait, so that a recorder first sees machine mode. */
 3:      rdtime t0
         bltu t0, t1, 3b
+#endif
         la sp, stack_top
         la a0, table
 #if MODE == 1                           /* Three 4 MiB pages: the device, the kernel, its alias. */
