@@ -23,7 +23,9 @@ def verbs(command=guestprof, path=()):
 
 
 def _section(path, command, explained):
-    context = click.Context(command, info_name=" ".join(("guestprof", *path)))
+    # A command keeps the flags for help that its first context has, so those have to be ours.
+    name = " ".join(("guestprof", *path))
+    context = click.Context(command, info_name=name, **guestprof.context_settings)
     usage = " ".join([context.info_name, *command.collect_usage_pieces(context)])
     summary = " ".join(inspect.cleandoc(command.help).partition("\n\n")[0].split())
     options = [each for each in command.params if isinstance(each, click.Option)]
