@@ -161,7 +161,7 @@ def test_short_lived_programs_that_hand_on_their_page_tables(guest):
 
     with guest.running("gamma 200; delta 200; alpha 200; beta 200"):
         files = ("-e", guest.vmlinux, "--sysroot", guest.sysroot)
-        record(guest, *files, "-r", 2000, samples=6000, until=is_enough)
+        record(guest, *files, "-r", 500, samples=6000, until=is_enough)
     assert_none_is_wrong(samples())
     assert share(in_own_code(), lambda each: each.program) >= 0.8
     # However many addresses ASLR gave it.
