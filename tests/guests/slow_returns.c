@@ -6,8 +6,9 @@
 #include "machine.h"
 
 /* In the first of these, the same loop calls a function that does nothing. That shows how much of
- * each other's time is the loop's own, but only to within a third, since the host's CPU overlaps the
- * loop with the work. So the functions are slow enough for the loops to take about 1% in all. */
+ * each other's time is the loop's own, but only to within a half, since on the host's CPU the loop
+ * and the work affect each other. So the functions are slow enough for the loops to take under 1%
+ * in all. */
 enum { NOTHING, ONCE, MANY, POINTER, TAIL, BEFORE_CALL, BETWEEN_CYCLES, PHASES };
 
 /* Read from the host while the guest runs. */
@@ -28,22 +29,22 @@ INLINE void begin(int phase)
 static volatile uintptr_t sink, one = 1;
 
 #define TWICE(code) code code
-#define SIXTEEN_TIMES(code) TWICE(TWICE(TWICE(TWICE(code))))
+#define MANY_TIMES(code) TWICE(TWICE(TWICE(TWICE(TWICE(code)))))
 
 NOINLINE void nothing(void) { __asm__ volatile(""); }
 NOINLINE void touches_once(void) { touch_device(); }
-NOINLINE void touches_often(void) { TWICE(SIXTEEN_TIMES(touch_device();)) }
-NOINLINE void is_pointed_to(void) { SIXTEEN_TIMES(touch_device();) }
+NOINLINE void touches_often(void) { TWICE(MANY_TIMES(touch_device();)) }
+NOINLINE void is_pointed_to(void) { MANY_TIMES(touch_device();) }
 
 NOINLINE void ends_in_a_jump(void)
 {
-    SIXTEEN_TIMES(touch_device();)
+    MANY_TIMES(touch_device();)
     nothing();
 }
 
 NOINLINE void ends_in_a_call(void)
 {
-    TWICE(SIXTEEN_TIMES(touch_device();))
+    TWICE(MANY_TIMES(touch_device();))
     nothing();
     sink++;
 }
