@@ -88,6 +88,7 @@ def test_time_needs_only_a_shell_and_quotes_its_command(cli, guest, ssh, way):
     assert guest.shell("cat /tmp/said; rm /tmp/said") == "it's; $HOME\n" * 2
 
 
+@pytest.mark.slow
 def test_from_a_row_to_its_profile_and_its_counters(guest, ssh):
     watching = ("--profile", "--qmp", guest.qmp, "-e", guest.vmlinux, "--profile-seconds", 0.7)
     flags = (*BRIEF[:-1], 0.1, "--dir", DISK, "--counter", "vm:disk.write_bytes", "--json")

@@ -142,6 +142,7 @@ def test_orc_and_debug_frame_agree_in_compiled_code(suite):
     assert outcomes[True] > 2000 and outcomes[False] < 0.01 * outcomes[True]
 
 
+@pytest.mark.slow
 def test_a_boot_and_a_typed_command_with_the_stop_engine():
     linux = debian_kernel()
     command = [QEMU, *HEADLESS, "-serial", "stdio", *linux.arguments("")]
