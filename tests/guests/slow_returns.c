@@ -6,9 +6,8 @@
 #include "machine.h"
 
 /* In the first of these, the same loop calls a function that does nothing. That shows how much of
- * each other's time is the loop's own, but only to within a half, since on the host's CPU the loop
- * and the work affect each other. So the functions are slow enough for the loops to take under 1%
- * in all. */
+ * each other's time is the loop's own, but only to within a third, since the host's CPU overlaps the
+ * loop with the work. So the functions are slow enough for the loops to take under 1% in all. */
 enum { NOTHING, ONCE, MANY, POINTER, TAIL, BEFORE_CALL, BETWEEN_CYCLES, PHASES };
 
 /* Read from the host while the guest runs. */
