@@ -27,6 +27,7 @@ from support.qemu import wait_until
 from support.small_vmm import SmallVmm, exits_kernel, shared_words
 
 from guestprof.host.children import is_alive
+from guestprof.host.scheduling import on_cores
 
 SPINNING = ("_start", "kernel_main", "spin")
 SEEMING = ("_start", "kernel_main", "seem_to_rest")
@@ -139,6 +140,21 @@ def test_a_seccomp_filter_does_not_kill_a_thread_that_is_held_in_its_sleep():
     with SmallVmm("seccomp", "rest", "no-irqchip") as vmm:
         record_until("--pid", vmm.pid, until=has_seen_sleeps)
         assert vmm.process.poll() is None
+
+
+@on_kvm_or_slow
+def test_a_vcpu_that_nearly_always_sleeps_in_its_vmm_is_found_from_its_own_core():
+    """There it runs only while the sampler does not, so no hold finds it in KVM_RUN by chance."""
+    one_core = {min(os.sched_getaffinity(0))}
+    with on_cores(one_core), SmallVmm("seccomp", "rest", "no-irqchip") as vmm:
+        command = [*GUESTPROF, "record", "--pid", str(vmm.pid)]
+        with subprocess.Popen(command, stdin=subprocess.DEVNULL) as recorder:
+            try:
+                GrowingRecording().wait_for(until=lambda profile: profile.samples.idle.sum() >= 50)
+            finally:
+                recorder.terminate()
+            assert recorder.wait(timeout=60) == 0
+        assert vmm.process.poll() is None and shared_words(vmm.pid) == [0]
 
 
 @on_kvm_or_slow

@@ -5,6 +5,7 @@ import errno
 import os
 import signal
 import time
+from collections.abc import Callable
 from contextlib import suppress
 from enum import Enum, auto
 from functools import cache
@@ -17,7 +18,11 @@ from guestprof.host.permission import refusal
 
 # Requests and an event, as ptrace(2) names them after PTRACE_.
 _CONT, _DETACH, _SEIZE, _INTERRUPT, _LISTEN = 7, 17, 0x4206, 0x4207, 0x4208
-_PEEKUSER, _POKEUSER, _GETREGS, _EVENT_STOP = 3, 6, 12, 128
+_PEEKUSER, _POKEUSER, _GETREGS, _SYSCALL, _EVENT_STOP = 3, 6, 12, 24, 128
+# With this option, a stop at a system call has a number that is no signal's. Without it, the thread
+# would get SIGTRAP if we died during such a stop.
+# Source (Linux 6.1): ptrace_report_syscall in include/linux/ptrace.h.
+_O_TRACESYSGOOD, _AT_SYSTEM_CALL = 1, signal.SIGTRAP | 0x80
 # The words of x86-64's `struct user_regs_struct`, and the places of rsi, rdi and orig_rax in it.
 _X86_64_WORDS, _RSI, _RDI, _ORIG_RAX = 27, 13, 14, 15
 # The offset of rax there, and the result that it holds in a call that restart_syscall is to resume.
@@ -27,7 +32,7 @@ _RAX_OFFSET, _ERESTART_RESTARTBLOCK = 80, 516
 _ALL_THREADS = 0x4000_0000
 # For how long we poll for a stop before we sleep.
 _SPIN_NS = 150_000
-_POLL_S = 20e-6
+_POLL_S, _FOLLOW_POLL_S = 20e-6, 200e-6
 
 
 class _Stop(Enum):
@@ -39,6 +44,8 @@ class _Stop(Enum):
     SUSPENDED = auto()
     # It got a signal, which has been passed on. It runs again.
     SIGNALLED = auto()
+    # It is entering or leaving a system call, which happens only after `hold_at_call`.
+    AT_CALL = auto()
 
 
 class SystemCall(NamedTuple):
@@ -70,7 +77,7 @@ class TracedThread:
         # Whether it runs on another core than we do, so that it can stop while we spin.
         self.has_own_core = False
         self._ptrace = _ptrace()
-        if self._ptrace(_SEIZE, thread, 0, 0) < 0:
+        if self._ptrace(_SEIZE, thread, 0, _O_TRACESYSGOOD) < 0:
             if ctypes.get_errno() == errno.ESRCH:
                 raise self._gone()
             raise refusal(name, pid, ctypes.get_errno())
@@ -86,10 +93,46 @@ class TracedThread:
     def hold(self) -> bool:
         """Stop the thread until `release`. Return False instead if its process is suspended."""
         self._ptrace(_INTERRUPT, self._thread, 0, 0)
-        while (stop := self._handle(self._await_stop())) is _Stop.SIGNALLED:
-            # Passing a signal on may have used up our interrupt.
-            self._ptrace(_INTERRUPT, self._thread, 0, 0)
-        return stop is _Stop.HELD
+        return self._await_hold()
+
+    def hold_at_call(self, is_wanted: Callable[[SystemCall], bool], seconds: float) -> bool:
+        """Let a held thread run until it makes a wanted system call, and hold it as that returns.
+
+        After `seconds` it is held wherever it is. The result is as that of `hold`. It is for x86-64
+        hosts alone.
+        """
+        deadline = time.monotonic() + seconds
+        self._ptrace(_SYSCALL, self._thread, 0, 0)
+        while time.monotonic() < deadline:
+            if not (status := self._wait(os.WNOHANG)):
+                time.sleep(_FOLLOW_POLL_S)
+                continue
+            stop = self._handle(status, resume=_SYSCALL)
+            if stop is _Stop.SUSPENDED:
+                return False
+            if stop is _Stop.AT_CALL and is_wanted(self.system_call()):
+                self._go_on_to_hold()
+                return self._await_hold()
+            if stop is not _Stop.SIGNALLED:
+                self._ptrace(_SYSCALL, self._thread, 0, 0)
+        return self.hold()
+
+    def _go_on_to_hold(self) -> None:
+        """Take a thread from a stop at a system call to a hold, before it runs any of its code."""
+        self._ptrace(_INTERRUPT, self._thread, 0, 0)
+        self.release()
+
+    def _await_hold(self) -> bool:
+        """Wait until an interrupted thread is held. The result is as that of `hold`."""
+        while True:
+            # Any other stop may have used up our interrupt.
+            match stop := self._handle(self._await_stop()):
+                case _Stop.SIGNALLED:
+                    self._ptrace(_INTERRUPT, self._thread, 0, 0)
+                case _Stop.AT_CALL:
+                    self._go_on_to_hold()
+                case _:
+                    return stop is _Stop.HELD
 
     def release(self) -> None:
         """Let a held thread run on."""
@@ -114,7 +157,7 @@ class TracedThread:
     def tend(self) -> None:
         """Pass on the signals that the thread has got. It waits for that, so call this often."""
         while status := self._wait(os.WNOHANG):
-            if self._handle(status) is _Stop.HELD:
+            if self._handle(status) in (_Stop.HELD, _Stop.AT_CALL):
                 self.release()
 
     def _await_stop(self) -> int:
@@ -150,11 +193,13 @@ class TracedThread:
             raise self._gone()
         return status
 
-    def _handle(self, status: int) -> _Stop:
-        """Return what kind of stop a status is, and let the thread go on unless it is ours."""
+    def _handle(self, status: int, resume: int = _CONT) -> _Stop:
+        """Return what kind of stop a status is. A signal is passed on with the request `resume`."""
         number = os.WSTOPSIG(status)
+        if number == _AT_SYSTEM_CALL:
+            return _Stop.AT_CALL
         if status >> 16 != _EVENT_STOP:
-            self._ptrace(_CONT, self._thread, 0, number)
+            self._ptrace(resume, self._thread, 0, number)
             return _Stop.SIGNALLED
         if number != signal.SIGTRAP:
             self._ptrace(_LISTEN, self._thread, 0, 0)

@@ -26,6 +26,8 @@ from guestprof.vmm.qemu.memory import memory_in_process
 # A vCPU's registers show once it has been held in KVM_RUN, and has run since. Sampling waits this
 # long for that.
 _FIRST_LOOKS_NS, _LOOK_EVERY_S = 100_000_000, 0.0005
+# Those that have not been held there are followed for this long in all, and again at this interval.
+_FOLLOW_S, _FOLLOW_EVERY_NS = 0.02, 2_000_000_000
 # While a sample lacks memory, QEMU is asked this often whether it has more.
 _MAP_AGAIN_AFTER_NS = 500_000_000
 _NO_RAM_YET = Notice(
@@ -60,7 +62,7 @@ class KvmEngine(PolledEngine[QemuGuest | KvmGuest]):
         self._vcpus: Callable[[], dict[int, VcpuThread]] = dict
         # The state that each vCPU had at its last sample.
         self._likely: dict[int, CpuState] = {}
-        self._next_map_ns = 0
+        self._next_map_ns = self._next_follow_ns = 0
         self._vcpu_resources = resources.enter_context(ExitStack())
         guest = self.guest
         if isinstance(guest, QemuGuest):
@@ -106,15 +108,24 @@ class KvmEngine(PolledEngine[QemuGuest | KvmGuest]):
     def restart(self, now_ns: int) -> None:
         """Get KVM storing registers, so that the first samples do not fail for want of them."""
         unread, deadline = list(self._vcpus().values()), now_ns + _FIRST_LOOKS_NS
-        while (
-            unread := [each for each in unread if not each.look()]
-        ) and monotonic_ns() < deadline:
-            sleep(_LOOK_EVERY_S)
+        while unread and monotonic_ns() < deadline:
+            if unread := [each for each in unread if not each.look(_FOLLOW_S / len(unread))]:
+                sleep(_LOOK_EVERY_S)
+        self._next_follow_ns = monotonic_ns() + _FOLLOW_EVERY_NS
         super().restart(monotonic_ns())
 
     def sample(self, time_ns: int) -> Tick:
-        snapshots = (self._sample(time_ns, cpu, vcpu) for cpu, vcpu in self._vcpus().items())
+        snapshots = [self._sample(time_ns, cpu, vcpu) for cpu, vcpu in self._vcpus().items()]
+        if None in snapshots and monotonic_ns() > self._next_follow_ns:
+            self._follow_unfound()
         return list(filter(None, snapshots))
+
+    def _follow_unfound(self) -> None:
+        """Wait a moment for the vCPUs that no hold has found in KVM_RUN to enter it."""
+        unfound = [each for each in self._vcpus().values() if each.descriptor is None]
+        for vcpu in unfound:
+            vcpu.look(_FOLLOW_S / len(unfound))
+        self._next_follow_ns = monotonic_ns() + _FOLLOW_EVERY_NS
 
     def _sample(self, time_ns: int, cpu: int, vcpu: VcpuThread) -> Snapshot | None:
         memory, surveyor = self.memory, self.surveyor

@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import time
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
@@ -24,6 +25,10 @@ _IOCTL, _KVM_RUN = 16, 0xAE80
 # kernel has put into a process. It never stops for a tracer, and KVM's shows as being in KVM_RUN.
 # Source (Linux 6.12): include/linux/sched.h, and vhost_task_create in kernel/vhost_task.c.
 _KERNEL_WORKER, _FLAGS_FIELD = 0x4010, 6
+# The calls on x86-64 in which a thread may sleep, and which go on as before after a hold: read,
+# poll, select, pause, nanosleep, rt_sigsuspend, futex, clock_nanosleep, pselect6 and ppoll.
+_RESUMED_SLEEPS = frozenset({0, 7, 23, 34, 35, 130, 202, 230, 270, 271})
+_SHORTEST_INTERVAL_S, _LONGEST_INTERVAL_S = 0.1, 10.0
 _KERNEL_FLAGS = ("--kernel", "-kernel", "-k")
 _LARGEST_CONFIG = 1 << 20
 
@@ -79,8 +84,8 @@ def descriptor_run_by(call: SystemCall) -> int | None:
     return call.first & 0xFFFF_FFFF if is_run else None
 
 
-def possible_vcpu_threads(pid: int) -> Iterator[int]:
-    """Yield the threads that are running or are asleep in KVM_RUN, without disturbing any."""
+def _calls_of_threads(pid: int) -> Iterator[tuple[int, SystemCall | None]]:
+    """Yield each thread with the call that it sleeps in, or None if it runs. None is disturbed."""
     with suppress(OSError):
         for task in list(Path(f"/proc/{pid}/task").iterdir()):
             with suppress(OSError, ValueError):
@@ -88,11 +93,50 @@ def possible_vcpu_threads(pid: int) -> Iterator[int]:
                 if int(fields[_FLAGS_FIELD]) & _KERNEL_WORKER:
                     continue
                 words = (task / "syscall").read_text().split()
-                if words != ["running"]:
-                    number, first, second = (int(word, 0) for word in words[:3])
-                    if descriptor_run_by(SystemCall(number, first, second)) is None:
-                        continue
-                yield int(task.name)
+                if words == ["running"]:
+                    yield int(task.name), None
+                else:
+                    yield int(task.name), SystemCall(*(int(word, 0) for word in words[:3]))
+
+
+def possible_vcpu_threads(pid: int) -> Iterator[int]:
+    """Yield the threads that are running or are asleep in KVM_RUN."""
+    for thread, call in _calls_of_threads(pid):
+        if call is None or descriptor_run_by(call) is not None:
+            yield thread
+
+
+class WakingThreads:
+    """Finds the threads that sleep in the VMM's own code, and wake now and then.
+
+    A vCPU's thread is one of them if its guest is nearly always halted and the VMM serves `hlt`.
+    """
+
+    def __init__(self, pid: int) -> None:
+        self._pid = pid
+        # How often each thread had gone to sleep at the last look.
+        self._sleeps: dict[int, int] = {}
+        self._interval_s, self._next_look = _SHORTEST_INTERVAL_S, 0.0
+
+    def take(self) -> list[int]:
+        """Return those that have woken since the last look, or none if that was a moment ago.
+
+        The caller is taken to hold each, so the looks get rarer whenever there are some.
+        """
+        if time.monotonic() < self._next_look:
+            return []
+        sleeps = {}
+        for thread, call in _calls_of_threads(self._pid):
+            if call and call.number in _RESUMED_SLEEPS:
+                with suppress(psutil.Error):
+                    sleeps[thread] = psutil.Process(thread).num_ctx_switches().voluntary
+        woken = [each for each, count in sleeps.items() if count > self._sleeps.get(each, count)]
+        # A hold wakes a thread too, so the next look has to start afresh.
+        self._sleeps = {} if woken else sleeps
+        if woken:
+            self._interval_s = min(2 * self._interval_s, _LONGEST_INTERVAL_S)
+        self._next_look = time.monotonic() + self._interval_s
+        return woken
 
 
 class BootFiles(NamedTuple):

@@ -2,7 +2,7 @@
 
 import logging
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 
 import psutil
@@ -16,7 +16,12 @@ from guestprof.host.permission import tracing_obstacle
 from guestprof.host.process_memory import ProcessMemory
 from guestprof.host.signals import ctrl_z_deferred
 from guestprof.machine import CpuState, Paging
-from guestprof.vmm.kvm.discovery import boot_files, possible_vcpu_threads, vcpu_descriptors
+from guestprof.vmm.kvm.discovery import (
+    WakingThreads,
+    boot_files,
+    possible_vcpu_threads,
+    vcpu_descriptors,
+)
 from guestprof.vmm.kvm.halting import state_at_exit
 from guestprof.vmm.kvm.ram import RamFinder
 from guestprof.vmm.kvm.registers import CPU, cpu_state
@@ -29,6 +34,8 @@ _SEARCH_EVERY_S = 0.25
 # For how long we wait for every vCPU to enter KVM_RUN, where its thread and registers show, and for
 # a VMM that has no vCPU left to make new ones.
 _PATIENCE_S = 2.0
+# For how long we follow one sleeping thread at a time, to see it enter KVM_RUN.
+_FOLLOW_S = 0.1
 # A guest counts as paused once the VMM has kept all its vCPUs waiting for this long.
 _PAUSED_AFTER_S = 0.05
 # The search for RAM gets at most this share of the time.
@@ -64,6 +71,7 @@ class KvmGuest(Guest):
             raise GuestGoneError(f"Process {pid} has exited.") from None
         # The thread of each vCPU that has been seen to run, by the vCPU's id.
         self.threads: dict[int, int] = {}
+        self._waking = WakingThreads(pid)
         self._traced: dict[int, VcpuThread] | None = None
         self._held: list[Exit] | None = None
         self._next_search = self._next_ram_search = 0.0
@@ -133,19 +141,25 @@ class KvmGuest(Guest):
     def _find_threads(self, ids: dict[int, int]) -> None:
         """Look for the thread of each vCPU that has none. `ids` has the vCPUs by descriptor."""
         with ctrl_z_deferred():
-            for thread in possible_vcpu_threads(self.pid):
-                if len(self.threads) == len(set(ids.values())):
-                    break
-                if thread not in self.threads.values():
-                    descriptor = descriptor_of_thread(self.pid, thread, self.name)
-                    if descriptor is not None and descriptor in ids:
-                        _log.debug("Thread %d runs vCPU %d.", thread, ids[descriptor])
-                        self.threads[ids[descriptor]], self._has_changed = thread, True
+            self._try_threads(possible_vcpu_threads(self.pid), ids, patience_s=0)
+            if len(self.threads) < len(set(ids.values())):
+                self._try_threads(self._waking.take(), ids, _FOLLOW_S)
+
+    def _try_threads(self, threads: Iterable[int], ids: dict[int, int], patience_s: float) -> None:
+        for thread in threads:
+            if len(self.threads) == len(set(ids.values())):
+                break
+            if thread not in self.threads.values():
+                descriptor = descriptor_of_thread(self.pid, thread, self.name, patience_s)
+                if descriptor is not None and descriptor in ids:
+                    _log.debug("Thread %d runs vCPU %d.", thread, ids[descriptor])
+                    self.threads[ids[descriptor]], self._has_changed = thread, True
 
     def _forget_threads(self) -> None:
         self._stop_tracing()
         self._has_changed |= bool(self.threads)
-        self.threads = {}
+        if self.threads:
+            self.threads, self._waking = {}, WakingThreads(self.pid)
 
     def refresh_vcpus(self, *, at_once: bool = False) -> bool:
         if at_once:  # A thread has ended.
@@ -199,7 +213,7 @@ class KvmGuest(Guest):
             vcpus = list(self.traced_vcpus().values()) if self._traced is not None else []
             if all(each.waiting_since for each in vcpus):
                 for each in vcpus:
-                    each.look()
+                    each.look(_FOLLOW_S / len(vcpus))
         except GuestGoneError:
             self._forget_threads()
         if not self.threads:
@@ -233,7 +247,7 @@ class KvmGuest(Guest):
         deadline = time.monotonic() + _PATIENCE_S
         self._search_if_due()
         while True:
-            exits = [vcpu.look() for _, vcpu in sorted(self.traced_vcpus().items())]
+            exits = [vcpu.look(_FOLLOW_S) for _, vcpu in sorted(self.traced_vcpus().items())]
             if all(exits) and len(exits) == len(self.vcpu_numbers):
                 break
             if time.monotonic() > deadline:

@@ -83,11 +83,22 @@ class _VmmThread(TracedThread):
     Source (Cloud Hypervisor 54): vcpu_thread_rules in vmm/src/seccomp_filters.rs.
     """
 
-    def hold(self) -> bool:
-        is_held = super().hold()
+    def _await_hold(self) -> bool:
+        is_held = super()._await_hold()
         if is_held and self.awaits_restart_syscall() and has_seccomp_filter(self.thread):
             self.fail_system_call(errno.EINTR)
         return is_held
+
+    def hold_in_kvm_run(self, seconds: float) -> bool:
+        """Hold the thread as `hold` does, but wait up to `seconds` for it to be in KVM_RUN.
+
+        A vCPU that nearly always sleeps in its VMM is hardly ever found there by chance.
+        """
+        if not self.hold():
+            return False
+        if not seconds or descriptor_run_by(self.system_call()) is not None:
+            return True
+        return self.hold_at_call(lambda call: descriptor_run_by(call) is not None, seconds)
 
 
 class VcpuThread:
@@ -122,9 +133,12 @@ class VcpuThread:
             self.waiting_since = monotonic()
         return last
 
-    def look(self) -> Exit | None:
-        """Hold the thread just for `read`."""
-        if not self.traced.hold():
+    def look(self, patience_s: float = 0.0) -> Exit | None:
+        """Hold the thread just for `read`.
+
+        If it has yet to be found in KVM_RUN, this waits up to `patience_s` seconds for that.
+        """
+        if not self.traced.hold_in_kvm_run(patience_s if self.descriptor is None else 0):
             return None
         try:
             return self.read()
@@ -144,12 +158,12 @@ def tend_all(threads: Iterable[VcpuThread]) -> None:
         raise GuestGoneError
 
 
-def descriptor_of_thread(pid: int, thread: int, name: str) -> int | None:
-    """Hold a thread once, and return the vCPU's descriptor if it was in KVM_RUN."""
+def descriptor_of_thread(pid: int, thread: int, name: str, patience_s: float) -> int | None:
+    """Return the descriptor of a thread's vCPU, if it is in KVM_RUN within `patience_s` seconds."""
     with suppress(GuestGoneError):
         traced = _VmmThread(pid, thread, name)
         try:
-            if traced.hold():
+            if traced.hold_in_kvm_run(patience_s):
                 call = traced.system_call()
                 traced.release()
                 return descriptor_run_by(call)
