@@ -25,7 +25,9 @@ def test_record_filter_compare_and_write(capfd):
     both = api.load("guestprof.data")
     calls = api.filtered(both, api.Filters(focus=("phase_calls",)))
     assert 0 < calls.total < both.total and all("phase_calls" in each for each in api.stacks(calls))
-    comparison = api.compare(before, both, shares=True)
+    # For how long the shell polls its console at either end is up to the host.
+    work = api.filtered(before, api.Filters(focus=("commanded_work",)))
+    comparison = api.compare(work, both, shares=True)
     assert {row.name: row.own.verdict for row in comparison.functions}["spin"] == "less"
     for name in ("a.svg", "a.html", "a.pb.gz", "a.json", "a.folded"):
         api.write(after, name, title="Mine")
