@@ -31,6 +31,8 @@ AnyJob = TypeVar("AnyJob", bound=Job)
 _FIRMWARE_S = 1.0
 # How long a VMM gets to exit after its guest has. One that was told to stay never does.
 _EXIT_S = 1.0
+# If a job has not ended this long after Ctrl-C, the user may cut it short.
+_BACKLOG_S = 2.0
 
 _MARKER_UNSEEN, _FUNCTION_UNREACHED = "stop-marker-unseen", "stop-function-unreached"
 # The codes of the notices that a recording has ended before the end that was set for it.
@@ -74,6 +76,7 @@ class Session(Generic[AnyJob]):
         self._heeds_console = not plan.start_at
         self._is_attaching = threading.Event()
         self._interruptions = 0
+        self._interruptions_at_offer: int | None = None
         self._deadline = time.monotonic() + (plan.time_limit or float("inf"))
         self._work_has_begun = self._has_started_guest = self._has_hung = False
 
@@ -217,11 +220,13 @@ class Session(Generic[AnyJob]):
             announce_at = self._start_guest()
         elif not job.ended:
             return Ended("interrupt")
-        was_interrupted = False
+        was_interrupted, offer_at = False, float("inf")
         while not job.ended:
             if self.is_interrupted() and not was_interrupted:
-                was_interrupted = True
+                was_interrupted, offer_at = True, time.monotonic() + _BACKLOG_S
                 job.finish("interrupt")
+            elif time.monotonic() > offer_at:
+                self._offer_to_cut_short()
             elif self._markers.has_started and not self._work_has_begun:
                 self._begin_work()
             elif self._marker_wait and not (self._markers.has_started or was_interrupted):
@@ -233,6 +238,21 @@ class Session(Generic[AnyJob]):
         if self.is_interrupted() and job.ended.reason in ("guest exit", "command"):
             job.ended = Ended("interrupt")  # They got the same Ctrl-C.
         return job.ended
+
+    def _offer_to_cut_short(self) -> None:
+        """Say why the end takes long, and end at once if the user then interrupts again.
+
+        Exact counts of instructions come last of all, so such a recording is never cut short.
+        """
+        if not self.job.count or self.job.circumstances.period:
+            return
+        if self._interruptions_at_offer is None:
+            self._interruptions_at_offer = self._interruptions
+            text = "What was collected last is still being worked off."
+            remedy = "Ctrl-C again ends the recording without it."
+            self._observer.notify(info("working-off-backlog", text, remedy))
+        elif self._interruptions > self._interruptions_at_offer:
+            self.job.ended = Ended("interrupt")
 
     def _start_guest(self) -> float | None:
         """Let a launched guest run, and start the job unless it is to wait for something.

@@ -1,5 +1,6 @@
 """Engine `inside`: a library in QEMU's process takes each sample on the vCPU's own thread."""
 
+import math
 from collections.abc import Callable
 from contextlib import ExitStack, suppress
 from time import monotonic_ns, sleep
@@ -23,6 +24,9 @@ if TYPE_CHECKING:
 # we are done, but within these limits. Surveys have to follow their samples closely, and get the
 # shortest.
 _TICKS_PER_READ, _SHORTEST_REST_NS, _LONGEST_REST_NS = 5, 1_000_000, 20_000_000
+# At most this many snapshots are made at a time. Between two turns the sampler answers the
+# recorder, which needs many answers before it can store a sample.
+_MOST_IN_A_TURN = 128
 # A vCPU that has not got to its visit by then is stuck, as in a device that waits for the host.
 _OVERDUE_NS = 200_000_000
 # When sampling stops, visits that are under way get this long to end.
@@ -94,14 +98,16 @@ class InsideEngine(LibraryEngine):
 
     def collect(self, now_ns: int, origin_ns: int) -> list[Tick]:
         rest_ns = 0 if self.surveyor.is_on else round(_TICKS_PER_READ * 1e9 / self.rate)
-        self.due_ns = now_ns + min(max(rest_ns, _SHORTEST_REST_NS), _LONGEST_REST_NS)
-        return self._ticks(now_ns - _OVERDUE_NS, origin_ns)
+        rest_ns = min(max(rest_ns, _SHORTEST_REST_NS), _LONGEST_REST_NS)
+        ticks = self._ticks(now_ns - _OVERDUE_NS, origin_ns, _MOST_IN_A_TURN)
+        self.due_ns = now_ns + (0 if self._pairing.is_behind else rest_ns)
+        return ticks
 
-    def _ticks(self, overdue_ns: int, origin_ns: int) -> list[Tick]:
+    def _ticks(self, overdue_ns: int, origin_ns: int, most: float = math.inf) -> list[Tick]:
         """Return what the rings hold. A tick that the library had no room for is an empty one."""
         ticks = [
             [each for pair in pairs if (each := self._snapshot(*pair, origin_ns))]
-            for pairs in self._pairing.take(overdue_ns)
+            for pairs in self._pairing.take(overdue_ns, most)
         ]
         self.late, self.missed, dropped, self.held_ns = self._records.totals()
         ticks += ([] for _ in range(dropped - self._dropped))

@@ -1,5 +1,6 @@
 """Putting each glimpse of a vCPU together with the visit that it asked for."""
 
+import math
 from collections import deque
 
 from guestprof.vmm.qemu.inside.records import Glimpse, Records, Visit
@@ -20,13 +21,36 @@ class Pairing:
         self._waiting = deque[list[Glimpse]]()
         # Each vCPU's visits that a glimpse may yet ask for, the oldest first.
         self._visits: dict[int, deque[Visit]] = {}
+        # As given when the rings were last read, since only then was it known what had not come.
+        self._overdue_ns = 0
+        # Whether `take` has left ticks that it could have given out.
+        self.is_behind = False
 
     @property
     def is_waiting(self) -> bool:
         return bool(self._waiting)
 
-    def take(self, overdue_ns: int) -> list[list[Pair]]:
-        """Return the ticks that are complete, and those from before `overdue_ns` as they are."""
+    def take(self, overdue_ns: int, most: float = math.inf) -> list[list[Pair]]:
+        """Return the ticks that are complete, and those from before `overdue_ns` as they are.
+
+        It stops once it has `most` glimpses. Until the rest has been taken, a call with such a
+        limit leaves the rings alone, so that what we have no time for is dropped by the library.
+        """
+        if not self.is_behind or most == math.inf:
+            self._read_rings()
+            self._overdue_ns = overdue_ns
+        waiting, ticks = self._waiting, []
+        while waiting and most > 0:
+            pairs = [(each, self._visit_for(each)) for each in waiting[0]]
+            is_overdue = waiting[0][0].time_ns < self._overdue_ns
+            if not is_overdue and any(self._is_to_come(*pair) for pair in pairs):
+                break
+            ticks.append(pairs)
+            most -= len(waiting.popleft())
+        self.is_behind = bool(waiting) and most <= 0
+        return ticks
+
+    def _read_rings(self) -> None:
         waiting = self._waiting
         for glimpse in self._records.take_glimpses():
             if waiting and waiting[-1][0].time_ns == glimpse.time_ns:
@@ -35,15 +59,6 @@ class Pairing:
                 waiting.append([glimpse])
         for visit in self._records.take_visits():
             self._visits.setdefault(visit.vcpu, deque()).append(visit)
-        ticks = []
-        while waiting:
-            pairs = [(each, self._visit_for(each)) for each in waiting[0]]
-            is_overdue = waiting[0][0].time_ns < overdue_ns
-            if not is_overdue and any(self._is_to_come(*pair) for pair in pairs):
-                break
-            ticks.append(pairs)
-            waiting.popleft()
-        return ticks
 
     def _visit_for(self, glimpse: Glimpse) -> Visit | None:
         visits = self._visits.get(glimpse.vcpu)
