@@ -13,6 +13,7 @@ from guestprof.capture.source import Qualities
 from guestprof.errors import GuestGoneError, UnavailableError
 from guestprof.guest.memory import GuestMemory
 from guestprof.machine import Snapshot
+from guestprof.vmm.qemu.inside.glimpses import GlimpseCorrector
 from guestprof.vmm.qemu.inside.pairing import Pairing
 from guestprof.vmm.qemu.inside.plan import Settings
 from guestprof.vmm.qemu.inside.records import Glimpse, Visit
@@ -49,6 +50,7 @@ class InsideEngine(LibraryEngine):
         self.qualities = Qualities(is_biased=False, is_exact=self._is_kvm)
         self._activity = self._open_activity() if self.wants_host_activity else None
         self._pairing, self._is_ticking, self._dropped = Pairing(self._records), False, 0
+        self._glimpses = GlimpseCorrector(self._vcpus.modes)
         self._start(resources)
 
     def _open_activity(self) -> "VisitActivity":
@@ -125,6 +127,7 @@ class InsideEngine(LibraryEngine):
         snapshot: Snapshot | None
         if visit:
             self._map_is_stale |= visit.has_missed
+            glimpse = self._glimpses.corrected(glimpse, visit)
             snapshot = self._visited(taken_ns - origin_ns, glimpse, visit)
         else:
             snapshot = self._unvisited(taken_ns - origin_ns, glimpse)
@@ -172,7 +175,7 @@ class InsideEngine(LibraryEngine):
 
     def _unvisited(self, time_ns: int, glimpse: Glimpse) -> Snapshot | None:
         """Return the snapshot for a glimpse that had no visit, or whose vCPU is stuck before it."""
-        if glimpse.values is None or self._vcpus.block_pc_size:
+        if glimpse.values is None or glimpse.has_only_pc or self._vcpus.block_pc_size:
             return None
         if not (state := self._privileges.corrected(self._vcpus.state(glimpse.values))):
             return None

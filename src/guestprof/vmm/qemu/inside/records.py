@@ -22,7 +22,7 @@ _ENDING, _COUNTS_AT, _COUNT_COUNT, _VISITS_HANDLED = range(
 _TICK, _VISIT, _PIECE = (struct.Struct(f"={count}Q") for count in (5, 6, 3))
 _CODE, _STACK, _TICK_CODE, _TICK_STACK, _HOST_REGISTERS, _HOST_STACK, _THREAD = range(7)
 _COUNTED, _SIZES = 7, 8
-_LAST_BLOCK, _RECENT_BLOCK, _VOID = range(3)
+_LAST_BLOCK, _RECENT_BLOCK, _VOID, _PC_ALONE = range(4)
 
 Values = tuple[int, ...]
 # Some memory, with its address.
@@ -70,6 +70,8 @@ class Glimpse(NamedTuple):
     values: Values | None
     # Whether it is certain that the block that it was in is the last before the visit.
     is_in_last_block: bool
+    # Whether all its values but the PC were read too late.
+    has_only_pc: bool = False
 
 
 class Visit(NamedTuple):
@@ -131,7 +133,8 @@ class Records:
         for at in self._starts(_TICKS_READ, _TICKS_WRITTEN, _HEADER_SIZE, _TICK_RING_SIZE):
             _, time_ns, vcpu, visit, timing = _TICK.unpack_from(memory, at)
             values = None if timing == _VOID else self._values.unpack_from(memory, at + _TICK.size)
-            glimpses.append(Glimpse(time_ns, vcpu, visit, values, timing == _LAST_BLOCK))
+            is_last, has_only_pc = timing == _LAST_BLOCK, timing == _PC_ALONE
+            glimpses.append(Glimpse(time_ns, vcpu, visit, values, is_last, has_only_pc))
         return glimpses
 
     def take_visits(self) -> list[Visit]:

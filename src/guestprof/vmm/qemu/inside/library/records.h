@@ -29,8 +29,9 @@ enum ending { NOT_ENDED, BY_ORDER, AT_STOP, AT_EXIT };
 /* A record begins with its size in bytes. The size 0 says that the next is at the ring's start. */
 
 /* When a tick's values were read: in the last block before the visit, in one of the last few, or
- * not at all or too late, so that the visit's own have to serve. */
-enum timing { LAST_BLOCK, RECENT_BLOCK, VOID };
+ * not at all or too late, so that the visit's own have to serve. With PC_ALONE, the PC is from one
+ * of the last few blocks, and the others were read too late. */
+enum timing { LAST_BLOCK, RECENT_BLOCK, VOID, PC_ALONE };
 
 /* One vCPU at the moment of a sample, as another thread saw it. Its values follow. */
 struct tick {

@@ -110,18 +110,20 @@ static void tick_vcpu(const struct plan *plan, struct slot *slot, word now, uint
     const struct settings *settings = &plan->settings;
     word values[MOST_VALUES] = {0}, values_size = plan->fields.count * sizeof(word);
     struct tick record = {sizeof record + values_size, now, slot->number, 0, LAST_BLOCK};
+    bool has_timely_pc = false;
     /* A vCPU that has not got to the visit that was asked for is still at work in the same block. */
     if (!settings->visits || LOAD(slot->served) != slot->asked) {
         if (!settings->is_kvm)
             read_fields(plan, slot->source, values);
     } else if (!is_unmoved(plan, slot)) {
         record.timing = ask_for_visit(plan, slot, values);
+        has_timely_pc = field_at(plan, settings->pc).size && !is_halted(plan, values);
     }
     if (settings->visits) {
         __atomic_thread_fence(__ATOMIC_ACQUIRE);
         record.visit = slot->asked;
         if (settings->is_kvm || LOAD(slot->served) == slot->asked)
-            record.timing = VOID;
+            record.timing = has_timely_pc ? PC_ALONE : VOID;
     }
     memcpy(to, &record, sizeof record);
     memcpy(to + sizeof record, values, values_size);
