@@ -42,6 +42,9 @@ WORKLOADS = {"phases": PHASES, "slow-returns": SLOW_RETURNS}
 # Misplaced time is the largest error in the share of any set of a guest's 7 parts, and one share
 # deviates by at most 0.5 / sqrt(100,000), or 0.16 points. Chance alone thus gives about 0.3.
 INSIDE_GATE_SAMPLES = 100_000
+# One core keeps up with this. Much beyond it, ticks are lost in bursts, and what the guest does
+# meanwhile is in its own account but in no sample.
+INSIDE_GATE_RATE = 5000
 
 
 def assert_inside_is_accurate(workload, cpu):
@@ -49,7 +52,7 @@ def assert_inside_is_accurate(workload, cpu):
     guest, kernel = workload.guest(cpu, inside=True)
     with guest:
         progress = phases.Progress(guest, kernel)
-        with recorder("--qmp", guest.qmp, "--engine", "inside", "-r", 8000) as call:
+        with recorder("--qmp", guest.qmp, "--engine", "inside", "-r", INSIDE_GATE_RATE) as call:
             call.file.wait_for(samples=1)
             before = progress.read()
             call.file.wait_for(samples=INSIDE_GATE_SAMPLES)
