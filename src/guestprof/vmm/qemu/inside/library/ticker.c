@@ -38,9 +38,11 @@ static void advance_clock(struct clock *clock, const struct plan *plan, word now
         }
     }
     clock->planned_ns += period / 2 + part_of_period(clock, plan);
-    /* Ticks in a burst would all find the vCPU at the end of a block, where the first sent it. */
+    /* Ticks in a burst would all find the vCPU at the end of a block, where the first sent it.
+     * Ticks that are catching up need random gaps too, or they fall in step with a guest's loop. */
     word soonest = now + period / 2;
-    clock->due_ns = clock->planned_ns > soonest ? clock->planned_ns : soonest;
+    bool is_behind = clock->planned_ns < soonest;
+    clock->due_ns = is_behind ? soonest + part_of_period(clock, plan) / 4 : clock->planned_ns;
 }
 
 /* Return whether a halted vCPU is just as its latest visit found it, and so need not be woken. */
