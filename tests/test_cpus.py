@@ -52,6 +52,7 @@ def test_stacks_are_exactly_right(name, unwinding):
     slow_for(
         sorted(set(PORTS) - set(CPUS)),
         "i386-in-x86_64",
+        "i386-pae-in-x86_64",
         "riscv64-sv48",
         *(name for name in PORTS if name.endswith("-flat")),
     ),
@@ -91,7 +92,7 @@ def test_auto_uses_direct_only_where_it_is_right(name):
         assert "does not keep the PC up to date" in told and "Using engine stop" in told
 
 
-@pytest.mark.parametrize("name", [name for name in CPUS if name != "cortex-m"])
+@pytest.mark.parametrize("name", slow_for([name for name in CPUS if name != "cortex-m"], "riscv32"))
 def test_a_launched_guest_is_followed_from_reset_into_paging_with_its_idle_vcpu(name):
     def in_phases(profile):
         first_vcpu = replace(profile, samples=profile.samples.where(profile.samples.cpu == 0))

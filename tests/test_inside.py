@@ -56,7 +56,15 @@ def test_inside_puts_time_where_the_guest_spent_it(name, cpu, release):
 
 @pytest.mark.parametrize(
     ("cpu", "release"),
-    [*((cpu, NEWEST) for cpu in EVERY_CPU), ("riscv64", 7), ("riscv32", 7)],
+    [
+        *((cpu, NEWEST) for cpu in ("x86_64", "aarch64", "arm", "riscv64")),
+        *(
+            pytest.param(cpu, NEWEST, marks=pytest.mark.slow)
+            for cpu in ("i386", "cortex-m", "riscv32")
+        ),
+        ("riscv64", 7),
+        ("riscv32", 7),
+    ],
     indirect=["release"],
 )
 def test_stacks_are_right_on_each_cpu(cpu, release):

@@ -193,7 +193,12 @@ def test_a_program_that_is_not_in_the_sysroot_is_not_taken_for_its_sibling(guest
 
 
 @pytest.mark.parametrize(
-    ("name", "expected"), [("castor", "castor"), ("pollux", "pollux"), ("romulus", None)]
+    ("name", "expected"),
+    [
+        pytest.param("castor", "castor", marks=pytest.mark.slow),
+        ("pollux", "pollux"),
+        ("romulus", None),
+    ],
 )
 def test_constants_tell_twins_apart_and_a_tie_names_only_the_function(guest, name, expected):
     def in_loop(profile=None):

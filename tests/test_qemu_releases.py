@@ -32,7 +32,9 @@ def stores_pc(name, release):
 
 
 @on_releases(NEWEST)
-@pytest.mark.parametrize("name", slow_for([*EVERY_CPU, "arm-thumb"], "arm-thumb"))
+@pytest.mark.parametrize(
+    "name", slow_for([*EVERY_CPU, "arm-thumb"], "arm-thumb", "arm", "i386", "riscv32")
+)
 def test_auto_takes_direct_and_stop_and_dump_work_too(name, release):
     guest, _ = timing_guest(name)
     with guest:
