@@ -42,9 +42,9 @@ WORKLOADS = {"phases": PHASES, "slow-returns": SLOW_RETURNS}
 # Misplaced time is the largest error in the share of any set of a guest's 7 parts, and one share
 # deviates by at most 0.5 / sqrt(100,000), or 0.16 points. Chance alone thus gives about 0.3.
 INSIDE_GATE_SAMPLES = 100_000
-# A sample costs guestprof up to 200 µs, so one slow core keeps up with this. Where it does not,
-# ticks are lost in bursts, and what the guest does meanwhile is in its account but in no sample.
-INSIDE_GATE_RATE = 3000
+# One core keeps up with this, if only just. Beyond it, ticks are lost in bursts, and what the guest
+# does meanwhile is in its own account but in no sample.
+INSIDE_GATE_RATE = 5000
 
 
 def assert_inside_is_accurate(workload, cpu):
