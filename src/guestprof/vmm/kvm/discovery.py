@@ -85,7 +85,10 @@ def descriptor_run_by(call: SystemCall) -> int | None:
 
 
 def _calls_of_threads(pid: int) -> Iterator[tuple[int, SystemCall | None]]:
-    """Yield each thread with the call that it sleeps in, or None if it runs. None is disturbed."""
+    """Yield each thread with the call that it sleeps in, or with None if it is running.
+
+    This only reads /proc, and so disturbs no thread.
+    """
     with suppress(OSError):
         for task in list(Path(f"/proc/{pid}/task").iterdir()):
             with suppress(OSError, ValueError):
@@ -121,7 +124,7 @@ class WakingThreads:
     def take(self) -> list[int]:
         """Return those that have woken since the last look, or none if that was a moment ago.
 
-        The caller is taken to hold each, so the looks get rarer whenever there are some.
+        Following a thread disturbs it, so the wait between two looks doubles whenever one is found.
         """
         if time.monotonic() < self._next_look:
             return []

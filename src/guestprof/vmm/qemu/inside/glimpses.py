@@ -7,7 +7,8 @@ from guestprof.vmm.qemu.inside.records import Glimpse, Visit
 class GlimpseCorrector:
     """Keeps the time of a block from going to the one that follows it, which may be its caller's.
 
-    Both cases are rare on a quiet host, and get more common as its cores get busy.
+    That happens when the library's thread is held up within a tick, or the vCPU before its visit.
+    Both are rare on a quiet host.
     """
 
     def __init__(self, modes: Modes) -> None:
