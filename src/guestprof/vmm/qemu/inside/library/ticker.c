@@ -45,6 +45,22 @@ static void advance_clock(struct clock *clock, const struct plan *plan, word now
     clock->due_ns = is_behind ? soonest + part_of_period(clock, plan) / 4 : clock->planned_ns;
 }
 
+/* Return where a running vCPU's registers are, once the host's CPU is sure to be reading them.
+ *
+ * Until then it could read them speculatively, on a branch that it has mispredicted. The vCPU would
+ * have to fetch their cache lines back, and the real read would find it waiting for them, which it
+ * does most often just after the end of a block. */
+static word registers_of(const struct slot *slot)
+{
+    word address = slot->source;
+#if defined(__x86_64__)
+    __asm__ volatile("lfence" : "+r"(address) : : "memory");
+#elif defined(__aarch64__)
+    __asm__ volatile("dsb nsh; isb" : "+r"(address) : : "memory");
+#endif
+    return address;
+}
+
 /* Return whether a halted vCPU is just as its latest visit found it, and so need not be woken. */
 static bool is_unmoved(const struct plan *plan, const struct slot *slot)
 {
@@ -53,7 +69,7 @@ static bool is_unmoved(const struct plan *plan, const struct slot *slot)
     word values[MOST_VALUES];
     uint8_t stack[IDLE_STACK_SIZE];
     ssize_t size = slot->idle_stack_size;
-    read_fields(plan, slot->source, values);
+    read_fields(plan, registers_of(slot), values);
     return !memcmp(values, slot->idle_values, plan->fields.count * sizeof(word)) &&
            pread(session.own_memory, stack, size, (off_t)slot->idle_stack_at) == size &&
            !memcmp(stack, slot->idle_stack, size);
@@ -73,7 +89,7 @@ static enum timing ask_for_visit(const struct plan *plan, struct slot *slot, wor
     struct field pc = field_at(plan, settings->pc), halted = field_at(plan, settings->halted);
     word base = slot->source, number = slot->asked + 1;
     STORE(slot->asked, number);
-    if (needs_signal(plan) && read_field(&halted, base) != settings->halted_value)
+    if (needs_signal(plan) && read_field(&halted, registers_of(slot)) != settings->halted_value)
         signal_vcpu(slot);
 
     word pc_at_tick = 0;
@@ -81,8 +97,8 @@ static enum timing ask_for_visit(const struct plan *plan, struct slot *slot, wor
         /* The PC has to be read before anything else of the vCPU's is written. Queueing the visit
          * takes cache lines that some of its code needs, and it would be found waiting for them.
          * The load is a bare one, so that it and the flag that stops the vCPU travel together. */
-        word at = base + pc.offset;
         cpu_exit_function *stop = QEMU(plan, cpu_exit);
+        word at = registers_of(slot) + pc.offset;
         pc_at_tick = *(const volatile word *)(uintptr_t)(at & -sizeof(word));
         stop(slot->cpu);
         QEMU(plan, async_run_on_cpu)(slot->cpu, visit, slot);
@@ -116,7 +132,7 @@ static void tick_vcpu(const struct plan *plan, struct slot *slot, word now, uint
     /* A vCPU that has not got to the visit that was asked for is still at work in the same block. */
     if (!settings->visits || LOAD(slot->served) != slot->asked) {
         if (!settings->is_kvm)
-            read_fields(plan, slot->source, values);
+            read_fields(plan, registers_of(slot), values);
     } else if (!is_unmoved(plan, slot)) {
         record.timing = ask_for_visit(plan, slot, values);
         has_timely_pc = field_at(plan, settings->pc).size && !is_halted(plan, values);
