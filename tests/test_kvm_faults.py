@@ -133,13 +133,20 @@ def test_a_second_recorder_is_refused_a_pause_is_waited_out_and_an_exit_ends_it(
 
 
 @on_kvm_or_slow
-def test_a_seccomp_filter_does_not_kill_a_thread_that_is_held_in_its_sleep():
-    def has_seen_sleeps(profile):
-        return profile.samples.idle.sum() >= 50
-
-    with SmallVmm("seccomp", "rest", "no-irqchip") as vmm:
-        record_until("--pid", vmm.pid, until=has_seen_sleeps)
+def test_a_thread_with_a_seccomp_filter_is_sampled_in_its_sleep_without_being_woken():
+    """A kill of the sampler in such a hold would end the VMM. Letting go does wake the thread."""
+    with SmallVmm("seccomp", "sleepy", "slow-port") as vmm:
+        with recorder("--pid", vmm.pid) as call:
+            before, woken = call.file.wait_for(samples=1).total, vmm.count("woken early")
+            taken = call.file.wait_for(samples=before + 300).total - before
+            woken = vmm.count("woken early") - woken
         assert vmm.process.poll() is None
+    # A hold still wakes a thread that has fallen asleep just before it.
+    assert woken < taken / 10
+    stacks = physical_stacks(recording())
+    whole = {path: count for (path, is_whole), count in stacks.items() if is_whole}
+    assert whole[("_start", "kernel_main", "use_port")] > stacks.total() / 2
+    assert {path[:2] for path in whole} == {("_start", "kernel_main")}
 
 
 @on_kvm_or_slow

@@ -27,7 +27,7 @@ NOINLINE void seem_to_rest(void)
         __asm__ volatile(".rept 60; mov -12(%%rsp), %%eax; .endr" : : : "eax");
 }
 
-NOINLINE void use_port(uint16_t port) { port_write(port, 0); }
+NOINLINE void use_port(uint16_t port) { port_write(port, ++spins); }
 
 NOINLINE void use_address(void) { (void)*(volatile uint32_t *)(511ul << 21); }
 

@@ -13,6 +13,7 @@
  *     twin         on SIGUSR2, RAM is copied into such a mapping
  *     own-bits     we ask KVM for the general registers and the pending events ourselves
  *     seccomp      restart_syscall kills a vCPU's thread, as in Cloud Hypervisor
+ *     sleepy       we sleep 20 times as long for hlt or a slow device, and say if we are woken early
  *     private      a file is open that has the name of a confidential guest's memory
  *
  * SIGUSR1 pauses the guest, and resumes it. With one vCPU, SIGHUP reboots it as Cloud Hypervisor
@@ -114,6 +115,13 @@ static int new_vcpu(int id)
     return vcpu;
 }
 
+static void rest_a_moment(void)
+{
+    int is_sleepy = has("sleepy");
+    if (usleep(is_sleepy ? 20000 : 1000) && is_sleepy)
+        must(write(1, "woken early\n", 12), "write");
+}
+
 static void serve_port(struct kvm_run *run)
 {
     char *data = (char *)run + run->io.data_offset;
@@ -124,7 +132,7 @@ static void serve_port(struct kvm_run *run)
     else if (run->io.port == 0xf4)
         exit(*data);
     else if (run->io.port == 0x90) /* A slow device. */
-        usleep(1000);
+        rest_a_moment();
 }
 
 static void forbid_restart_syscall(void)
@@ -157,7 +165,7 @@ static void *run_vcpu(void *descriptor)
         } else if (run->exit_reason == KVM_EXIT_IO) {
             serve_port(run);
         } else if (run->exit_reason == KVM_EXIT_HLT || run->exit_reason == KVM_EXIT_MMIO) {
-            usleep(1000);
+            rest_a_moment();
         } else {
             errx(1, "the guest left KVM_RUN for reason %d", run->exit_reason);
         }

@@ -52,10 +52,14 @@ class SmallVmm:
             self.__exit__()
             raise
 
+    def count(self, text):
+        """Return how often the console has shown some text."""
+        return self._console.read_text().count(text)
+
     def wait_for(self, text):
         def has_shown():
             assert self.process.poll() is None
-            return text in self._console.read_text()
+            return self.count(text)
 
         wait_until(has_shown, f"{text!r} on the console")
 

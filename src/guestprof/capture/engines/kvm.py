@@ -134,11 +134,12 @@ class KvmEngine(PolledEngine[QemuGuest | KvmGuest]):
             surveyor.prepare(memory, likely)
             if self.copier:
                 self.copier.look_ahead(memory, likely)
+        asleep = vcpu.sleep_to_spare()
         start, survey = monotonic_ns(), None
-        if not vcpu.traced.hold():
+        if not (asleep or vcpu.traced.hold()):
             return None
         try:
-            if not (last := vcpu.read()):
+            if not (last := vcpu.read(asleep)):
                 return None
             state = cpu_state(last.regs, last.sregs)
             stack = self.copier.copy(memory, state) if self.copier else None
@@ -147,13 +148,18 @@ class KvmEngine(PolledEngine[QemuGuest | KvmGuest]):
                 state, code = self._with_code(last, state)
                 survey = surveyor.of_stopped(memory, state)
         finally:
-            vcpu.traced.release()
-            self.held_ns += monotonic_ns() - start
+            if not asleep:
+                vcpu.traced.release()
+                self.held_ns += monotonic_ns() - start
+        has_woken = asleep and asleep != vcpu.sleep_to_spare()
         if not surveyor.is_on:
             state, code = self._with_code(last, state)
         self._likely[cpu] = state
         if _lacks_memory(code, stack) and state.bits > 16:
             self.memory = self._look_for_ram(last)
+        if has_woken:
+            # The guest may have run while its memory was read, so only the registers are certain.
+            stack, thread = stack and ((stack[0][0], b""),), None
         host = None
         if self.wants_host_activity:
             host = "" if state.halted else host_activity(last, self._devices)

@@ -57,13 +57,6 @@ def may_be_confidential(pid: int) -> bool:
     return any(map(_CONFIDENTIAL_LINK.search, _open_files(pid).values()))
 
 
-def has_seccomp_filter(thread: int) -> bool:
-    """Return whether a thread's system calls are filtered."""
-    with suppress(OSError):
-        return b"\nSeccomp:\t2" in Path(f"/proc/{thread}/status").read_bytes()
-    return False
-
-
 def processes_with_vcpus() -> list[int]:
     """Return the processes that we may inspect and that run a KVM guest.
 

@@ -1,23 +1,19 @@
 """Holding the threads that run a VMM's vCPUs, and reading their registers meanwhile."""
 
-import errno
 import platform
 import sys
 from collections.abc import Iterable
 from contextlib import suppress
 from time import monotonic
+from typing import NamedTuple
 
 from guestprof.errors import GuestGoneError, UnavailableError
 from guestprof.host.descriptors import copy_descriptor
-from guestprof.host.ptrace import TracedThread
+from guestprof.host.ptrace import SystemCall
 from guestprof.host.watchdog import SharedBits, Watchdog, cleanup_plan
-from guestprof.vmm.kvm.discovery import (
-    descriptor_run_by,
-    has_seccomp_filter,
-    may_be_confidential,
-    vcpu_descriptors,
-)
+from guestprof.vmm.kvm.discovery import descriptor_run_by, may_be_confidential, vcpu_descriptors
 from guestprof.vmm.kvm.run_page import HLT, Exit, RunPage
+from guestprof.vmm.kvm.seccomp import FilteredThread
 
 
 class RunPages:
@@ -75,30 +71,25 @@ class RunPages:
             page.close()
 
 
-class _VmmThread(TracedThread):
-    """A traced thread that is not killed for it by its seccomp filter.
+def _hold_in_kvm_run(thread: FilteredThread, seconds: float) -> bool:
+    """Hold a thread as its `hold` does, but wait up to `seconds` for it to be in KVM_RUN.
 
-    Linux resumes a sleep that a hold has interrupted with restart_syscall, which the filter of a
-    vCPU's thread may forbid. So that sleep fails with EINTR instead, as it does after any signal.
-    Source (Cloud Hypervisor 54): vcpu_thread_rules in vmm/src/seccomp_filters.rs.
+    A vCPU that nearly always sleeps in its VMM is hardly ever found there by chance.
     """
+    if not thread.hold():
+        return False
+    if not seconds or descriptor_run_by(thread.system_call()) is not None:
+        return True
+    return thread.hold_at_call(lambda call: descriptor_run_by(call) is not None, seconds)
 
-    def _await_hold(self) -> bool:
-        is_held = super()._await_hold()
-        if is_held and self.awaits_restart_syscall() and has_seccomp_filter(self.thread):
-            self.fail_system_call(errno.EINTR)
-        return is_held
 
-    def hold_in_kvm_run(self, seconds: float) -> bool:
-        """Hold the thread as `hold` does, but wait up to `seconds` for it to be in KVM_RUN.
+class Sleep(NamedTuple):
+    """One sleep of a vCPU's thread in its VMM. While it lasts, the vCPU is as good as held."""
 
-        A vCPU that nearly always sleeps in its VMM is hardly ever found there by chance.
-        """
-        if not self.hold():
-            return False
-        if not seconds or descriptor_run_by(self.system_call()) is not None:
-            return True
-        return self.hold_at_call(lambda call: descriptor_run_by(call) is not None, seconds)
+    call: SystemCall
+    last: Exit | None
+    # How often the thread has gone to sleep, which tells this sleep from the next.
+    number: int
 
 
 class VcpuThread:
@@ -108,7 +99,7 @@ class VcpuThread:
     """
 
     def __init__(self, pages: RunPages, thread: int) -> None:
-        self.traced = _VmmThread(pages.pid, thread, pages.name)
+        self.traced = FilteredThread(pages.pid, thread, pages.name)
         self._pages = pages
         self._page: RunPage | None = None
         # The VMM's descriptor of its vCPU, once that is known.
@@ -117,13 +108,22 @@ class VcpuThread:
         self.waiting_since: float | None = None
         self._last: Exit | None = None
 
-    def read(self) -> Exit | None:
-        """Return the held thread's last exit, or None if that is not known yet."""
-        last = self._page.read() if self._page else None
+    def sleep_to_spare(self) -> Sleep | None:
+        """Return the sleep that the thread is in, if it should be read without a hold."""
+        if call := self.traced.sleep_to_spare():
+            return Sleep(call, self._last_exit(), self.traced.count_sleeps())
+        return None
+
+    def _last_exit(self) -> Exit | None:
+        return self._page.read() if self._page else None
+
+    def read(self, sleep: Sleep | None = None) -> Exit | None:
+        """Return the last exit of a thread that is held or in `sleep`, if that is known yet."""
+        last = sleep.last if sleep else self._last_exit()
         if last and last != self._last:
             self._last, self.waiting_since = last, None
             return last
-        call = self.traced.system_call()
+        call = sleep.call if sleep else self.traced.system_call()
         descriptor = descriptor_run_by(call)
         if descriptor is not None and not last:
             self._page, self.descriptor = self._pages.ask(descriptor), descriptor
@@ -134,11 +134,13 @@ class VcpuThread:
         return last
 
     def look(self, patience_s: float = 0.0) -> Exit | None:
-        """Hold the thread just for `read`.
+        """Return what `read` does, and hold the thread for it if need be.
 
         If it has yet to be found in KVM_RUN, this waits up to `patience_s` seconds for that.
         """
-        if not self.traced.hold_in_kvm_run(patience_s if self.descriptor is None else 0):
+        if self.descriptor is not None and (sleep := self.sleep_to_spare()):
+            return self.read(sleep)
+        if not _hold_in_kvm_run(self.traced, patience_s if self.descriptor is None else 0):
             return None
         try:
             return self.read()
@@ -161,9 +163,9 @@ def tend_all(threads: Iterable[VcpuThread]) -> None:
 def descriptor_of_thread(pid: int, thread: int, name: str, patience_s: float) -> int | None:
     """Return the descriptor of a thread's vCPU, if it is in KVM_RUN within `patience_s` seconds."""
     with suppress(GuestGoneError):
-        traced = _VmmThread(pid, thread, name)
+        traced = FilteredThread(pid, thread, name)
         try:
-            if traced.hold_in_kvm_run(patience_s):
+            if _hold_in_kvm_run(traced, patience_s):
                 call = traced.system_call()
                 traced.release()
                 return descriptor_run_by(call)
