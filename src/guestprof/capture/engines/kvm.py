@@ -112,6 +112,7 @@ class KvmEngine(PolledEngine[QemuGuest | KvmGuest]):
             if unread := [each for each in unread if not each.look(_FOLLOW_S / len(unread))]:
                 sleep(_LOOK_EVERY_S)
         self._next_follow_ns = monotonic_ns() + _FOLLOW_EVERY_NS
+        self._step_aside()
         super().restart(monotonic_ns())
 
     def sample(self, time_ns: int) -> Tick:
@@ -182,15 +183,17 @@ class KvmEngine(PolledEngine[QemuGuest | KvmGuest]):
             return memory_in_process(guest.vm, guest.process)
         return self.memory
 
-    def tend(self) -> None:
+    def _step_aside(self) -> None:
         on_other_cores = self._cores.step_aside()
-        vcpus = self._vcpus().values()
-        for vcpu in vcpus:
+        for vcpu in self._vcpus().values():
             vcpu.traced.has_own_core = vcpu.traced.thread in on_other_cores
+
+    def tend(self) -> None:
+        self._step_aside()
         if isinstance(self.guest, KvmGuest):
             self.guest.tend()
         else:
-            tend_all(vcpus)
+            tend_all(self._vcpus().values())
 
     def spare_cores(self) -> set[int]:
         return self._cores.spare
