@@ -5,7 +5,7 @@ import random
 import signal
 import subprocess
 import time
-from contextlib import contextmanager, suppress
+from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 
 import psutil
@@ -28,6 +28,7 @@ from support.small_vmm import SmallVmm, exits_kernel, shared_words
 
 from guestprof.host.children import is_alive
 from guestprof.host.scheduling import on_cores
+from guestprof.vmm.kvm.guest import KvmGuest
 
 SPINNING = ("_start", "kernel_main", "spin")
 SEEMING = ("_start", "kernel_main", "seem_to_rest")
@@ -177,6 +178,15 @@ def test_a_recording_goes_on_in_a_machine_that_is_made_anew():
         call.file.wait_for()
         vmm.process.send_signal(signal.SIGHUP)
         call.file.wait_for(until=lambda profile: physical_stacks(profile)[SEEMING, True] >= 50)
+
+
+@on_kvm_or_slow
+def test_a_reboot_just_after_a_guest_is_opened_is_not_taken_for_the_end_of_its_vmm():
+    with SmallVmm() as vmm, closing(KvmGuest(vmm.pid)) as guest:
+        (thread,) = guest.info.vcpu_threads
+        vmm.process.send_signal(signal.SIGHUP)
+        wait_until(lambda: vmm.count("running") == 2, "the reboot")
+        assert len(guest.states()) == 1 and guest.threads[0] != thread
 
 
 def spinning_qemu(engine, *more):

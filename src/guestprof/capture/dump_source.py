@@ -72,9 +72,9 @@ class DumpSource(SampleSource):
     def receive(self, timeout: float) -> Event | None:
         try:
             event = next(self._events, None)
-        except GuestGoneError:
-            cause = "QEMU exited before the dump was complete."
-            remedy = "With `-no-reboot -no-shutdown`, it stays when its guest crashes."
+        except GuestGoneError as error:
+            cause = f"{error.cause} The dump is not complete."
+            remedy = "With `-no-reboot -no-shutdown`, QEMU stays when its guest crashes."
             return Ended("error", GuestprofError(cause, remedy))
         except GuestprofError as error:
             return Ended("error", error)

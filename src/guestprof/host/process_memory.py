@@ -33,7 +33,7 @@ class ProcessMemory:
         try:
             yield
         except (FileNotFoundError, ProcessLookupError):
-            raise GuestGoneError from None
+            raise GuestGoneError(f"{self._name} has exited.") from None
         except OSError as error:
             raise refusal(self._name, self._pid, error.errno or errno.EPERM) from error
 

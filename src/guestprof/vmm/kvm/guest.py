@@ -247,9 +247,13 @@ class KvmGuest(Guest):
         deadline = time.monotonic() + _PATIENCE_S
         self._search_if_due()
         while True:
-            exits = [vcpu.look(_FOLLOW_S) for _, vcpu in sorted(self.traced_vcpus().items())]
-            if all(exits) and len(exits) == len(self.vcpu_numbers):
-                break
+            try:
+                exits = [vcpu.look(_FOLLOW_S) for _, vcpu in sorted(self.traced_vcpus().items())]
+                if exits and all(exits) and len(exits) == len(self.vcpu_numbers):
+                    break
+            except GuestGoneError:  # A thread has ended, perhaps only for a reboot.
+                self._forget_threads()
+                self._search()
             if time.monotonic() > deadline:
                 raise UnavailableError(
                     f"{self.name} is not running every vCPU, so their registers do not show.",
