@@ -28,6 +28,7 @@ _KERNEL_WORKER, _FLAGS_FIELD = 0x4010, 6
 # The calls on x86-64 in which a thread may sleep, and which go on as before after a hold: read,
 # poll, select, pause, nanosleep, rt_sigsuspend, futex, clock_nanosleep, pselect6 and ppoll.
 _RESUMED_SLEEPS = frozenset({0, 7, 23, 34, 35, 130, 202, 230, 270, 271})
+_SECCOMP_MODE_FILTER = 2
 _SHORTEST_INTERVAL_S, _LONGEST_INTERVAL_S = 0.1, 10.0
 _KERNEL_FLAGS = ("--kernel", "-kernel", "-k")
 _LARGEST_CONFIG = 1 << 20
@@ -55,6 +56,25 @@ def vcpu_descriptors(pid: int) -> dict[int, int]:
 def may_be_confidential(pid: int) -> bool:
     """Return whether a VMM has a file open that a guest with encrypted registers needs."""
     return any(map(_CONFIDENTIAL_LINK.search, _open_files(pid).values()))
+
+
+def _status(thread: int, field: bytes) -> int:
+    """Return a number from a thread's status in /proc, or 0 if the thread has ended."""
+    with suppress(OSError):
+        status = Path(f"/proc/{thread}/status").read_bytes()
+        if found := re.search(rb"\n%b:\t(\d+)" % field, status):
+            return int(found[1])
+    return 0
+
+
+def has_seccomp_filter(thread: int) -> bool:
+    """Return whether a thread's system calls are filtered."""
+    return _status(thread, b"Seccomp") == _SECCOMP_MODE_FILTER
+
+
+def count_sleeps(thread: int) -> int:
+    """Return how often a thread has gone to sleep."""
+    return _status(thread, b"voluntary_ctxt_switches")
 
 
 def processes_with_vcpus() -> list[int]:
@@ -121,11 +141,11 @@ class WakingThreads:
         """
         if time.monotonic() < self._next_look:
             return []
-        sleeps = {}
-        for thread, call in _calls_of_threads(self._pid):
-            if call and call.number in _RESUMED_SLEEPS:
-                with suppress(psutil.Error):
-                    sleeps[thread] = psutil.Process(thread).num_ctx_switches().voluntary
+        sleeps = {
+            thread: count_sleeps(thread)
+            for thread, call in _calls_of_threads(self._pid)
+            if call and call.number in _RESUMED_SLEEPS
+        }
         woken = [each for each, count in sleeps.items() if count > self._sleeps.get(each, count)]
         # A hold wakes a thread too, so the next look has to start afresh.
         self._sleeps = {} if woken else sleeps

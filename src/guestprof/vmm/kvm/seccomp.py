@@ -8,32 +8,16 @@ Source (Cloud Hypervisor 54): vcpu_thread_rules in vmm/src/seccomp_filters.rs.
 
 import errno
 import os
-import re
 from contextlib import suppress
-from pathlib import Path
 
 from guestprof.host.ptrace import SystemCall, TracedThread
+from guestprof.vmm.kvm.discovery import has_seccomp_filter
 
 # The calls on x86-64 that restart_syscall resumes: poll, nanosleep and clock_nanosleep, and futex
 # if it has a timeout, which is its fourth argument.
-# Source (Linux 6.1): the callers of set_restart_fn.
+# Source (Linux man-pages 5.11): restart_syscall(2).
 _RESTARTED_SLEEPS, _FUTEX = frozenset({7, 35, 230}), 202
 _LONGEST_CALL_LINE = 256
-_SECCOMP_MODE_FILTER = 2
-
-
-def _status(thread: int, field: bytes) -> int:
-    """Return a number from a thread's status in /proc, or 0 if the thread has ended."""
-    with suppress(OSError):
-        if found := re.search(
-            rb"\n%b:\t(\d+)" % field, Path(f"/proc/{thread}/status").read_bytes()
-        ):
-            return int(found[1])
-    return 0
-
-
-def _has_filter(thread: int) -> bool:
-    return _status(thread, b"Seccomp") == _SECCOMP_MODE_FILTER
 
 
 class FilteredThread(TracedThread):
@@ -43,7 +27,7 @@ class FilteredThread(TracedThread):
         super().__init__(pid, thread, name)
         # The file that shows its system call. It is kept open, since each sample reads it.
         self._call_file: int | None = None
-        if _has_filter(thread):
+        if has_seccomp_filter(thread):
             with suppress(OSError):
                 self._call_file = os.open(f"/proc/{thread}/syscall", os.O_RDONLY)
 
@@ -59,13 +43,9 @@ class FilteredThread(TracedThread):
                 return SystemCall(number, first, second)
         return None
 
-    def count_sleeps(self) -> int:
-        """Return how often the thread has gone to sleep."""
-        return _status(self.thread, b"voluntary_ctxt_switches")
-
     def _await_hold(self) -> bool:
         is_held = super()._await_hold()
-        if is_held and self.awaits_restart_syscall() and _has_filter(self.thread):
+        if is_held and self.awaits_restart_syscall() and has_seccomp_filter(self.thread):
             self.fail_system_call(errno.EINTR)
         return is_held
 

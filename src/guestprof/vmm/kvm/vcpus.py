@@ -11,7 +11,12 @@ from guestprof.errors import GuestGoneError, UnavailableError
 from guestprof.host.descriptors import copy_descriptor
 from guestprof.host.ptrace import SystemCall
 from guestprof.host.watchdog import SharedBits, Watchdog, cleanup_plan
-from guestprof.vmm.kvm.discovery import descriptor_run_by, may_be_confidential, vcpu_descriptors
+from guestprof.vmm.kvm.discovery import (
+    count_sleeps,
+    descriptor_run_by,
+    may_be_confidential,
+    vcpu_descriptors,
+)
 from guestprof.vmm.kvm.run_page import HLT, Exit, RunPage
 from guestprof.vmm.kvm.seccomp import FilteredThread
 
@@ -111,7 +116,7 @@ class VcpuThread:
     def sleep_to_spare(self) -> Sleep | None:
         """Return the sleep that the thread is in, if it should be read without a hold."""
         if call := self.traced.sleep_to_spare():
-            return Sleep(call, self._last_exit(), self.traced.count_sleeps())
+            return Sleep(call, self._last_exit(), count_sleeps(self.traced.thread))
         return None
 
     def _last_exit(self) -> Exit | None:
