@@ -22,9 +22,10 @@ ENGINES = ("inside", "direct")
 LOCK, OTHER_VCPU = "waiting for QEMU's lock", "running another vCPU"
 
 
-def record_launched(engine, kernel, *qemu_flags, program=QEMU, **conditions):
+def record_launched(engine, kernel, *qemu_flags, program=QEMU, start="compute", **conditions):
+    """A marker on the console would start it while the guest is still using the serial port."""
     qemu = (program, *HEADLESS, "-no-reboot", "-serial", "stdio", "-kernel", kernel, *qemu_flags)
-    flags = ("--start-on", "running", "--rate", 2000, "--engine", engine)
+    flags = ("--start-at", start, "--rate", 2000, "--engine", engine)
     record_until("--host", "-e", kernel, *flags, "--", *qemu, **conditions)
     return recording()
 
@@ -103,7 +104,7 @@ def test_other_cpus(engine, release, cpu, device):
     port = PORTS[cpu]
     program = f"qemu-system-{port.qemu}"
     profile = record_launched(
-        engine, port_kernel(cpu), *port.machine, program=program, until=has_both
+        engine, port_kernel(cpu), *port.machine, program=program, start="level1", until=has_both
     )
     for function, activities in activities_by_function(profile).items():
         assert function == "phase_ports" or f"device {device}" not in activities
