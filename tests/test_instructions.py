@@ -144,11 +144,20 @@ def test_every_reading_verb_knows_the_unit(cli):
 
 
 def test_stop_at_ends_a_recording_of_time_too():
-    told = run("record", *WORK, "--", *counted_command("x86_64", 2_000_000)).stderr
+    """Ticks find the vCPU at the entry of `finish` for as long as QEMU is translating that."""
+    command = counted_command("x86_64", 500_000, "LONG_ENTRY")
+    told = run("record", "--rate", 5000, *WORK, "--", *command).stderr
     profile = recording()
     assert profile.unit == "samples" and profile.recording.ended_by == "marker", told
     # Between the return from `work` and the call of `finish`, only `kernel_main` itself runs.
     assert {names[2:3] for names, _ in physical_stacks(profile)} - {()} == {("work",)}
+
+
+def test_stop_at_ends_a_recording_without_stacks():
+    command = counted_command("x86_64", 500_000, "LONG_ENTRY")
+    run("record", "--rate", 5000, "--no-stacks", *WORK, "--", *command)
+    shares = own_counts(recording())
+    assert shares["straight"] and "finish" not in shares
 
 
 def test_a_stop_that_is_never_reached_is_warned_of():

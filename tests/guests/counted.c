@@ -1,6 +1,7 @@
 /* Functions whose numbers of instructions are known, on every CPU. ROUNDS is how often they run.
  * With TIMER, on x86-64, a timer interrupts them. With TWICE, a second vCPU runs them at the same
- * time. With EXIT, the guest then makes QEMU exit. */
+ * time. With EXIT, the guest then makes QEMU exit. With LONG_ENTRY, `finish` starts with a block
+ * that takes QEMU long to translate. */
 #ifdef TIMER
 #include "pc.h"
 #define silence_interrupts()
@@ -98,6 +99,11 @@ NOINLINE void work(void)
 
 NOINLINE void finish(void)
 {
+#ifdef LONG_ENTRY
+#pragma GCC unroll 200
+    for (int i = 0; i < 200; i++)
+        sink++;
+#endif
     console_write("counted: done\n");
 #ifdef EXIT
     port_write(0xf4, 0);

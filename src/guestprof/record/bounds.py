@@ -10,6 +10,7 @@ from guestprof.binary.image import Image
 from guestprof.binary.symbols import Symbol
 from guestprof.errors import GuestGoneError, GuestprofError, UsageError
 from guestprof.files import GivenPath
+from guestprof.guest.entries import is_at_entry
 from guestprof.guest.protocol import Guest
 from guestprof.guest.target import Target
 from guestprof.locate.given import GivenFile, check_machines, close_given, open_given, with_kernel
@@ -22,8 +23,7 @@ from guestprof.vmm.start_wait import StartWait
 
 _log = logging.getLogger(__name__)
 
-# How many of a function's first bytes tell it from other code at its address. Half must agree,
-# since kernels patch their functions' entries.
+# How many of a function's first bytes tell it from other code at its address.
 _COMPARED = 32
 _ADDRESS = re.compile(r"0x[0-9a-fA-F]{1,16}")
 
@@ -67,13 +67,9 @@ def run_to_start(
 
         def is_function(state: CpuState) -> bool:
             nonlocal strangers
-            expected = entries.code[state.pc]
-            actual = guest.read(state.paging, state.pc, len(expected))
-            if 2 * sum(a == b for a, b in zip(actual, expected, strict=False)) >= len(actual):
+            if is_at_entry(state, entries.code, guest):
                 return True
-            _log.debug(
-                "Other code than %s runs at %#x: %s.", start.function, state.pc, actual.hex()
-            )
+            _log.debug("Other code than %s runs at %#x.", start.function, state.pc)
             strangers += 1
             return False
 

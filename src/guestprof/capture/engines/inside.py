@@ -11,6 +11,7 @@ from guestprof.capture.engines.with_library import LibraryEngine
 from guestprof.capture.privilege import PrivilegeChecker
 from guestprof.capture.source import Qualities
 from guestprof.errors import GuestGoneError, UnavailableError
+from guestprof.guest.entries import is_at_entry
 from guestprof.guest.memory import GuestMemory
 from guestprof.machine import Snapshot
 from guestprof.vmm.qemu.inside.glimpses import GlimpseCorrector
@@ -111,6 +112,8 @@ class InsideEngine(LibraryEngine):
             [each for pair in pairs if (each := self._snapshot(*pair, origin_ns))]
             for pairs in self._pairing.take(overdue_ns, most)
         ]
+        if self._stops:
+            ticks = [tick for tick in ticks if not any(map(self._is_at_stop, tick))]
         self.late, self.missed, dropped, self.held_ns = self._records.totals()
         ticks += ([] for _ in range(dropped - self._dropped))
         self._dropped = dropped
@@ -118,6 +121,14 @@ class InsideEngine(LibraryEngine):
             # The guest has started, or turned paging on, so there is more to be found.
             self._search(self._vcpus.find_more_fields)
         return ticks
+
+    def _is_at_stop(self, snapshot: Snapshot) -> bool:
+        """Return whether a vCPU has reached the recording's end, but has yet to run the code there.
+
+        The library only notices once it does, and QEMU may first have to translate that code.
+        """
+        moments = filter(None, (snapshot, snapshot.later))
+        return any(is_at_entry(each.state, self._stops, self.memory) for each in moments)
 
     def _snapshot(self, glimpse: Glimpse, visit: Visit | None, origin_ns: int) -> Snapshot | None:
         """Return one vCPU's snapshot, or None if what was read of it cannot be trusted."""

@@ -16,6 +16,7 @@ from guestprof.vmm.qemu.inside.connection import Connection, library_folder
 from guestprof.vmm.qemu.inside.kvm_vcpus import KvmVcpus
 from guestprof.vmm.qemu.inside.plan import MOST_VCPUS, PlanWriter, Settings, function_addresses
 from guestprof.vmm.qemu.inside.records import Ending, Records, Visit
+from guestprof.vmm.qemu.inside.stops import read_stops
 from guestprof.vmm.qemu.inside.vcpus import EmulatedVcpus
 from guestprof.vmm.qemu.memory import memory_in_process
 
@@ -45,6 +46,7 @@ class LibraryEngine(Engine[QemuGuest]):
         guest, vm = self.guest, self.guest.vm
         folder = library_folder(vm)
         assert folder and vm.local
+        self._stops = read_stops(folder)
         self._is_kvm = vm.accelerator != "tcg"
         self._library = resources.enter_context(closing(Connection(folder, vm.local.pid)))
         resources.callback(self._library.shared.close)

@@ -168,5 +168,8 @@ void tick(struct clock *clock, const struct plan *plan)
         }
     }
     pthread_mutex_unlock(&lifetime_lock);
-    ring_publish(&session.ticks, end - start);
+    /* If the recording has ended meanwhile, the registers may be from after its end. */
+    __atomic_thread_fence(__ATOMIC_ACQUIRE);
+    if (!LOAD(session.header->ending))
+        ring_publish(&session.ticks, end - start);
 }

@@ -137,7 +137,8 @@ void visit(CPUState *cpu, void *argument)
     const struct plan *plan = enter_session();
     slot->idle_plan = 0;
     if (plan && cpu == LOAD(slot->cpu) && number > LOAD(slot->wanted_after)) {
-        write_visit(plan, slot, number);
+        if (!LOAD(session.header->ending))
+            write_visit(plan, slot, number);
         STORE(session.header->served[slot->number], number);
         __atomic_add_fetch(&session.header->held_ns, now_ns() - start, __ATOMIC_RELAXED);
     }
