@@ -73,13 +73,14 @@ class Monitor:
         self._socket = socket.socket(socket.AF_UNIX)
         self._socket.settimeout(30)
         wait_until(lambda: self._socket.connect_ex(str(path)) == 0, "QMP")
-        self._file = self._socket.makefile("rw")
+        # Writing to a text file would discard what it has read ahead, such as half an event.
+        self._file = self._socket.makefile("r")
         self._file.readline()
         self.execute("qmp_capabilities")
 
     def execute(self, command, **arguments):
-        self._file.write(json.dumps({"execute": command, "arguments": arguments}) + "\n")
-        self._file.flush()
+        request = json.dumps({"execute": command, "arguments": arguments})
+        self._socket.sendall(request.encode() + b"\n")
         while "event" in (reply := json.loads(self._file.readline())):
             pass
         return reply["return"]
