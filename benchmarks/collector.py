@@ -88,8 +88,9 @@ def files_of(name):
 
 def start(name):
     if name == "self-timing":
-        return Guest("-kernel", phases_kernel(), "-m", RAM_MB)
-    return Guest(*debian_kernel().arguments("busy"), "-smp", 1, "-m", RAM_MB, ready=READY)
+        return Guest("-kernel", phases_kernel(), "-m", RAM_MB, inside=True)
+    arguments = debian_kernel().arguments("busy")
+    return Guest(*arguments, "-smp", 1, "-m", RAM_MB, ready=READY, inside=True)
 
 
 def capture(name, engine, samples, folder):

@@ -236,7 +236,7 @@ class Collector:
 
     def _walk_in(self, leaf: Leaf, snapshot: Snapshot, stack: Stack) -> Walk:
         """Walk a snapshot's stack through the kernel's code or a program's, as `leaf` is in."""
-        isa = self._cpu.instruction_set(snapshot.state.bits, snapshot.state.variant)
+        isa = self._leaves.instruction_set(snapshot.state.bits, snapshot.state.variant)
         assert isa
         if leaf.is_in_program:
             return self._user.walk(leaf.process, isa, snapshot, stack)

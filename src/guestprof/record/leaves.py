@@ -52,7 +52,7 @@ class Leaves:
 
     def __init__(self, cpu: Cpu, code: GuestCode, user: UserStacks) -> None:
         self._cpu, self._code, self._user = cpu, code, user
-        self._isa = cache(cpu.instruction_set)
+        self.instruction_set = cache(cpu.instruction_set)
 
     def at_handler_exit(self, leaf: Leaf, state: CpuState, read: Read) -> Leaf:
         """Return the leaf of an exception return as the handler's own, if that can be told."""
@@ -67,7 +67,7 @@ class Leaves:
         # A halted vCPU's PC is past the instruction that it waits in, like a return address.
         at = CodeAddress(state.pc, is_return=state.halted)
         is_user = state.privilege is Privilege.USER
-        isa = self._isa(state.bits, state.variant)
+        isa = self.instruction_set(state.bits, state.variant)
         if isa and isa.is_exception_return(state.pc):
             return Leaf(at, window, is_user, isa, process, label=EXCEPTION_RETURN)
         may_be_firmware = self._cpu.could_be_firmware(state)

@@ -1,6 +1,7 @@
 """Why the walk of a stack ends, as recordings store it and as users are told."""
 
 from enum import Enum
+from functools import cached_property
 
 
 class WalkEnd(Enum):
@@ -38,7 +39,7 @@ class WalkEnd(Enum):
     NO_SYMBOL = "it has no symbol and no unwind table"
     NO_UNWIND_TABLE = "its file has no unwind table for it, and its instructions show no caller"
 
-    @property
+    @cached_property
     def code(self) -> str:
         """The word that recordings and JSON have for it. Renaming a member would change that."""
         return self.name.lower().replace("_", "-")

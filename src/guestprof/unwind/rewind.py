@@ -17,6 +17,7 @@ after a call that is known to lead to f.
 """
 
 from collections.abc import Sequence
+from functools import lru_cache, partial
 from typing import NamedTuple
 
 from guestprof.arch.instruction_set import InstructionSet
@@ -45,7 +46,9 @@ class Rewinder:
 
     def __init__(self, isa: InstructionSet, code: Code) -> None:
         self._isa, self._code = isa, code
-        self._calls = CallChecker(isa, code)
+        # One block is met with many later stacks, and decoding it is the slowest part of a join.
+        self._last_of_block = lru_cache(_MOST_REMEMBERED)(self._decode_to_end_of_block)
+        self._fit = lru_cache(_MOST_REMEMBERED)(partial(CallChecker(isa, code).fit, caller=isa))
         self._joins: dict[tuple[object, ...], _Join | None] = {}
         # Each indirect call, by its return address, with the functions that have returned there.
         self._seen_returns: set[tuple[int, Function | None]] = set()
@@ -96,15 +99,12 @@ class Rewinder:
             return _Join(1)
         return None
 
-    def _last_of_block(self, pc: int) -> Instruction | None:
+    def _decode_to_end_of_block(self, pc: int) -> Instruction | None:
         last = None
         for last in self._isa.decode(self._code.read(pc, LONGEST_BLOCK), pc):
             if last.flow is not Flow.NEXT:
                 break
         return last
-
-    def _fit(self, return_address: int, function: Function | None) -> Fit:
-        return self._calls.fit(return_address, function, self._isa)
 
     def _may_call(self, caller: CodeAddress | None, function: Function | None) -> bool:
         return caller is not None and bool(self._fit(caller.address, function))

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterator
-from functools import cache
+from functools import cache, lru_cache
 
 import capstone
 
@@ -35,8 +35,10 @@ _WRITES_BOTH = frozenset(("xchg", "xadd"))
 _NUMBER = re.compile(r"-?(?:0x[0-9a-f]+|\d+)")
 _MEMORY = re.compile(r"(?:(\w+) ptr )?\[(\w+)(?: ([-+]) (0x[0-9a-f]+|\d+))?\]")
 
-# capstone decodes all that it is given before it returns the first instruction.
-_DECODE_STEP = 96
+# capstone decodes all that it is given before it returns the first instruction. Most callers
+# want only one block, so the first step is short.
+_FIRST_STEP, _LATER_STEP = 32, 96
+_MOST_REMEMBERED = 1 << 14
 _OPERAND_SIZE_PREFIX = 0x66
 
 
@@ -81,11 +83,14 @@ class X86Code(InstructionSet):
         self.trap_frame_offsets = (0, word, 2 * word)
         mode = capstone.CS_MODE_64 if wide else capstone.CS_MODE_32
         self._capstone = capstone.Cs(capstone.CS_ARCH_X86, mode)
+        # Compilers write the same few thousand instructions over and over.
+        self._known_effects = lru_cache(_MOST_REMEMBERED)(self._effects)
 
     def decode(self, code: bytes, address: int) -> Iterator[Instruction]:
         offset = 0
         while True:
-            piece, before = code[offset : offset + _DECODE_STEP], offset
+            step = _LATER_STEP if offset else _FIRST_STEP
+            piece, before = code[offset : offset + step], offset
             for at, size, text, operands in self._capstone.disasm_lite(piece, address + offset):
                 if (
                     text == "push"
@@ -133,7 +138,8 @@ class X86Code(InstructionSet):
     def _instruction(self, address: int, size: int, name: str, operands: str) -> Instruction:
         flow = _FLOW.get(name, Flow.BRANCH if name.startswith("j") else Flow.NEXT)
         if flow is Flow.NEXT:
-            effects = self._effects(name, operands, address + size)
+            end = address + size if "rip" in operands else 0
+            effects = self._known_effects(name, operands, end)
             return Instruction(address, size, flow, None, effects)
         if flow is Flow.RETURN:
             arguments = (self._move_sp(int(operands, 0)),) if operands else ()
@@ -158,6 +164,7 @@ class X86Code(InstructionSet):
         return Effect(Action.SET, self.sp, self.sp, distance)
 
     def _effects(self, name: str, operands: str, end: int) -> tuple[Effect, ...]:
+        """Return an instruction's effects. `end` is needed only for an operand relative to rip."""
         if name in ("push", "pushfq", "pushfd"):
             return self._push(self._whole.get(operands))
         if name in ("pop", "popfq", "popfd"):
