@@ -6,6 +6,7 @@ the guest whose turn it is runs. Run it with `./dev bench kvm` while nothing els
 
 import argparse
 import tempfile
+import time
 from contextlib import ExitStack, closing
 from pathlib import Path
 
@@ -29,18 +30,23 @@ class Side:
         wait_until(lambda: self._progress.read()[0], "a whole cycle")
         folder = Path(resources.enter_context(tempfile.TemporaryDirectory()))
         self.sampler = resources.enter_context(closing(Ours(self._guest, kernel, method, folder)))
-        # The guest's clock counts a pause too, so the truth is taken before there is any.
-        self.ticks = self._ticks_over(cycles=20)
+        self.ticks = [0] * len(self._progress.read()[1:])
         self._guest.monitor.execute("stop")
 
-    def _ticks_over(self, cycles):
-        first, *before = self._progress.read()
+    def _progress_after(self, cycles):
+        """Wait until so many more cycles have ended, and return each phase's ticks until then."""
+        first = self._progress.read()[0]
         wait_until(lambda: self._progress.read()[0] >= first + cycles, "the guest to work")
-        _, *after = self._progress.read()
-        return [now - then for now, then in zip(after, before, strict=True)]
+        return self._progress.read()[1:]
 
     def window(self):
+        """Take the guest's own shares while it is not sampled, and then sample it."""
         self._guest.monitor.execute("cont")
+        # The guest's clock has counted the pause too, in the cycle that was under way.
+        before = self._progress_after(cycles=2)
+        time.sleep(WINDOW_S)
+        after = self._progress_after(cycles=1)
+        self.ticks = [t + b - a for t, a, b in zip(self.ticks, before, after, strict=True)]
         self.sampler.sample_for(WINDOW_S)
         self._guest.monitor.execute("stop")
 
