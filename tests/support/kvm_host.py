@@ -89,7 +89,7 @@ class EmulatedHost(Guest):
             )
         self._socket = socket.socket(socket.AF_UNIX)
         self._socket.connect(str(self.folder / "agent"))
-        self._file = self._socket.makefile("rw")
+        self._file = self._socket.makefile("r")
         self._socket.settimeout(600)
         assert self._file.readline().strip() == _READY, self.console
 
@@ -97,7 +97,7 @@ class EmulatedHost(Guest):
         """Run a test there, print what it printed, and fail if it did."""
         self._socket.settimeout(timeout)
         try:
-            print(pickle.dumps((module, name, parameters)).hex(), file=self._file, flush=True)
+            self._socket.sendall(pickle.dumps((module, name, parameters)).hex().encode() + b"\n")
             answer = self._file.readline()
             assert answer, "The emulated host has ended."
         except BaseException:
