@@ -23,9 +23,10 @@ if TYPE_CHECKING:
     from guestprof.vmm.qemu.activity.visited import VisitActivity
 
 # The rings are read every few ticks, since the library's thread may have to wait for our core until
-# we are done, but within these limits. Surveys have to follow their samples closely, and get the
-# shortest.
-_TICKS_PER_READ, _SHORTEST_REST_NS, _LONGEST_REST_NS = 5, 1_000_000, 20_000_000
+# we are done, but within these limits. A shorter rest would spend more on waking us than on samples.
+_TICKS_PER_READ, _SHORTEST_REST_NS, _LONGEST_REST_NS = 5, 4_000_000, 20_000_000
+# Surveys have to follow their samples closely.
+_SURVEY_REST_NS = 1_000_000
 # At most this many snapshots are made at a time. Between two turns the sampler answers the
 # recorder, which needs many answers before it can store a sample.
 _MOST_IN_A_TURN = 128
@@ -86,7 +87,7 @@ class InsideEngine(LibraryEngine):
         self._cores.step_aside()
         self._begin_stretch()
         self._library.set_ticking(True)
-        self._is_ticking, self.due_ns = True, now_ns + _SHORTEST_REST_NS
+        self._is_ticking, self.due_ns = True, now_ns + _SURVEY_REST_NS
 
     def suspend(self, origin_ns: int) -> list[Tick]:
         self._is_ticking, deadline = False, monotonic_ns() + _LAST_VISITS_NS
@@ -100,8 +101,10 @@ class InsideEngine(LibraryEngine):
         return ticks + self._ticks(monotonic_ns(), origin_ns)
 
     def collect(self, now_ns: int, origin_ns: int) -> list[Tick]:
-        rest_ns = 0 if self.surveyor.is_on else round(_TICKS_PER_READ * 1e9 / self.rate)
+        rest_ns = round(_TICKS_PER_READ * 1e9 / self.rate)
         rest_ns = min(max(rest_ns, _SHORTEST_REST_NS), _LONGEST_REST_NS)
+        if self.surveyor.is_on:
+            rest_ns = _SURVEY_REST_NS
         ticks = self._ticks(now_ns - _OVERDUE_NS, origin_ns, _MOST_IN_A_TURN)
         self.due_ns = now_ns + (0 if self._pairing.is_behind else rest_ns)
         return ticks
