@@ -76,6 +76,8 @@ class TracedThread:
         self._is_main = thread == pid
         # Whether it runs on another core than we do, so that it can stop while we spin.
         self.has_own_core = False
+        # Set when a hold has spun in vain, which puts that in doubt. The owner clears it.
+        self.was_slow_to_stop = False
         self._ptrace = _ptrace()
         if self._ptrace(_SEIZE, thread, 0, _O_TRACESYSGOOD) < 0:
             if ctypes.get_errno() == errno.ESRCH:
@@ -171,6 +173,7 @@ class TracedThread:
             while monotonic_ns() < deadline:
                 if status := self._wait(os.WNOHANG):
                     return status
+            self.was_slow_to_stop = True
         return self._await_main_thread() if self._is_main else self._wait(0)
 
     def _await_main_thread(self) -> int:

@@ -116,7 +116,10 @@ class KvmEngine(PolledEngine[QemuGuest | KvmGuest]):
         super().restart(monotonic_ns())
 
     def sample(self, time_ns: int) -> Tick:
-        snapshots = [self._sample(time_ns, cpu, vcpu) for cpu, vcpu in self._vcpus().items()]
+        vcpus = self._vcpus()
+        snapshots = [self._sample(time_ns, cpu, vcpu) for cpu, vcpu in vcpus.items()]
+        if any(each.traced.was_slow_to_stop for each in vcpus.values()):
+            self._step_aside()  # The host may have moved that thread to our core.
         if None in snapshots and monotonic_ns() > self._next_follow_ns:
             self._follow_unfound()
         return list(filter(None, snapshots))
@@ -187,6 +190,7 @@ class KvmEngine(PolledEngine[QemuGuest | KvmGuest]):
         on_other_cores = self._cores.step_aside()
         for vcpu in self._vcpus().values():
             vcpu.traced.has_own_core = vcpu.traced.thread in on_other_cores
+            vcpu.traced.was_slow_to_stop = False
 
     def tend(self) -> None:
         self._step_aside()

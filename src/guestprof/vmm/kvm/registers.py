@@ -5,6 +5,7 @@ arch/x86/include/uapi/asm/kvm.h. They are part of the kernel's ABI, and so do no
 """
 
 import struct
+from functools import lru_cache
 from operator import itemgetter
 from typing import NamedTuple
 
@@ -16,7 +17,7 @@ from guestprof.arch.x86.cpu import (
     X86,
     address_space,
 )
-from guestprof.machine import CpuState
+from guestprof.machine import CpuState, Paging
 
 # The sizes of `struct kvm_regs` and `struct kvm_sregs`.
 REGS_SIZE, SREGS_SIZE = 144, 312
@@ -82,24 +83,33 @@ def cpu_state(regs: bytes, sregs: bytes, *, halted: bool = False) -> CpuState:
 
     Neither says whether the vCPU is halted, so the caller does.
     """
-    values, system = _REGS.unpack_from(regs), system_registers(sregs)
-    ip, flags = values[16:]
+    values = _REGS.unpack_from(regs)
+    cs_base, bits, ring, space = _mode(sregs, values[17] & EFLAGS_VM86)
+    return CPU.state(
+        _IN_ORDER_OF_INSTRUCTIONS(values),
+        ip=values[16],
+        cs_base=cs_base,
+        bits=bits,
+        ring=ring,
+        space=space,
+        halted=halted,
+    )
+
+
+# This runs while a vCPU is held, and its system registers seldom differ from a recent sample's.
+@lru_cache(256)
+def _mode(sregs: bytes, is_vm86: int) -> tuple[int, int, int, Paging | None]:
+    """Return the code segment's base, the width in bits, the ring and the address space."""
+    system = system_registers(sregs)
     is_long_mode = bool(system.efer & EFER_LONG_MODE)
     # The privilege level is that of the stack segment, since a conforming code segment has another.
     # Source (Linux 6.1): vmx_get_cpl in arch/x86/kvm/vmx/vmx.c, svm_get_segment in svm/svm.c.
     ring = system.ss_dpl if system.cr0 & CR0_PROTECTED else 0
-    if flags & EFLAGS_VM86:
+    if is_vm86:
         bits, ring = 16, USER_RING
     elif is_long_mode and system.cs_is_64_bit:
         bits = 64
     else:
         bits = 32 if system.cs_is_32_bit else 16
-    return CPU.state(
-        _IN_ORDER_OF_INSTRUCTIONS(values),
-        ip=ip,
-        cs_base=system.cs_base,
-        bits=bits,
-        ring=ring,
-        space=address_space(system.cr0, system.cr3, system.cr4, is_long_mode=is_long_mode),
-        halted=halted,
-    )
+    space = address_space(system.cr0, system.cr3, system.cr4, is_long_mode=is_long_mode)
+    return system.cs_base, bits, ring, space
