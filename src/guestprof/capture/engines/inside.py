@@ -23,7 +23,7 @@ if TYPE_CHECKING:
     from guestprof.vmm.qemu.activity.visited import VisitActivity
 
 # The rings are read every few ticks, since the library's thread may have to wait for our core until
-# we are done, but within these limits. A shorter rest would spend more on waking us than on samples.
+# we are done, but within these limits. With shorter rests, waking us costs too much.
 _TICKS_PER_READ, _SHORTEST_REST_NS, _LONGEST_REST_NS = 5, 4_000_000, 20_000_000
 # Surveys have to follow their samples closely.
 _SURVEY_REST_NS = 1_000_000
