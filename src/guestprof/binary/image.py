@@ -15,6 +15,7 @@ from guestprof.binary.debug_files import find_debug_file
 from guestprof.binary.dwarf import dwarf_symbols
 from guestprof.binary.opening import open_container, reporting_damage
 from guestprof.binary.symbols import listed_symbols
+from guestprof.binary.types.reader import Types
 from guestprof.binary.unusable import unusable_debug_data
 from guestprof.errors import GuestprofError, StrippedFileError
 from guestprof.machine import Rule
@@ -207,6 +208,11 @@ class Image:
     @cached_property
     def _called(self) -> CalledAddresses:
         return CalledAddresses(self.machine, self.bits, self.code)
+
+    @cached_property
+    def types(self) -> Types:
+        """Its types. All who ask share them, since they keep a kernel's whole DWARF in memory."""
+        return Types(self.debug)
 
     def rule_at(self, isa: InstructionSet, address: int) -> Rule | None:
         """Return the rule for unwinding at a link address, from the first table that covers it."""

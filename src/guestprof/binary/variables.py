@@ -1,7 +1,6 @@
 """A file's data symbols, by name."""
 
 from collections.abc import Iterator
-from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -48,7 +47,7 @@ class Variables:
                 f"{image.path} does not say how large its variables are.",
                 "Give an ELF file with --elf.",
             )
-        self._source = source
+        self._image, self._source = image, source
         with reporting_damage(source.path):
             self._sections = list(ELFFile(source.file).iter_sections())
             _, table = source.section(".symtab") or (0, b"")
@@ -104,9 +103,9 @@ class Variables:
     def _name(self, offset: int) -> str:
         return self._names[offset : self._names.find(0, offset)].decode(errors="replace")
 
-    @cached_property
+    @property
     def types(self) -> Types:
-        return Types(self._source)
+        return self._image.types
 
     def type_of(self, symbol: DataSymbol) -> Type | None:
         """Return a variable's type, or None if the file does not describe it."""
