@@ -16,6 +16,7 @@ from support.qemu import Guest
 
 from guestprof.arch import cpu_named
 from guestprof.binary.image import Image
+from guestprof.binary.variables import Variables
 from guestprof.counters.spec import Spec, parse_spec
 from guestprof.errors import GuestprofError
 from guestprof.guest_os.expressions.compiler import compile_expression
@@ -87,6 +88,12 @@ def scope_of(image):
 def scope():
     with closing(Image(build("expressions.c", flags=QUIET, compiler=GCC))) as image:
         yield scope_of(image)
+
+
+def test_a_files_types_are_read_once_for_all_who_ask(scope):
+    first, second = Variables(scope.image), Variables(scope.image)
+    symbol = next(each for each in first if each.name == "items")
+    assert first.type_of(symbol) is second.type_of(symbol) is not None
 
 
 MISTAKES = {
