@@ -1,5 +1,7 @@
 """One suite for every CPU besides x86-64, in real QEMU."""
 
+import struct
+from contextlib import closing
 from dataclasses import replace
 from itertools import dropwhile
 from types import SimpleNamespace
@@ -15,9 +17,15 @@ from support.qemu import HEADLESS, major_version
 
 from guestprof.analysis.quality import derived_notes, piles_on_trap_entries
 from guestprof.arch.arm.code import code_of_kind
-from guestprof.machine import CONSTANT
+from guestprof.binary.image import Image
+from guestprof.locate.code import GuestCode
+from guestprof.locate.given import GivenFile
+from guestprof.locate.locator import Locator
+from guestprof.machine import CONSTANT, CpuState, Flow, Privilege
 from guestprof.profile.model import Circumstances, Ending, Frame, Location, Profile, Samples, Stack
 from guestprof.unwind.block import parts_of_block
+from guestprof.unwind.stack import Stack as CopiedStack
+from guestprof.unwind.unwinder import Unwinder
 
 
 def is_riscv(name):
@@ -129,6 +137,36 @@ def test_arm_and_thumb_code_call_one_another(unwinding):
     stacks = physical_stacks(recording())
     assert set(stacks) <= {(path[:depth], True) for depth in range(2, 6)}
     assert stacks[path, True] > 0.98 * stacks.total()
+
+
+@pytest.mark.parametrize("callee", ["thumb_outer", "arm_middle"])
+def test_a_vcpu_that_has_changed_its_instruction_set_but_not_yet_its_pc(callee):
+    """The callee's first block ends in `blx`, for which QEMU stores the mode before the PC."""
+    path = ("_start", "kernel_main", "thumb_outer", "arm_middle")
+    with closing(Image(port_kernel("arm-flat", "interworking.c", "frame-pointers"))) as image:
+        locator = Locator([GivenFile(image, 0)], lambda *_: b"", lambda _: None)
+        code, start = GuestCode(locator, lambda *_: b""), image.symbols.named(callee)[0].start
+
+        def return_into(name):
+            isa, at = code_of_kind("thumb" in name, False), image.symbols.named(name)[0].start
+            calls = (each for each in isa.decode(code.read(at, 256), at) if each.flow is Flow.CALL)
+            return next(calls).end | isa.mode_bit
+
+        # Each callee has pushed r7 or r11, and its return address. The callee of `_start` has also
+        # pushed two other registers, and its own r11 points just above those.
+        sp, fp, words = 0x10000, 0, []
+        for name in path[: path.index(callee)]:
+            words = [0, 0] * (name == "_start") + [fp, return_into(name)] + words
+            fp = sp - 8 if name == "_start" else fp
+        sp -= 4 * len(words)
+        is_thumb = "thumb" in callee
+        registers = [0] * 13 + [sp, return_into(callee), start]
+        registers[7], registers[11] = (sp, fp) if is_thumb else (sp + 8, sp)
+        state = CpuState(start, sp, tuple(registers), 32, Privilege.KERNEL, False, None)
+        stack = CopiedStack(((sp, struct.pack(f"<{len(words)}I", *words)),), 4)
+        walk = Unwinder(code_of_kind(not is_thumb, False), code).walk(state, False, stack)
+        names = [code.name_at(each.lookup) for each in walk.callers]
+        assert walk.is_whole and names == list(reversed(path[: path.index(callee)]))
 
 
 @pytest.mark.parametrize("is_thumb", [False, True])

@@ -73,6 +73,8 @@ class Unwinder:
         With `exact` false, the vCPU may be anywhere in the block that starts at its PC.
         """
         walk = self._walk(state, exact, stack)
+        if not (exact or walk.is_whole):
+            walk = self._walk_in_other_set(state, stack) or walk
         if self._log.is_on:
             self._log.add(walk, state.pc, self._code)
         return walk
@@ -83,6 +85,17 @@ class Unwinder:
         if self._log.is_on:
             self._log.add(walk, entry.pc, self._code)
         return walk
+
+    def _walk_in_other_set(self, state: CpuState, stack: Stack) -> Walk | None:
+        """Return the walk in the CPU's other instruction set, if it is whole and well attested.
+
+        Where a block ends in a change between Arm and Thumb, an emulator stores the mode and the
+        PC one after the other, and a sample may fall between the two.
+        """
+        if not (other := self._isa.other_instruction_set(state.pc | 1 - self._isa.mode_bit)):
+            return None
+        walk = self._sibling(other)._walk(state, False, stack)
+        return walk if walk.is_whole and walk.first_fit >= Fit.TAIL_CALL else None
 
     def _walk(self, state: CpuState, exact: bool, stack: Stack) -> Walk:
         registers: Registers = dict(enumerate(state.registers))
