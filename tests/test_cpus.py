@@ -18,11 +18,13 @@ from support.qemu import HEADLESS, major_version
 from guestprof.analysis.quality import derived_notes, piles_on_trap_entries
 from guestprof.arch.arm.code import code_of_kind
 from guestprof.binary.image import Image
+from guestprof.capture.source import Batch, SamplingTotals
 from guestprof.locate.code import GuestCode
 from guestprof.locate.given import GivenFile
 from guestprof.locate.locator import Locator
 from guestprof.machine import CONSTANT, CpuState, Flow, Privilege
 from guestprof.profile.model import Circumstances, Ending, Frame, Location, Profile, Samples, Stack
+from guestprof.record.coverage import VcpuCoverage
 from guestprof.unwind.block import parts_of_block
 from guestprof.unwind.stack import Stack as CopiedStack
 from guestprof.unwind.unwinder import Unwinder
@@ -114,7 +116,22 @@ def test_a_launched_guest_is_followed_from_reset_into_paging_with_its_idle_vcpu(
     samples = profile.samples
     assert not samples.idle[samples.cpu == 0][-100:].any()
     assert samples.idle[samples.cpu == 1][-50:].all()
-    assert 0.45 < np.mean(samples.cpu == 1) < 0.55
+    # On RISC-V in QEMU 7.2, a running vCPU's sample fails if a signal does not arrive in time.
+    assert 0.45 < np.sum(samples.cpu == 1) / (profile.total + profile.recording.failed) < 0.55
+
+
+@pytest.mark.parametrize(
+    ("fewest", "failed", "is_told"), [(780, 220, True), (950, 50, False), (500, 0, False)]
+)
+def test_failures_that_fall_on_one_vcpu_are_told_of(fewest, failed, is_told):
+    """A vCPU that has fewer samples without any failure was plugged in for part of the time."""
+    coverage = VcpuCoverage()
+    snapshots = [SimpleNamespace(cpu=0)] * fewest + [SimpleNamespace(cpu=1)] * 1000
+    coverage.add(Batch(snapshots, SamplingTotals(ticks=1000, failed=failed)), 2)
+    texts = [each.text for each in coverage.notices(is_final=True)]
+    assert [f"vCPU 0 has {fewest} where another has 1,000" in each for each in texts] == (
+        [True] if is_told else []
+    )
 
 
 @pytest.mark.parametrize("unwinding", slow_for(["frame-pointers", "eh-frame"], "frame-pointers"))
