@@ -6,6 +6,7 @@ import shlex
 from contextlib import closing
 from pathlib import Path
 
+from support.made_up import write_recording
 from support.product import GUESTPROF
 from support.simulated import save, shuffled
 from support.terminal import Tmux
@@ -26,6 +27,18 @@ def test_report_fits_80_columns_with_names_in_sight_and_each_note_once(cli):
     assert LONG in cli("report", "data", "--full-names").out
     names = [each["name"] for each in json.loads(cli("report", "data", "--json").out)["functions"]]
     assert LONG in names
+
+
+def test_the_headline_breaks_between_its_parts_wherever_a_line_ends(cli, monkeypatch):
+    path = write_recording({("main", "work"): 10, ("main", "halt"): 30}, idle=[("main", "halt")])
+    whole = cli("report", path, "--full-names").out.partition("\n")[0]
+    assert whole.endswith("75.0% idle (left out), 100.0% whole stacks")
+    for width in range(10, len(whole) + 1):
+        monkeypatch.setenv("COLUMNS", str(width))
+        lines = cli("report", path).out.partition("\n\n")[0].splitlines()
+        assert " ".join(lines) == whole and max(map(len, lines)) <= width
+        if width > max(map(len, whole.split(", "))):
+            assert all(line.endswith(",") for line in lines[:-1])
 
 
 def test_diff_shortens_names_as_report_does(cli):

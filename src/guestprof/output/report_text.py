@@ -31,7 +31,7 @@ from guestprof.output.amounts import count, duration
 from guestprof.output.scale import Scale
 from guestprof.output.summary import headline
 from guestprof.output.table import Row, aligned, file_name
-from guestprof.output.text import Styler, percent, printable, wrapped
+from guestprof.output.text import Styler, percent, printable, wrapped_at_commas
 from guestprof.profile.model import SpanStatistics
 
 # Deeper frames are numbered, and no longer indented.
@@ -79,7 +79,7 @@ def report_text(report: Report, *, width: int | None = None, styles: Styles = _P
     profile = report.profile
     scale = Scale.of(profile, report.with_idle)
     first = printable(headline(profile, report.with_idle))
-    lines = [*(wrapped(first, width) if width else [first]), ""]
+    lines = [*(wrapped_at_commas(first, width) if width else [first]), ""]
     if report.host is not None and scale.whole:
         lines += [*_host_lines(report.host, scale, host_noun(profile)), ""]
     if scale.whole and isinstance(report.view, LockView) and not report.view.rows:

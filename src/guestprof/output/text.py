@@ -1,5 +1,6 @@
 """Small helpers for text, which keep names from guests and files as plain text."""
 
+import re
 import textwrap
 from collections.abc import Callable
 
@@ -19,6 +20,17 @@ def wrapped(text: str, width: int, indent: int = 0) -> list[str]:
     return textwrap.wrap(
         text, width, subsequent_indent=" " * indent, break_on_hyphens=False, break_long_words=False
     )
+
+
+def wrapped_at_commas(text: str, width: int) -> list[str]:
+    """Return a list's lines. An item is broken only if it is too long for a line of its own."""
+    lines: list[str] = []
+    for item in re.split("(?<=,) ", text):
+        if lines and len(joined := f"{lines[-1]} {item}") <= width:
+            lines[-1] = joined
+        else:
+            lines += wrapped(item, width)
+    return lines
 
 
 def percent(part: float, whole: float) -> str:
