@@ -116,8 +116,7 @@ def test_a_launched_guest_is_followed_from_reset_into_paging_with_its_idle_vcpu(
     samples = profile.samples
     assert not samples.idle[samples.cpu == 0][-100:].any()
     assert samples.idle[samples.cpu == 1][-50:].all()
-    # On RISC-V in QEMU 7.2, a running vCPU's sample fails if a signal does not arrive in time.
-    assert 0.45 < np.sum(samples.cpu == 1) / (profile.total + profile.recording.failed) < 0.55
+    assert 0.45 < np.mean(samples.cpu == 1) < 0.55
 
 
 @pytest.mark.parametrize(

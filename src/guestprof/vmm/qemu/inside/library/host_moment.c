@@ -12,6 +12,8 @@
  * when it has no core. On a host that is itself virtual, sending the signal takes the ticker 30 µs
  * and more, and the handler may be running for most of that. */
 enum { TICKER_WAITS_NS = 150000, HANDLER_WAITS_NS = 80000 };
+/* A vCPU is signalled at most this many times for one sample. */
+enum { MOST_SIGNALS = 4 };
 /* The frames of a helper that translated code has called fit in this. */
 enum { HELPER_DEPTH = 16 * 1024 };
 
@@ -55,7 +57,11 @@ static void note_moment(const struct plan *plan, struct slot *slot, const uconte
     moment->stack_size = size > 0 ? size : 0;
     while (LOAD(slot->ticked) != asked && now_ns() - start < HANDLER_WAITS_NS)
         continue;
-    moment->is_timely = LOAD(slot->ticked) == asked;
+    if (LOAD(slot->ticked) != asked) {
+        /* The vCPU now runs on, so the visit would not be that of this moment. */
+        STORE(slot->signalled, 0);
+        STORE(slot->abandoned, slot->abandoned + 1);
+    }
     __atomic_add_fetch(&session.header->held_ns, now_ns() - start, __ATOMIC_RELAXED);
 }
 
@@ -96,13 +102,26 @@ void unblock_signal(void)
     pthread_sigmask(SIG_UNBLOCK, &ours, NULL);
 }
 
+/* Send one signal and wait for its handler. Return false if that has come and gone meanwhile. */
+static bool signal_once(struct slot *slot)
+{
+    word abandoned = LOAD(slot->abandoned);
+    if (syscall(SYS_tgkill, getpid(), (pid_t)slot->thread, SIGPROF))
+        return true;
+    word start = now_ns();
+    while (LOAD(slot->signalled) != slot->asked && LOAD(slot->abandoned) == abandoned &&
+           now_ns() - start < TICKER_WAITS_NS)
+        continue;
+    return LOAD(slot->abandoned) == abandoned;
+}
+
 void signal_vcpu(struct slot *slot)
 {
-    if (syscall(SYS_tgkill, getpid(), (pid_t)slot->thread, SIGPROF))
-        return;
-    word start = now_ns();
-    while (LOAD(slot->signalled) != slot->asked && now_ns() - start < TICKER_WAITS_NS)
-        continue;
+    /* On a busy host the ticker often loses its core just here. To let the sample fail then would
+     * raise the idle share, since a halted vCPU needs no signal. */
+    for (int count = 0; count < MOST_SIGNALS; count++)
+        if (signal_once(slot))
+            return;
 }
 
 void find_block_pc(const struct plan *plan, struct slot *slot, word *pc)

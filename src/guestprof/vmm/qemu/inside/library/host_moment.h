@@ -16,7 +16,8 @@ bool prepare_signals(const struct plan *plan);
 void unblock_signal(void);
 
 /* Signal a vCPU's thread for the visit that has been asked for, and wait briefly for its handler.
- * The handler in turn waits briefly for `slot->ticked`, so that the visit follows at once. */
+ * The handler in turn waits briefly for `slot->ticked`, so that the visit follows at once.
+ * If the handler has given up before the caller could go on, the signal is sent again. */
 void signal_vcpu(struct slot *slot);
 
 /* Set `*pc` to the start of the block that the signal came in, if it came in one. Elsewhere the PC

@@ -10,8 +10,6 @@ enum { MOST_HOST_REGISTERS = 33, IDLE_STACK_SIZE = 1024 };
 /* Where a signal found a vCPU's thread. The registers are in the order of their DWARF numbers. */
 struct host_moment {
     word registers[MOST_HOST_REGISTERS];
-    /* Set if the visit was asked for before the handler ended, and so followed at once. */
-    bool is_timely;
     word register_count, pc, sp, link, stack_size;
     uint8_t stack[MOST_HOST_STACK];
 };
@@ -25,6 +23,8 @@ struct slot {
     /* Visits are numbered from 1. These are the latest that the ticker has asked for, for which it
      * has filled in `tick`, for which the signal has filled in `host`, and that has ended. */
     word asked, ticked, signalled, served;
+    /* How many times the signal's handler has given up waiting for the ticker. */
+    word abandoned;
     /* Visits up to this one were asked for by an earlier recorder. */
     word wanted_after;
     word tick[MOST_VALUES];

@@ -104,7 +104,7 @@ static void write_visit(const struct plan *plan, struct slot *slot, word number)
         return;
     struct visit record = {.vcpu = slot->number, .number = number};
     bool has_tick = !plan->settings.is_kvm && LOAD(slot->ticked) == number;
-    bool has_host = needs_signal(plan) && slot->signalled == number && slot->host->is_timely;
+    bool has_host = needs_signal(plan) && slot->signalled == number;
     if (has_tick)
         memcpy(tick, slot->tick, values_size);
     if (has_tick && has_host && plan->settings.block_pc_size && pc < plan->fields.count) {
