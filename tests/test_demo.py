@@ -20,8 +20,8 @@ def demo(*flags, until):
 
 
 def test_the_demo_finds_the_linear_search_and_the_tree_mends_it():
-    table = demo(until=lambda profile: without_repeats(profile).total >= 300).splitlines()
-    assert "find_region_linear" in table[3]
+    table = demo(until=lambda profile: without_repeats(profile).total >= 300)
+    assert "find_region_linear" in table.partition("Function")[2].splitlines()[1]
     assert 'data-name="find_region_linear"' in Path("guestprof.svg").read_text()
     assert without_repeats(recording()).whole_share() > 0.99
     demo("--tree", until=has_leaves("find_region_tree"))
