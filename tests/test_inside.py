@@ -7,6 +7,7 @@ import platform
 import signal
 import struct
 import subprocess
+import time
 from contextlib import closing, contextmanager
 from pathlib import Path
 
@@ -29,11 +30,22 @@ from support.qemu import Guest, Monitor, wait_until, with_library
 from support.qemu_releases import NEWEST, RELEASES, on_releases
 from support.timing import EVERY_CPU, PHASES, WORKLOADS, assert_inside_is_accurate
 
+from guestprof.capture.choose import choose_engine
+from guestprof.capture.policy import CapturePolicy
+from guestprof.guest.address import Address
+from guestprof.guest.target import Target
+from guestprof.vmm.opening import open_guest
 from guestprof.vmm.qemu.inside import SOCKET
 from guestprof.vmm.qemu.inside import build as library_build
+from guestprof.vmm.qemu.inside.records import Records
 
-# Where the shared memory has the number of ticks that found a ring full, and the visits' ring.
-DROPPED_AT, VISITS_AT = 48, (64 << 10) + (4 << 20)
+# Where the shared memory has the number of ticks that found a ring full, the number of the first
+# vCPU's latest visit, and the visits' ring.
+DROPPED_AT, SERVED_AT, VISITS_AT = 48, 64, (64 << 10) + (4 << 20)
+
+
+def shared_word(guest, offset):
+    return struct.unpack("Q", shared_bytes(guest.pid, offset, 8))[0]
 
 
 def gates():
@@ -183,14 +195,34 @@ def test_a_full_ring_drops_samples_and_counts_them_while_the_guest_runs_on(start
         process = start("record", "--qmp", guest.qmp, "-r", 20_000)
         wait_for_samples()
         with suspended(sampler_of(process)):
-            wait_until(lambda: any(shared_bytes(guest.pid, DROPPED_AT, 8)), "the ring to fill")
+            wait_until(lambda: shared_word(guest, DROPPED_AT), "the ring to fill")
             assert_makes_progress(guest)
-            (dropped,) = struct.unpack("Q", shared_bytes(guest.pid, DROPPED_AT, 8))
+            dropped = shared_word(guest, DROPPED_AT)
         wait_for_samples(until=lambda profile: profile.recording.failed >= dropped)
         process.send_signal(signal.SIGINT)
         assert process.wait(timeout=60) == 0
         assert_library_is_at_rest(guest)
     assert PHASES.right_share(without_repeats(recording())) > 0.9
+
+
+def test_a_visit_that_comes_just_after_its_tick_was_given_up_on_still_serves(monkeypatch):
+    """That happens when a recording ends while a vCPU is waiting for a core."""
+
+    def find_no_visits(_):
+        monkeypatch.setattr(Records, "take_visits", take_visits)
+        return []
+
+    take_visits = Records.take_visits
+    with (
+        Guest("-kernel", phases_kernel(), inside=True) as guest,
+        closing(open_guest(Target(Address(str(guest.qmp))))) as opened,
+        closing(choose_engine(opened, "inside", CapturePolicy(), rate=1000)[1]) as engine,
+    ):
+        engine.restart(time.monotonic_ns())
+        wait_until(lambda: shared_word(guest, SERVED_AT) > 20, "some visits")
+        monkeypatch.setattr(Records, "take_visits", find_no_visits)
+        ticks = engine.collect(time.monotonic_ns() + 10**9, 0)
+    assert len(ticks) >= 20 and all(len(tick) == 1 and tick[0].stack for tick in ticks)
 
 
 @on_releases(7, NEWEST)

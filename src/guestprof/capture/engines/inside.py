@@ -138,13 +138,11 @@ class InsideEngine(LibraryEngine):
         taken_ns = glimpse.time_ns
         if taken_ns < self._fields_found_ns:
             return None
-        snapshot: Snapshot | None
-        if visit:
+        snapshot = None if visit else self._unvisited(taken_ns - origin_ns, glimpse)
+        if not snapshot and (visit := visit or self._pairing.late_visit(glimpse)):
             self._map_is_stale |= visit.has_missed
             glimpse = self._glimpses.corrected(glimpse, visit)
             snapshot = self._visited(taken_ns - origin_ns, glimpse, visit)
-        else:
-            snapshot = self._unvisited(taken_ns - origin_ns, glimpse)
         if not snapshot:
             return None
         if self._vcpus.lacks_fields((snapshot.later or snapshot).state):

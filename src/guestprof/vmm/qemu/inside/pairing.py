@@ -50,6 +50,12 @@ class Pairing:
         self.is_behind = bool(waiting) and most <= 0
         return ticks
 
+    def late_visit(self, glimpse: Glimpse) -> Visit | None:
+        """Return the visit of a glimpse that was given out without it, if it has come since."""
+        if self._is_to_come(glimpse, self._visit_for(glimpse)):
+            self._read_visits()
+        return self._visit_for(glimpse)
+
     def _read_rings(self) -> None:
         waiting = self._waiting
         for glimpse in self._records.take_glimpses():
@@ -57,6 +63,9 @@ class Pairing:
                 waiting[-1].append(glimpse)
             else:
                 waiting.append([glimpse])
+        self._read_visits()
+
+    def _read_visits(self) -> None:
         for visit in self._records.take_visits():
             self._visits.setdefault(visit.vcpu, deque()).append(visit)
 
