@@ -142,14 +142,16 @@ def test_the_registers_without_the_stub_are_those_that_it_gives(name, source):
 def test_a_register_that_holds_the_reset_vector_is_not_taken_for_it(name):
     """The boot ROM puts its own address in t0, and the registers after that are still zeros."""
     kernel = port_kernel(name, "user.c")
-    with port_guest(name, kernel, "-S", ready=None, gdb=True) as guest:
-        with Debugger(guest.gdb) as debugger:
-            debugger.attach()
-            for pc in range(0x1004, 0x1018, 4):
-                debugger.run_to([pc])
-                with closing(QemuGuest(Target(qmp=Address(str(guest.qmp))))) as opened:
-                    ((_, state),) = opened.stubless().read()
-                assert (state.pc, state.privilege) == (pc, Privilege.KERNEL)
+    with (
+        port_guest(name, kernel, "-S", ready=None, gdb=True) as guest,
+        Debugger(guest.gdb) as debugger,
+    ):
+        debugger.attach()
+        for pc in range(0x1004, 0x1018, 4):
+            debugger.run_to([pc])
+            with closing(QemuGuest(Target(qmp=Address(str(guest.qmp))))) as opened:
+                ((_, state),) = opened.stubless().read()
+            assert (state.pc, state.privilege) == (pc, Privilege.KERNEL)
 
 
 def test_a_dump_is_unseen_where_the_threads_cannot_be_held():

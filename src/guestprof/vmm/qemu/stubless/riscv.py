@@ -70,7 +70,7 @@ class HiddenRiscv(HiddenRegisters):
         # The top bit of mstatus is added only when it is read, so two bytes are compared.
         status = shown["mstatus"] & 0xFFFF
         marks = struct.pack("<QQH", self._reset_vectors[vcpu], shown["mhartid"], status)
-        # The search begins after the PC, since that or a general register may hold the same address.
+        # The search begins after the PC, as that or a general register may hold the same address.
         after_general = min(starts) + len(GENERAL) * self._word_size
         pc_at = data.find(packed(shown, ["pc"], self._word_size), after_general)
         at = data.find(marks, max(pc_at + self._word_size, after_general))
