@@ -53,18 +53,36 @@ def keep_a_core_busy(seconds):
         pass
 
 
-def speed_kept(progress, work, windows):
-    """Return, as text, the guest's speed while `work` runs against its speed when nothing does."""
+def work_in_bursts(seconds):
+    """Work for half a millisecond in each, which wakes a core about as often as sampling does."""
+    end = time.monotonic() + seconds
+    while time.monotonic() < end:
+        keep_a_core_busy(0.0005)
+        time.sleep(0.0004)
+
+
+# What the host's other core can do to a guest without touching QEMU at all.
+CONTROLS = {"a busy loop": keep_a_core_busy, "a loop that works in bursts": work_in_bursts}
+
+
+def speeds_kept(progress, works, windows):
+    """Return, as text, the guest's speed beside each work against its speed when nothing runs.
+
+    The works take turns, so that the host treats them alike.
+    """
 
     def speed(work):
         start, before = time.monotonic(), progress()
         work(WINDOW_S)
         return (progress() - before) / (time.monotonic() - start)
 
-    pairs = [(speed(work), speed(time.sleep)) for _ in range(windows)]
-    disturbed, quiet = map(statistics.mean, zip(*pairs, strict=True))
-    error = 1.96 * statistics.stdev(a - b for a, b in pairs) / windows**0.5 / quiet
-    return f"{disturbed / quiet:.1%} ± {100 * error:.1f}"
+    def summary(pairs):
+        disturbed, quiet = map(statistics.mean, zip(*pairs, strict=True))
+        error = 1.96 * statistics.stdev(a - b for a, b in pairs) / windows**0.5 / quiet
+        return f"{disturbed / quiet:.1%} ± {100 * error:.1f}"
+
+    rounds = [[(speed(work), speed(time.sleep)) for work in works] for _ in range(windows)]
+    return list(map(summary, zip(*rounds, strict=True)))
 
 
 def main():
@@ -83,17 +101,20 @@ def main():
             method = Method(engine, RATE, True)
             with closing(Ours(guest, linux.vmlinux, method, Path(folder))) as sampler:
                 sampler.sample_for(WARM_UP_S)  # Until it has met the code that runs.
-                kept = speed_kept(progress, sampler.sample_for, windows)
+                controls = CONTROLS if engine == "inside" and not arguments.busy else {}
+                works = [sampler.sample_for, *controls.values()]
+                kept, *kept_by_controls = speeds_kept(progress, works, windows)
                 profile = sampler.profile()
             about = profile.recording
             print(
                 f"{engine}: speed kept {kept} at {about.achieved_rate:,.0f} Hz; "
                 f"held for {1e6 * about.held / profile.total:.0f} µs a sample; "
+                f"the vCPU waited for its core {about.queued / about.duration:.1%} of the time; "
                 f"{profile.whole_share():.1%} whole stacks.",
                 flush=True,
             )
-        if not arguments.busy:
-            print("Beside a busy core:", speed_kept(progress, keep_a_core_busy, windows))
+            for name, kept in zip(controls, kept_by_controls, strict=True):
+                print(f"Beside {name}, unsampled: speed kept {kept}.", flush=True)
 
 
 if __name__ == "__main__":
