@@ -54,7 +54,7 @@ def keep_a_core_busy(seconds):
 
 
 def work_in_bursts(seconds):
-    """Work for half a millisecond in each, which wakes a core about as often as sampling does."""
+    """Work and sleep in turn, waking a core about 1,000 times a second, as sampling does."""
     end = time.monotonic() + seconds
     while time.monotonic() < end:
         keep_a_core_busy(0.0005)
